@@ -7,7 +7,7 @@ import argparse
 import sys
 
 from placer import PlacerError, load_fabric
-from placer.measured_collectives import lay_out, why_left_out
+from placer.calibrating.measured import lay_out, why_left_out
 from placer.tracing.nccl_tests import read_nccl_tests
 
 

@@ -24,8 +24,8 @@ from benchmarks.tables import _table
 from placer.replay.history import History
 from placer.replay.policies import POLICIES
 from placer.replay.reading import load_history
+from placer.replay.replaying import SYNTHETIC, USUAL_POLICIES
 from placer.replay.writing import write_history
-from placer.replaying import SYNTHETIC, USUAL_POLICIES
 
 SEEDS = (0, 1, 2)
 SYNTHETIC_JOBS = 1000

@@ -13,10 +13,10 @@ import pandas as pd
 
 from benchmarks.measuring import measure
 from placer.fabric.load import load_fabric
-from placer.runs import Run, load_runs
-from placer.searching import search
 from placer.solve.layouts import layout_in_words
 from placer.solve.shortlist import quick_placement
+from placer.studies.runs import Run, load_runs
+from placer.studies.searching import search
 from placer.workload.workload import Workload
 
 _HELD = ("seq_len", "global_batch", "precision", "grad_dtype")

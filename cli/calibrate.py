@@ -10,7 +10,7 @@ from placer.errors import InputError
 from . import flags, output
 
 if TYPE_CHECKING:
-    from placer.calibration_results import Calibrated
+    from placer.calibrating.results import Calibrated
 
 # Left out, these are what placer would choose, which need not be what ran.
 _CHOSEN = ("tp", "pp", "cp", "vpp", "recompute", "global_batch")
@@ -42,7 +42,7 @@ def calibrate(
         raise InputError(f"{more[0]} follows no flag; put --nccl-tests or --plan before it.")
     files = [*(nccl_tests or ()), *(more or ())]
     with output.progress():
-        from placer.calibration_results import check_out
+        from placer.calibrating.results import check_out
         from placer.report.calibration import print_calibration
 
         check_out(out)
@@ -65,10 +65,10 @@ def _from_flags(
     files: list[str],
     step_seconds: float | None,
 ) -> "Calibrated":
-    from placer.calibrating import calibrate_on
+    from placer.calibrating.fit import calibrate_on
     from placer.fabric.graph import Fabric
     from placer.fabric.load import load_fabric
-    from placer.planning import quick_evaluation
+    from placer.planning.planner import quick_evaluation
 
     from .loading import load
 
@@ -94,9 +94,9 @@ def _from_flags(
 def _from_plan(
     path: str, others: dict[str, str | None], files: list[str], step_seconds: float | None
 ) -> "Calibrated":
-    from placer import calibrating
+    from placer.calibrating import fit
     from placer.calibration import load_calibration
-    from placer.plan_file import load_plan
+    from placer.planning.plan_file import load_plan
     from placer.score.bus import with_constants
 
     earlier = others.pop("calibration")
@@ -109,4 +109,4 @@ def _from_plan(
     if earlier is not None:
         site = with_constants(plan.placement.fabric, load_calibration(earlier))
         plan = replace(plan, placement=replace(plan.placement, fabric=site))
-    return calibrating.calibrate(plan, step_seconds=step_seconds, nccl_tests=files)
+    return fit.calibrate(plan, step_seconds=step_seconds, nccl_tests=files)

@@ -11,7 +11,7 @@ from . import flags, output
 from .fabric_size import PricesFile
 
 if TYPE_CHECKING:
-    from placer.lineup import Entrant
+    from placer.studies.lineup import Entrant
     from placer.workload.workload import Workload
 
 INTERRUPTED = 130
@@ -79,10 +79,10 @@ def compare(
     --fabric rail-optimized --fabric rail-optimized:oversubscription=3
     """
     with output.progress() as report:
-        from placer.comparing import run_comparison
-        from placer.comparison import check_table_path
         from placer.report.comparison import print_comparison
         from placer.score.cost import load_prices
+        from placer.studies.comparing import run_comparison
+        from placer.studies.comparison import check_table_path
 
         if out is not None:
             check_table_path(out)
@@ -120,9 +120,9 @@ def compare(
 def _load(
     job: flags.WorkloadFlags, fabrics: list[str] | None, cluster: SweptFlags
 ) -> "tuple[Workload, list[Entrant]]":
-    from placer.comparing import common_workload
-    from placer.lineup import line_up
     from placer.solve.sizing import count_gpus
+    from placer.studies.comparing import common_workload
+    from placer.studies.lineup import line_up
 
     from .loading import flags_of, load, refuse_other_flags
 

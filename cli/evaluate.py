@@ -31,7 +31,7 @@ def evaluate(
     Example: placer evaluate --model llama-70b --gpus 3072 --ranks placement/hosts.txt
     """
     with output.progress() as report:
-        from placer import planning
+        from placer.planning import planner
         from placer.report.summary import print_evaluation
 
         from .loading import load
@@ -44,7 +44,7 @@ def evaluate(
             workload, site = load(
                 job, fabric, cluster, background=background, ranks_per_host=ranks_per_host
             )
-        result = planning.evaluate(
+        result = planner.evaluate(
             workload,
             ranks,
             site,

@@ -8,9 +8,9 @@ from placer.errors import InputError
 from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
 from placer.files.documents import validate
+from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.solve.sizing import count_gpus, load_workload
 from placer.solve.slots import Rules
-from placer.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.tracing.overrides import Overrides
 from placer.workload.settings import Settings
 from placer.workload.table import load_traffic

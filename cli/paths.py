@@ -14,7 +14,7 @@ def paths(
     Example: placer paths placement > paths.csv
     """
     from placer.launch.paths_table import PathsTable
-    from placer.plan_file import load_plan
+    from placer.planning.plan_file import load_plan
 
     saved = load_plan(plan)
     sys.stdout.writelines(PathsTable(saved.workload, saved.placement).text())

@@ -77,8 +77,8 @@ def plan(
         _plan_jobs(jobs, fabric, given | {"worst_failures": worst_failures}, out, json)
         return
     with output.progress() as report:
-        from placer import planning
-        from placer.plan_file import check_folder
+        from placer.planning import planner
+        from placer.planning.plan_file import check_folder
         from placer.report.summary import print_plan
 
         from .plan_inputs import from_flags, from_plan
@@ -90,7 +90,7 @@ def plan(
             workload, failed, given = old.workload, old.failed, saved | given
         else:
             workload, site = from_flags(job, fabric, cluster, background, given)
-        result = planning.plan(
+        result = planner.plan(
             workload,
             site,
             time_limit=time_limit,
@@ -118,7 +118,7 @@ def _plan_jobs(
     jobs: Path, fabric: str | None, options: dict[str, Any], out: Path, json: bool
 ) -> None:
     with output.progress() as report:
-        from placer.planning_jobs import plan_jobs
+        from placer.planning.joint import plan_jobs
         from placer.report.queue import print_joint_plan
 
         from .plan_inputs import refuse_file

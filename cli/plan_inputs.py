@@ -7,10 +7,10 @@ from typing import Any
 
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
-from placer.plan_file import fabric_now, load_plan
-from placer.results import Plan
+from placer.planning.plan_file import fabric_now, load_plan
+from placer.planning.results import Plan
+from placer.planning.surroundings import Plans, read_plans, surrounded
 from placer.solve.slots import Rules
-from placer.surroundings import Plans, read_plans, surrounded
 from placer.workload.workload import Workload
 
 from .flags import ClusterFlags, WorkloadFlags

@@ -42,8 +42,8 @@ def repair(
     Example: placer repair placement/plan.json --failed gpu0007,gpu0100 --out repaired
     """
     with output.progress():
-        from placer import repairing
-        from placer.plan_file import check_folder
+        from placer.planning import repairing
+        from placer.planning.plan_file import check_folder
         from placer.report.summary import print_plan
 
         check_folder(out)

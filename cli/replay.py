@@ -62,8 +62,8 @@ def replay(
     Example: placer replay synthetic --jobs 500
     """
     with output.progress() as report:
+        from placer.replay.replaying import replay_history
         from placer.replay.results import check_folder
-        from placer.replaying import replay_history
         from placer.report.replay import print_replay
 
         from .plan_inputs import refuse_file

@@ -34,10 +34,10 @@ def search(
     if top > 0 and not 1 <= show <= top:
         raise InputError(f"--show is {show}; give a row from 1 to {top}, or raise --top.")
     with output.progress() as report:
-        from placer import searching
         from placer.fabric.load import load_fabric
-        from placer.plan_file import check_folder
+        from placer.planning.plan_file import check_folder
         from placer.report.configurations import print_search
+        from placer.studies import searching
 
         from .loading import flags_of, refuse_other_flags
 

@@ -13,7 +13,7 @@ from . import flags, output
 from .evaluate import FAULTS_FOUND
 
 if TYPE_CHECKING:
-    from placer.launch.verify import Verification
+    from placer.planning.verifying import Verification
 
 
 def verify(
@@ -30,8 +30,8 @@ def verify(
 
     Example: sh placement/srun.sh sh placement/probe.sh | placer verify placement -
     """
-    from placer.launch import verify as library
     from placer.launch.probe import launcher_variables
+    from placer.planning import verifying as library
 
     # Launchers give their ranks pipes, so a file on standard input is a log.
     if not logs and (os.path.isfile("/dev/stdin") or not launcher_variables(os.environ)):

@@ -13,26 +13,26 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from placer.calibrating import calibrate
-    from placer.comparing import compare
-    from placer.comparison import Comparison
+    from placer.calibrating.fit import calibrate
     from placer.errors import DoesNotFitError, InputError, PlacerError
-    from placer.estimating import estimate
     from placer.fabric.graph import Fabric
     from placer.fabric.load import load_fabric
     from placer.fabric.placement import Placement
-    from placer.launch.verify import verify
-    from placer.plan_file import load_plan
-    from placer.planning import evaluate, plan
-    from placer.planning_jobs import plan_jobs
-    from placer.queue_results import JointPlan
-    from placer.repairing import repair
+    from placer.planning.joint import plan_jobs
+    from placer.planning.joint_results import JointPlan
+    from placer.planning.plan_file import load_plan
+    from placer.planning.planner import evaluate, plan
+    from placer.planning.repairing import repair
+    from placer.planning.results import Evaluation, Plan
+    from placer.planning.verifying import verify
+    from placer.replay.replaying import replay_history
     from placer.replay.results import Replay
-    from placer.replaying import replay_history
-    from placer.results import Evaluation, Plan
     from placer.score.records import Score
-    from placer.searching import search
     from placer.solve.sizing import load_workload
+    from placer.studies.comparing import compare
+    from placer.studies.comparison import Comparison
+    from placer.studies.estimating import estimate
+    from placer.studies.searching import search
     from placer.tracing.load import load_trace
     from placer.workload.catalogue import load_model
     from placer.workload.model import Model
@@ -74,26 +74,26 @@ __all__ = [
 ]
 
 _HOMES = {
-    "calibrating": ("calibrate",),
-    "comparing": ("compare",),
-    "comparison": ("Comparison",),
+    "calibrating.fit": ("calibrate",),
     "errors": ("DoesNotFitError", "InputError", "PlacerError"),
-    "estimating": ("estimate",),
     "fabric.graph": ("Fabric",),
     "fabric.load": ("load_fabric",),
     "fabric.placement": ("Placement",),
-    "launch.verify": ("verify",),
-    "plan_file": ("load_plan",),
-    "planning": ("evaluate", "plan"),
-    "planning_jobs": ("plan_jobs",),
-    "queue_results": ("JointPlan",),
-    "repairing": ("repair",),
+    "planning.joint": ("plan_jobs",),
+    "planning.joint_results": ("JointPlan",),
+    "planning.plan_file": ("load_plan",),
+    "planning.planner": ("evaluate", "plan"),
+    "planning.repairing": ("repair",),
+    "planning.results": ("Evaluation", "Plan"),
+    "planning.verifying": ("verify",),
+    "replay.replaying": ("replay_history",),
     "replay.results": ("Replay",),
-    "replaying": ("replay_history",),
-    "results": ("Evaluation", "Plan"),
     "score.records": ("Score",),
-    "searching": ("search",),
     "solve.sizing": ("load_workload",),
+    "studies.comparing": ("compare",),
+    "studies.comparison": ("Comparison",),
+    "studies.estimating": ("estimate",),
+    "studies.searching": ("search",),
     "tracing.load": ("load_trace",),
     "workload.catalogue": ("load_model",),
     "workload.model": ("Model",),

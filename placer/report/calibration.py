@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from placer.calibration_results import Calibrated, CollectiveCheck, StepCheck
+from placer.calibrating.results import Calibrated, CollectiveCheck, StepCheck
 from placer.report.terminal import duration, plain, print_list, print_table
 
 _SENDRECV = "sendrecv is not fitted. If it is far below its prediction, pipeline sends may be too."

@@ -6,10 +6,8 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from placer.comparison import Comparison, Outcome, bytes_per_tier, mean_hops, on_rail_share
 from placer.errors import counted, some
 from placer.fabric.graph import Fabric
-from placer.lineup import queue_pairs, real_ratios
 from placer.report.terminal import (
     degrees_in_words,
     duration,
@@ -20,6 +18,8 @@ from placer.report.terminal import (
 )
 from placer.report.verdict import Contender, trade_offs, verdict, yardstick
 from placer.score.records import Score
+from placer.studies.comparison import Comparison, Outcome, bytes_per_tier, mean_hops, on_rail_share
+from placer.studies.lineup import queue_pairs, real_ratios
 
 _NONE = "-"
 

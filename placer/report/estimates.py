@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from placer.errors import counted
-from placer.estimating import Estimate, RunEstimate
 from placer.fabric.graph import Fabric
 from placer.report.terminal import degrees_in_words, duration, plain, print_list, print_table
+from placer.studies.estimating import Estimate, RunEstimate
 from placer.workload.workload import Workload
 
 _PARTS = {

@@ -5,8 +5,8 @@ from pathlib import Path
 from rich.console import Console
 
 from placer.errors import counted
-from placer.planning_jobs import step_change
-from placer.queue_results import JointPlan
+from placer.planning.joint import step_change
+from placer.planning.joint_results import JointPlan
 from placer.report.terminal import (
     degrees_in_words,
     duration,

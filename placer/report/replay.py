@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.console import Console
 
 from placer.errors import counted, some
-from placer.planning_jobs import step_change
+from placer.planning.joint import step_change
 from placer.replay.as_run import AsRun
 from placer.replay.metrics import Metrics, Times
 from placer.replay.results import Replay

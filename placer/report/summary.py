@@ -8,6 +8,7 @@ from rich.console import Console
 from placer.errors import counted
 from placer.fabric.hostlist import compress
 from placer.launch.files import launch_commands
+from placer.planning.results import Evaluation, Plan, Repair
 from placer.report.terminal import (
     degrees_in_words,
     duration,
@@ -18,7 +19,6 @@ from placer.report.terminal import (
     shortened,
 )
 from placer.report.trouble import other_assumptions, print_trouble
-from placer.results import Evaluation, Plan, Repair
 from placer.score.records import Score
 from placer.workload.matrix import KINDS
 

@@ -4,11 +4,11 @@ from rich.console import Console
 
 from placer.errors import counted, some
 from placer.fabric.damage import damage_notes
+from placer.planning.results import Evaluation
+from placer.planning.surroundings import ELSEWHERE
 from placer.report.terminal import plain, print_list, print_table
-from placer.results import Evaluation
 from placer.score.faults import Failure
 from placer.score.rules import RAIL_RULE
-from placer.surroundings import ELSEWHERE
 
 
 def print_trouble(console: Console, result: Evaluation) -> None:

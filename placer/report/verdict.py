@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from placer.comparison import nic_gbps_per_gpu
 from placer.errors import some
 from placer.fabric.graph import Fabric
+from placer.planning.results import Plan
 from placer.report.terminal import duration
-from placer.results import Plan
 from placer.score.cost import Cost
+from placer.studies.comparison import nic_gbps_per_gpu
 
 _NEAR = 0.01
 _STANDARD_ERRORS = 2

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import placer
-from placer import replaying
+from placer.replay import replaying
 from tests.test_docs import blocks
 
 H = 3600

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from benchmarks.slurm import Sandbox, has_sandbox
-from placer.launch.verify import verify
+from placer.planning.verifying import verify
 from tests.launch.plans import SHUFFLED, UNEQUAL
 from tests.launch.rig import MPIS, SHOW, add_hosts, expected, seen
 

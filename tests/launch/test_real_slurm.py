@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from benchmarks.slurm import Sandbox, is_available
-from placer.launch.verify import verify
+from placer.planning.verifying import verify
 from tests.launch.plans import SHUFFLED, UNEQUAL
 from tests.launch.rig import MPIS, SHOW, add_hosts, expected, seen, start_slurm, wait_until_idle
 

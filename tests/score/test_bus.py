@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from placer import load_fabric
+from placer.calibrating.measured import lay_out
 from placer.calibration import Calibration
-from placer.measured_collectives import lay_out
 from placer.score.bus import bus_of
 from placer.tracing.nccl_tests import read_nccl_tests
 from tests import builders

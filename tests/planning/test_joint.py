@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import placer
-from placer.queue_results import folder_names
+from placer.planning.joint_results import folder_names
 from tests.builders import GB, table, tree
 from tests.test_docs import blocks
 

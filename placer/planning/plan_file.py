@@ -32,7 +32,7 @@ from placer.launch.files import FILE_NAMES, launch_files
 from placer.launch.reading import find_hosts
 from placer.launch.settings import Launch
 from placer.limits import MAX_FILE_BYTES
-from placer.results import Choices, Plan, Repair, SolverReport
+from placer.planning.results import Choices, Plan, Repair, SolverReport
 from placer.score.background import Background, Neighbour, neighbours_of, with_neighbours
 from placer.score.faults import Failure
 from placer.score.records import Score

@@ -7,16 +7,16 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from placer import planning
 from placer.errors import DoesNotFitError, counted
-from placer.estimating import Estimate, figures_of
 from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
 from placer.files.documents import Schema, validate
 from placer.files.text import PathLike
 from placer.launch.frameworks import Flags, megatron_flags, torchtitan_flags
 from placer.limits import MAX_LISTED
-from placer.results import Plan
+from placer.planning import planner
+from placer.planning.results import Plan
+from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.score.records import Score
 from placer.score.step_time import estimate_seconds
 from placer.solve.degrees import refuse_if_too_big
@@ -26,7 +26,7 @@ from placer.solve.shortlist import Effort, Placed, Shortlist, degrees_of
 from placer.solve.sizing import count_gpus, default_notes
 from placer.solve.slots import Rules
 from placer.solve.solver import Progress
-from placer.surroundings import Plans, big_enough_for_all, read_plans, surrounded
+from placer.studies.estimating import Estimate, figures_of
 from placer.workload.catalogue import load_model
 from placer.workload.job import Job
 from placer.workload.model import Model
@@ -74,7 +74,7 @@ class Configuration:
 
     def plan(self, **options: Any) -> Plan:
         """Place it with the solver's full effort. `options` are those of `placer.plan`."""
-        return planning.plan(self.workload, self.fabric, **options)
+        return planner.plan(self.workload, self.fabric, **options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,7 +236,7 @@ def _notes(
     notes += ["Memory is tight, and may not be enough."] * is_tight
     notes.append("Each had a quick placement; `placer plan` searches longer, and may do better.")
     workload = Workload(job.model.name, job, (*common, *job.model.assumptions))
-    return planning.all_assumptions(workload, best.fabric, notes)
+    return planner.all_assumptions(workload, best.fabric, notes)
 
 
 def _ruled_out(layouts: Layouts, ranking: Ranking, shortlist: Shortlist) -> Iterator[RuledOut]:

@@ -7,10 +7,10 @@ from typing import Any
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
 from placer.files.text import PathLike
-from placer.lineup import Entrant, queue_pairs
-from placer.results import Plan
+from placer.planning.results import Plan
 from placer.score.cost import Cost
 from placer.score.records import Score
+from placer.studies.lineup import Entrant, queue_pairs
 from placer.workload.workload import Workload
 
 

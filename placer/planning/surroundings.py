@@ -9,8 +9,8 @@ from placer.fabric.damage import intact, uplink_gbps
 from placer.fabric.failures import take_out
 from placer.fabric.graph import Fabric
 from placer.files.text import PathLike
-from placer.plan_file import load_plan
-from placer.results import Plan
+from placer.planning.plan_file import load_plan
+from placer.planning.results import Plan
 from placer.score.background import Neighbour, with_neighbours
 from placer.solve.slots import Rules, big_enough
 from placer.workload.workload import Workload

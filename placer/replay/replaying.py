@@ -12,7 +12,7 @@ from pydantic import Field
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
 from placer.fabric.load import presets
-from placer.fabric_loader import fabric_loader
+from placer.fabric.loader import fabric_loader
 from placer.files.documents import Schema, validate
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS

@@ -4,18 +4,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from placer import planning
-from placer.comparison import Comparison, Outcome, nic_gbps_per_gpu
 from placer.errors import DoesNotFitError, InputError
 from placer.fabric.graph import Fabric
 from placer.files.documents import validate
 from placer.files.text import PathLike
-from placer.lineup import Entrant, FabricSource, line_up, with_real_ratios
+from placer.planning import planner
 from placer.score.cost import Prices, fabric_cost, load_prices, price_assumptions
 from placer.solve.degrees import refuse_if_too_big
 from placer.solve.sizing import load_workload
 from placer.solve.slots import Rules, big_enough
 from placer.solve.solver import Progress
+from placer.studies.comparison import Comparison, Outcome, nic_gbps_per_gpu
+from placer.studies.lineup import Entrant, FabricSource, line_up, with_real_ratios
 from placer.workload.workload import Workload
 
 INTERRUPTED = "The comparison was interrupted before this fabric was done."
@@ -111,7 +111,7 @@ def _planned(
     outcome: Outcome, workload: Workload, report: Progress, options: dict[str, Any]
 ) -> Outcome:
     try:
-        plan = planning.plan(workload, outcome.fabric, progress=report, **options)
+        plan = planner.plan(workload, outcome.fabric, progress=report, **options)
     except DoesNotFitError as error:
         return replace(outcome, reason=str(error))
     if plan.solver.ended_by == "interrupt":

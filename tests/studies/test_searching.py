@@ -5,10 +5,10 @@ import shlex
 import pytest
 
 import placer
-from placer.searching import search
 from placer.solve.layouts import Layouts
 from placer.solve.ranking import Ranking
 from placer.solve.shortlist import quick_placement
+from placer.studies.searching import search
 from placer.workload.memory import peak_memory
 from placer.workload.settings import Settings
 from placer.workload.workload import Workload

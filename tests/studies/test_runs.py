@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import placer
 from benchmarks.step_times import PRIORS, fit, measured_runs
 from placer.calibration import Calibration
-from placer.runs import load_runs
+from placer.studies.runs import load_runs
 
 LLAMA_8B = {
     "run_id": "small",

@@ -8,20 +8,21 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from placer import planning
 from placer.errors import DoesNotFitError, InputError, quoted, some
 from placer.fabric.graph import Fabric
-from placer.fabric_loader import fabric_loader
+from placer.fabric.loader import fabric_loader
 from placer.files.documents import validate
 from placer.files.text import PathLike
 from placer.limits import MAX_WAITING_JOBS
-from placer.queue_file import QueuedJob, read_queue
-from placer.queue_results import JointPlan, Waiting, folder_names
-from placer.results import Plan
+from placer.planning.joint_results import JointPlan, Waiting, folder_names
+from placer.planning.planner import evaluate
+from placer.planning.planner import plan as plan_one
+from placer.planning.queue_file import QueuedJob, read_queue
+from placer.planning.results import Plan
+from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.solve.baselines.registry import USUAL, baseline_names
 from placer.solve.slots import Rules, big_enough, usual_slot_size
 from placer.solve.solver import Progress
-from placer.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.workload.workload import Workload
 
 Placed = dict[str, Plan]
@@ -44,7 +45,7 @@ def plan_jobs(
     `options` are those of `plan`, for every job, and of `load_fabric`. A preset grows to hold all.
     """
     queue = sorted(_queue(jobs), key=lambda job: -job.priority)
-    of_plan = inspect.signature(planning.plan).parameters
+    of_plan = inspect.signature(plan_one).parameters
     cluster = {k: v for k, v in options.items() if k not in of_plan or k == "partition"}
     options = {k: v for k, v in options.items() if k in of_plan and v is not None}
     report = progress or (lambda _: None)
@@ -184,7 +185,7 @@ class _Planner:
         self.report(f"Placing {quoted(name)}")
         command = {"command": own} if (own := self.jobs[name].command) else {}
         options: dict[str, Any] = self.options | command | {"worst_failures": False}
-        plan = planning.plan(self.workloads[name], self._beside(name, placed), **options)
+        plan = plan_one(self.workloads[name], self._beside(name, placed), **options)
         if plan.solver.ended_by == "interrupt":
             raise KeyboardInterrupt
         return plan
@@ -212,10 +213,10 @@ class _Planner:
         }
         names = [*USUAL, *baseline_names(self.options.get("baselines", ()))] * in_full
         try:
-            found = planning.evaluate(*subject, baselines=names, **flags)
+            found = evaluate(*subject, baselines=names, **flags)
         except DoesNotFitError:
             # The job runs under a relaxed rule, which the baselines are not given here.
-            found = planning.evaluate(*subject, **flags)
+            found = evaluate(*subject, **flags)
         return replace(
             plan,
             placement=found.placement,

@@ -8,18 +8,18 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from placer.calibrating.links import LINK_CONSTANTS, LinkFit, bisect, fit_links
+from placer.calibrating.measured import MeasuredRun, lay_out, why_left_out, within_line_rate
+from placer.calibrating.results import Calibrated, CollectiveCheck, Constant, StepCheck
 from placer.calibration import Calibration
-from placer.calibration_results import Calibrated, CollectiveCheck, Constant, StepCheck
 from placer.errors import InputError, counted
 from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
 from placer.files.documents import Schema, validate
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
-from placer.link_fitting import LINK_CONSTANTS, LinkFit, bisect, fit_links
-from placer.measured_collectives import MeasuredRun, lay_out, why_left_out, within_line_rate
-from placer.planning import quick_evaluation
-from placer.results import Evaluation, Plan
+from placer.planning.planner import quick_evaluation
+from placer.planning.results import Evaluation, Plan
 from placer.score.bus import with_constants
 from placer.score.scorer import score
 from placer.score.step_time import job_schedule, step_breakdown

@@ -135,6 +135,6 @@ class Plan(Evaluation):
 
     def save(self, folder: PathLike = "placement") -> list[Path]:
         """Write plan.json and the launchers' files, all or none, and return their paths."""
-        from placer.plan_file import save_plan
+        from placer.planning.plan_file import save_plan
 
         return save_plan(self, Path(folder))

@@ -13,11 +13,11 @@ from placer.fabric.availability import HostSource, read_named, without
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.fabric.routing import NO_ROUTE
-from placer.plan_file import fabric_now
-from placer.results import Plan
+from placer.planning.plan_file import fabric_now
+from placer.planning.results import Plan
+from placer.planning.surroundings import surrounded
 from placer.score.paths import find_paths
 from placer.solve.trouble import island_options
-from placer.surroundings import surrounded
 
 # Slurm's states for a healthy host that some job holds, which may well be ours.
 _ALLOCATED = re.compile(r"(alloc|allocated|mix|mixed|comp|completing)\+?")

@@ -4,7 +4,7 @@ import pytest
 
 import placer
 from benchmarks.fabrics import ROUNDING, USUAL, fragmented, rail_only_over_optimized
-from placer.comparison import bytes_per_tier
+from placer.studies.comparison import bytes_per_tier
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import placer
-from placer.calibrating import calibrate
+from placer.calibrating.fit import calibrate
 from placer.calibration import load_calibration
 from tests.tracing.nccl_tests_output import SIZES, at_busbw, ring
 

@@ -11,8 +11,8 @@ from placer.errors import InputError
 from placer.fabric.graph import Fabric
 from placer.files.atomic import signals_held, write_files
 from placer.files.text import PathLike
-from placer.plan_file import check_folder
-from placer.results import Plan
+from placer.planning.plan_file import check_folder
+from placer.planning.results import Plan
 from placer.score.records import Score
 
 _LONGEST_FOLDER = 60

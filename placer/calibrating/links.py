@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from placer.calibrating.measured import SMALLEST_BYTES, MeasuredRun
 from placer.calibration import Calibration
 from placer.errors import InputError, counted
 from placer.fabric.graph import Fabric
-from placer.measured_collectives import SMALLEST_BYTES, MeasuredRun
 from placer.score.bus import with_constants
 from placer.workload.collectives import RING_OPERATIONS
 

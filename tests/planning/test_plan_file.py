@@ -6,7 +6,7 @@ import pytest
 import placer
 from placer import InputError
 
-V1 = Path(__file__).parent / "data/v1"
+V1 = Path(__file__).parents[1] / "data/v1"
 
 
 def model_on_a_preset(_):

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import placer
-from placer import planning
-from placer.comparing import common_workload
-from placer.lineup import line_up
+from placer.planning import planner
 from placer.report.verdict import Contender, trade_offs, verdict
+from placer.studies.comparing import common_workload
+from placer.studies.lineup import line_up
 from tests.builders import GB, table, tree
 
 CLOS = 'format = "placer-fabric"\nversion = 1\n[clos]\n'
@@ -95,7 +95,7 @@ def test_degrees_are_chosen_for_the_hosts_with_least_memory_whatever_the_order()
 
 @pytest.mark.parametrize("swallowed", [True, False])
 def test_ctrl_c_ends_the_whole_comparison_and_keeps_what_is_done(monkeypatch, swallowed):
-    plan, started = planning.plan, []
+    plan, started = planner.plan, []
 
     def interrupted_second(workload, fabric, **options):
         started.append(fabric.name)
@@ -106,7 +106,7 @@ def test_ctrl_c_ends_the_whole_comparison_and_keeps_what_is_done(monkeypatch, sw
             raise KeyboardInterrupt
         return replace(result, solver=result.solver.model_copy(update={"ended_by": "interrupt"}))
 
-    monkeypatch.setattr(planning, "plan", interrupted_second)
+    monkeypatch.setattr(planner, "plan", interrupted_second)
     result = placer.compare(PAIR, ["fat-tree", "rail-only", "rail-optimized"])
     assert (started, result.interrupted) == (["fat-tree", "rail-only"], True)
     assert [bool(each.plan) for each in result.outcomes] == [True, False, False]

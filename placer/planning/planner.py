@@ -18,8 +18,9 @@ from placer.files.text import PathLike, decode, read_bytes
 from placer.launch.reading import find_hosts, read_placement
 from placer.launch.settings import Launch
 from placer.limits import MAX_GPUS, MAX_SAMPLES
-from placer.plan_file import parse_plan
-from placer.results import Choices, Evaluation, Plan, SolverReport, Stage
+from placer.planning.plan_file import parse_plan
+from placer.planning.results import Choices, Evaluation, Plan, SolverReport, Stage
+from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.score import faults, step_time
 from placer.score.background import BACKGROUND_ASSUMPTION, neighbours_of, refuse_overlap
 from placer.score.paths import find_paths
@@ -34,7 +35,6 @@ from placer.solve.site import Site
 from placer.solve.slots import Rules, usual_slot_size
 from placer.solve.solver import Progress, Solver, Standing
 from placer.solve.spares import choose_spares, spare_warnings
-from placer.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.workload.recorded import Recorded
 from placer.workload.workload import Workload
 

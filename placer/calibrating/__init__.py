@@ -1,0 +1,1 @@
+"""Fits the step-time model to a site's own measurements."""

@@ -1,0 +1,1 @@
+"""Plans: making, judging, saving, repairing and verifying them."""

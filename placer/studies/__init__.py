@@ -1,0 +1,1 @@
+"""Questions that take many plans or none: compare, estimate and search."""
