@@ -43,7 +43,7 @@ def calibrate(
     files = [*(nccl_tests or ()), *(more or ())]
     with output.progress():
         from placer.calibrating.results import check_out
-        from placer.report.calibration import print_calibration
+        from placer.report.screens.calibration import print_calibration
 
         check_out(out)
         if plan is None:

@@ -9,6 +9,7 @@ from placer.errors import DoesNotFitError
 
 from . import flags, output
 from .fabric_size import PricesFile
+from .report import also_report, check_report
 
 if TYPE_CHECKING:
     from placer.studies.lineup import Entrant
@@ -71,6 +72,7 @@ def compare(
     details: Annotated[
         bool, typer.Option("--details", help="Also show each baseline and every assumption.")
     ] = False,
+    report: flags.Report = None,
     json: flags.Json = False,
 ) -> None:
     """Optimise one job on several fabrics, and set time beside cost.
@@ -78,8 +80,9 @@ def compare(
     Example: placer compare --model llama-70b --gpus 1024 --fabric rail-only
     --fabric rail-optimized --fabric rail-optimized:oversubscription=3
     """
-    with output.progress() as report:
-        from placer.report.comparison import print_comparison
+    check_report(report)
+    with output.progress() as progress:
+        from placer.report.screens.comparison import print_comparison
         from placer.score.cost import load_prices
         from placer.studies.comparing import run_comparison
         from placer.studies.comparison import check_table_path
@@ -92,7 +95,7 @@ def compare(
             workload,
             entrants,
             price_list,
-            report,
+            progress,
             objective=objective,
             time_limit=time_limit,
             seed=seed,
@@ -108,11 +111,13 @@ def compare(
         print_comparison(output.console(), result, details)
     if result.interrupted:
         # Part of a table must not replace a whole one.
-        typer.echo("Interrupted" + f"; {out} was not written" * (out is not None) + ".", err=True)
+        unwritten = "".join(f"; {path} was not written" for path in (out, report) if path)
+        typer.echo(f"Interrupted{unwritten}.", err=True)
         raise typer.Exit(INTERRUPTED)
     if out is not None:
         result.save(out)
-        typer.echo(f"Wrote {out}", err=True)
+        output.wrote(out, err=True)
+    also_report(result, report)
     if not any(outcome.plan for outcome in result.outcomes):
         raise DoesNotFitError("None of these fabrics can hold the job; each row says why.")
 

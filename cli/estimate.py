@@ -28,7 +28,7 @@ def estimate(
         _estimate_runs(runs, asdict(job) | asdict(cluster) | {"fabric": fabric}, json)
         return
     with output.progress():
-        from placer.report.estimates import print_estimate
+        from placer.report.screens.estimates import print_estimate
         from placer.studies import estimating
 
         from .loading import load
@@ -47,7 +47,7 @@ def _estimate_runs(path: str, others: dict[str, str | None], json: bool) -> None
         flag = "--" + given[0].replace("_", "-")
         raise InputError(f"{path} gives each run's job and hosts; leave out {flag}.")
     with output.progress():
-        from placer.report.estimates import print_runs
+        from placer.report.screens.estimates import print_runs
         from placer.studies.estimating import estimate_runs
 
         found = estimate_runs(path, calibration)

@@ -30,9 +30,9 @@ def evaluate(
 
     Example: placer evaluate --model llama-70b --gpus 3072 --ranks placement/hosts.txt
     """
-    with output.progress() as report:
+    with output.progress() as progress:
         from placer.planning import planner
-        from placer.report.summary import print_evaluation
+        from placer.report.screens.plan import print_evaluation
 
         from .loading import load
         from .plan_inputs import from_plan
@@ -53,7 +53,7 @@ def evaluate(
             samples=samples,
             ranks_per_host=ranks_per_host,
             worst_failures=worst_failures,
-            progress=report,
+            progress=progress,
         )
     if json:
         output.print_json(result.to_dict() | {"stops_job": result.stops_job})

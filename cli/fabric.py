@@ -21,7 +21,8 @@ Size = Annotated[
 def list_presets(json: flags.Json = False) -> None:
     """List the built-in fabrics."""
     from placer.fabric.load import presets
-    from placer.report.listings import preset_facts, print_presets
+    from placer.report.fabric_facts import preset_facts
+    from placer.report.screens.fabrics import print_presets
 
     if json:
         output.print_json([preset_facts(preset) for preset in presets().values()])
@@ -41,7 +42,8 @@ def show(
     Example: placer fabric show rail-optimized --gpus 3072
     """
     from placer.fabric.load import load_fabric
-    from placer.report.listings import fabric_facts, print_fabric
+    from placer.report.fabric_facts import fabric_facts
+    from placer.report.screens.fabrics import print_fabric
 
     site = load_fabric(fabric, gpus=gpus, **asdict(cluster))
     if json:
@@ -64,7 +66,8 @@ def import_fabric(
     """
     from placer.fabric.load import load_fabric
     from placer.fabric.saving import save_fabric
-    from placer.report.listings import fabric_facts, print_fabric
+    from placer.report.fabric_facts import fabric_facts
+    from placer.report.screens.fabrics import print_fabric
 
     refuse_free_hosts(cluster)
     site = load_fabric(fabric, gpus=gpus, **asdict(cluster))
@@ -85,7 +88,7 @@ def check(
     """
     from placer.fabric.check import check_fabric
     from placer.fabric.load import load_fabric
-    from placer.report.listings import print_faults
+    from placer.report.screens.fabrics import print_faults
 
     refuse_free_hosts(cluster)
     site = load_fabric(fabric, gpus=gpus, **asdict(cluster))

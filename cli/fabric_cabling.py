@@ -29,7 +29,7 @@ def cabling(
     from placer.fabric.cabling import cabling_assumptions, cabling_table
     from placer.fabric.load import load_fabric
     from placer.files.frames import csv_text, write_frame
-    from placer.report.terminal import plain, print_list
+    from placer.report.screens.terminal import plain, print_list
 
     refuse_free_hosts(cluster)
     site = load_fabric(fabric, gpus=gpus, **asdict(cluster))

@@ -61,7 +61,7 @@ def size(
     from placer.fabric.bill_wiring import wire_bill
     from placer.fabric.saving import save_fabric
     from placer.files.documents import validate
-    from placer.report.bills import bill_facts, print_bill
+    from placer.report.screens.bills import bill_facts, print_bill
     from placer.score.cost import load_prices
 
     given = {name: value for name, value in asdict(needs).items() if value is not None}

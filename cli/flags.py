@@ -30,6 +30,9 @@ def _site(text: str, metavar: str = "N", default: str | None = None) -> Any:
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Also draw the result on an HTML page.")
+]
 Seed = Annotated[int, typer.Option(metavar="N", help="Seed of the search and of ECMP sampling.")]
 Samples = Annotated[
     int | None, typer.Option(metavar="N", help="ECMP hashings to sample.", show_default="by size")

@@ -22,6 +22,7 @@ from . import (
     plan,
     repair,
     replay,
+    report,
     search,
     traffic,
     verify,
@@ -43,6 +44,7 @@ app.command()(search.search)
 app.command()(calibrate.calibrate)
 app.command()(repair.repair)
 app.command()(replay.replay)
+app.command()(report.report)
 app.command()(verify.verify)
 app.command()(traffic.traffic)
 app.command()(paths.paths)

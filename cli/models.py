@@ -5,7 +5,7 @@ from . import flags, output
 
 def models(json: flags.Json = False) -> None:
     """List the built-in models."""
-    from placer.report.listings import print_models
+    from placer.report.screens.models import print_models
     from placer.workload.catalogue import catalogue
 
     if not json:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -19,11 +20,30 @@ _FEW_BYTES = 10**6
 def console() -> "Console":
     from rich.console import Console
 
-    return Console(highlight=False, markup=False, emoji=False)
+    class Screen(Console):
+        def on_broken_pipe(self) -> None:
+            self.quiet = True
+            _stop_printing()
+
+    return Screen(highlight=False, markup=False, emoji=False)
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value))
+    try:
+        print(json.dumps(value), flush=True)
+    except BrokenPipeError:
+        _stop_printing()
+
+
+def _stop_printing() -> None:
+    """A reader such as `head` has had enough, but files and the exit code are still owed."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def wrote(path: object, err: bool = False) -> None:
+    from placer.report.figures import printable
+
+    print(printable(f"Wrote {path}"), file=sys.stderr if err else sys.stdout)
 
 
 _report: ContextVar[Callable[[str], None]] = ContextVar("report")

@@ -2,13 +2,18 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from placer.errors import InputError, some
 
 from . import flags, output
+from .report import also_report, check_report
+
+if TYPE_CHECKING:
+    from placer.files.text import PathLike
+    from placer.planning.results import Plan
 
 
 @flags.with_flag_groups
@@ -52,12 +57,14 @@ def plan(
     details: Annotated[
         bool, typer.Option("--details", help="Also show bytes by tier and the busiest links.")
     ] = False,
+    report: flags.Report = None,
     json: flags.Json = False,
 ) -> None:
     """Choose hosts, assign ranks to GPUs and write hostfiles.
 
     Example: placer plan --model llama-70b --gpus 3072
     """
+    check_report(report)
     options: dict[str, Any] = {
         "objective": objective,
         "seed": seed,
@@ -74,12 +81,13 @@ def plan(
         _refuse_with_jobs(asdict(job) | {"from": earlier, "details": details or None}, jobs)
         given |= {name: value for name, value in asdict(cluster).items() if value is not None}
         given |= {"time_limit": time_limit, "baselines": baseline, "background": background}
-        _plan_jobs(jobs, fabric, given | {"worst_failures": worst_failures}, out, json)
+        plans = _plan_jobs(jobs, fabric, given | {"worst_failures": worst_failures}, out, json)
+        also_report(plans, report)
         return
-    with output.progress() as report:
+    with output.progress() as progress:
         from placer.planning import planner
         from placer.planning.plan_file import check_folder
-        from placer.report.summary import print_plan
+        from placer.report.screens.plan import print_plan
 
         from .plan_inputs import from_flags, from_plan
 
@@ -96,16 +104,17 @@ def plan(
             time_limit=time_limit,
             baselines=baseline or (),
             worst_failures=worst_failures,
-            progress=report,
+            progress=progress,
             **given,
         )
-        report("Writing the files")
+        progress("Writing the files")
         result = replace(result, failed=failed)
         paths = result.save(out)
     if json:
         output.print_json(result.to_dict() | {"files": [str(path) for path in paths]})
     else:
         print_plan(output.console(), result, paths, details)
+    also_report({out: result}, report)
 
 
 def _refuse_with_jobs(values: dict[str, Any], jobs: Path) -> None:
@@ -116,16 +125,16 @@ def _refuse_with_jobs(values: dict[str, Any], jobs: Path) -> None:
 
 def _plan_jobs(
     jobs: Path, fabric: str | None, options: dict[str, Any], out: Path, json: bool
-) -> None:
-    with output.progress() as report:
+) -> "dict[PathLike, Plan]":
+    with output.progress() as progress:
         from placer.planning.joint import plan_jobs
-        from placer.report.queue import print_joint_plan
+        from placer.report.screens.queue import print_joint_plan
 
         from .plan_inputs import refuse_file
 
         refuse_file(out)
-        joint = plan_jobs(jobs, fabric, progress=report, **options)
-        report("Writing the files")
+        joint = plan_jobs(jobs, fabric, progress=progress, **options)
+        progress("Writing the files")
         written = joint.save(out)
     if stale := joint.other_plans(out):
         warning = f"Warning: {out} also holds older plans, which may use these GPUs: {some(stale)}."
@@ -137,3 +146,4 @@ def _plan_jobs(
         output.print_json(result)
     else:
         print_joint_plan(output.console(), joint, out)
+    return {out / joint.folders[name]: plan for name, plan in joint.plans.items()}

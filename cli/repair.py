@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from . import flags, output
+from .report import also_report, check_report
 
 
 def repair(
@@ -35,16 +36,18 @@ def repair(
     max_moves: Annotated[
         int, typer.Option(metavar="RANKS", help="Healthy ranks that may change host.")
     ] = 0,
+    report: flags.Report = None,
     json: flags.Json = False,
 ) -> None:
     """Replace failed hosts with the best spares, and write new launch files.
 
     Example: placer repair placement/plan.json --failed gpu0007,gpu0100 --out repaired
     """
+    check_report(report)
     with output.progress():
         from placer.planning import repairing
         from placer.planning.plan_file import check_folder
-        from placer.report.summary import print_plan
+        from placer.report.screens.plan import print_plan
 
         check_folder(out)
         result = repairing.repair(
@@ -61,3 +64,4 @@ def repair(
         output.print_json(result.to_dict() | {"files": [str(path) for path in paths]})
     else:
         print_plan(output.console(), result, paths, details=False)
+    also_report({out: result}, report)

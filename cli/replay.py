@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from . import flags, output
+from .report import also_report, check_report
 
 
 @flags.with_flag_groups
@@ -55,16 +56,18 @@ def replay(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save each job's outcome, and the timeline.")
     ] = None,
+    report: flags.Report = None,
     json: flags.Json = False,
 ) -> None:
     """Replay a job history under several placement policies.
 
     Example: placer replay synthetic --jobs 500
     """
-    with output.progress() as report:
+    check_report(report)
+    with output.progress() as progress:
         from placer.replay.replaying import replay_history
         from placer.replay.results import check_folder
-        from placer.report.replay import print_replay
+        from placer.report.screens.replay import print_replay
 
         from .plan_inputs import refuse_file
 
@@ -80,7 +83,7 @@ def replay(
             load=load,
             jobs=jobs,
             seed=seed,
-            progress=report,
+            progress=progress,
             **asdict(cluster),
         )
         paths = result.save(out) if out else []
@@ -88,3 +91,4 @@ def replay(
         output.print_json(result.to_dict() | {"files": [str(path) for path in paths]})
     else:
         print_replay(output.console(), result, paths)
+    also_report(result, report)

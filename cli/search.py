@@ -33,10 +33,10 @@ def search(
         raise InputError("A search needs a model, not a trace or a table; give --model and --gpus.")
     if top > 0 and not 1 <= show <= top:
         raise InputError(f"--show is {show}; give a row from 1 to {top}, or raise --top.")
-    with output.progress() as report:
+    with output.progress() as progress:
         from placer.fabric.load import load_fabric
         from placer.planning.plan_file import check_folder
-        from placer.report.configurations import print_search
+        from placer.report.screens.configurations import print_search
         from placer.studies import searching
 
         from .loading import flags_of, refuse_other_flags
@@ -53,7 +53,7 @@ def search(
             seed=seed,
             fail=cluster.fail,
             background=background,
-            progress=report,
+            progress=progress,
             **flags_of(job, "model"),
         )
         site = {"fabric": fabric, **asdict(cluster), "background": background, "seed": seed or None}
@@ -61,7 +61,7 @@ def search(
         paths = []
         if out is not None:
             best = found.configurations[0]
-            paths = best.plan(seed=seed, partition=cluster.partition, progress=report).save(out)
+            paths = best.plan(seed=seed, partition=cluster.partition, progress=progress).save(out)
     if json:
         output.print_json(found.to_dict() | {"files": [str(path) for path in paths]})
         return

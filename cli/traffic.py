@@ -30,7 +30,7 @@ def traffic(
     Example: placer traffic --model llama-70b --gpus 3072 --tp 8 --pp 4 --out traffic.csv
     """
     with output.progress():
-        from placer.report.listings import print_traffic
+        from placer.report.screens.traffic import print_traffic
         from placer.solve.slots import Rules, usual_slot_size
         from placer.tracing.saved import parquet_metadata
         from placer.tracing.trace import Trace

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from placer.planning.verifying import verify
     from placer.replay.replaying import replay_history
     from placer.replay.results import Replay
+    from placer.report.pages.writing import write_report
     from placer.score.records import Score
     from placer.solve.sizing import load_workload
     from placer.studies.comparing import compare
@@ -71,6 +72,7 @@ __all__ = [
     "replay_history",
     "search",
     "verify",
+    "write_report",
 ]
 
 _HOMES = {
@@ -88,6 +90,7 @@ _HOMES = {
     "planning.verifying": ("verify",),
     "replay.replaying": ("replay_history",),
     "replay.results": ("Replay",),
+    "report.pages.writing": ("write_report",),
     "score.records": ("Score",),
     "solve.sizing": ("load_workload",),
     "studies.comparing": ("compare",),

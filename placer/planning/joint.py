@@ -222,6 +222,7 @@ class _Planner:
             placement=found.placement,
             score=found.score,
             baselines=found.baselines,
+            baseline_placements=found.baseline_placements,
             assumptions=tuple(dict.fromkeys([*plan.assumptions, *found.assumptions])),
             worst_failures=found.worst_failures,
             fewest_bytes=None,  # it was scored beside other neighbours

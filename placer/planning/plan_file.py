@@ -100,6 +100,7 @@ class _File(Schema):
     repair: Repair | None
     failed: tuple[str, ...]
     placement: tuple[_Slot, ...]
+    baseline_placements: dict[str, tuple[_Slot, ...]] = Field(default_factory=dict)
     workload: _Workload
     fabric: _Fabric
 
@@ -115,6 +116,11 @@ def save_plan(plan: Plan, folder: Path) -> list[Path]:
         **plan.to_dict(),
         "launch": plan.launch.model_dump(mode="json"),
         "placement": _dump_slots(plan.placement.slots),
+        "baseline_placements": {
+            name: _dump_slots(placement.slots)
+            for name, placement in plan.baseline_placements.items()
+            if name == plan.rival
+        },
         "workload": _dump_workload(plan.workload),
         "fabric": _dump_fabric(plan.placement.fabric),
     }
@@ -204,11 +210,16 @@ def parse_plan(text: str, path: PathLike) -> Plan:
     with located(path):
         workload = _load_workload(saved.workload)
         placement = _load_placement(saved.placement, _load_fabric(saved.fabric), workload.ranks)
+        others = {
+            name: _load_placement(slots, placement.fabric, workload.ranks)
+            for name, slots in saved.baseline_placements.items()
+        }
     return Plan(
         workload=workload,
         placement=placement,
         score=saved.score,
         baselines=saved.baselines,
+        baseline_placements=others,
         violations=saved.violations,
         assumptions=saved.assumptions,
         solver=saved.solver,

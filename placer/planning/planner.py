@@ -24,7 +24,6 @@ from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, 
 from placer.score import faults, step_time
 from placer.score.background import BACKGROUND_ASSUMPTION, neighbours_of, refuse_overlap
 from placer.score.paths import find_paths
-from placer.score.records import Score
 from placer.score.rules import broken_rules
 from placer.score.scorer import score_paths
 from placer.solve.baselines.registry import USUAL, baseline_names, run_baselines
@@ -115,6 +114,7 @@ def plan(
         placement=chosen.placement,
         score=chosen.score,
         baselines={name: candidate.score for name, candidate in others.items()},
+        baseline_placements={name: candidate.placement for name, candidate in others.items()},
         violations=tuple(violations.values()),
         assumptions=all_assumptions(
             workload, cluster, [*sites[0].slots.notes, *refusals, *warnings]
@@ -157,12 +157,12 @@ def evaluate(
         placement, notes = _read(ranks, cluster, workload, rules)
     refuse_overlap(placement, "The placement", neighbours_of(cluster))
     paths = find_paths(workload, placement)
-    scores: dict[str, Score] = {}
+    others: dict[str, Candidate] = {}
     if names:
         sites = fitting_sites(workload, cluster, rules, flags.seed)
         judge = Judge(workload, rules, "time", flags.seed, flags.samples)
         others, refusals = _baselines(names, sites, judge, progress or (lambda _: None))
-        scores, notes = {name: other.score for name, other in others.items()}, notes + refusals
+        notes += refusals
     score = score_paths(workload, paths, flags.seed, flags.samples)
     if paths.stops_job:
         score = score.model_copy(update=dict.fromkeys(("step_seconds", "step_breakdown")))
@@ -170,7 +170,8 @@ def evaluate(
         workload=workload,
         placement=placement,
         score=score,
-        baselines=scores,
+        baselines={name: other.score for name, other in others.items()},
+        baseline_placements={name: other.placement for name, other in others.items()},
         violations=tuple(broken_rules(paths).values()),
         assumptions=all_assumptions(workload, cluster, notes),
         worst_failures=faults.worst_failures(workload, placement, progress)

@@ -105,6 +105,7 @@ def repair(
         placement=new,
         score=leaders.chosen.score,
         baselines={"before": old.score} | ({simple.origin: simple.score} if simple else {}),
+        baseline_placements={"before": replace(old.placement, fabric=fabric)},
         violations=tuple(broken_rules(find_paths(old.workload, new)).values()),
         assumptions=all_assumptions(old.workload, fabric, notes),
         solver=solver_report(standing, "effort", time.monotonic() - started),

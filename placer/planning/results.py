@@ -74,6 +74,8 @@ class Evaluation:
     violations: tuple[str, ...]
     assumptions: tuple[str, ...]
     worst_failures: tuple[Failure, ...] | None = field(default=None, kw_only=True)
+    # Where the baselines put the ranks. A plan from a file knows only its rival's.
+    baseline_placements: dict[str, Placement] = field(default_factory=dict, kw_only=True)
 
     @property
     def damage(self) -> Damage | None:
@@ -118,6 +120,20 @@ class Plan(Evaluation):
     repair: Repair | None = None
     # Hosts that a repair replaced. Later repairs and plans from this one keep off them.
     failed: tuple[str, ...] = ()
+
+    @property
+    def rival(self) -> str | None:
+        """The baseline to beat: the best on the plan's objective, or the plan before a repair."""
+        if self.repair and "before" in self.baselines:
+            return "before"
+
+        def merit(name: str) -> tuple[float, int]:
+            score = self.baselines[name]
+            # Equal times differ in their last digits; fewer bytes then wins.
+            seconds = float(f"{score.seconds:.10e}")
+            return seconds * (self.choices.objective == "time"), score.tier_bytes
+
+        return min(self.baselines, key=merit, default=None)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

@@ -67,14 +67,29 @@ class Times(NamedTuple):
         return self.busiest * self.stretch
 
 
-def summarise(loads: Sequence[PhaseLoad], times: Times) -> Ecmp:
-    """Compare the samples with an even spread, over the phases that use the network."""
-    networked = np.array([load.nic_seconds > 0 for load in loads], dtype=np.bool_)
+def _networked(loads: Sequence[PhaseLoad]) -> Bools:
+    return np.array([load.nic_seconds > 0 for load in loads], dtype=np.bool_)
+
+
+def slowdowns(loads: Sequence[PhaseLoad], times: Times) -> Floats:
+    """Each sample's time over an even spread's, in the phases that use the network.
+
+    Empty if nothing leaves a leaf.
+    """
+    networked = _networked(loads)
     if not networked.any() or not any(load.hops for load in loads):
+        return np.zeros(0)
+    found: Floats = times.seconds[:, networked].sum(axis=1) / times.even[networked].sum()
+    return found
+
+
+def summarise(loads: Sequence[PhaseLoad], times: Times) -> Ecmp:
+    """Compare the samples with an even spread."""
+    slowdown, networked = slowdowns(loads, times), _networked(loads)
+    if not len(slowdown):
         return Ecmp(collision_probability=0, slowdown_mean=1, slowdown_p99=1)
     times = Times(*(part[..., networked] for part in times))
     even, samples = times.even.sum(), len(times.busiest)
-    slowdown = times.seconds.sum(axis=1) / even
     if loads[0].fabric.network.routing != "ecmp":
         # Nothing is left to chance, so the one row is exact.
         return Ecmp(collision_probability=0, slowdown_mean=slowdown[0], slowdown_p99=slowdown[0])

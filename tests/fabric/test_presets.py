@@ -18,7 +18,7 @@ from placer.fabric.routes import Routes
 from placer.fabric.routing import NO_ROUTE
 from placer.fabric.saving import save_fabric
 from placer.fabric.shape import count_paths, oversubscription, reaches
-from placer.report.listings import fabric_facts, preset_facts
+from placer.report.fabric_facts import fabric_facts, preset_facts
 
 # GPUs, switches per tier, cables between switches, and down:up per tier.
 SIZES = {

@@ -5,7 +5,7 @@ import shlex
 from rich.console import Console
 
 from placer.errors import InputError, counted
-from placer.report.terminal import plain, print_list, print_table
+from placer.report.screens.terminal import plain, print_list, print_table
 from placer.studies.searching import Configuration, Found
 from placer.workload.parallelism import DEFAULT_ORDER
 

@@ -6,17 +6,10 @@ from rich.console import Console
 
 from placer.errors import counted
 from placer.fabric.graph import Fabric
-from placer.report.terminal import degrees_in_words, duration, plain, print_list, print_table
+from placer.report.figures import degrees_in_words, duration, step_part
+from placer.report.screens.terminal import plain, print_list, print_table
 from placer.studies.estimating import Estimate, RunEstimate
 from placer.workload.workload import Workload
-
-_PARTS = {
-    "matmul": "matrix multiplies",
-    "memory": "norms, activations, residuals",
-    "recompute": "recomputation",
-    "bubble": "pipeline bubble",
-}
-_NOT_TRAFFIC = ("compute", "attention", "optimizer")
 
 
 def print_estimate(console: Console, workload: Workload, fabric: Fabric, found: Estimate) -> None:
@@ -34,7 +27,7 @@ def print_estimate(console: Console, workload: Workload, fabric: Fabric, found: 
         del parts["compute"]
         parts = found.compute_breakdown | parts
     rows = [
-        [_label(name), duration(seconds), f"{seconds / found.step_seconds:.1%}"]
+        [step_part(name), duration(seconds), f"{seconds / found.step_seconds:.1%}"]
         for name, seconds in parts.items()
         if seconds
     ]
@@ -45,10 +38,6 @@ def print_estimate(console: Console, workload: Workload, fabric: Fabric, found: 
         total = [f"in all, of {fabric.gpu.memory_gb:g}", f"{found.memory_gb:,.1f}"]
         print_table(console, ["fullest GPU", "GB"], [*rows, total])
     print_list(console, "Assumed", found.assumptions)
-
-
-def _label(part: str) -> str:
-    return part if part in _NOT_TRAFFIC else _PARTS.get(part, f"{part} traffic, not hidden")
 
 
 def print_runs(console: Console, runs: Sequence[RunEstimate]) -> None:

@@ -1,25 +1,21 @@
-"""What the commands that only describe things print."""
+"""The screens of `fabric list`, `show` and `check`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from rich.console import Console
 
-from placer.errors import InputError, counted
+from placer.errors import counted
 from placer.fabric.check import Fault
-from placer.fabric.damage import damage_of
 from placer.fabric.description import Description, Network
 from placer.fabric.graph import Fabric
 from placer.fabric.hostlist import compress
-from placer.fabric.shape import oversubscription, reaches
-from placer.report.terminal import degrees_in_words, gigabytes, plain, print_list, print_table
+from placer.report.fabric_facts import fabric_facts, preset_facts
+from placer.report.figures import shortened
+from placer.report.screens.terminal import plain, print_list, print_table
 from placer.score.scorer import tier_name
-from placer.workload.matrix import KINDS, Traffic
-from placer.workload.model import Model
-from placer.workload.workload import Workload
 
 _FAULT_TITLES = {
     "down-switch": "Switches that are down",
@@ -32,81 +28,6 @@ _FAULT_TITLES = {
     "island": "Islands",
 }
 _MOST_FAULTS_SHOWN = 20
-
-
-def print_models(console: Console, models: Iterable[Model]) -> None:
-    rows = [
-        [
-            model.name,
-            f"{model.parameters:,}",
-            f"{model.active_parameters / 1e9:.1f}B",
-            str(model.layers),
-            f"{model.hidden:,}",
-            f"{model.experts.top_k} of {model.experts.count}" if model.experts else "-",
-            f"{model.seq_len:,}",
-        ]
-        for model in models
-    ]
-    titles = ["model", "parameters", "active", "layers", "hidden", "experts", "tokens"]
-    print_table(console, titles, rows)
-
-
-def print_traffic(
-    console: Console,
-    workload: Workload,
-    matrix: Traffic,
-    assumptions: Iterable[str],
-    out: str | None,
-    predicted: Traffic | None = None,
-) -> None:
-    title = f"{workload.name} on {counted(workload.ranks, 'GPU')}: {degrees_in_words(workload)}\n"
-    console.print(plain(title, "bold"))
-    rows = []
-    for code, kind in enumerate(KINDS):
-        if (mine := matrix.kind == code).any():
-            sent = np.bincount(matrix.src[mine], matrix.bytes[mine])
-            rows.append([kind, f"{mine.sum():,}", gigabytes(sent.sum()), gigabytes(sent.max())])
-    print_table(console, ["per step", "connections", "GB in all", "most GB from one GPU"], rows)
-    if predicted:
-        console.print()
-        _print_against(console, matrix.bytes_by_kind(), predicted.bytes_by_kind())
-    print_list(console, "Assumed", assumptions)
-    if out:
-        console.print(plain(f"\nWrote {out}"))
-
-
-def _print_against(console: Console, measured: dict[str, int], predicted: dict[str, int]) -> None:
-    rows = [
-        [
-            kind,
-            gigabytes(measured[kind]),
-            gigabytes(predicted[kind]),
-            f"{measured[kind] / predicted[kind]:.3f}" if predicted[kind] else "-",
-        ]
-        for kind in KINDS
-        if measured[kind] or predicted[kind]
-    ]
-    print_table(console, ["per step", "GB measured", "GB predicted", "ratio"], rows)
-
-
-def preset_facts(preset: Description) -> dict[str, Any]:
-    """`gpus` is None for a preset that is sized for the job."""
-    hosts = preset.clos.hosts if preset.clos else None
-    return {
-        "name": preset.name,
-        "description": preset.description,
-        "gpus": hosts and hosts * preset.host.gpus,
-        "nic_gbps": preset.host.nic_gbps,
-        **_design_facts(preset),
-    }
-
-
-def _design_facts(description: Description) -> dict[str, Any]:
-    return {
-        "planes": description.host.nic_ports,
-        **description.network.model_dump(),
-        "sources": description.sources,
-    }
 
 
 def print_presets(console: Console, presets: Iterable[Description]) -> None:
@@ -123,30 +44,6 @@ def print_presets(console: Console, presets: Iterable[Description]) -> None:
     console.print(plain("\n`placer fabric show NAME` gives tiers, paths, sources and assumptions."))
 
 
-def fabric_facts(fabric: Fabric) -> dict[str, Any]:
-    switches, links = fabric.counts()
-    try:
-        paths = [asdict(reach) for reach in reaches(fabric)]
-    except InputError:  # too large to route, which need not stop it from being described
-        paths = []
-    return {
-        "name": fabric.name,
-        "hosts": len(fabric.hosts),
-        "gpus": fabric.free.size,
-        "switches": switches,
-        "links": links,
-        "free_hosts": int(fabric.free.any(axis=1).sum()),
-        "free_gpus": int(fabric.free.sum()),
-        "leaf_groups": int(fabric.host_groups[0].max()) + 1,
-        "islands": int(fabric.host_groups[-1].max()) + 1,
-        "oversubscription": oversubscription(fabric),
-        "paths": paths,
-        "damage": (damage := damage_of(fabric)) and damage.model_dump(mode="json"),
-        **_design_facts(fabric.description),
-        "assumptions": fabric.assumptions,
-    }
-
-
 def print_fabric(console: Console, fabric: Fabric, out: str | None = None) -> None:
     facts, switches = fabric_facts(fabric), fabric.switches
     names = compress(fabric.hosts)
@@ -159,7 +56,7 @@ def print_fabric(console: Console, fabric: Fabric, out: str | None = None) -> No
         )
     )
     for line in (
-        f"Hosts: {names if len(names) <= 70 else names[:67] + '...'}",
+        f"Hosts: {shortened(names)}",
         f"Free: {counted(facts['free_gpus'], 'GPU')} on {counted(facts['free_hosts'], 'host')}",
         f"{counted(facts['leaf_groups'], 'leaf group')} of {spread}, in "
         f"{counted(facts['islands'], 'island')}; up to {fabric.domain_gpus} GPUs share NVLink",

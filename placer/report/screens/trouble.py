@@ -6,7 +6,7 @@ from placer.errors import counted, some
 from placer.fabric.damage import damage_notes
 from placer.planning.results import Evaluation
 from placer.planning.surroundings import ELSEWHERE
-from placer.report.terminal import plain, print_list, print_table
+from placer.report.screens.terminal import plain, print_list, print_table
 from placer.score.faults import Failure
 from placer.score.rules import RAIL_RULE
 

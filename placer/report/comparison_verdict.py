@@ -8,14 +8,12 @@ from dataclasses import dataclass
 from placer.errors import some
 from placer.fabric.graph import Fabric
 from placer.planning.results import Plan
-from placer.report.terminal import duration
+from placer.report.figures import UNSEEN, duration
 from placer.score.cost import Cost
 from placer.studies.comparison import nic_gbps_per_gpu
 
 _NEAR = 0.01
 _STANDARD_ERRORS = 2
-# Smaller shares would print as 0.00%.
-_UNSEEN = 5e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +46,7 @@ class Contender:
 def ties(one: Contender, other: Contender) -> bool:
     """Whether ECMP's sampling could explain the difference."""
     errors = (each.plan.score.ecmp.comm_seconds_error for each in (one, other))
-    margin = max(_STANDARD_ERRORS * math.hypot(*errors), _UNSEEN * other.seconds)
+    margin = max(_STANDARD_ERRORS * math.hypot(*errors), UNSEEN * other.seconds)
     return abs(one.seconds - other.seconds) <= margin
 
 
@@ -64,7 +62,7 @@ def _fastest(contenders: Sequence[Contender]) -> Contender:
 
 
 def verdict(contenders: Sequence[Contender]) -> list[str]:
-    """The fastest, the cheapest that is nearly as fast, and how far to trust the difference."""
+    """The fastest, and the cheapest that is nearly as fast."""
     if len(contenders) < 2:
         return []
     best, overall = yardstick(contenders), _fastest(contenders)
@@ -85,6 +83,12 @@ def verdict(contenders: Sequence[Contender]) -> list[str]:
         f"Cheapest within {_NEAR:.0%} of it: {which}, at ${cheapest.dollars:,.0f} per GPU"
         + ("." if cheapest is best else f" against ${best.dollars:,.0f}.")
     )
+    return sentences
+
+
+def caveats(contenders: Sequence[Contender]) -> list[str]:
+    """How far to trust the differences."""
+    best, sentences = yardstick(contenders), []
     if any(_other_hosts(each, best) for each in contenders):
         sentences.append(
             "GPUs or NIC speeds differ where [marked] below, so there the network's design is "
@@ -135,7 +139,7 @@ def _money(each: Contender, best: Contender) -> str:
 
 
 def _change(ours: float, theirs: float) -> str:
-    if math.isclose(ours, theirs, rel_tol=_UNSEEN):
+    if math.isclose(ours, theirs, rel_tol=UNSEEN):
         return "equal"
     if not theirs:
         return "up from none"

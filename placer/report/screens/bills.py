@@ -9,7 +9,7 @@ from placer.fabric.bill import Bill, Needs, size_fabric
 from placer.fabric.bill_wiring import wire_bill
 from placer.fabric.description import Description
 from placer.fabric.graph import compile_fabric
-from placer.report.terminal import plain, print_list, print_table
+from placer.report.screens.terminal import plain, print_list, print_table
 from placer.score.cost import Prices, fabric_cost, price_assumptions
 from placer.score.scorer import tier_name
 

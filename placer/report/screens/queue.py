@@ -7,17 +7,8 @@ from rich.console import Console
 from placer.errors import counted
 from placer.planning.joint import step_change
 from placer.planning.joint_results import JointPlan
-from placer.report.terminal import (
-    degrees_in_words,
-    duration,
-    gigabytes,
-    plain,
-    print_list,
-    print_table,
-    shortened,
-)
-
-_UNSEEN = 5e-5
+from placer.report.figures import UNSEEN, degrees_in_words, duration, gigabytes, shortened
+from placer.report.screens.terminal import plain, print_list, print_table
 
 
 def print_joint_plan(console: Console, joint: JointPlan, folder: Path) -> None:
@@ -72,7 +63,7 @@ def _verdict(joint: JointPlan) -> str:
     )
     ours = sum(plan.score.tier_bytes for plan in plans.values())
     theirs = sum(before[name].tier_bytes for name in plans)
-    if abs(time) < _UNSEEN and ours == theirs:
+    if abs(time) < UNSEEN and ours == theirs:
         return "Placing them one by one does as well."
     sent = f"tier GB {gigabytes(theirs)} to {gigabytes(ours)}"
     return f"Against placing them one by one: step time {time:+.2%} (mean by GPUs), {sent}."

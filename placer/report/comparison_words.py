@@ -1,0 +1,109 @@
+"""Names the rows of a comparison, and gathers its reasons and assumptions."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from placer.errors import counted, some
+from placer.fabric.graph import Fabric
+from placer.report.comparison_verdict import Contender, yardstick
+from placer.report.figures import degrees_in_words
+from placer.score.records import Score
+from placer.studies.comparison import Comparison, Outcome
+from placer.studies.lineup import queue_pairs, real_ratios
+
+
+def heading(comparison: Comparison) -> str:
+    workload = comparison.workload
+    return f"{workload.name} on {counted(workload.ranks, 'GPU')}: {degrees_in_words(workload)}"
+
+
+def contenders_of(comparison: Comparison) -> dict[Contender, str]:
+    """Those that hold the job, each with its fabric's name. A label adds the routing if needed."""
+    labels = _labels(comparison.outcomes)
+    variants = Counter(labels[each] for each in comparison.outcomes if each.plan)
+    names = {}
+    for each, name in labels.items():
+        if each.fabric and each.cost and each.plan:
+            routing = f" ({routing_name(each.fabric)})" * (variants[name] > 1)
+            names[Contender(name + routing, each.fabric, each.cost, each.plan)] = name
+    return names
+
+
+def relaxed_rules(contenders: Iterable[Contender]) -> list[str]:
+    return [f"{each.label}: {why}" for each in contenders for why in each.plan.violations]
+
+
+def trade_offs_title(contenders: Sequence[Contender]) -> str:
+    return f"Against {yardstick(contenders).label}, with cost and power per GPU"
+
+
+def baselines_by_time(each: Contender) -> list[tuple[str, Score]]:
+    return sorted(each.plan.baselines.items(), key=_by_time)
+
+
+def _labels(outcomes: Sequence[Outcome]) -> dict[Outcome, str]:
+    """Short names: no folders unless they tell files apart, and ratios as people write them."""
+    sources = {os.fspath(each.entrant.source) for each in outcomes}
+    uses = Counter(map(os.path.basename, sources))
+    labels = {}
+    for each in outcomes:
+        source = os.fspath(each.entrant.source)
+        words = [source if uses[os.path.basename(source)] > 1 else os.path.basename(source)]
+        for key, value in each.entrant.settings.items():
+            ratios = ",".join(f"{x.removesuffix(':1')}:1" for x in real_ratios(value, each.fabric))
+            is_ratio = key == "oversubscription"
+            words.append((ratios or "(no uplinks)") if is_ratio else f"{key}={value}")
+        labels[each] = " ".join(words)
+    # Fabrics that came loaded may share a name.
+    loaded = [each for each in outcomes if each.entrant.flags is None]
+    repeats = Counter(labels[each] for each in loaded)
+    for at, each in enumerate(loaded):
+        labels[each] += f" #{at + 1}" * (repeats[labels[each]] > 1)
+    return labels
+
+
+def routing_name(fabric: Fabric) -> str:
+    qps = queue_pairs(fabric)
+    return f"{fabric.network.routing} x{qps}" if qps else fabric.network.routing
+
+
+def _by_time(baseline: tuple[str, Score]) -> tuple[float, int]:
+    """Equal times differ in their last digits; fewer bytes then wins."""
+    return float(f"{baseline[1].seconds:.10e}"), baseline[1].tier_bytes
+
+
+def slowdown(score: Score) -> str:
+    return f"{score.ecmp.slowdown_mean:.2f}" if score.ecmp.samples else "-"
+
+
+def reasons(comparison: Comparison) -> list[str]:
+    labels = _labels(comparison.outcomes)
+    outcomes, ranks = comparison.outcomes, comparison.workload.ranks
+    names: dict[str, dict[str, None]] = {}
+    small: dict[str, None] = {}
+    for each in outcomes:
+        if each.fabric and each.fabric.is_resizable and each.fabric.free.size < ranks:
+            small[f"{labels[each]} ({each.fabric.free.size:,})"] = None
+        elif each.reason:
+            label = labels[each]
+            if each.fabric and any(x.plan and labels[x] == label for x in outcomes):
+                label += f" ({routing_name(each.fabric)})"
+            names.setdefault(each.reason, {})[label] = None
+    too_small = f"The job needs {counted(ranks, 'GPU')}; raise --hosts for {', '.join(small)}."
+    return [too_small] * bool(small) + [
+        reason if reason.startswith(f"{', '.join(who)}: ") else f"{', '.join(who)}: {reason}"
+        for reason, who in names.items()
+    ]
+
+
+def assumptions(comparison: Comparison, names: dict[Contender, str]) -> tuple[list[str], list[str]]:
+    """Those that all fabrics share, and those that only some have."""
+    holders: dict[str, dict[str, None]] = {}
+    for each, name in names.items():
+        for note in each.plan.assumptions:
+            holders.setdefault(note, {})[name] = None
+    fabrics = len(set(names.values()))
+    shared = [note for note, who in holders.items() if len(who) == fabrics]
+    own = [f"{some(list(who))}: {note}" for note, who in holders.items() if len(who) < fabrics]
+    return [*shared, *comparison.assumptions], own

@@ -1,0 +1,88 @@
+"""Numbers and names as people read them, on a screen or a page."""
+
+import re
+
+from placer.workload.workload import Workload
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_TIME_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+_BYTE_UNITS = (("EB", 1e18), ("PB", 1e15), ("TB", 1e12), ("GB", 1e9))
+_PARTS = {
+    "matmul": "matrix multiplies",
+    "memory": "norms, activations, residuals",
+    "recompute": "recomputation",
+    "bubble": "pipeline bubble",
+}
+_NOT_TRAFFIC = ("compute", "attention", "optimizer")
+# Smaller shares would print as 0.00%.
+UNSEEN = 5e-5
+
+
+def printable(text: str) -> str:
+    """Names from input files may hold control characters."""
+    return _CONTROL.sub("?", text)
+
+
+def degrees_in_words(workload: Workload) -> str:
+    degrees = workload.degrees()
+    if not workload.parallelism:
+        sizes = [f"{kind} {size}" for kind, size in degrees.items() if size and size != 1]
+        return f"largest groups: {', '.join(sizes)}" if sizes else "no groups named"
+    axes = [
+        a for a in str(degrees["order"]).split("-") if a != "ep" and (a != "cp" or degrees[a] != 1)
+    ]
+    has_experts = workload.job.model.experts if workload.job else degrees["ep"] != 1
+    extra = [a for a in ("vpp", "ep") if degrees[a] != 1] + ["etp"] * bool(has_experts)
+    product = " x ".join(f"{axis} {degrees[axis]}" for axis in axes)
+    return ", ".join([product, *(f"{axis} {degrees[axis]}" for axis in extra)])
+
+
+def shortened(text: str, most: int = 70) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def gigabytes(size: float) -> str:
+    value = size / 1e9
+    return f"{value:,.0f}" if value >= 100 else _significant(value, 3)
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:,.3f} s"
+    return f"{_significant(seconds * 1e3, 4 if seconds >= 0.1 else 3)} ms"
+
+
+def _significant(value: float, digits: int) -> str:
+    return "<0.001" if 0 < value < 0.001 else f"{value:.{digits}g}"
+
+
+def time_unit(seconds: float) -> tuple[str, int]:
+    """The largest unit of which there are at least two, and its seconds."""
+    return next((unit for unit in _TIME_UNITS if seconds >= 2 * unit[1]), _TIME_UNITS[-1])
+
+
+def time_span(seconds: float) -> str:
+    name, size = time_unit(seconds)
+    digits = 0 if size == 1 else 2 if seconds < 10 * size else 1
+    return f"{seconds / size:,.{digits}f} {name}"
+
+
+def byte_size(size: float) -> str:
+    name, unit = next((each for each in _BYTE_UNITS if size >= each[1]), _BYTE_UNITS[-1])
+    return f"{gigabytes(size / unit * 1e9)} {name}" if size else "0"
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    # Adding zero keeps a rounding error from printing as -0.00%.
+    return "-" if share is None else f"{round(share, digits + 2) + 0.0:,.{digits}%}"
+
+
+def signed_change(ours: float, theirs: float) -> str:
+    if not theirs:
+        return "up from none" if ours else "equal"
+    change = ours / theirs - 1
+    return "equal" if abs(change) < UNSEEN else f"{change:+.{1 if abs(change) >= 0.001 else 2}%}"
+
+
+def step_part(part: str) -> str:
+    return part if part in _NOT_TRAFFIC else _PARTS.get(part, f"{part} traffic, not hidden")

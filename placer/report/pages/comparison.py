@@ -1,0 +1,113 @@
+"""What the page of a comparison shows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from markupsafe import Markup
+
+from placer.report import comparison_words as words
+from placer.report.comparison_verdict import (
+    Contender,
+    caveats,
+    ties,
+    trade_offs,
+    verdict,
+    yardstick,
+)
+from placer.report.figures import duration, gigabytes
+from placer.report.pages.scatter import Point, scatter_chart
+from placer.report.pages.svg import linear_axis, log_axis
+from placer.report.plan_words import time_name
+from placer.studies.comparison import Comparison
+
+_LOG_BEYOND = 4  # times the fastest
+_LEAST_SPAN = 0.02  # of the time, so that a trifle does not fill the chart
+
+
+def comparison_page(comparison: Comparison) -> dict[str, Any]:
+    names = words.contenders_of(comparison)
+    contenders = sorted(names, key=lambda each: each.seconds)
+    lists = {
+        "Not planned": words.reasons(comparison),
+        "Rules relaxed by your flags": words.relaxed_rules(contenders),
+    }
+    page: dict[str, Any] = {"title": words.heading(comparison), "lists": lists}
+    if not contenders:
+        return page | {"verdict": ["None of these fabrics can hold the job."]}
+    if len(contenders) > 1:
+        lists = {words.trade_offs_title(contenders): trade_offs(contenders)} | lists
+    only = f"{contenders[0].label}: {duration(contenders[0].seconds)}."
+    usual = yardstick(contenders).gpu
+    shared, own = words.assumptions(comparison, names)
+    return page | {
+        "verdict": ["The comparison was interrupted."] * comparison.interrupted
+        + (verdict(contenders) or [only]),
+        "caveats": caveats(contenders),
+        "own_assumptions": own,
+        "time_name": time_name(contenders[0].plan.score),
+        "chart": _chart(contenders, usual),
+        "usual_gpu": usual if any(each.gpu != usual for each in contenders) else None,
+        "table": _table(names, contenders),
+        "lists": lists | {"Assumed": shared},
+    }
+
+
+def is_beaten(each: Contender, contenders: Sequence[Contender]) -> bool:
+    """Whether another with the same GPU is better in time or cost, and no worse in the other."""
+    for other in contenders:
+        saving = round(each.dollars - other.dollars, 2)
+        is_faster = other.seconds < each.seconds and not ties(each, other)
+        is_better = saving >= 0 if is_faster else saving > 0 and ties(each, other)
+        if other.gpu == each.gpu and is_better:
+            return True
+    return False
+
+
+def _chart(contenders: Sequence[Contender], usual_gpu: str) -> Markup:
+    fastest, slowest = contenders[0].seconds, contenders[-1].seconds
+    unit, scale = ("s", 1) if slowest >= 1 else ("ms", 1e3)
+    title = f"predicted {time_name(contenders[0].plan.score)}, {unit}"
+    if 0 < _LOG_BEYOND * fastest < slowest:
+        y = log_axis(f"{title} (log scale)", fastest * scale * 0.9, slowest * scale)
+    else:
+        margin = max(slowest - fastest, _LEAST_SPAN * slowest) / 10
+        high = max(slowest + margin, fastest * (1 + _LEAST_SPAN))
+        y = linear_axis(title, max(fastest - margin, 0) * scale, high * scale)
+    x = linear_axis("network cost, $ per GPU", 0, max(each.dollars for each in contenders) * 1.05)
+    points = [
+        Point(
+            each.dollars,
+            each.seconds * scale,
+            number,
+            each.label,
+            f"{each.label}\n{duration(each.seconds)} with {each.gpu}s\n"
+            f"${each.dollars:,.0f} and {each.watts:,.0f} W per GPU",
+            is_filled=not is_beaten(each, contenders),
+            is_square=each.gpu != usual_gpu,
+        )
+        for number, each in enumerate(contenders, 1)
+    ]
+    return scatter_chart(points, x, y, "Each fabric's cost against its time")
+
+
+def _table(names: dict[Contender, str], contenders: Sequence[Contender]) -> dict[str, Any]:
+    rows = []
+    for number, each in enumerate(contenders, 1):
+        score, (baseline, other) = each.plan.score, words.baselines_by_time(each)[0]
+        counts = each.fabric.free.size, each.cost.switches, each.cost.transceivers
+        rows.append(
+            [
+                str(number),
+                names[each],
+                words.routing_name(each.fabric),
+                each.gpu,
+                duration(each.seconds),
+                f"{duration(other.seconds)} {baseline}",
+                words.slowdown(score),
+                gigabytes(score.cross_spine_bytes),
+                *(f"{value:,.0f}" for value in (*counts, each.dollars, each.watts)),
+            ]
+        )
+    titles = ["", "fabric", "routing, QPs", "GPU", time_name(contenders[0].plan.score)]
+    titles += ["best baseline", "ECMP slowdown", "cross-spine GB", "GPUs", "switches"]
+    return {"titles": [*titles, "transceivers", "$ per GPU", "W per GPU"], "rows": rows, "words": 4}

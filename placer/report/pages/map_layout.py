@@ -1,0 +1,99 @@
+"""Arranges a fabric's hosts as cells, in leaf groups, in pods."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from placer.arrays import Ints, members_of, occurrence, relabel
+from placer.fabric.graph import Fabric
+from placer.report.pages.svg import WIDTH
+
+MOST_CELLS = 4096
+_MOST_GROUPS, _MOST_PODS = 2048, 256
+_PITCHES = (36, 28, 22, 18, 16, 14, 12, 11, 10, 9, 8, 7, 6)
+_WANTED_HEIGHT = 760
+_POD_PADDING, _POD_TITLE, _POD_GAP, _POD_LEAST_WIDTH = 5, 15, 6, 52
+
+Size = tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class MapLayout:
+    cell_of_host: Ints
+    hosts_per_cell: int  # at most
+    shows_groups: bool
+    corners: list[Size]  # of each cell
+    pitch: int
+    pods: list[tuple[float, float, float, float]]  # x, y, width, height; none if there is one pod
+    height: float
+
+
+def pod_of_host(fabric: Fabric) -> Ints:
+    """Hosts that meet at a spine share a pod."""
+    pods: Ints = fabric.host_groups[min(1, len(fabric.host_groups) - 1)]
+    return pods
+
+
+def lay_out(fabric: Fabric) -> MapLayout:
+    """A large fabric gets several hosts to a cell, and loses a level that has too many parts."""
+    pod = pod_of_host(fabric)
+    pod = pod if pod.max() < _MOST_PODS else np.zeros_like(pod)
+    group = fabric.host_groups[0]
+    shows_groups = bool(group.max() < _MOST_GROUPS)
+    block = relabel(pod * len(pod) + group * shows_groups)
+    per_cell = 1 << (-(-len(block) // MOST_CELLS) - 1).bit_length()
+    cells = -(-np.bincount(block) // per_cell)
+    cell_of_host = (np.cumsum(cells) - cells)[block] + occurrence(block) // per_cell
+    pod_of_block = pod[np.unique(block, return_index=True)[1]]
+    for pitch in _PITCHES:
+        corners, pods, height = _arrange(cells.tolist(), members_of(pod_of_block), pitch)
+        if height <= _WANTED_HEIGHT:
+            break
+    return MapLayout(cell_of_host, per_cell, shows_groups, corners, pitch, pods, height)
+
+
+def _arrange(
+    cells: list[int], blocks_of_pod: list[Ints], pitch: int
+) -> tuple[list[Size], list[tuple[float, float, float, float]], float]:
+    has_pods = len(blocks_of_pod) > 1
+    padding, title = _POD_PADDING * has_pods, _POD_TITLE * has_pods
+    room = WIDTH - 2 * padding
+    # Blocks of one height line up, whatever their widths.
+    rows = 1 << int(math.log2(max(cells)) / 2)
+    columns = [min(-(-count // rows), room // pitch) for count in cells]
+    sizes = [(x * pitch, -(-count // x) * pitch) for count, x in zip(cells, columns, strict=True)]
+    gap = max(4, pitch // 2)
+    inside = [_flow([sizes[block] for block in blocks], room, gap) for blocks in blocks_of_pod]
+    pod_sizes = [
+        (max(width + 2 * padding, _POD_LEAST_WIDTH), height + padding + title)
+        for _, (width, height) in inside
+    ]
+    pod_corners, (_, height) = _flow(pod_sizes, WIDTH, _POD_GAP)
+    origin = {
+        block: (pod_x + padding + x, pod_y + title + y)
+        for (pod_x, pod_y), blocks, (places, _) in zip(
+            pod_corners, blocks_of_pod, inside, strict=True
+        )
+        for block, (x, y) in zip(blocks.tolist(), places, strict=True)
+    }
+    corners = [
+        (origin[block][0] + at % across * pitch, origin[block][1] + at // across * pitch)
+        for block, (count, across) in enumerate(zip(cells, columns, strict=True))
+        for at in range(count)
+    ]
+    pods = [(*corner, *size) for corner, size in zip(pod_corners, pod_sizes, strict=True)]
+    return corners, pods * has_pods, height
+
+
+def _flow(sizes: Sequence[Size], room: float, gap: float) -> tuple[list[Size], Size]:
+    """Boxes set like words in lines: their corners, and the size of all."""
+    corners: list[Size] = []
+    x = y = right = bottom = 0.0
+    for width, height in sizes:
+        if x and x + width > room:
+            x, y = 0, bottom + gap
+        corners.append((x, y))
+        right, bottom, x = max(right, x + width), max(bottom, y + height), x + width + gap
+    return corners, (right, bottom)

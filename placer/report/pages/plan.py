@@ -1,0 +1,156 @@
+"""What the page of a plan shows."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from placer.errors import counted
+from placer.fabric.damage import damage_notes
+from placer.fabric.hostlist import compress
+from placer.launch.files import launch_commands
+from placer.planning.results import Plan
+from placer.report import plan_words as words
+from placer.report.figures import duration, gigabytes, shortened
+from placer.report.pages import plan_charts, plan_verdict
+from placer.report.pages.colourings import colourings
+from placer.report.pages.host_map import cell_facts, host_map
+from placer.report.pages.map_layout import lay_out
+from placer.report.pages.matrix import matrix_views
+from placer.score.paths import Paths, find_paths
+from placer.score.records import Score
+
+
+def plan_section(plan: Plan, folder: Path) -> dict[str, Any]:
+    """`folder` holds the plan's launch files."""
+    own, rival = words.own_name(plan), plan.rival
+    placements = {own: plan.placement}
+    if rival in plan.baseline_placements:
+        placements[rival] = plan.baseline_placements[rival]
+    paths = {name: find_paths(plan.workload, each) for name, each in placements.items()}
+    # The plan before a repair was scored on the fabric as it then was.
+    on_this_fabric = {own: paths[own]} if plan.repair else paths
+    scores = {own: plan.score, **plan.baselines}
+    failures = damage_notes(plan.placement.fabric)
+    return {
+        "title": words.job_heading(plan),
+        "subtitle": words.hosts_heading(plan),
+        "folder": str(folder),
+        "verdict": plan_verdict.verdict_sentence(plan),
+        "tiles": _tiles(plan),
+        "remarks": [*words.certificate(plan), *words.risks(plan.score)],
+        "scores": _score_table(scores),
+        "maps": _maps(plan, paths),
+        "matrix": matrix_views(paths[own].traffic),
+        "sent": paths[own].traffic.bytes_by_kind(),
+        "time": plan_charts.time_chart({x: scores[x] for x in scores if x in (own, rival)}),
+        "links": plan_charts.link_chart(on_this_fabric),
+        "ecmp": plan_charts.ecmp_chart(plan, on_this_fabric),
+        "lists": {
+            "Rules relaxed by your flags": plan.violations,
+            "Replaced": words.replacements(plan.repair) if plan.repair else [],
+            "Failures": failures,
+            "Spares": [compress(plan.spares)] * bool(plan.spares),
+            "Assumed": [note for note in plan.assumptions if note not in failures],
+        },
+        "launch": "\n".join(launch_commands(plan.launchable(folder), folder)),
+    }
+
+
+def overview(plans: Sequence[tuple[Path, Plan]]) -> dict[str, Any]:
+    """A table with a row for each plan."""
+    rows = [
+        [
+            shortened(str(folder), 40),
+            shortened(plan.workload.name, 30),
+            shortened(plan.placement.fabric.name, 30),
+            f"{plan.placement.ranks:,}",
+            *_score_cells(plan.score),
+        ]
+        for folder, plan in plans
+    ]
+    return {"titles": ["plan", "job", "fabric", "GPUs", *_SCORE_TITLES], "rows": rows, "words": 3}
+
+
+_SCORE_TITLES = (
+    "step time",
+    "wire time",
+    "tier GB",
+    "cross-spine GB",
+    "cross-rail GB",
+    "ECMP slowdown, mean",
+    "p99",
+)
+
+
+def _score_cells(score: Score) -> list[str]:
+    return [
+        "-" if score.step_seconds is None else duration(score.step_seconds),
+        duration(score.comm_seconds),
+        *map(gigabytes, (score.tier_bytes, score.cross_spine_bytes, score.cross_rail_bytes)),
+        *(f"{slowdown:.2f}" for slowdown in (score.ecmp.slowdown_mean, score.ecmp.slowdown_p99)),
+    ]
+
+
+def _score_table(scores: Mapping[str, Score]) -> dict[str, Any]:
+    rows = [[name, *_score_cells(score)] for name, score in scores.items()]
+    return {"titles": ["predicted, per step", *_SCORE_TITLES], "rows": rows, "words": 1}
+
+
+def _tiles(plan: Plan) -> list[tuple[str, str, str]]:
+    """Each has a title, a figure, and what to set it against."""
+    score, gap = plan.score, plan_verdict.certified_gap(plan)
+    other = plan.baselines[plan.rival] if plan.rival else None
+    leaner = f"; a slower layout comes within {plan_verdict.gap_in_words(plan.solver.gap)}"
+    leaner *= plan.fewest_bytes is not None
+    return [
+        (
+            f"predicted {words.time_name(score)}",
+            duration(score.seconds),
+            f"{plan.rival}: {duration(other.seconds)}" if other else "",
+        ),
+        (
+            "tier bytes per step",
+            f"{gigabytes(score.tier_bytes)} GB",
+            f"{plan.rival}: {gigabytes(other.tier_bytes)} GB" if other else "",
+        ),
+        (
+            "certified gap, in tier bytes",
+            "none proved" if gap is None else plan_verdict.gap_in_words(gap),
+            "" if gap is None else f"lower bound: {gigabytes(plan.solver.bound)} GB{leaner}",
+        ),
+        (
+            "ECMP slowdown at p99",
+            f"{score.ecmp.slowdown_p99:.2f}\N{MULTIPLICATION SIGN}"
+            if score.ecmp.samples
+            else "none",
+            f"from {counted(score.ecmp.samples, 'sampled hashing')}"
+            if score.ecmp.samples
+            else "no flow is hashed",
+        ),
+    ]
+
+
+def _maps(plan: Plan, paths: Mapping[str, Paths]) -> dict[str, Any]:
+    fabric = plan.placement.fabric
+    layout, ways = lay_out(fabric), colourings(plan.workload)
+    marks = {
+        mark: known
+        for mark, hosts in (("spare", plan.spares), ("failed", plan.failed))
+        if (known := [host for host in hosts if host in fabric.host_index])
+    }
+    drawn = {}
+    for name, each in paths.items():
+        is_own = name == words.own_name(plan)
+        shown = {mark: hosts for mark, hosts in marks.items() if is_own or mark == "failed"}
+        drawn[name] = host_map(each, layout, ways, shown, f"The hosts that {name} uses")
+    return {
+        "layout": layout,
+        "colourings": ways,
+        "marks": list(marks),
+        "drawings": {name: each.drawing for name, each in drawn.items()},
+        "facts": {
+            **cell_facts(fabric, layout),
+            "jobs": [each.jobs for each in drawn.values()],
+            "marks": [each.marks for each in drawn.values()],
+        },
+    }

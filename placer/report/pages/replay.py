@@ -1,0 +1,156 @@
+"""What the page of a replay shows."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+
+from placer.arrays import Floats
+from placer.errors import some
+from placer.replay.metrics import Metrics, completed, completion_seconds
+from placer.replay.records import Timeline
+from placer.replay.results import Replay
+from placer.report import replay_words as words
+from placer.report.figures import time_span, time_unit
+from placer.report.pages.charts import Bar, bar_chart, line_chart
+from placer.report.pages.svg import Axis, linear_axis
+
+_INTERVALS = 160
+_MARKS = {
+    "1 s": 1,
+    "10 s": 10,
+    "1 min": 60,
+    "10 min": 600,
+    "1 h": 3600,
+    "6 h": 6 * 3600,
+    "1 d": 86400,
+    "7 d": 7 * 86400,
+    "30 d": 30 * 86400,
+    "1 y": 365 * 86400,
+}
+
+
+def replay_page(replay: Replay) -> dict[str, Any]:
+    title, subtitle = words.headings(replay)
+    cut_off = f"Interrupted before {some(replay.unfinished, 12)} finished. "
+    times = {
+        name: np.sort([completion_seconds(each) for each in completed(run.outcomes)])
+        for name, run in replay.runs.items()
+    }
+    has_jobs = any(map(len, times.values()))
+    return {
+        "title": title,
+        "subtitle": subtitle,
+        "verdict": cut_off * bool(replay.unfinished) + replay.verdict,
+        "series": list(replay.runs),
+        "charts": _over_time(replay) | _completion(times, replay.policies) if has_jobs else None,
+        "tables": _tables(replay.policies),
+        "lists": words.remarks(replay),
+    }
+
+
+def interval_means(time: Floats, values: Floats, edges: Floats) -> Floats:
+    """The mean between each two edges, where a value holds from its time until the next."""
+    if not len(time):
+        return np.zeros(len(edges) - 1)
+    knots = np.append(time, max(time[-1], edges[-1]) + 1)
+    area = np.concatenate([[0], np.cumsum(values * np.diff(knots))])
+    means: Floats = np.diff(np.interp(edges, knots, area)) / np.diff(edges)
+    return means
+
+
+def _nearly_done(line: Timeline) -> float:
+    """When 99% of the GPU-time is spent, since one long job should not squash the chart."""
+    spent = np.cumsum(line.busy_gpus[:-1] * np.diff(line.time))
+    return float(np.interp(0.99 * spent[-1], spent, line.time[1:])) if spent.any() else -np.inf
+
+
+def _over_time(replay: Replay) -> dict[str, Any]:
+    timelines = {name: run.timeline for name, run in replay.runs.items()}
+    start = min(job.submit for job in replay.history.jobs)
+    done = [each for run in replay.runs.values() for each in completed(run.outcomes)]
+    last_submission = max(each.job.submit for each in done)
+    length = max(last_submission - start, *(_nearly_done(x) - start for x in timelines.values()), 1)
+    edges = np.linspace(start, start + length, _INTERVALS + 1)
+    unit, seconds = time_unit(length)
+    x = linear_axis(f"time since the first submission, {unit}", 0, length / seconds)
+    middles = ((edges[1:] + edges[:-1]) / 2 - start) / seconds
+    moments = [f"at {time_span(middle * seconds)}" for middle in middles]
+    rule, busy, queued = (last_submission - start) / seconds, {}, {}
+    for name, line in timelines.items():
+        used, working = (
+            interval_means(line.time, x, edges) for x in (line.busy_gpus, line.working_gpus)
+        )
+        busy[name] = 100 * used / np.maximum(working, 1e-9)
+        queued[name] = interval_means(line.time, line.queued_jobs, edges)
+    share = linear_axis("working GPUs that are busy, %", 0, 100)
+    count = linear_axis("waiting jobs", 0, max(x.max() for x in queued.values()), least_step=1)
+    return {
+        "interval": time_span(length / _INTERVALS),
+        "utilisation": _lines(middles, busy, x, share, moments, "{:.1f}%", rule),
+        "queue": _lines(middles, queued, x, count, moments, "{:,.1f} jobs", rule),
+    }
+
+
+def _lines(
+    xs: Floats,
+    lines: Mapping[str, Floats],
+    x: Axis,
+    y: Axis,
+    headings: list[str],
+    form: str,
+    rule: float | None = None,
+) -> Markup:
+    tips = [
+        "\n".join([heading, *(f"{k}: {form.format(line[at])}" for k, line in lines.items())])
+        for at, heading in enumerate(headings)
+    ]
+    return line_chart(xs, list(lines.values()), x, y, tips, rule)
+
+
+def _completion(times: Mapping[str, Floats], policies: Mapping[str, Metrics]) -> dict[str, Any]:
+    everything = np.concatenate(list(times.values()))
+    longest = float(everything.max())
+    marks = _MARKS | ({time_span(longest): longest} if longest > max(_MARKS.values()) else {})
+    ticks = list(marks.values())
+    first = max(0, int(np.searchsorted(ticks, everything.min(), side="right")) - 1)
+    first = min(first, len(ticks) - 2)
+    shown = slice(first, max(int(np.searchsorted(ticks, longest)), first + 1) + 1)
+    x = Axis("time from submission to end (log scale)", ticks[shown], list(marks)[shown], True)
+    within = np.geomspace(x.ticks[0], x.ticks[-1], _INTERVALS)
+    done = {
+        name: 100 * np.searchsorted(each, within, side="right") / max(len(each), 1)
+        for name, each in times.items()
+    }
+    y = linear_axis("jobs done within that time, %", 0, 100)
+    headings = [f"within {time_span(seconds)}" for seconds in within]
+    figures = {k: x.completion_seconds for k, x in policies.items() if x.completion_seconds}
+    unit, seconds = time_unit(max(max(each.mean, each.p95) for each in figures.values()))
+    bars = {
+        name: [
+            Bar(value / seconds, time_span(value), f"{name}\n{what}: {time_span(value)}")
+            for what, value in each
+        ]
+        for name, each in figures.items()
+    }
+    return {
+        "completion": _lines(within, done, x, y, headings, "{:.1f}%"),
+        "completion_bars": bar_chart(bars, f"completion time, {unit}", "Completion times"),
+    }
+
+
+def _tables(policies: dict[str, Metrics]) -> list[dict[str, Any]]:
+    def table(cells: Callable[[Metrics], list[str]], *titles: str) -> dict[str, Any]:
+        rows = [[name, *cells(each)] for name, each in policies.items()]
+        return {"titles": ["policy", *titles], "rows": rows, "words": 1}
+
+    times = "completion, mean", "p95", "queue, mean", "p95"
+    fragmented = "fragmented hosts", "fragmented leaf groups"
+    slowed = "slowed by placement", "slowed by contention"
+    counts = "preemptions", "migrations", "repairs"
+    return [
+        table(words.time_cells, "jobs done", *times, "useful GPU-hours"),
+        table(words.use_cells, "utilisation", *fragmented, "cross-spine bytes", *slowed),
+        table(words.event_cells, "quota fairness", *counts, "GPU-hours lost, failures too"),
+    ][: 2 + words.has_events(policies)]

@@ -1,0 +1,81 @@
+"""A scatter chart whose points are numbered, and named where there is room."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from placer.errors import some
+from placer.report.figures import shortened
+from placer.report.pages.svg import LETTER, Axis, Frame, add, drawing, markup
+
+_WIDTH, _HEIGHT = 1000, 440
+_RADIUS, _LINE = 6, 14
+
+Area = tuple[float, float, float, float]  # left, top, right, bottom
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    number: int
+    name: str
+    tip: str
+    is_filled: bool
+    is_square: bool
+
+
+def scatter_chart(points: Sequence[Point], x: Axis, y: Axis, summary: str) -> Markup:
+    frame = Frame(max(map(len, y.labels)) * LETTER + 30, 14, _WIDTH - 24, _HEIGHT - 44)
+    root = drawing(_HEIGHT, summary, _WIDTH)
+    frame.draw_x(root, x)
+    frame.draw_y(root, y)
+    # Points that would hide each other share a mark, a label and a tip.
+    spots: dict[tuple[float, float], list[Point]] = {}
+    for point in sorted(points, key=lambda point: not point.is_filled):
+        here = frame.x(x, point.x), frame.y(y, point.y)
+        near = (spot for spot in spots if math.dist(spot, here) < _RADIUS)
+        spots.setdefault(next(near, here), []).append(point)
+    labels: list[Area] = []
+    for (cx, cy), members in spots.items():
+        group = add(root, "g", kind="series-0", tip="\n\n".join(each.tip for each in members))
+        kind = "point" + " hollow" * (not members[0].is_filled)
+        if members[0].is_square:
+            add(group, "rect", kind=kind, x=cx - 5.5, y=cy - 5.5, width=11, height=11)
+        else:
+            add(group, "circle", kind=kind, cx=cx, cy=cy, r=_RADIUS)
+        names = [f"{each.number} {shortened(each.name, 40)}" for each in members]
+        texts = some(names, 2), some(names, 1), some([str(each.number) for each in members], 4)
+        places = [(text, area) for text in texts for area in _around(cx, cy, text)]
+        # A label that passes close to another point could be taken for that one's.
+        others = [_about(*spot) for spot in spots if spot != (cx, cy)]
+        clear = (each for each in places if _is_clear(each[1], labels + others, frame))
+        text, area = next(clear, places[-1])
+        labels.append(area)
+        add(group, "text", text, kind="halo", x=area[0], y=area[3] - 3)
+    return markup(root)
+
+
+def _about(x: float, y: float) -> Area:
+    reach = _RADIUS + 4
+    return x - reach, y - reach, x + reach, y + reach
+
+
+def _around(x: float, y: float, text: str) -> list[Area]:
+    """Where a label might go: right or left of its point; level with it, above or below."""
+    width = len(text) * LETTER
+    return [
+        (left, top, left + width, top + _LINE)
+        for top in (y - _LINE / 2, y - _LINE - _RADIUS, y + _RADIUS)
+        for left in (x + _RADIUS + 3, x - _RADIUS - 3 - width)
+    ]
+
+
+def _is_clear(area: Area, taken: Sequence[Area], frame: Frame) -> bool:
+    left, top, right, bottom = area
+    is_inside = frame.left <= left and right <= _WIDTH and top >= 0 and bottom <= frame.bottom
+    return is_inside and not any(
+        left < other[2] and other[0] < right and top < other[3] and other[1] < bottom
+        for other in taken
+    )

@@ -1,0 +1,119 @@
+"""SVG elements and axes. Text goes through the XML serialiser, so names stay text."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from markupsafe import Markup
+
+from placer.report.figures import printable
+
+WIDTH = 560
+LETTER = 6.6  # the width of a letter of a label, on the safe side
+_TICKS = 5
+
+
+def drawing(height: float, summary: str, width: float = WIDTH, **more: str) -> Element:
+    """`summary` is what a screen reader says."""
+    box = f"0 0 {width:g} {height:g}"
+    return Element("svg", _attributes(viewBox=box, role="img", aria_label=summary, **more))
+
+
+def add(parent: Element, tag: str, text: str | None = None, **values: float | str) -> Element:
+    """`kind` is the class, `tip` what hovering shows, and `_` in other names stands for `-`."""
+    child = SubElement(parent, tag, _attributes(**values))
+    child.text = text and printable(text)
+    return child
+
+
+def markup(root: Element) -> Markup:
+    return Markup(tostring(root, encoding="unicode"))
+
+
+def _attributes(**values: float | str) -> dict[str, str]:
+    names = {"kind": "class", "tip": "data-tip"}
+    return {
+        names.get(name, name.replace("_", "-")): printable(value)
+        if isinstance(value, str)
+        else f"{round(value, 1):g}"
+        for name, value in values.items()
+    }
+
+
+@dataclass(frozen=True)
+class Axis:
+    """`title` names the unit. The first and last ticks are the ends of the axis."""
+
+    title: str
+    ticks: Sequence[float]
+    labels: Sequence[str]
+    is_log: bool = False
+
+    def share(self, value: float) -> float:
+        """How far along the axis a value lies, from 0 to 1."""
+        low, high = self.ticks[0], self.ticks[-1]
+        if self.is_log:
+            return math.log(max(value, low) / low) / math.log(high / low)
+        return (value - low) / (high - low)
+
+
+def linear_axis(title: str, low: float, high: float, least_step: float = 0) -> Axis:
+    """Round ticks that cover the range."""
+    high = high if high > low else low + 1
+    rough = max((high - low) / _TICKS, least_step)
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough * (1 - 1e-9))
+    first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+    ticks = [at * step for at in range(first, max(last, first + 1) + 1)]
+    digits = max(0, -math.floor(math.log10(step) + 1e-9))
+    return Axis(title, ticks, [f"{tick:,.{digits}f}" for tick in ticks])
+
+
+def log_axis(title: str, low: float, high: float) -> Axis:
+    """Powers of ten that cover the range, with 2 and 5 between them if there are few."""
+    first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+    factors = (1, 2, 5) if last - first <= 3 else (1,)
+    ticks = [factor * 10.0**power for power in range(first - 1, last + 2) for factor in factors]
+    start = max(at for at, tick in enumerate(ticks) if tick <= low)
+    end = min(at for at, tick in enumerate(ticks) if tick >= high and at > start)
+    ticks = ticks[start : end + 1]
+    return Axis(title, ticks, [f"{x:,.0f}" if x >= 1 else f"{x:g}" for x in ticks], is_log=True)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The part of a drawing that its axes enclose."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    def x(self, axis: Axis, value: float) -> float:
+        return self.left + axis.share(value) * (self.right - self.left)
+
+    def y(self, axis: Axis, value: float) -> float:
+        return self.bottom - axis.share(value) * (self.bottom - self.top)
+
+    def draw_x(self, root: Element, axis: Axis) -> None:
+        for tick, label in zip(axis.ticks, axis.labels, strict=True):
+            x = self.x(axis, tick)
+            add(root, "line", kind="grid", x1=x, x2=x, y1=self.top, y2=self.bottom)
+            add(root, "text", label, kind="tick middle", x=x, y=self.bottom + 16)
+        self.title_x(root, axis.title)
+
+    def title_x(self, root: Element, title: str) -> None:
+        middle = (self.left + self.right) / 2
+        add(root, "text", title, kind="axis middle", x=middle, y=self.bottom + 36)
+
+    def draw_y(self, root: Element, axis: Axis) -> None:
+        for tick, label in zip(axis.ticks, axis.labels, strict=True):
+            y = self.y(axis, tick)
+            add(root, "line", kind="grid", x1=self.left, x2=self.right, y1=y, y2=y)
+            add(root, "text", label, kind="tick end", x=self.left - 6, y=y + 4)
+        self.title_y(root, axis.title)
+
+    def title_y(self, root: Element, title: str) -> None:
+        turned = f"translate(12 {(self.top + self.bottom) / 2:g}) rotate(-90)"
+        add(root, "text", title, kind="axis middle", transform=turned)

@@ -1,0 +1,88 @@
+"""The sentences and cells that the screen and the page of a replay share."""
+
+from collections.abc import Sequence
+
+from placer.errors import counted, some
+from placer.replay.metrics import Metrics, Times
+from placer.replay.results import Replay
+from placer.report.figures import (
+    byte_size,
+    percent,
+    time_span,
+)
+
+_MOST_REASONS = 5
+
+
+def headings(replay: Replay) -> tuple[str, str]:
+    load = "" if replay.offered_load is None else f", offered load {percent(replay.offered_load)}"
+    return (
+        f"{replay.history.name}: {counted(len(replay.history.jobs), 'job')}",
+        f"{replay.fabric.name}: {counted(int(replay.fabric.free.sum()), 'GPU')}{load}",
+    )
+
+
+def time_cells(figures: Metrics) -> list[str]:
+    """Jobs done, the mean and p95 of completion and of queueing, and useful GPU-hours."""
+    hours = figures.useful_gpu_hours
+    return [
+        f"{figures.completed:,}",
+        *_times(figures.completion_seconds),
+        *_times(figures.queue_seconds),
+        f"{hours:,.0f}" if hours >= 10 else f"{hours:.2f}",
+    ]
+
+
+def use_cells(figures: Metrics) -> list[str]:
+    """Utilisation, both fragmentations, cross-spine bytes, and both slowdowns."""
+    return [
+        *map(percent, (figures.utilisation, figures.fragmentation, figures.group_fragmentation)),
+        byte_size(figures.cross_spine_bytes),
+        *(percent(part, 2) for part in (figures.placement_slowdown, figures.contention_slowdown)),
+    ]
+
+
+def event_cells(figures: Metrics) -> list[str]:
+    """Fairness, preemptions, migrations, repairs, and the GPU-hours that they cost."""
+    return [
+        "-" if figures.fairness is None else f"{figures.fairness:.3f}",
+        *(f"{count:,}" for count in (figures.preemptions, figures.migrations, figures.repairs)),
+        f"{figures.checkpoint_gpu_hours + figures.redone_gpu_hours:,.1f}",
+    ]
+
+
+def has_events(policies: dict[str, Metrics]) -> bool:
+    return any(
+        x.fairness is not None
+        or any((x.preemptions, x.migrations, x.repairs, x.checkpoint_gpu_hours, x.redone_gpu_hours))
+        for x in policies.values()
+    )
+
+
+def remarks(replay: Replay) -> dict[str, Sequence[str]]:
+    """Lists by title."""
+    history = replay.history
+    skipped = [f"{count:,} {reason}" for reason, count in history.skipped.items()]
+    return {
+        f"Skipped, of {counted(history.rows, 'row')}": skipped,
+        "Rejected": _rejections(replay.policies),
+        "Assumed": replay.assumptions,
+    }
+
+
+def _rejections(policies: dict[str, Metrics]) -> list[str]:
+    """Policies that rejected the same jobs share a line."""
+    under: dict[tuple[str, int], list[str]] = {}
+    for name, figures in policies.items():
+        for entry in figures.rejected_by_reason.items():
+            under.setdefault(entry, []).append(name)
+    lines = [
+        f"{counted(count, 'job')}{f' under {some(names)}' * (len(names) < len(policies))}: {reason}"
+        for (reason, count), names in under.items()
+    ]
+    more = [f"and {len(lines) - _MOST_REASONS:,} more reasons, in --json"]
+    return lines[:_MOST_REASONS] + more * (len(lines) > _MOST_REASONS)
+
+
+def _times(times: Times | None) -> list[str]:
+    return [time_span(times.mean), time_span(times.p95)] if times else ["-", "-"]

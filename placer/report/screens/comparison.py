@@ -1,0 +1,86 @@
+"""The screen that `compare` prints."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from placer.errors import counted
+from placer.report import comparison_words as words
+from placer.report.comparison_verdict import Contender, caveats, trade_offs, verdict
+from placer.report.figures import duration, gigabytes
+from placer.report.screens.terminal import plain, print_list, print_table
+from placer.studies.comparison import Comparison, bytes_per_tier, mean_hops, on_rail_share
+
+_NONE = "-"
+
+
+def print_comparison(console: Console, comparison: Comparison, details: bool) -> None:
+    console.print(plain(words.heading(comparison), "bold"))
+    names = words.contenders_of(comparison)
+    if contenders := list(names):
+        _print_times(console, names, details)
+        _print_traffic(console, contenders)
+        _print_hardware(console, names)
+    print_list(console, "Not planned", words.reasons(comparison))
+    print_list(console, "Rules relaxed by your flags", words.relaxed_rules(contenders))
+    if len(contenders) > 1:
+        print_list(console, "Verdict", verdict(contenders) + caveats(contenders))
+        print_list(console, words.trade_offs_title(contenders), trade_offs(contenders))
+    if contenders:
+        shared, own = words.assumptions(comparison, names)
+        if own and not details:
+            more = counted(len(own), "more assumption")
+            own = [f"--details and --json list {more} of single fabrics."]
+        print_list(console, "Assumed", shared + own)
+
+
+def _print_times(console: Console, names: dict[Contender, str], details: bool) -> None:
+    rows = []
+    for each, name in names.items():
+        baselines = words.baselines_by_time(each)
+        first = [name, words.routing_name(each.fabric), duration(each.seconds)]
+        first.append(words.slowdown(each.plan.score))
+        for at, (baseline, score) in enumerate(baselines if details else baselines[:1]):
+            rows.append([*([""] * len(first) if at else first), duration(score.seconds), baseline])
+    what = "wire" if next(iter(names)).plan.score.step_seconds is None else "step"
+    titles = ["predicted", "routing,\nQPs", f"{what}\ntime", "ECMP\nslowdown"]
+    console.print()
+    print_table(
+        console, [*titles, "baselines" if details else "best\nbaseline", ""], rows, words=(0, 1, 5)
+    )
+
+
+def _print_traffic(console: Console, contenders: Sequence[Contender]) -> None:
+    sizes = [bytes_per_tier(each.plan.score) for each in contenders]
+    tiers = list(dict.fromkeys(tier for size in sizes for tier in size))
+    rows = []
+    for each, size in zip(contenders, sizes, strict=True):
+        share, hops = on_rail_share(each.plan.score, each.fabric), mean_hops(each.plan.score)
+        rows.append(
+            [
+                each.label,
+                *(gigabytes(size[tier]) if tier in size else _NONE for tier in tiers),
+                _NONE if share is None else f"{share:.1%}",
+                _NONE if hops is None else f"{hops:.2f}",
+            ]
+        )
+    console.print()
+    print_table(console, ["GB by top tier", *tiers, "on rail", "hops"], rows)
+
+
+def _print_hardware(console: Console, names: dict[Contender, str]) -> None:
+    rows = {
+        name: [
+            name,
+            *(
+                f"{x:,}"
+                for x in (each.fabric.free.size, each.cost.switches, each.cost.transceivers)
+            ),
+            f"{each.cost.dollars / 1e6:,.2f}",
+            *(f"{x:,.0f}" for x in (each.cost.watts / 1e3, each.dollars, each.watts)),
+        ]
+        for each, name in names.items()
+    }
+    titles = ["GPUs", "switches", "trans-\nceivers", "$M", "kW", "$ per\nGPU", "W per\nGPU"]
+    console.print()
+    print_table(console, ["whole network", *titles], rows.values())

@@ -1,0 +1,50 @@
+"""The screen that `traffic` prints."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from rich.console import Console
+
+from placer.errors import counted
+from placer.report.figures import degrees_in_words, gigabytes
+from placer.report.screens.terminal import plain, print_list, print_table
+from placer.workload.matrix import KINDS, Traffic
+from placer.workload.workload import Workload
+
+
+def print_traffic(
+    console: Console,
+    workload: Workload,
+    matrix: Traffic,
+    assumptions: Iterable[str],
+    out: str | None,
+    predicted: Traffic | None = None,
+) -> None:
+    title = f"{workload.name} on {counted(workload.ranks, 'GPU')}: {degrees_in_words(workload)}\n"
+    console.print(plain(title, "bold"))
+    rows = []
+    for code, kind in enumerate(KINDS):
+        if (mine := matrix.kind == code).any():
+            sent = np.bincount(matrix.src[mine], matrix.bytes[mine])
+            rows.append([kind, f"{mine.sum():,}", gigabytes(sent.sum()), gigabytes(sent.max())])
+    print_table(console, ["per step", "connections", "GB in all", "most GB from one GPU"], rows)
+    if predicted:
+        console.print()
+        _print_against(console, matrix.bytes_by_kind(), predicted.bytes_by_kind())
+    print_list(console, "Assumed", assumptions)
+    if out:
+        console.print(plain(f"\nWrote {out}"))
+
+
+def _print_against(console: Console, measured: dict[str, int], predicted: dict[str, int]) -> None:
+    rows = [
+        [
+            kind,
+            gigabytes(measured[kind]),
+            gigabytes(predicted[kind]),
+            f"{measured[kind] / predicted[kind]:.3f}" if predicted[kind] else "-",
+        ]
+        for kind in KINDS
+        if measured[kind] or predicted[kind]
+    ]
+    print_table(console, ["per step", "GB measured", "GB predicted", "ratio"], rows)
