@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import placer
 from placer.planning import planner
-from placer.report.comparison_verdict import Contender, trade_offs, verdict
+from placer.report.comparison_verdict import Contender, caveats, trade_offs, verdict
 from placer.studies.comparing import common_workload
 from placer.studies.lineup import line_up
 from tests.builders import GB, table, tree
@@ -168,7 +168,7 @@ def test_the_verdict_does_not_credit_a_network_with_its_gpus(contender):
         contender("usual", 10, 100),
         contender("thin", 30, 50, nic_gbps=100),
     ]
-    words = verdict(field)
+    words = verdict(field) + caveats(field)
     assert words[:2] == [
         "Fastest of all: new, 5.000 s, with B200s.",
         "Fastest with H100s: usual, 10.000 s.",

@@ -21,6 +21,7 @@ from placer.workload.matrix import KINDS
 
 MOST_PEERS = 8
 _LEAST_SHARE = 0.25  # of a cell's height, so that one rank on a host can be seen
+_BUSY_INSET = 0.18
 
 
 class HostMap(NamedTuple):
@@ -69,8 +70,8 @@ def host_map(
         shades = " ".join(
             f"{x.key}-{_commonest(x.value[own]) // x.per_colour}" for x in colourings if len(own)
         )
-        group = add(root, "g", data_cell=str(cell))
-        _draw_cell(group, corner, layout.pitch, shades, len(own) / gpus[cell], busy[cell])
+        drawn = _draw_cell(root, corner, layout.pitch, shades, len(own) / gpus[cell], busy[cell])
+        drawn.set("data-cell", str(cell))
     marked: dict[int, list[str]] = {}
     for mark, hosts in marks.items():
         for host in hosts:
@@ -93,17 +94,22 @@ def _commonest(values: Ints) -> int:
 
 
 def _draw_cell(
-    group: Element, corner: tuple[float, float], pitch: int, shades: str, used: float, busy: float
-) -> None:
+    root: Element, corner: tuple[float, float], pitch: int, shades: str, used: float, busy: float
+) -> Element:
     """The job fills a cell from the bottom and others from the top, by their shares of GPUs."""
     (x, y), side = corner, pitch - (1 if pitch < 18 else 2)
-    if used < 1 and busy < 1:
-        add(group, "rect", kind="free", x=x, y=y, width=side, height=side)
+    if used == 1 or not (used or busy):
+        return add(root, "rect", kind=shades or "free", x=x, y=y, width=side, height=side)
+    group = add(root, "g")
+    add(group, "rect", kind="reach" if busy == 1 else "free", x=x, y=y, width=side, height=side)
     if busy:
-        add(group, "rect", kind="busy", x=x, y=y, width=side, height=side * busy)
+        # Some colours look grey to some eyes, so busy hosts are smaller too.
+        inset, inner = side * _BUSY_INSET, side * (1 - 2 * _BUSY_INSET)
+        add(group, "rect", kind="busy", x=x + inset, y=y + inset, width=inner, height=inner * busy)
     if used:
         height = side * max(used, _LEAST_SHARE)
         add(group, "rect", kind=shades, x=x, y=y + side - height, width=side, height=height)
+    return group
 
 
 def _draw_mark(root: Element, mark: str, corner: tuple[float, float], pitch: int) -> None:

@@ -7,15 +7,16 @@ const all = (selector, within = document) => [...within.querySelectorAll(selecto
 const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: 6 });
 const span = (first, last) => (first === last ? number(first) : `${number(first)}–${number(last)}`);
 
-function showTip(text, x, y) {
+// The tip keeps clear of the stretch from `left` to `right`, if there is room.
+function showTip(text, left, right, y) {
   tip.hidden = !text;
   if (!text) return;
   tip.textContent = text;
   tip.style.left = tip.style.top = "0";
   const { width, height } = tip.getBoundingClientRect();
-  const beside = (at, size, room) => (at + 18 + size < room ? at + 18 : Math.max(0, at - 18 - size));
-  tip.style.left = `${beside(x, width, document.documentElement.clientWidth)}px`;
-  tip.style.top = `${beside(y, height, innerHeight)}px`;
+  const beside = (from, to, size, room) => (to + 18 + size < room ? to + 18 : Math.max(0, from - 18 - size));
+  tip.style.left = `${beside(left, right, width, document.documentElement.clientWidth)}px`;
+  tip.style.top = `${beside(y, y, height, innerHeight)}px`;
 }
 
 const parsed = new WeakMap();
@@ -92,15 +93,20 @@ function cellTip(cell) {
   return lines.filter(Boolean).join("\n");
 }
 
+// Beside the map, where it hides no peer.
+function showCell(cell) {
+  const { left, right } = cell.closest(".map").getBoundingClientRect();
+  showTip(cellTip(cell), left, right, cell.getBoundingClientRect().top);
+}
+
 function point(event) {
   const target = event.target.closest?.("[data-cell], [data-matrix], [data-tip]");
   // The gaps between cells keep the last cell's tip, or the map would flicker.
   if (!target && pointedCell?.closest(".map").contains(event.target)) return;
-  if (!target?.dataset.cell) clearHighlight();
-  let text = target?.dataset.tip;
-  if (target?.dataset.cell) text = cellTip(target);
-  if (target?.dataset.matrix) text = matrixTip(target, event);
-  showTip(text, event.clientX, event.clientY);
+  if (target?.dataset.cell) return showCell(target);
+  clearHighlight();
+  const text = target?.dataset.matrix ? matrixTip(target, event) : target?.dataset.tip;
+  showTip(text, event.clientX, event.clientX, event.clientY);
 }
 
 function dismiss() {
@@ -114,9 +120,7 @@ function stepThroughMap(event) {
   event.preventDefault();
   const cells = all("[data-cell]", event.currentTarget);
   const at = cells.indexOf(pointedCell);
-  const cell = cells.at(at < 0 ? 0 : (at + step) % cells.length);
-  const box = cell.getBoundingClientRect();
-  showTip(cellTip(cell), box.right, box.bottom);
+  showCell(cells.at(at < 0 ? 0 : (at + step) % cells.length));
 }
 
 function switchView(event) {
