@@ -68,7 +68,7 @@ def _from_flags(
     from placer.calibrating.fit import calibrate_on
     from placer.fabric.graph import Fabric
     from placer.fabric.load import load_fabric
-    from placer.planning.planner import quick_evaluation
+    from placer.planning.evaluating import quick_evaluation
 
     from .loading import load
 

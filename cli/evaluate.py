@@ -31,7 +31,7 @@ def evaluate(
     Example: placer evaluate --model llama-70b --gpus 3072 --ranks placement/hosts.txt
     """
     with output.progress() as progress:
-        from placer.planning import planner
+        from placer.planning import evaluating
         from placer.report.screens.plan import print_evaluation
 
         from .loading import load
@@ -44,7 +44,7 @@ def evaluate(
             workload, site = load(
                 job, fabric, cluster, background=background, ranks_per_host=ranks_per_host
             )
-        result = planner.evaluate(
+        result = evaluating.evaluate(
             workload,
             ranks,
             site,

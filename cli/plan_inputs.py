@@ -7,9 +7,9 @@ from typing import Any
 
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
-from placer.planning.plan_file import fabric_now, load_plan
+from placer.planning.plan_file import load_plan
 from placer.planning.results import Plan
-from placer.planning.surroundings import Plans, read_plans, surrounded
+from placer.planning.surroundings import Plans, fabric_now, read_plans, surrounded
 from placer.solve.slots import Rules
 from placer.workload.workload import Workload
 

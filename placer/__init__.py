@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from placer.fabric.graph import Fabric
     from placer.fabric.load import load_fabric
     from placer.fabric.placement import Placement
+    from placer.planning.evaluating import evaluate
     from placer.planning.joint import plan_jobs
     from placer.planning.joint_results import JointPlan
     from placer.planning.plan_file import load_plan
-    from placer.planning.planner import evaluate, plan
+    from placer.planning.planner import plan
     from placer.planning.repairing import repair
     from placer.planning.results import Evaluation, Plan
     from placer.planning.verifying import verify
@@ -81,10 +82,11 @@ _HOMES = {
     "fabric.graph": ("Fabric",),
     "fabric.load": ("load_fabric",),
     "fabric.placement": ("Placement",),
+    "planning.evaluating": ("evaluate",),
     "planning.joint": ("plan_jobs",),
     "planning.joint_results": ("JointPlan",),
     "planning.plan_file": ("load_plan",),
-    "planning.planner": ("evaluate", "plan"),
+    "planning.planner": ("plan",),
     "planning.repairing": ("repair",),
     "planning.results": ("Evaluation", "Plan"),
     "planning.verifying": ("verify",),

@@ -18,7 +18,7 @@ from placer.fabric.load import load_fabric
 from placer.files.documents import Schema, validate
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
-from placer.planning.planner import quick_evaluation
+from placer.planning.evaluating import quick_evaluation
 from placer.planning.results import Evaluation, Plan
 from placer.score.bus import with_constants
 from placer.score.scorer import score

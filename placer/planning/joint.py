@@ -14,8 +14,8 @@ from placer.fabric.loader import fabric_loader
 from placer.files.documents import validate
 from placer.files.text import PathLike
 from placer.limits import MAX_WAITING_JOBS
+from placer.planning.evaluating import evaluate
 from placer.planning.joint_results import JointPlan, Waiting, folder_names
-from placer.planning.planner import evaluate
 from placer.planning.planner import plan as plan_one
 from placer.planning.queue_file import QueuedJob, read_queue
 from placer.planning.results import Plan

@@ -13,9 +13,8 @@ from placer.fabric.availability import HostSource, read_named, without
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.fabric.routing import NO_ROUTE
-from placer.planning.plan_file import fabric_now
 from placer.planning.results import Plan
-from placer.planning.surroundings import surrounded
+from placer.planning.surroundings import fabric_now, surrounded
 from placer.score.paths import find_paths
 from placer.solve.trouble import island_options
 

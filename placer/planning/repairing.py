@@ -18,9 +18,9 @@ from placer.files.documents import Schema, validate
 from placer.files.text import PathLike
 from placer.launch.settings import Launch
 from placer.planning.plan_file import load_plan
-from placer.planning.planner import all_assumptions, solver_report
 from placer.planning.repair_pool import replacement_pool
 from placer.planning.results import Plan, Repair, Replacement
+from placer.planning.steps import all_assumptions, solver_report
 from placer.score.paths import find_paths
 from placer.score.rules import TP_RULE, broken_rules
 from placer.solve import weightings

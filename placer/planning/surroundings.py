@@ -4,7 +4,10 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from placer.errors import InputError, counted
+import numpy as np
+
+from placer.errors import InputError, counted, some
+from placer.fabric.availability import HostSource, restrict
 from placer.fabric.damage import intact, uplink_gbps
 from placer.fabric.failures import take_out
 from placer.fabric.graph import Fabric
@@ -91,3 +94,19 @@ def _facts(fabric: Fabric) -> list[str]:
     if uplinks := uplink_gbps(intact(fabric.switches))[fabric.nic_leaf[0, 0]]:
         facts.append(f"{uplinks:,.0f} Gb/s up from a leaf")
     return facts
+
+
+def fabric_now(
+    plan: Plan, available: HostSource | None, exclude: HostSource | None, partition: str | None
+) -> Fabric:
+    """A plan's fabric with other hosts free. With no `available`, those that were free then."""
+    fabric = plan.placement.fabric
+    if available is not None:
+        works = fabric.nic_up.any(axis=1) & ~np.isin(fabric.hosts, plan.failed)
+        free = np.repeat(works[:, None], fabric.gpus_per_host, axis=1)
+        partition = partition or plan.launch.partition
+        notes = (*fabric.description.assumptions, "Hosts and routing are as in the earlier plan.")
+        if plan.failed:
+            notes += (f"Hosts that failed earlier stay out: {some(plan.failed)}.",)
+        fabric = replace(fabric, free=free, ruled_out=(), assumptions=notes)
+    return with_neighbours(restrict(fabric, available, exclude, partition))

@@ -44,7 +44,7 @@ def stretch(flows: Flows, rate: Floats) -> float:
 
 
 def _by_link(route: Ints, values: Floats, links: int) -> Floats:
-    return sum_by(route.ravel(), np.tile(values, len(route)), links)
+    return sum_by(route.ravel(), np.concatenate([values] * len(route)), links)
 
 
 def _fair_bytes(flows: Flows, room: Floats) -> Floats:

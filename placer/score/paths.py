@@ -29,15 +29,6 @@ class Paths:
     tier: Ints  # the highest reached, or NVLINK, or NO_ROUTE
 
     @property
-    def sending_gpu(self) -> Ints:
-        """The sender's index in its host."""
-        return self.sender % self.placement.fabric.gpus_per_host
-
-    @property
-    def receiving_gpu(self) -> Ints:
-        return self.receiver % self.placement.fabric.gpus_per_host
-
-    @property
     def stops_job(self) -> bool:
         return bool((self.tier == NO_ROUTE).any())
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -103,6 +104,22 @@ class Judge:
                 chosen = leaner
         fewest = min(leaders.fewest_bytes, challenger, key=lambda each: each.rank("bytes"))
         return Leaders(chosen, fewest, ceiling)
+
+
+class Tried:
+    """Examines each placement once, however often it is offered."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._candidates: dict[bytes, Candidate] = {}
+
+    def examine(self, origin: str, placement: Placement) -> Candidate:
+        if (key := placement.host.tobytes() + placement.gpu.tobytes()) not in self._candidates:
+            self._candidates[key] = self._judge.examine(origin, placement)
+        return self._candidates[key]
+
+    def __iter__(self) -> Iterator[Candidate]:
+        return iter(self._candidates.values())
 
 
 def _is_worth_its_bytes(faster: Candidate, leaner: Candidate) -> bool:

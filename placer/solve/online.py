@@ -12,7 +12,7 @@ from placer.solve.budget import Budget
 from placer.solve.fitting import first_tries
 from placer.solve.for_time import is_uncontended
 from placer.solve.gang import Gang
-from placer.solve.judge import Candidate, Judge
+from placer.solve.judge import Candidate, Judge, Tried
 from placer.solve.opening import examine_openings
 from placer.solve.site import Site
 from placer.solve.slots import Rules
@@ -32,22 +32,16 @@ def light_judge(workload: Workload, site: Site, seed: int) -> Judge:
 
 def light_placement(workload: Workload, site: Site, seed: int) -> Placement:
     """The tidiest of the fastest layouts, and never one that scores worse than best fit."""
-    judge = light_judge(workload, site, seed)
-    tried: dict[bytes, Candidate] = {}
-
-    def examine(origin: str, placement: Placement) -> Candidate:
-        if (key := placement.host.tobytes() + placement.gpu.tobytes()) not in tried:
-            tried[key] = judge.examine(origin, placement)
-        return tried[key]
-
-    best_fit = next(x for x in (examine("fit", fit) for fit in first_tries(site)) if x.is_valid)
+    tried = Tried(light_judge(workload, site, seed))
+    fits = (tried.examine("fit", placement) for placement in first_tries(site))
+    best_fit = next(fit for fit in fits if fit.is_valid)
     request = Request(site, seed)
     for choose in (koordinator.choose, kueue.choose):
         if (places := choose(request.tree, request.needed)) is not None:
-            examine("fit", site.in_order(places))
-    if site.has_racks or not any(_is_ideal(each) for each in tried.values()):
-        examine_openings(site, examine, Budget(seed))
-    return _tidiest(tried.values(), site.fabric.free, best_fit.score.seconds)
+            tried.examine("fit", site.in_order(places))
+    if site.has_racks or not any(map(_is_ideal, tried)):
+        examine_openings(site, tried.examine, Budget(seed))
+    return _tidiest(tried, site.fabric.free, best_fit.score.seconds)
 
 
 def best_repair(

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from placer.errors import DoesNotFitError
 from placer.fabric.graph import Fabric
-from placer.fabric.placement import Placement
 from placer.score.records import Score
 from placer.score.step_time import estimate_seconds
 from placer.solve.budget import Budget
 from placer.solve.fitting import first_tries, fitting_sites
 from placer.solve.for_time import is_uncontended
-from placer.solve.judge import Candidate, Judge
+from placer.solve.judge import Candidate, Judge, Tried
 from placer.solve.opening import examine_openings
 from placer.solve.ranking import Choice
 from placer.solve.slots import Rules
@@ -45,19 +44,11 @@ class Placed(NamedTuple):
 def quick_placement(workload: Workload, fabric: Fabric, seed: int = 0) -> Candidate:
     """The fastest of best fit and the solver's opening layouts."""
     site = fitting_sites(workload, fabric, Rules(), seed)[0]
-    judge, budget = Judge(workload, Rules(), "time", seed, None), Budget(seed)
-    tried: dict[bytes, Candidate] = {}
-
-    def examine(origin: str, placement: Placement) -> Candidate:
-        key = placement.host.tobytes() + placement.gpu.tobytes()
-        if key not in tried:
-            tried[key] = judge.examine(origin, placement)
-        return tried[key]
-
-    fits = (examine("fit", placement) for placement in first_tries(site))
+    tried = Tried(Judge(workload, Rules(), "time", seed, None))
+    fits = (tried.examine("fit", placement) for placement in first_tries(site))
     if not is_uncontended(next(fit for fit in fits if fit.is_valid).score) or site.has_racks:
-        examine_openings(site, examine, budget)
-    return min((each for each in tried.values() if each.is_valid), key=lambda x: x.rank("time"))
+        examine_openings(site, tried.examine, Budget(seed))
+    return min((each for each in tried if each.is_valid), key=lambda x: x.rank("time"))
 
 
 def degrees_of(job: Job) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from placer.fabric.graph import Fabric
 from placer.files.documents import Schema
 from placer.files.text import PathLike
 from placer.gpus import GB
-from placer.planning.planner import quick_evaluation
+from placer.planning.evaluating import quick_evaluation
 from placer.score.step_time import estimate_breakdown
 from placer.studies.runs import Run, load_runs
 from placer.workload.compute import model_flops, slowest_work

@@ -1,8 +1,6 @@
 """Searches over parallelism and placement together. docs/search.md describes how."""
 
-import shlex
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -12,12 +10,9 @@ from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
 from placer.files.documents import Schema, validate
 from placer.files.text import PathLike
-from placer.launch.frameworks import Flags, megatron_flags, torchtitan_flags
 from placer.limits import MAX_LISTED
-from placer.planning import planner
-from placer.planning.results import Plan
+from placer.planning.steps import all_assumptions
 from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
-from placer.score.records import Score
 from placer.score.step_time import estimate_seconds
 from placer.solve.degrees import refuse_if_too_big
 from placer.solve.layouts import Layouts, degrees_label, layout_in_words
@@ -27,8 +22,8 @@ from placer.solve.sizing import count_gpus, default_notes
 from placer.solve.slots import Rules
 from placer.solve.solver import Progress
 from placer.studies.estimating import Estimate, figures_of
+from placer.studies.search_results import Configuration, Found, RuledOut
 from placer.workload.catalogue import load_model
-from placer.workload.job import Job
 from placer.workload.model import Model
 from placer.workload.settings import Settings
 from placer.workload.workload import Workload
@@ -40,90 +35,6 @@ _SEARCHED = ("micro_batch", "zero")
 class _Flags(Schema):
     top: Annotated[int, Field(gt=0, le=MAX_LISTED)]
     seed: Annotated[int, Field(ge=0)]
-
-
-class RuledOut(Schema):
-    reason: str  # divisibility, memory, hard-rules, slower or not-placed
-    count: int
-    example: str
-
-
-@dataclass(frozen=True, eq=False)
-class Configuration:
-    """A job, and how it fares on the free hosts."""
-
-    workload: Workload
-    job: Job
-    fabric: Fabric
-    score: Score
-    estimate: Estimate  # after placement
-    contention_free_seconds: float
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The arguments with which `load_workload` gives this very job."""
-        known = asdict(self.job.parallelism) | vars(self.job) | {"gpus": self.workload.ranks}
-        return {name: known[name] for name in Settings.model_fields if known[name] is not None}
-
-    @property
-    def frameworks(self) -> dict[str, Flags]:
-        return {
-            "megatron": megatron_flags(self.job, is_complete=True),
-            "torchtitan": torchtitan_flags(self.job, is_complete=True),
-        }
-
-    def plan(self, **options: Any) -> Plan:
-        """Place it with the solver's full effort. `options` are those of `placer.plan`."""
-        return planner.plan(self.workload, self.fabric, **options)
-
-
-@dataclass(frozen=True, eq=False)
-class Found:
-    """What `search` returns. The fastest configuration is first."""
-
-    configurations: tuple[Configuration, ...]
-    ruled_out: tuple[RuledOut, ...]
-    assumptions: tuple[str, ...]
-    model: str  # as `--model` names it
-    cluster_flags: dict[str, Any] = field(default_factory=dict)
-
-    def plan_command(self, configuration: Configuration) -> str:
-        """With every setting that a search could change, and those that are not the default."""
-        settings = configuration.settings
-        usual = {"precision": "bf16", "grad_dtype": "fp32", "sequence_parallel": True}
-        if not configuration.job.model.experts:
-            usual |= {"ep": 1, "etp": settings["tp"]}
-        flags = {k: v for k, v in settings.items() if k not in usual or v != usual[k]}
-        flags = {"model": self.model} | flags | self.cluster_flags
-        return shlex.join(["placer", "plan", *(x for pair in flags.items() for x in _words(*pair))])
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        return {
-            "configurations": [self._describe(each) for each in self.configurations],
-            "ruled_out": [each.model_dump() for each in self.ruled_out],
-            "assumptions": list(self.assumptions),
-        }
-
-    def _describe(self, each: Configuration) -> dict[str, Any]:
-        return each.estimate.model_dump(mode="json", exclude={"assumptions"}) | {
-            "settings": each.settings,
-            "contention_free_seconds": each.contention_free_seconds,
-            "score": each.score.model_dump(mode="json"),
-            **{k: {"flags": list(x.words), "note": x.note} for k, x in each.frameworks.items()},
-            "plan_command": self.plan_command(each),
-        }
-
-
-def _words(name: str, value: object) -> Iterator[str]:
-    flag = name.replace("_", "-")
-    if isinstance(value, bool):
-        yield f"--{flag}" if value else f"--no-{flag}"
-    elif isinstance(value, tuple):
-        yield from (f"--{flag}", ",".join(map(str, value)))
-    elif value is not None:
-        for item in value if isinstance(value, list) else [value]:
-            yield from (f"--{flag}", str(item))
 
 
 def search(
@@ -236,7 +147,7 @@ def _notes(
     notes += ["Memory is tight, and may not be enough."] * is_tight
     notes.append("Each had a quick placement; `placer plan` searches longer, and may do better.")
     workload = Workload(job.model.name, job, (*common, *job.model.assumptions))
-    return planner.all_assumptions(workload, best.fabric, notes)
+    return all_assumptions(workload, best.fabric, notes)
 
 
 def _ruled_out(layouts: Layouts, ranking: Ranking, shortlist: Shortlist) -> Iterator[RuledOut]:

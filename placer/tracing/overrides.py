@@ -4,24 +4,16 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from placer.files.documents import Schema
 from placer.workload.parallelism import full_order
-from placer.workload.settings import Degree
+from placer.workload.settings import Degree, Degrees
 
 AXES = ("tp", "pp", "cp", "ep", "etp")
 
 
-class Overrides(Schema):
+class Overrides(Degrees):
     gpus: Degree | None = None
     steps: Annotated[float, Field(ge=0.001, le=1e9)] | None = None
     element_bytes: Annotated[int, Field(gt=0, le=16)] | None = None
-    tp: Degree | None = None
-    pp: Degree | None = None
-    dp: Degree | None = None
-    cp: Degree | None = None
-    ep: Degree | None = None
-    etp: Degree | None = None
-    vpp: Degree | None = None
     order: Annotated[str, AfterValidator(full_order)] | None = None
 
     @property

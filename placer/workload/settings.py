@@ -29,10 +29,9 @@ Length = Annotated[int, Field(gt=0, le=2**26)]
 Layers = Annotated[int, Field(ge=0)]
 
 
-class Settings(Schema):
-    """The WORKLOAD flags."""
+class Degrees(Schema):
+    """The parallel degrees that were given."""
 
-    gpus: Degree
     tp: Degree | None = None
     pp: Degree | None = None
     dp: Degree | None = None
@@ -40,6 +39,12 @@ class Settings(Schema):
     ep: Degree | None = None
     etp: Degree | None = None
     vpp: Degree | None = None
+
+
+class Settings(Degrees):
+    """The WORKLOAD flags."""
+
+    gpus: Degree
     order: Annotated[str, AfterValidator(full_order)] = DEFAULT_ORDER
     seq_len: Length | None = None
     global_batch: Length | None = None

@@ -53,7 +53,7 @@ def test_the_receiver_relays_when_the_sender_has_lost_that_rail():
     site = placer.load_fabric("rail-only", hosts=64)
     workload = table([(g, 8 + g, GB, "dp") for g in range(8)])
     paths = find_paths(workload, on_hosts(take_out(site, "leaf0-rail0"), [0, 32], 8))
-    assert paths.receiving_gpu.tolist() == [1, 1, 2, 3, 4, 5, 6, 7]
+    assert (paths.receiver % 8).tolist() == [1, 1, 2, 3, 4, 5, 6, 7]
     assert nic_gigabytes(paths)[1, 32].tolist() == [0, 2, 1, 1, 1, 1, 1, 1]
     leaf = worst_failures(workload, on_hosts(site, [0, 32], 8))[0]
     assert (leaf.stops_job, leaf.slowdown, leaf.breaks_rules) == (False, 2, ("dp-on-rail",))

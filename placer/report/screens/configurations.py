@@ -6,7 +6,7 @@ from rich.console import Console
 
 from placer.errors import InputError, counted
 from placer.report.screens.terminal import plain, print_list, print_table
-from placer.studies.searching import Configuration, Found
+from placer.studies.search_results import Configuration, Found
 from placer.workload.parallelism import DEFAULT_ORDER
 
 _REASONS = {

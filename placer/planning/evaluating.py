@@ -1,0 +1,115 @@
+"""Judges a placement that is given."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from placer.errors import InputError
+from placer.fabric.graph import Fabric
+from placer.fabric.placement import Placement
+from placer.files.documents import looks_like_json, validate
+from placer.files.text import PathLike, decode, read_bytes
+from placer.launch.reading import find_hosts, read_placement
+from placer.planning.plan_file import parse_plan
+from placer.planning.results import Evaluation
+from placer.planning.steps import Sampling, all_assumptions, as_fabric, first_valid, place_baselines
+from placer.planning.surroundings import Plans
+from placer.score import faults
+from placer.score.background import neighbours_of, refuse_overlap
+from placer.score.paths import find_paths
+from placer.score.rules import broken_rules
+from placer.score.scorer import score_paths
+from placer.solve.baselines.registry import baseline_names
+from placer.solve.degrees import refuse_if_too_big
+from placer.solve.fitting import fitting_sites, strictest_fit
+from placer.solve.judge import Candidate, Judge
+from placer.solve.slots import Rules, usual_slot_size
+from placer.solve.solver import Progress
+from placer.workload.workload import Workload
+
+
+def evaluate(
+    workload: Workload,
+    ranks: Placement | PathLike,
+    fabric: Fabric | PathLike | None = None,
+    *,
+    seed: int = 0,
+    baselines: str | Iterable[str] = (),
+    samples: int | None = None,
+    ranks_per_host: int | None = None,
+    fail: str | Sequence[str] | None = None,
+    background: Plans | None = None,
+    worst_failures: bool = False,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """Score a placement, or a ranks.csv, plan.json or hostfile, and list the rules it breaks."""
+    flags = validate(Sampling, {"seed": seed, "samples": samples}, None)
+    rules = validate(Rules, {"ranks_per_host": ranks_per_host}, None)
+    names = baseline_names(baselines)
+    notes: list[str]
+    if isinstance(ranks, Placement):
+        cluster = as_fabric(fabric or ranks.fabric, workload, rules, fail, background)
+        placement, notes = _moved_to(ranks, cluster, workload, "The placement"), []
+    else:
+        cluster = as_fabric(fabric, workload, rules, fail, background)
+        placement, notes = _read(ranks, cluster, workload, rules)
+    refuse_overlap(placement, "The placement", neighbours_of(cluster))
+    paths = find_paths(workload, placement)
+    others: dict[str, Candidate] = {}
+    if names:
+        sites = fitting_sites(workload, cluster, rules, flags.seed)
+        judge = Judge(workload, rules, "time", flags.seed, flags.samples)
+        others, refusals = place_baselines(names, sites, judge, progress or (lambda _: None))
+        notes += refusals
+    score = score_paths(workload, paths, flags.seed, flags.samples)
+    if paths.stops_job:
+        score = score.model_copy(update=dict.fromkeys(("step_seconds", "step_breakdown")))
+    return Evaluation(
+        workload=workload,
+        placement=placement,
+        score=score,
+        baselines={name: other.score for name, other in others.items()},
+        baseline_placements={name: other.placement for name, other in others.items()},
+        violations=tuple(broken_rules(paths).values()),
+        assumptions=all_assumptions(workload, cluster, notes),
+        worst_failures=faults.worst_failures(workload, placement, progress)
+        if worst_failures
+        else None,
+    )
+
+
+def quick_evaluation(workload: Workload, fabric: Fabric | PathLike | None) -> Evaluation:
+    """The best-fit placement, or failing that any valid one, with no search."""
+    cluster = as_fabric(fabric, workload, Rules(), None, None)
+    if workload.job:
+        refuse_if_too_big(workload.job, cluster)
+    sites, rules = strictest_fit(workload, cluster, Rules(), 0, 0)
+    judge = Judge(workload, rules, "time", 0, None)
+    others, _ = place_baselines(["best-fit"], sites, judge, lambda _: None)
+    found = first_valid(others["best-fit"], sites, judge)
+    notes = all_assumptions(workload, cluster, list(sites[0].slots.notes))
+    return Evaluation(workload, found.placement, found.score, {}, (), notes)
+
+
+def _read(
+    path: PathLike, fabric: Fabric, workload: Workload, rules: Rules
+) -> tuple[Placement, list[str]]:
+    data = read_bytes(path)
+    if not data.startswith(b"PAR1") and looks_like_json(text := decode(data, path)):
+        return _moved_to(parse_plan(text, path).placement, fabric, workload, path), []
+    usual = usual_slot_size(workload, fabric, rules)
+    return read_placement(data, path, fabric, workload.ranks, rules.ranks_per_host, usual)
+
+
+def _moved_to(
+    placement: Placement, fabric: Fabric, workload: Workload, where: PathLike
+) -> Placement:
+    """The same hosts and GPUs, by name, on another fabric."""
+    if placement.ranks != workload.ranks or placement.gpu.max() >= fabric.gpus_per_host:
+        raise InputError(
+            f"{where} has {placement.ranks:,} ranks on GPUs 0 to {placement.gpu.max()}, but the "
+            f"job has {workload.ranks:,} and a host {fabric.gpus_per_host} GPUs; check the flags."
+        )
+    used, which = np.unique(placement.host, return_inverse=True)
+    hosts = find_hosts(fabric, [placement.fabric.hosts[host] for host in used], where)
+    return Placement(fabric, hosts[which], placement.gpu)

@@ -1,0 +1,101 @@
+"""What searching returns, and the flags that repeat a configuration."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from placer.fabric.graph import Fabric
+from placer.files.documents import Schema
+from placer.launch.frameworks import Flags, megatron_flags, torchtitan_flags
+from placer.planning import planner
+from placer.planning.results import Plan
+from placer.score.records import Score
+from placer.studies.estimating import Estimate
+from placer.workload.job import Job
+from placer.workload.settings import Settings
+from placer.workload.workload import Workload
+
+
+class RuledOut(Schema):
+    reason: str  # divisibility, memory, hard-rules, slower or not-placed
+    count: int
+    example: str
+
+
+@dataclass(frozen=True, eq=False)
+class Configuration:
+    """A job, and how it fares on the free hosts."""
+
+    workload: Workload
+    job: Job
+    fabric: Fabric
+    score: Score
+    estimate: Estimate  # after placement
+    contention_free_seconds: float
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments with which `load_workload` gives this very job."""
+        known = asdict(self.job.parallelism) | vars(self.job) | {"gpus": self.workload.ranks}
+        return {name: known[name] for name in Settings.model_fields if known[name] is not None}
+
+    @property
+    def frameworks(self) -> dict[str, Flags]:
+        return {
+            "megatron": megatron_flags(self.job, is_complete=True),
+            "torchtitan": torchtitan_flags(self.job, is_complete=True),
+        }
+
+    def plan(self, **options: Any) -> Plan:
+        """Place it with the solver's full effort. `options` are those of `placer.plan`."""
+        return planner.plan(self.workload, self.fabric, **options)
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """What `search` returns. The fastest configuration is first."""
+
+    configurations: tuple[Configuration, ...]
+    ruled_out: tuple[RuledOut, ...]
+    assumptions: tuple[str, ...]
+    model: str  # as `--model` names it
+    cluster_flags: dict[str, Any] = field(default_factory=dict)
+
+    def plan_command(self, configuration: Configuration) -> str:
+        """With every setting that a search could change, and those that are not the default."""
+        settings = configuration.settings
+        usual = {"precision": "bf16", "grad_dtype": "fp32", "sequence_parallel": True}
+        if not configuration.job.model.experts:
+            usual |= {"ep": 1, "etp": settings["tp"]}
+        flags = {k: v for k, v in settings.items() if k not in usual or v != usual[k]}
+        flags = {"model": self.model} | flags | self.cluster_flags
+        return shlex.join(["placer", "plan", *(x for pair in flags.items() for x in _words(*pair))])
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {
+            "configurations": [self._describe(each) for each in self.configurations],
+            "ruled_out": [each.model_dump() for each in self.ruled_out],
+            "assumptions": list(self.assumptions),
+        }
+
+    def _describe(self, each: Configuration) -> dict[str, Any]:
+        return each.estimate.model_dump(mode="json", exclude={"assumptions"}) | {
+            "settings": each.settings,
+            "contention_free_seconds": each.contention_free_seconds,
+            "score": each.score.model_dump(mode="json"),
+            **{k: {"flags": list(x.words), "note": x.note} for k, x in each.frameworks.items()},
+            "plan_command": self.plan_command(each),
+        }
+
+
+def _words(name: str, value: object) -> Iterator[str]:
+    flag = name.replace("_", "-")
+    if isinstance(value, bool):
+        yield f"--{flag}" if value else f"--no-{flag}"
+    elif isinstance(value, tuple):
+        yield from (f"--{flag}", ",".join(map(str, value)))
+    elif value is not None:
+        for item in value if isinstance(value, list) else [value]:
+            yield from (f"--{flag}", str(item))
