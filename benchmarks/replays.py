@@ -19,13 +19,13 @@ from typing import NamedTuple
 import numpy as np
 
 import placer
+from benchmarks.history_table import write_history
 from benchmarks.results import Key, Results, Row
 from benchmarks.tables import _table
 from placer.replay.history import History
 from placer.replay.policies import POLICIES
 from placer.replay.reading import load_history
 from placer.replay.replaying import SYNTHETIC, USUAL_POLICIES
-from placer.replay.writing import write_history
 
 SEEDS = (0, 1, 2)
 SYNTHETIC_JOBS = 1000

@@ -25,10 +25,11 @@ def calibrate(
         list[str] | None, typer.Option(metavar="FILE...", help="What nccl-tests printed.")
     ] = None,
     step_seconds: Annotated[
-        float | None, typer.Option(metavar="S", help="The measured time of one step of the job.")
+        float | None,
+        typer.Option(metavar="SECONDS", help="The measured time of one step of the job."),
     ] = None,
     plan: Annotated[
-        str | None, typer.Option(metavar="PLAN.json", help="The job and its hosts, as they ran.")
+        str | None, typer.Option(metavar="PLAN", help="The job and its hosts, as they ran.")
     ] = None,
     fabric: flags.FabricName = None,
     out: Annotated[str, typer.Option(metavar="FILE", help="Where to save.")] = "calibration.toml",
@@ -36,7 +37,9 @@ def calibrate(
 ) -> None:
     """Fit predictions to your cluster, from nccl-tests output or a measured step time.
 
-    Example: placer calibrate --nccl-tests one-host.log all-hosts.log --nic-gbps 400
+    Examples:
+      placer calibrate --plan placement --step-seconds 4.6
+      placer calibrate --nccl-tests one-host.log one-per-host.log
     """
     if more and not nccl_tests:
         raise InputError(f"{more[0]} follows no flag; put --nccl-tests or --plan before it.")
@@ -86,7 +89,7 @@ def _from_flags(
     if not (found.step and left_open):
         return found
     known = found.step.parallelism | vars(workload.job)
-    chosen = " ".join(f"--{name.replace('_', '-')} {known[name]}" for name in left_open)
+    chosen = " ".join(f"{flags.flag_name(name)} {known[name]}" for name in left_open)
     warning = f"placer took {chosen}; if the job ran otherwise, give its flags and calibrate again."
     return found.model_copy(update={"warnings": (*found.warnings, warning)})
 
@@ -100,11 +103,7 @@ def _from_plan(
     from placer.score.bus import with_constants
 
     earlier = others.pop("calibration")
-    for name, value in others.items():
-        if value is not None:
-            raise InputError(
-                f"{path} gives the job and hosts; leave out --{name.replace('_', '-')}."
-            )
+    flags.refuse_given(others, f"{path} gives the job and hosts")
     plan = load_plan(path)
     if earlier is not None:
         site = with_constants(plan.placement.fabric, load_calibration(earlier))

@@ -1,31 +1,28 @@
 """`placer compare`."""
 
+import functools
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from placer.errors import DoesNotFitError
 
-from . import flags, output
-from .fabric_size import PricesFile
+from . import completion, exits, flags, output
 from .report import also_report, check_report
 
 if TYPE_CHECKING:
     from placer.studies.lineup import Entrant
     from placer.workload.workload import Workload
 
-INTERRUPTED = 130
 
+_several = functools.partial(flags.option, default="the fabric's", section="Compare")
 
-def _several(text: str, metavar: str, default: str = "the fabric's") -> Any:
-    return typer.Option(help=text, metavar=metavar, show_default=default, rich_help_panel="Compare")
-
-
-Ratios = Annotated[
-    list[str] | None, _several("Down:up ratios, leaves first; repeat the flag to sweep.", "R,...")
+Ratios = Annotated[list[str] | None, _several("Down:up ratios, leaves first.", "R,...")]
+Routings = Annotated[
+    list[str] | None,
+    _several("Any of ecmp, adaptive and pinned.", "MODE,...", complete=completion.routings),
 ]
-Routings = Annotated[list[str] | None, _several("Any of ecmp, adaptive and pinned.", "MODE,...")]
 QueuePairs = Annotated[list[str] | None, _several("Queue pairs per connection.", "N,...")]
 
 
@@ -45,21 +42,15 @@ def compare(
     fabric: Annotated[
         list[str] | None,
         _several(
-            "A preset or a file; repeat the flag. Add :FLAG=VALUE for a setting of its own.",
+            "A preset or a file. Add :FLAG=VALUE for a setting of its own.",
             "FABRIC",
-            "every preset",
+            default="every preset",
+            complete=completion.fabrics,
         ),
     ] = None,
-    prices: PricesFile = None,
-    objective: Annotated[
-        str, typer.Option(metavar="time|bytes", help="What to minimise.")
-    ] = "time",
-    time_limit: Annotated[
-        float | None,
-        typer.Option(
-            metavar="SECONDS", help="Search this long on each.", show_default="a fixed effort"
-        ),
-    ] = None,
+    prices: flags.Prices = None,
+    objective: Annotated[str, flags.OBJECTIVE] = "time",
+    time_limit: flags.TimeLimit = None,
     seed: flags.Seed = 0,
     out: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write the rows to a .csv or .parquet.")
@@ -75,10 +66,11 @@ def compare(
     report: flags.Report = None,
     json: flags.Json = False,
 ) -> None:
-    """Optimise one job on several fabrics, and set time beside cost.
+    r"""Optimise one job on several fabrics, and set time beside cost.
 
-    Example: placer compare --model llama-70b --gpus 1024 --fabric rail-only
-    --fabric rail-optimized --fabric rail-optimized:oversubscription=3
+    Examples:
+      placer compare --model llama-70b --gpus 1024 --report fabrics.html \
+        --fabric rail-only --fabric rail-optimized:oversubscription=3
     """
     check_report(report)
     with output.progress() as progress:
@@ -113,7 +105,7 @@ def compare(
         # Part of a table must not replace a whole one.
         unwritten = "".join(f"; {path} was not written" for path in (out, report) if path)
         typer.echo(f"Interrupted{unwritten}.", err=True)
-        raise typer.Exit(INTERRUPTED)
+        raise typer.Exit(exits.INTERRUPTED)
     if out is not None:
         result.save(out)
         output.wrote(out, err=True)

@@ -5,8 +5,6 @@ from typing import Annotated
 
 import typer
 
-from placer.errors import InputError
-
 from . import flags, output
 
 
@@ -22,7 +20,8 @@ def estimate(
 ) -> None:
     """Predict a job's step time, memory, tokens per second and MFU.
 
-    Example: placer estimate --model llama-70b --gpus 1024 --tp 4 --pp 4 --cp 2 --vpp 5
+    Examples:
+      placer estimate --model llama-70b --gpus 1024 --tp 4 --pp 4 --cp 2 --vpp 5
     """
     if runs is not None:
         _estimate_runs(runs, asdict(job) | asdict(cluster) | {"fabric": fabric}, json)
@@ -43,9 +42,7 @@ def estimate(
 
 def _estimate_runs(path: str, others: dict[str, str | None], json: bool) -> None:
     calibration = others.pop("calibration")
-    if given := [name for name, value in others.items() if value is not None]:
-        flag = "--" + given[0].replace("_", "-")
-        raise InputError(f"{path} gives each run's job and hosts; leave out {flag}.")
+    flags.refuse_given(others, f"{path} gives each run's job and hosts")
     with output.progress():
         from placer.report.screens.estimates import print_runs
         from placer.studies.estimating import estimate_runs

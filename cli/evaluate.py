@@ -1,13 +1,12 @@
 """`placer evaluate`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from . import flags, output
-
-FAULTS_FOUND = 4
+from . import exits, flags, output
 
 
 @flags.with_flag_groups
@@ -15,7 +14,10 @@ def evaluate(
     job: flags.WorkloadFlags,
     cluster: flags.ClusterFlags,
     ranks: Annotated[
-        str, typer.Option(metavar="FILE", help="A ranks.csv, a plan.json or any hostfile.")
+        str,
+        typer.Option(
+            metavar="FILE", help="A ranks.csv, any hostfile, or a plan.json or its folder."
+        ),
     ],
     fabric: flags.FabricName = None,
     seed: flags.Seed = 0,
@@ -26,9 +28,13 @@ def evaluate(
     worst_failures: flags.WorstFailures = False,
     json: flags.Json = False,
 ) -> None:
-    """Score any placement. Exits with 4 if it breaks a hard rule.
+    """Score any placement, and check the hard rules.
 
-    Example: placer evaluate --model llama-70b --gpus 3072 --ranks placement/hosts.txt
+    Exits with 4 if it breaks one. A plan brings its own workload and fabric.
+
+    Examples:
+      placer evaluate --model llama-70b --gpus 3072 --ranks placement/hosts.txt
+      placer evaluate --ranks placement --fail spine
     """
     with output.progress() as progress:
         from placer.planning import evaluating
@@ -37,7 +43,7 @@ def evaluate(
         from .loading import load
         from .plan_inputs import from_plan
 
-        if not job.is_given and ranks.lower().endswith(".json"):
+        if not job.is_given and (ranks.lower().endswith(".json") or os.path.isdir(ranks)):
             saved, site, _ = from_plan(Path(ranks), job, fabric, cluster, background)
             workload = saved.workload
         else:
@@ -60,4 +66,4 @@ def evaluate(
     else:
         print_evaluation(output.console(), result, "yours", result.stops_job)
     if result.violations:
-        raise typer.Exit(FAULTS_FOUND)
+        raise typer.Exit(exits.FAULTS_FOUND)

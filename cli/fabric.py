@@ -5,21 +5,23 @@ from typing import Annotated
 
 import typer
 
-from placer.errors import InputError
+from . import completion, exits, flags, output
 
-from . import flags, output
-
-FAULTS_FOUND = 4
-
-Source = Annotated[str, typer.Argument(help=flags.FABRIC_HELP)]
+Source = Annotated[
+    str, typer.Argument(metavar="FABRIC", help=flags.FABRIC_HELP, autocompletion=completion.fabrics)
+]
 Size = Annotated[
     int | None,
-    typer.Option(metavar="N", help="Size a preset for so many.", show_default="256, or its own"),
+    typer.Option(metavar="N", help="GPUs to size a preset for.", show_default="256, or its own"),
 ]
 
 
 def list_presets(json: flags.Json = False) -> None:
-    """List the built-in fabrics."""
+    """List the built-in fabrics.
+
+    Examples:
+      placer fabric list
+    """
     from placer.fabric.load import presets
     from placer.report.fabric_facts import preset_facts
     from placer.report.screens.fabrics import print_presets
@@ -39,7 +41,8 @@ def show(
 ) -> None:
     """Describe a fabric as placer understands it.
 
-    Example: placer fabric show rail-optimized --gpus 3072
+    Examples:
+      placer fabric show rail-optimized --gpus 3072
     """
     from placer.fabric.load import load_fabric
     from placer.report.fabric_facts import fabric_facts
@@ -62,7 +65,8 @@ def import_fabric(
 ) -> None:
     """Save a fabric, with the flags applied, as a TOML file to keep and edit.
 
-    Example: placer fabric import topology.conf --rails 8 --out site.toml
+    Examples:
+      placer fabric import topology.conf --rails 8 --out site.toml
     """
     from placer.fabric.load import load_fabric
     from placer.fabric.saving import save_fabric
@@ -82,9 +86,12 @@ def import_fabric(
 def check(
     fabric: Source, cluster: flags.ClusterFlags, gpus: Size = None, json: flags.Json = False
 ) -> None:
-    """Report swapped rails, missing leaves, uneven uplinks, slow links and islands; exit 4 if any.
+    """Find swapped rails, missing leaves, uneven uplinks, slow links and islands.
 
-    Example: placer fabric check ibnetdiscover.txt
+    Exits with 4 if there are any.
+
+    Examples:
+      placer fabric check ib.txt
     """
     from placer.fabric.check import check_fabric
     from placer.fabric.load import load_fabric
@@ -99,12 +106,9 @@ def check(
     else:
         print_faults(output.console(), site, faults)
     if faults:
-        raise typer.Exit(FAULTS_FOUND)
+        raise typer.Exit(exits.FAULTS_FOUND)
 
 
 def refuse_free_hosts(cluster: flags.ClusterFlags) -> None:
-    for flag in ("available", "exclude", "partition"):
-        if getattr(cluster, flag):
-            raise InputError(
-                f"This command takes the whole fabric, free or not; leave out --{flag}."
-            )
+    free = {name: getattr(cluster, name) for name in ("available", "exclude", "partition")}
+    flags.refuse_given(free, "This command takes the whole fabric, free or not")

@@ -24,7 +24,8 @@ def cabling(
 ) -> None:
     """List every cable with the device and port at each end, as CSV.
 
-    Example: placer fabric cabling rail-optimized --gpus 1024 --out cables.csv
+    Examples:
+      placer fabric cabling rail-optimized --gpus 1024 --out cables.csv
     """
     from placer.fabric.cabling import cabling_assumptions, cabling_table
     from placer.fabric.load import load_fabric

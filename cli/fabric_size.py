@@ -1,44 +1,40 @@
 """`placer fabric size`."""
 
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from . import flags, output
 
 
-def _flag(text: str, default: str | bool = False, metavar: str = "N") -> Any:
-    return typer.Option(help=text, metavar=metavar, show_default=default)
-
-
-PricesFile = Annotated[
-    str | None,
-    typer.Option(
-        "--prices",
-        metavar="FILE",
-        help="A TOML file with the price and power of ports and transceivers.",
-        show_default="unverified defaults",
-    ),
-]
-
-
 @dataclass(frozen=True)
 class NeedsFlags:
-    gpus: Annotated[int, _flag("GPUs to connect.")]
-    radix: Annotated[int | None, _flag("Ports of a switch, at the uplink speed.", "64")] = None
-    nic_gbps: Annotated[float | None, _flag("Speed of a NIC.", "400", "GBPS")] = None
+    gpus: Annotated[int, flags.option("GPUs to connect.")]
+    radix: Annotated[
+        int | None, flags.option("Ports of a switch, at the uplink speed.", default="64")
+    ] = None
+    nic_gbps: Annotated[float | None, flags.option("Speed of a NIC.", "GBPS", "400")] = None
     uplink_gbps: Annotated[
-        float | None, _flag("Speed of a switch port; NICs split it.", "the NIC's", "GBPS")
+        float | None, flags.option("Speed of a switch port; NICs split it.", "GBPS", "the NIC's")
     ] = None
     oversubscription: Annotated[
-        str | None, _flag("Highest down:up ratio of the leaves, then the spines.", "1", "R,...")
+        str | None,
+        flags.option("Highest down:up ratio of the leaves, then the spines.", "R,...", "1"),
     ] = None
-    gpu: Annotated[str | None, _flag("The GPU to name in the saved file.", "h100", "NAME")] = None
-    gpus_per_host: Annotated[int | None, _flag("GPUs in a host.", "8")] = None
-    nics_per_host: Annotated[int | None, _flag("NICs in a host.", "one per GPU")] = None
-    rails: Annotated[int | None, _flag("Leaves that a host is cabled to.", "one per NIC")] = None
-    hosts_per_domain: Annotated[int | None, _flag("Hosts in an NVLink domain.", "1")] = None
+    gpu: Annotated[
+        str | None, flags.option("The GPU to name in the saved file.", "NAME", "h100")
+    ] = None
+    gpus_per_host: Annotated[int | None, flags.option("GPUs in a host.", default="8")] = None
+    nics_per_host: Annotated[int | None, flags.option("NICs in a host.", default="one per GPU")] = (
+        None
+    )
+    rails: Annotated[
+        int | None, flags.option("Leaves that a host is cabled to.", default="one per NIC")
+    ] = None
+    hosts_per_domain: Annotated[
+        int | None, flags.option("Hosts in an NVLink domain.", default="1")
+    ] = None
     rail_only: Annotated[
         bool, typer.Option("--rail-only", help="A separate network for each rail of a domain.")
     ] = False
@@ -47,7 +43,7 @@ class NeedsFlags:
 @flags.with_flag_groups
 def size(
     needs: NeedsFlags,
-    prices: PricesFile = None,
+    prices: flags.Prices = None,
     out: Annotated[
         str | None, typer.Option(metavar="FILE", help="Save the fabric as TOML, for --fabric.")
     ] = None,
@@ -55,7 +51,8 @@ def size(
 ) -> None:
     """Work out the tiers and the bill of materials of a new fabric.
 
-    Example: placer fabric size --gpus 4096 --radix 64 --oversubscription 1,3
+    Examples:
+      placer fabric size --gpus 4096 --radix 64 --oversubscription 1,3
     """
     from placer.fabric.bill import Needs, size_fabric
     from placer.fabric.bill_wiring import wire_bill

@@ -3,37 +3,70 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from placer.errors import InputError
 
-def _option(panel: str, text: str, metavar: str, default: str | None = None) -> Any:
+from . import completion
+from .completion import words
+
+
+def option(
+    text: str,
+    metavar: str = "N",
+    default: str | None = None,
+    complete: completion.Completer | None = None,
+    section: str | None = None,
+) -> Any:
+    """`default` says in words what happens without the flag."""
     return typer.Option(
-        help=text, metavar=metavar, show_default=default or False, rich_help_panel=panel
+        help=text,
+        metavar=metavar,
+        show_default=default or False,
+        autocompletion=complete,
+        rich_help_panel=section,
     )
 
 
-def _job(text: str, metavar: str = "N", default: str | None = None) -> Any:
-    return _option("Workload", text, metavar, default)
+def flag_name(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
 
 
-def _trace(text: str, metavar: str, default: str | None = None) -> Any:
-    return _option("Trace", text, metavar, default)
+def refuse_given(values: Mapping[str, object], reason: str) -> None:
+    """Refuses the first of these flags that has a value."""
+    for name, value in values.items():
+        if value is not None:
+            raise InputError(f"{reason}; leave out {flag_name(name)}.")
 
 
-def _site(text: str, metavar: str = "N", default: str | None = None) -> Any:
-    return _option("Cluster", text, metavar, default)
+_job = functools.partial(option, section="Workload")
+_trace = functools.partial(option, section="Trace")
+_site = functools.partial(option, section="Cluster")
+_run = functools.partial(option, section="Launch")
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 Report = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also draw the result on an HTML page.")
 ]
-Seed = Annotated[int, typer.Option(metavar="N", help="Seed of the search and of ECMP sampling.")]
+Details = Annotated[
+    bool, typer.Option("--details", help="Also show bytes by tier and the busiest links.")
+]
+PlanFile = Annotated[Path, typer.Argument(metavar="PLAN", help="A plan.json, or its folder.")]
+PlanFolder = Annotated[Path, option("Where the plan and its launch files go.", "DIR")]
+SEED = option("Seed of all that is random; a seed repeats its result.", default="0")
+Seed = Annotated[int, SEED]
+OBJECTIVE = option("What to minimise.", "time|bytes", "time", words("time", "bytes"))
+TimeLimit = Annotated[float | None, option("Search for this long.", "SECONDS", "a fixed effort")]
+Prices = Annotated[
+    str | None,
+    option("The price and power of ports and transceivers.", "FILE", "unverified figures"),
+]
 Samples = Annotated[
     int | None, typer.Option(metavar="N", help="ECMP hashings to sample.", show_default="by size")
 ]
@@ -44,6 +77,7 @@ Baselines = Annotated[
         metavar="NAME",
         help="Also compare with: name-order, best-fit, random, our re-implementations slurm-tree, "
         "slurm-block, kueue, koordinator and arnold, or all.",
+        autocompletion=completion.baselines,
     ),
 ]
 RanksPerHost = Annotated[
@@ -57,7 +91,7 @@ Fail = Annotated[
 ]
 Background = Annotated[
     list[Path] | None,
-    _site("Another job's plan: it holds its GPUs and loads the links.", "PLAN.json"),
+    _site("Another job's plan: it holds its GPUs and loads the links.", "PLAN"),
 ]
 WorstFailures = Annotated[
     bool, typer.Option("--worst-failures", help="Find the worst single failure at each tier.")
@@ -74,7 +108,13 @@ Gpus = Annotated[int | None, _job("GPUs in the job; a trace is scaled to them.")
 @dataclass(frozen=True)
 class WorkloadFlags:
     model: Annotated[
-        str | None, _job("A name from `placer models`, a config.json or a TOML file.", "MODEL")
+        str | None,
+        _job(
+            "A name from `placer models`, a config.json or a TOML file.",
+            "MODEL",
+            None,
+            completion.models,
+        ),
     ] = None
     gpus: Gpus = None
     traffic: Annotated[
@@ -105,12 +145,25 @@ class WorkloadFlags:
     ] = None
     micro_batch: Annotated[int | None, _job("Sequences per micro batch.", default="chosen")] = None
     zero: Annotated[
-        str | None, _job("0 (plain all-reduce), 1, 2, 3 or fsdp.", "STAGE", "chosen")
+        str | None,
+        _job(
+            "0 (plain all-reduce), 1, 2, 3 or fsdp.",
+            "STAGE",
+            "chosen",
+            words("0", "1", "2", "3", "fsdp"),
+        ),
     ] = None
     shard_group: Annotated[int | None, _job("Shard over this many ranks (hybrid sharding).")] = None
-    recompute: Annotated[str | None, _job("none, selective or full.", "WHAT", "chosen")] = None
-    precision: Annotated[str | None, _job("bf16, fp16 or fp8.", "TYPE", "bf16")] = None
-    grad_dtype: Annotated[str | None, _job("fp32, bf16 or fp16.", "TYPE", "fp32")] = None
+    recompute: Annotated[
+        str | None,
+        _job("none, selective or full.", "WHAT", "chosen", words("none", "selective", "full")),
+    ] = None
+    precision: Annotated[
+        str | None, _job("bf16, fp16 or fp8.", "TYPE", "bf16", words("bf16", "fp16", "fp8"))
+    ] = None
+    grad_dtype: Annotated[
+        str | None, _job("fp32, bf16 or fp16.", "TYPE", "fp32", words("fp32", "bf16", "fp16"))
+    ] = None
     sequence_parallel: Annotated[
         bool | None, _job("Split norms and residuals over the TP group.", "", "on")
     ] = None
@@ -139,9 +192,9 @@ class ClusterFlags:
     partition: Annotated[str | None, _site("The partition to read from sinfo output.", "NAME")] = (
         None
     )
-    gpu: Annotated[str | None, _site("a100, h100, h800, h200, b200 or gb200.", "NAME", "h100")] = (
-        None
-    )
+    gpu: Annotated[
+        str | None, _site("a100, h100, h800, h200, b200 or gb200.", "NAME", "h100", completion.gpus)
+    ] = None
     gpu_memory: Annotated[float | None, _site("Memory per GPU.", "GB", "the GPU's")] = None
     gpus_per_host: Annotated[int | None, _site("GPUs in a host.", default="8")] = None
     nics_per_host: Annotated[int | None, _site("NICs in a host.", default="one per GPU")] = None
@@ -157,7 +210,9 @@ class ClusterFlags:
     oversubscription: Annotated[
         str | None, _site("Down:up ratio of each tier, leaves first.", "R,...", "1")
     ] = None
-    routing: Annotated[str | None, _site("ecmp, adaptive or pinned.", "MODE", "ecmp")] = None
+    routing: Annotated[
+        str | None, _site("ecmp, adaptive or pinned.", "MODE", "ecmp", completion.routings)
+    ] = None
     qps: Annotated[int | None, _site("Queue pairs per connection.", default="4")] = None
     channels: Annotated[int | None, _site("NCCL channels per NIC.", default="2")] = None
     efficiency: Annotated[
@@ -169,7 +224,8 @@ class ClusterFlags:
     fail: Fail = None
     calibration: Annotated[str | None, _site("Constants from `placer calibrate`.", "FILE")] = None
     topology: Annotated[
-        str | None, _site("Which topology of a file that has several.", "NAME", "the default")
+        str | None,
+        _site("Which topology of a file that has several.", "NAME", "the file's default"),
     ] = None
     levels: Annotated[
         str | None,
@@ -186,10 +242,6 @@ class ClusterFlags:
     )
 
 
-def _run(text: str, metavar: str, default: str | None = None) -> Any:
-    return _option("Launch", text, metavar, default)
-
-
 @dataclass(frozen=True)
 class LaunchFlags:
     command: Annotated[str | None, _run("What each rank runs.", "COMMAND", "python train.py")] = (
@@ -204,12 +256,7 @@ FABRIC_HELP = (
     "topology, ibnetdiscover output, Kubernetes nodes or HyperNodes, or a CSV."
 )
 FabricName = Annotated[
-    str | None,
-    _site(
-        FABRIC_HELP,
-        "FABRIC",
-        "rail-optimized",
-    ),
+    str | None, _site(FABRIC_HELP, "FABRIC", "rail-optimized", completion.fabrics)
 ]
 
 
@@ -224,6 +271,9 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
         flat += (
             inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
         )
+
+    # Help lists flags in this order, and the other cluster flags change the fabric.
+    flat.sort(key=lambda parameter: parameter.name != "fabric")
 
     @functools.wraps(command)
     def gathered(**values: Any) -> None:

@@ -16,7 +16,7 @@ from placer.workload.settings import Settings
 from placer.workload.table import load_traffic
 from placer.workload.workload import Workload
 
-from .flags import ClusterFlags, WorkloadFlags
+from .flags import ClusterFlags, WorkloadFlags, flag_name
 from .output import report_reading
 
 _FLAGS_OF = {
@@ -74,6 +74,6 @@ def refuse_other_flags(job: WorkloadFlags, sources: Iterable[str]) -> None:
         if value is not None and name not in allowed:
             owner = "model" if name in _FLAGS_OF["model"] else "trace"
             raise InputError(
-                f"--{name.replace('_', '-')} describes a {owner}; leave it out when you give "
+                f"{flag_name(name)} describes a {owner}; leave it out when you give "
                 f"--{' and --'.join(sources)}."
             )

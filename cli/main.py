@@ -1,8 +1,10 @@
 """The `placer` command. Commands import the library only when they run, so that help is quick."""
 
 import gc
+import io
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
@@ -14,6 +16,7 @@ from . import (
     compare,
     estimate,
     evaluate,
+    exits,
     fabric,
     fabric_cabling,
     fabric_size,
@@ -27,37 +30,55 @@ from . import (
     traffic,
     verify,
 )
+from .help import Command, Group
 
-BAD_INPUT = 2
-DOES_NOT_FIT = 3
 
-app = typer.Typer(
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+def _group(commands: dict[str, Callable[..., None]], **more: Any) -> typer.Typer:
+    group = typer.Typer(
+        cls=Group,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        options_metavar="[FLAGS]",
+        **more,
+    )
+    for name, command in commands.items():
+        group.command(name, cls=Command)(command)
+    return group
+
+
+app = _group(
+    {
+        "plan": plan.plan,
+        "report": report.report,
+        "verify": verify.verify,
+        "repair": repair.repair,
+        "evaluate": evaluate.evaluate,
+        "compare": compare.compare,
+        "estimate": estimate.estimate,
+        "search": search.search,
+        "calibrate": calibrate.calibrate,
+        "replay": replay.replay,
+        "traffic": traffic.traffic,
+        "paths": paths.paths,
+        "models": models.models,
+    }
 )
-app.command()(plan.plan)
-app.command()(evaluate.evaluate)
-app.command()(compare.compare)
-app.command()(estimate.estimate)
-app.command()(search.search)
-app.command()(calibrate.calibrate)
-app.command()(repair.repair)
-app.command()(replay.replay)
-app.command()(report.report)
-app.command()(verify.verify)
-app.command()(traffic.traffic)
-app.command()(paths.paths)
-app.command()(models.models)
+_FABRIC_COMMANDS: dict[str, Callable[..., None]] = {
+    "list": fabric.list_presets,
+    "show": fabric.show,
+    "import": fabric.import_fabric,
+    "check": fabric.check,
+    "cabling": fabric_cabling.cabling,
+    "size": fabric_size.size,
+}
+_FABRIC_HELP = """List, show, import, check, size and cable fabrics.
 
-fabric_app = typer.Typer(no_args_is_help=True, help="Show, import, check, size and cable fabrics.")
-fabric_app.command("list")(fabric.list_presets)
-fabric_app.command()(fabric.show)
-fabric_app.command("import")(fabric.import_fabric)
-fabric_app.command()(fabric.check)
-fabric_app.command()(fabric_cabling.cabling)
-fabric_app.command()(fabric_size.size)
-app.add_typer(fabric_app, name="fabric")
+Examples:
+  placer fabric show meta-roce-24k
+"""
+app.add_typer(_group(_FABRIC_COMMANDS, help=_FABRIC_HELP), name="fabric")
 
 
 def _print_version(asked: bool) -> None:
@@ -75,17 +96,24 @@ def _placer(
 ) -> None:
     """Place the ranks of a training job on GPUs, and predict what the network will do to it.
 
-    Start with: placer plan --model llama-70b --gpus 3072
+    Every command takes --help and --json. Exit codes: 0 done, 2 bad input, 3 does not fit, 4 a
+    check found faults.
+
+    Examples:
+      placer plan --model llama-70b --gpus 3072
     """
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not cost the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="placer")
     except PlacerError as error:
         message = "".join(c if c.isprintable() else "?" for c in str(error))
         print(f"Error: {message}", file=sys.stderr)
-        sys.exit(DOES_NOT_FIT if isinstance(error, DoesNotFitError) else BAD_INPUT)
+        sys.exit(exits.DOES_NOT_FIT if isinstance(error, DoesNotFitError) else exits.BAD_INPUT)
     finally:
         if arguments is None:
             # The process is ending, and a last collection of the libraries' objects is slow.

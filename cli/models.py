@@ -4,7 +4,11 @@ from . import flags, output
 
 
 def models(json: flags.Json = False) -> None:
-    """List the built-in models."""
+    """List the built-in models.
+
+    Examples:
+      placer models
+    """
     from placer.report.screens.models import print_models
     from placer.workload.catalogue import catalogue
 

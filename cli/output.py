@@ -1,13 +1,15 @@
 """Standard output carries the result; progress goes to standard error."""
 
 import contextlib
+import io
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -17,27 +19,38 @@ _BAR_WIDTH = 30
 _FEW_BYTES = 10**6
 
 
+class _Screen(io.TextIOBase):
+    """Standard output, without the spaces that Rich pads its lines with."""
+
+    @property
+    def encoding(self) -> str:  # type: ignore[override]
+        return sys.stdout.encoding
+
+    def isatty(self) -> bool:
+        return sys.stdout.isatty()
+
+    def write(self, text: str) -> int:
+        _print(re.sub(r" +\n", "\n", text))
+        return len(text)
+
+
 def console() -> "Console":
     from rich.console import Console
 
-    class Screen(Console):
-        def on_broken_pipe(self) -> None:
-            self.quiet = True
-            _stop_printing()
-
-    return Screen(highlight=False, markup=False, emoji=False)
+    return Console(file=cast(IO[str], _Screen()), highlight=False, markup=False, emoji=False)
 
 
 def print_json(value: object) -> None:
+    _print(json.dumps(value) + "\n")
+
+
+def _print(text: str) -> None:
     try:
-        print(json.dumps(value), flush=True)
+        sys.stdout.write(text)
+        sys.stdout.flush()
     except BrokenPipeError:
-        _stop_printing()
-
-
-def _stop_printing() -> None:
-    """A reader such as `head` has had enough, but files and the exit code are still owed."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader such as `head` has had enough, but files and the exit code are still owed.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def wrote(path: object, err: bool = False) -> None:

@@ -1,20 +1,22 @@
 """`placer paths`."""
 
 import sys
-from typing import Annotated
 
-import typer
+from . import flags
 
 
-def paths(
-    plan: Annotated[str, typer.Argument(metavar="PLAN", help="A plan.json, or its folder.")],
-) -> None:
-    """Print a plan's pinned paths as CSV, however many. placer does not apply them.
+def paths(plan: flags.PlanFile, json: flags.Json = False) -> None:
+    """Print the path of every flow of a plan with pinned routing, as CSV.
 
-    Example: placer paths placement > paths.csv
+    placer does not apply them.
+
+    Examples:
+      placer plan --model llama-8b --gpus 64 --fabric fat-tree --routing pinned
+      placer paths placement > paths.csv
     """
     from placer.launch.paths_table import PathsTable
     from placer.planning.plan_file import load_plan
 
     saved = load_plan(plan)
-    sys.stdout.writelines(PathsTable(saved.workload, saved.placement).text())
+    table = PathsTable(saved.workload, saved.placement)
+    sys.stdout.writelines(table.json_text() if json else table.text())

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from placer.errors import InputError, some
+from placer.errors import some
 
 from . import flags, output
 from .report import also_report, check_report
@@ -24,29 +24,19 @@ def plan(
     fabric: flags.FabricName = None,
     earlier: Annotated[
         Path | None,
-        typer.Option("--from", metavar="PLAN.json", help="Plan this job again, on --available."),
+        typer.Option("--from", metavar="PLAN", help="Plan this job again, on --available."),
     ] = None,
     jobs: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Place the jobs of this table together, a plan each."),
     ] = None,
-    objective: Annotated[
-        str | None,
-        typer.Option(metavar="time|bytes", help="What to minimise.", show_default="time"),
-    ] = None,
-    time_limit: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", help="Search this long.", show_default="a fixed effort"),
-    ] = None,
-    seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Seed of search and sampling.", show_default="0")
-    ] = None,
+    objective: Annotated[str | None, flags.OBJECTIVE] = None,
+    time_limit: flags.TimeLimit = None,
+    seed: Annotated[int | None, flags.SEED] = None,
     spares: Annotated[
         int | None, typer.Option(metavar="N", help="Keep this many spare hosts.", show_default="0")
     ] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")] = Path(
-        "placement"
-    ),
+    out: flags.PlanFolder = Path("placement"),
     baseline: flags.Baselines = None,
     samples: flags.Samples = None,
     ranks_per_host: flags.RanksPerHost = None,
@@ -54,15 +44,15 @@ def plan(
     allow_tp_across_hosts: flags.AllowTpAcrossHosts = False,
     background: flags.Background = None,
     worst_failures: flags.WorstFailures = False,
-    details: Annotated[
-        bool, typer.Option("--details", help="Also show bytes by tier and the busiest links.")
-    ] = False,
+    details: flags.Details = False,
     report: flags.Report = None,
     json: flags.Json = False,
 ) -> None:
     """Choose hosts, assign ranks to GPUs and write hostfiles.
 
-    Example: placer plan --model llama-70b --gpus 3072
+    Examples:
+      placer plan --model llama-70b --gpus 3072 --report report.html
+      placer plan --trace sample:moe --gpus 256 --out from-trace
     """
     check_report(report)
     options: dict[str, Any] = {
@@ -78,7 +68,8 @@ def plan(
     }
     given = {name: value for name, value in options.items() if value is not None}
     if jobs:
-        _refuse_with_jobs(asdict(job) | {"from": earlier, "details": details or None}, jobs)
+        of_one_job = asdict(job) | {"from": earlier, "details": details or None}
+        flags.refuse_given(of_one_job, f"{jobs} lists the jobs")
         given |= {name: value for name, value in asdict(cluster).items() if value is not None}
         given |= {"time_limit": time_limit, "baselines": baseline, "background": background}
         plans = _plan_jobs(jobs, fabric, given | {"worst_failures": worst_failures}, out, json)
@@ -115,12 +106,6 @@ def plan(
     else:
         print_plan(output.console(), result, paths, details)
     also_report({out: result}, report)
-
-
-def _refuse_with_jobs(values: dict[str, Any], jobs: Path) -> None:
-    if clashing := [name for name, value in values.items() if value is not None]:
-        flag = "--" + clashing[0].replace("_", "-")
-        raise InputError(f"{flag} is for one job, and {jobs} lists the jobs; leave it out.")
 
 
 def _plan_jobs(

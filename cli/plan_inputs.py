@@ -13,7 +13,7 @@ from placer.planning.surroundings import Plans, fabric_now, read_plans, surround
 from placer.solve.slots import Rules
 from placer.workload.workload import Workload
 
-from .flags import ClusterFlags, WorkloadFlags
+from .flags import ClusterFlags, WorkloadFlags, refuse_given
 from .loading import load
 
 # What may have changed since a plan was made.
@@ -40,9 +40,8 @@ def from_plan(
 ) -> tuple[Plan, Fabric, dict[str, Any]]:
     """The plan, its fabric with the hosts that are free now, and its other flags."""
     flags = asdict(job) | asdict(cluster) | {"fabric": source}
-    if clashing := [k for k, value in flags.items() if value is not None and k not in _CHANGEABLE]:
-        flag = "--" + clashing[0].replace("_", "-")
-        raise InputError(f"{path} gives the workload and the fabric; leave out {flag}.")
+    fixed = {name: value for name, value in flags.items() if name not in _CHANGEABLE}
+    refuse_given(fixed, f"{path} gives the workload and the fabric")
     plan = load_plan(path)
     fabric = fabric_now(plan, cluster.available, cluster.exclude, cluster.partition)
     fabric = surrounded(fabric, cluster.fail, read_plans(background))

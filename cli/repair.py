@@ -10,15 +10,13 @@ from .report import also_report, check_report
 
 
 def repair(
-    plan: Annotated[Path, typer.Argument(metavar="PLAN.json", help="The plan, or its folder.")],
+    plan: flags.PlanFile,
     failed: Annotated[
         list[str] | None,
         typer.Option(metavar="HOSTS", help="Hosts to replace: a hostlist or a file."),
     ] = None,
     fail: flags.Fail = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")] = Path(
-        "repaired"
-    ),
+    out: flags.PlanFolder = Path("repaired"),
     available: Annotated[
         list[str] | None,
         typer.Option(
@@ -36,12 +34,15 @@ def repair(
     max_moves: Annotated[
         int, typer.Option(metavar="RANKS", help="Healthy ranks that may change host.")
     ] = 0,
+    details: flags.Details = False,
     report: flags.Report = None,
     json: flags.Json = False,
 ) -> None:
     """Replace failed hosts with the best spares, and write new launch files.
 
-    Example: placer repair placement/plan.json --failed gpu0007,gpu0100 --out repaired
+    Examples:
+      placer plan --model llama-70b --gpus 256 --spares 2 --out first
+      placer repair first --failed gpu0007,gpu0020 --out repaired
     """
     check_report(report)
     with output.progress():
@@ -63,5 +64,5 @@ def repair(
     if json:
         output.print_json(result.to_dict() | {"files": [str(path) for path in paths]})
     else:
-        print_plan(output.console(), result, paths, details=False)
+        print_plan(output.console(), result, paths, details)
     also_report({out: result}, report)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from . import flags, output
+from . import completion, flags, output
 from .report import also_report, check_report
 
 
@@ -29,6 +29,7 @@ def replay(
             help="placer, binpack, spread, name-order, best-fit, random, our re-implementations "
             "slurm-tree, slurm-block, kueue, koordinator and arnold, or all.",
             show_default="placer, slurm-tree, binpack, spread",
+            autocompletion=completion.policies,
         ),
     ] = None,
     cluster_policy: Annotated[
@@ -50,9 +51,7 @@ def replay(
     jobs: Annotated[
         int | None, typer.Option(metavar="N", help="Synthetic jobs.", show_default="2,000")
     ] = None,
-    seed: Annotated[
-        int, typer.Option(metavar="N", help="Seed of synthetic jobs, hashing and failures.")
-    ] = 0,
+    seed: flags.Seed = 0,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save each job's outcome, and the timeline.")
     ] = None,
@@ -61,7 +60,8 @@ def replay(
 ) -> None:
     """Replay a job history under several placement policies.
 
-    Example: placer replay synthetic --jobs 500
+    Examples:
+      placer replay synthetic --jobs 50 --report replay.html
     """
     check_report(report)
     with output.progress() as progress:

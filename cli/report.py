@@ -22,7 +22,8 @@ def report(
 ) -> None:
     """Draw plans on one HTML page that opens offline.
 
-    Example: placer report placement/plan.json --out report.html
+    Examples:
+      placer report placement --out report.html
     """
     _draw(plans, out)
     if json:

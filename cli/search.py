@@ -16,7 +16,7 @@ def search(
     job: flags.WorkloadFlags,
     cluster: flags.ClusterFlags,
     fabric: flags.FabricName = None,
-    top: Annotated[int, typer.Option(metavar="K", help="Configurations to list.")] = 10,
+    top: Annotated[int, typer.Option(metavar="N", help="Configurations to list.")] = 10,
     show: Annotated[int, typer.Option(metavar="N", help="Print the flags of this row.")] = 1,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Plan the best one, and write its files.")
@@ -25,9 +25,12 @@ def search(
     background: flags.Background = None,
     json: flags.Json = False,
 ) -> None:
-    """List the fastest ways to run a model on the free hosts. Flags that you give stay fixed.
+    """List the fastest ways to run a model on the free hosts.
 
-    Example: placer search --model llama-70b --gpus 3072
+    Flags that you give stay fixed.
+
+    Examples:
+      placer search --model llama-70b --gpus 256 --top 4
     """
     if job.model is None or job.trace is not None or job.traffic is not None:
         raise InputError("A search needs a model, not a trace or a table; give --model and --gpus.")

@@ -27,7 +27,8 @@ def traffic(
 
     With both --trace and --model, sets measured bytes beside predicted ones.
 
-    Example: placer traffic --model llama-70b --gpus 3072 --tp 8 --pp 4 --out traffic.csv
+    Examples:
+      placer traffic --model llama-70b --gpus 3072 --tp 8 --pp 4 --out traffic.csv
     """
     with output.progress():
         from placer.report.screens.traffic import print_traffic

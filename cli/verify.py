@@ -9,26 +9,28 @@ import typer
 
 from placer.errors import InputError, counted
 
-from . import flags, output
-from .evaluate import FAULTS_FOUND
+from . import exits, flags, output
 
 if TYPE_CHECKING:
     from placer.planning.verifying import Verification
 
 
 def verify(
-    plan: Annotated[str, typer.Argument(metavar="PLAN", help="A plan.json, or its folder.")],
+    plan: flags.PlanFile,
     logs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[LOG]...", help="What the ranks printed; - is standard input."),
+        typer.Argument(metavar="[LOG...]", help="What the ranks printed; - is standard input."),
     ] = None,
     json: flags.Json = False,
 ) -> None:
-    """Name the ranks that are not where a plan put them. Exits with 4 if there are any.
+    """Name the ranks that are not where a plan put them.
 
-    Under a launcher, with no LOG, each rank checks itself.
+    Exits with 4 if there are any. Under a launcher, with no LOG, each rank checks itself.
 
-    Example: sh placement/srun.sh sh placement/probe.sh | placer verify placement -
+    Examples:
+      # In a Slurm allocation
+      placer plan --model llama-8b --gpus 16 --fabric slurm --out run
+      sh run/srun.sh sh run/probe.sh | placer verify run -
     """
     from placer.launch.probe import launcher_variables
     from placer.planning import verifying as library
@@ -46,7 +48,7 @@ def verify(
     else:
         print("\n".join(map(_printable, _summary(result))))
     if not result.ok:
-        raise typer.Exit(FAULTS_FOUND)
+        raise typer.Exit(exits.FAULTS_FOUND)
 
 
 def _print_own(result: "Verification", json: bool) -> None:

@@ -20,8 +20,10 @@ class DoesNotFitError(PlacerError):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A clause that offers the nearest choice, or all of them if none is near."""
     names = list(choices)
-    close = difflib.get_close_matches(word.lower(), names, n=1)
-    return f"did you mean {close[0]}?" if close else f"use one of {some(names, 12)}."
+    word = word.lower()
+    holding = [name for name in names if len(word) >= 3 and word in name]
+    close = holding[:3] or difflib.get_close_matches(word, names, n=1)
+    return f"did you mean {' or '.join(close)}?" if close else f"use one of {some(names, 12)}."
 
 
 def some(names: Sequence[str], most: int = 3) -> str:

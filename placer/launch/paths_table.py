@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from placer.arrays import occurrence, starts
 from placer.errors import InputError
 from placer.fabric.placement import Placement
-from placer.files.tables import as_text_cell
+from placer.files.tables import as_text_cell, from_text_cell
 from placer.limits import MAX_SAVED_PATHS
 from placer.score.loads import PhaseLoad, phase_loads
 from placer.score.paths import Paths, find_paths
@@ -45,6 +46,19 @@ class PathsTable:
         yield ",".join([_TITLES, *route]) + "\n"
         for load in self._loads:
             yield from _lines(self._paths, load, hops)
+
+    def json_text(self) -> Iterator[str]:
+        """The same as a JSON list, in pieces. A path's unused hops are left out."""
+        rows = csv.DictReader(line for piece in self.text() for line in io.StringIO(piece))
+        yield "["
+        for at, row in enumerate(rows):
+            yield ", " * bool(at) + json.dumps({k: _value(k, x) for k, x in row.items() if x})
+        yield "]\n"
+
+
+def _value(title: str, cell: str) -> object:
+    is_name = title.startswith(("phase", "kind", "switch")) or title.endswith("host")
+    return from_text_cell(cell) if is_name else json.loads(cell)
 
 
 def _lines(paths: Paths, load: PhaseLoad, hops: int) -> Iterator[str]:

@@ -23,15 +23,21 @@ _SHARED_WORK, _FEWEST_SHARED, _MOST_SHARED = 16_000, 3, 8
 _GUMBEL_P99 = 3.137
 
 
+def _flow_hops(loads: Sequence[PhaseLoad]) -> int:
+    return sum(len(load.flow_bytes) * load.flows_per_row * len(load.hops) for load in loads)
+
+
+def usual_samples(loads: Sequence[PhaseLoad]) -> int:
+    work = max(_flow_hops(loads), 1)
+    fewest = np.clip(4 * _WORK // work, _FEWEST_SAMPLES, 3 * _FEWEST_SAMPLES)
+    return int(np.clip(_WORK // work, fewest, _MOST_SAMPLES))
+
+
 def sample_phases(loads: Sequence[PhaseLoad], samples: int | None, seed: int) -> Floats:
     """Seconds on the busiest link of each phase (columns) under each random hashing (rows)."""
-    network = loads[0].fabric.network
-    flows = loads[0].flows_per_row
-    work = sum(len(load.flow_bytes) * flows * len(load.hops) for load in loads)
-    if network.routing != "ecmp" or not work:
+    if loads[0].fabric.network.routing != "ecmp" or not _flow_hops(loads):
         return np.array([[load.seconds for load in loads]])
-    fewest = np.clip(4 * _WORK // work, _FEWEST_SAMPLES, 3 * _FEWEST_SAMPLES)
-    count = samples or int(np.clip(_WORK // work, fewest, _MOST_SAMPLES))
+    count, flows = samples or usual_samples(loads), loads[0].flows_per_row
     random = np.random.default_rng(seed)
     columns = [_Hasher(load, flows).busiest_cable(count, random) for load in loads]
     return np.maximum(np.array(columns).T, [load.host_seconds for load in loads])

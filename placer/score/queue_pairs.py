@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from placer.arrays import Floats
 from placer.fabric.placement import Placement
-from placer.score.ecmp import slowdowns, summarise
+from placer.score.ecmp import slowdowns, summarise, usual_samples
 from placer.score.loads import phase_loads
 from placer.score.paths import find_paths
 from placer.score.records import Ecmp
 from placer.score.scorer import time_phases
 from placer.workload.workload import Workload
+
+_ENOUGH_SAMPLES = 100
 
 
 class Spread(NamedTuple):
@@ -31,7 +33,10 @@ def ecmp_spreads(
         hashed = replace(placement, fabric=replace(placement.fabric, description=description))
         paths = find_paths(workload, hashed)
         loads = list(phase_loads(paths))
-        _, times = time_phases(paths, loads, samples, seed)
+        # The fabric's own count is sampled as its score was, so that the two agree.
+        is_own = network == placement.fabric.network
+        count = samples if samples or is_own else min(usual_samples(loads), _ENOUGH_SAMPLES)
+        _, times = time_phases(paths, loads, count, seed)
         if not len(each := slowdowns(loads, times)):
             return []
         found.append(Spread(qps, each, summarise(loads, times)))

@@ -5,13 +5,12 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from placer.workload.parallelism import full_order
-from placer.workload.settings import Degree, Degrees
+from placer.workload.settings import Degrees
 
 AXES = ("tp", "pp", "cp", "ep", "etp")
 
 
 class Overrides(Degrees):
-    gpus: Degree | None = None
     steps: Annotated[float, Field(ge=0.001, le=1e9)] | None = None
     element_bytes: Annotated[int, Field(gt=0, le=16)] | None = None
     order: Annotated[str, AfterValidator(full_order)] | None = None

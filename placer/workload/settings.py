@@ -30,8 +30,9 @@ Layers = Annotated[int, Field(ge=0)]
 
 
 class Degrees(Schema):
-    """The parallel degrees that were given."""
+    """The job's size and parallel degrees, as far as they were given."""
 
+    gpus: Degree | None = None
     tp: Degree | None = None
     pp: Degree | None = None
     dp: Degree | None = None

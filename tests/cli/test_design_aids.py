@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.test_docs import blocks
+from tests.docs.pages import blocks
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import pytest
 
 import placer
 from tests.builders import GB, on_hosts, table
-from tests.test_docs import blocks
 
 JOB = "--model llama-8b --gpus 256 --tp 8 --pp 1 --cp 1 --samples 4"
 PAIR = "--traffic pair.csv --gpus-per-host 1"
@@ -107,12 +106,6 @@ def test_from_python_a_neighbour_that_never_pauses_halves_a_link():
     assert shared.score.comm_seconds == pytest.approx(1 + share)
     against = on_hosts(site, other.placement.host[::-1] + 1)
     assert placer.evaluate(flow, against, background=[other]).score.comm_seconds == pytest.approx(1)
-
-
-def test_the_first_example_of_the_docs_runs(placer_cli):
-    for line in blocks("docs/faults.md", "sh")[0].splitlines():
-        assert placer_cli(line.removeprefix("placer")).code == 0
-    assert not hosts("first") & hosts("second")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import pytest
 
 import placer
 from placer.replay import replaying
-from tests.test_docs import blocks
 
 H = 3600
 # On two hosts, b waits from hour 1 until a ends at hour 2. c is too big, and d uses no GPU.
@@ -131,15 +130,6 @@ def test_mistakes_are_named(placer_cli, jobs, flags, words):
     run = placer_cli("replay", flags, jobs)
     assert run.code == 2
     assert words in run.err
-
-
-def test_the_documented_example_prints_tables_like_those_shown(placer_cli):
-    def titles(text):
-        return [line.split() for line in text.splitlines() if line.startswith((" ", "predicted"))]
-
-    command = blocks("docs/replay.md", "sh")[0].splitlines()[0].removeprefix("placer")
-    printed = placer_cli(command, "--jobs 12 --hosts 8").out.split("\nAssumed")[0]
-    assert titles(printed) == titles(blocks("docs/replay.md", "text")[0])
 
 
 def test_a_job_that_is_too_big_offers_no_load(placer_cli, jobs):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from placer import InputError, load_fabric
+from tests.docs.pages import blocks
 from tests.fabric.samples import FOUR_HOSTS_BY_TIER, TABLE, groups, tiers
-from tests.test_docs import blocks
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 import placer
 from placer.planning.joint_results import folder_names
 from tests.builders import GB, table, tree
-from tests.test_docs import blocks
 
 RATE = 50 * GB  # a 400 Gb/s link
 
@@ -180,7 +179,7 @@ def test_folder_names_are_plain_and_distinct(names):
         ("name,model\na,llama-8b", "", "line 2: A model needs a size"),
         ("model,gpus\nllama-8b,8", "", "no header row"),
         ("name,model,gpus\n" + "a,llama-8b,8\n" * 101, "", "101 jobs, past the limit of 100"),
-        ("name,model,gpus\na,llama-8b,8", "--gpus 8", "--gpus is for one job"),
+        ("name,model,gpus\na,llama-8b,8", "--gpus 8", "leave out --gpus"),
     ],
 )
 def test_mistakes_are_named(placer_cli, queue, text, flags, words):
@@ -188,12 +187,6 @@ def test_mistakes_are_named(placer_cli, queue, text, flags, words):
     run = placer_cli(f"plan {flags} --jobs", queue)
     assert run.code == 2
     assert words in run.err
-
-
-def test_the_documented_queue_is_placed(placer_cli):
-    Path("queue.csv").write_text(blocks("docs/queue.md", "csv")[0])
-    run = placer_cli(blocks("docs/queue.md", "sh")[0].removeprefix("placer"))
-    assert run.out.startswith("Placed 3 of 3 jobs together")
 
 
 def test_shared_hosts_and_older_plans_are_warned_of(placer_cli):

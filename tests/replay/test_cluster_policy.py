@@ -2,7 +2,7 @@ import pytest
 
 from placer.errors import InputError
 from placer.replay.cluster_policy import ClusterPolicy, load_cluster_policy
-from tests.test_docs import blocks
+from tests.docs.pages import blocks
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.history_table import write_history
 from placer.errors import InputError
 from placer.replay.history import History, Submission
 from placer.replay.readers import listing
 from placer.replay.reading import load_history
-from placer.replay.writing import write_history
 
 from . import history_samples as samples
 

@@ -15,7 +15,7 @@ import placer
 from placer.errors import InputError
 from placer.tracing.samples import resolve
 from placer.workload.matrix import KINDS
-from tests.test_docs import blocks
+from tests.docs.pages import blocks
 
 # As in traces/tiny_moe.py, which only imports with PyTorch.
 HIDDEN, INNER, TOKENS, MICRO_BATCHES, FLOAT, STEPS = 512, 2048, 1024, 2, 4, 2

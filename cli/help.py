@@ -1,0 +1,95 @@
+"""Help as plain text: it suits 80 columns and pipes, and loads no table library."""
+
+import inspect
+import shutil
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from typer.core import TyperCommand, TyperGroup
+
+_TERM_WIDTH, _MOST_COLUMNS = 26, 100
+_EXAMPLES = "\n\nExamples:\n"
+
+Rows = list[tuple[str, str]]
+
+
+class Command(TyperCommand):
+    def get_help(self, ctx: Any) -> str:
+        return _page(self, ctx.command_path, flag_sections(self))
+
+
+class Group(TyperGroup):
+    def get_help(self, ctx: Any) -> str:
+        commands = [(name, summary(each)) for name, each in self.commands.items()]
+        return _page(
+            self, f"{ctx.command_path} COMMAND", {"Commands": commands} | flag_sections(self)
+        )
+
+
+def description(command: Any) -> str:
+    return inspect.cleandoc(command.help).partition(_EXAMPLES)[0]
+
+
+def summary(command: Any) -> str:
+    return " ".join(description(command).split("\n\n")[0].split())
+
+
+def examples(command: Any) -> str:
+    """The shell lines that end its docstring."""
+    return textwrap.dedent(inspect.cleandoc(command.help).partition(_EXAMPLES)[2])
+
+
+def usage(command: Any, path: str) -> str:
+    arguments = (each.metavar for each in _shown(command) if each.param_type_name == "argument")
+    return " ".join([path, *arguments, "[FLAGS]"])
+
+
+def flag_sections(command: Any) -> dict[str, Rows]:
+    """Arguments, the command's own flags, and then the shared groups."""
+    sections: dict[str, Rows] = {"Arguments": [], "Flags": []}
+    for each in _shown(command):
+        if each.param_type_name == "argument":
+            sections["Arguments"].append((each.metavar, each.help))
+            continue
+        term = " ".join([", ".join(each.opts + each.secondary_opts), each.metavar or ""]).strip()
+        sections.setdefault(each.rich_help_panel or "Flags", []).append((term, _meaning(each)))
+    return {title: rows for title, rows in sections.items() if rows}
+
+
+def _shown(command: Any) -> Iterator[Any]:
+    return (each for each in command.params if not each.hidden)
+
+
+def _meaning(option: Any) -> str:
+    default = option.show_default if isinstance(option.show_default, str) else option.default
+    notes = ["Required."] * option.required + ["Repeatable."] * option.multiple
+    if not isinstance(default, bool | None):
+        notes.append(f"Default: {default}.")
+    return " ".join([option.help, *notes])
+
+
+def _page(command: Any, path: str, sections: dict[str, Rows]) -> str:
+    width = max(min(shutil.get_terminal_size().columns, _MOST_COLUMNS), 2 * _TERM_WIDTH) - 1
+    parts = [f"Usage: {usage(command, path)}"]
+    parts += ["\n".join(_wrapped(x, width)) for x in description(command).split("\n\n")]
+    if lines := examples(command):
+        parts.append(f"Examples:\n{textwrap.indent(lines, '  ')}")
+    parts += ["\n".join([f"{title}:", *_columns(x, width)]) for title, x in sections.items()]
+    return "\n\n".join(parts)
+
+
+def _columns(rows: Rows, width: int) -> Iterator[str]:
+    indent = min(max(len(term) for term, _ in rows) + 4, _TERM_WIDTH)
+    for term, meaning in rows:
+        term = f"  {term}  "
+        if len(term) > indent:
+            yield term.rstrip()
+            term = ""
+        for line in _wrapped(meaning, width - indent):
+            yield term.ljust(indent) + line
+            term = ""
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    return textwrap.wrap(" ".join(text.split()), width, break_on_hyphens=False)

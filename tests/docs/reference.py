@@ -1,0 +1,75 @@
+"""Writes docs/commands.md from the commands' own help: python -m tests.docs.reference"""
+
+import typer.main
+
+from placer.cli import help as helps
+from placer.cli.main import app
+from tests.docs.pages import ROOT
+
+PAGE = ROOT / "docs/commands.md"
+_SHARED = ("Workload", "Trace", "Cluster", "Launch")
+_OPENING = """\
+# Commands
+
+Every command takes `--help`, and `--json`, which prints JSON alone on standard output. Progress
+goes to standard error. Text follows the terminal's width or `COLUMNS`, and is plain in a pipe.
+Only the progress spinner has a colour, and `NO_COLOR` removes it.
+
+| Exit code | Meaning |
+|---|---|
+| 0 | Done. After Ctrl-C, `plan` keeps its best placement and `replay` its finished policies. |
+| 2 | Bad input |
+| 3 | The job does not fit |
+| 4 | A check found faults |
+| 130 | Interrupted |
+
+`placer --install-completion` makes bash, zsh, fish or PowerShell complete commands, flags, and the
+names of models, fabrics and policies. `--show-completion` prints the script instead.
+"""
+
+
+def commands(group=None, path="placer"):
+    """Each command by its full name."""
+    group = group or typer.main.get_command(app)
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{path} {name}")
+        else:
+            yield f"{path} {name}", command
+
+
+def _table(rows):
+    cells = ([f"`{term}`", meaning] for term, meaning in rows)
+    lines = ("| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in cells)
+    return "\n".join(["| Give | Meaning |", "|---|---|", *lines])
+
+
+def reference():
+    """Flags that a command takes just as `plan` does are listed once, at the end."""
+    found = dict(commands())
+    of_plan = helps.flag_sections(found["placer plan"])
+    parts = [_OPENING.strip()]
+    for path, command in found.items():
+        own, groups = [], []
+        for title, rows in helps.flag_sections(command).items():
+            shared = of_plan[title] if title in _SHARED else []
+            if len(set(rows) & set(shared)) > len(shared) / 2:
+                others = {
+                    term for each in helps.flag_sections(command).values() for term, _ in each
+                }
+                lacks = [f"`{term.split()[0]}`" for term, _ in shared if term not in others]
+                but = f" (but {', '.join(lacks)})" * bool(lacks)
+                groups.append(f"[{title.lower()}](#{title.lower()}-flags){but}")
+                rows = [row for row in rows if row not in shared]
+            own += [row for row in rows if row[0] != "--json"]
+        parts += [f"## {path}", helps.description(command)]
+        parts.append(f"```sh\n{helps.examples(command)}\n```")
+        parts += [_table(own)] * bool(own)
+        parts += [f"It takes these flags too: {', '.join(groups)}."] * bool(groups)
+    for title in _SHARED:
+        parts += [f"## {title} flags", _table(of_plan[title])]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference(), "utf-8")
