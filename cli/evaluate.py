@@ -33,7 +33,7 @@ def evaluate(
     Exits with 4 if it breaks one. A plan brings its own workload and fabric.
 
     Examples:
-      placer evaluate --model llama-70b --gpus 3072 --ranks placement/hosts.txt
+      placer evaluate --model llama-70b --gpus 1024 --ranks placement/hosts.txt
       placer evaluate --ranks placement --fail spine
     """
     with output.progress() as progress:

@@ -51,7 +51,7 @@ def plan(
     """Choose hosts, assign ranks to GPUs and write hostfiles.
 
     Examples:
-      placer plan --model llama-70b --gpus 3072 --report report.html
+      placer plan --model llama-70b --gpus 1024 --report report.html
       placer plan --trace sample:moe --gpus 256 --out from-trace
     """
     check_report(report)

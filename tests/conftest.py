@@ -6,7 +6,9 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 
-from placer.cli.main import main
+from placer.cli.main import main, tune_process
+
+tune_process()
 
 settings.register_profile(
     "placer",

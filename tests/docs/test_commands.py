@@ -1,6 +1,5 @@
 """Runs each page's commands as written, from a wheel installed outside the checkout."""
 
-import importlib.util
 import os
 import re
 import shutil
@@ -55,7 +54,25 @@ def env(tmp_path_factory):
     for name, script in site.stand_ins(shutil.which("kubectl")).items():
         (tools / name).write_text(f"#!/bin/sh\n{script}")
         (tools / name).chmod(0o755)
-    return {"PATH": f"{tools}:{os.environ['PATH']}", "HOME": str(home), "LC_ALL": "C.UTF-8"}
+    path = f"{tools}:{os.environ['PATH']}"
+    return {"PATH": path, "HOME": str(home), "LC_ALL": "C.UTF-8", "OPENBLAS_NUM_THREADS": "1"}
+
+
+@pytest.fixture(scope="module")
+def warm_env(env):
+    """The same, but `placer` starts warm, unless PLACER_TEST_COLD is set."""
+    if os.environ.get("PLACER_TEST_COLD"):
+        yield env
+        return
+    tools, script = Path(env["HOME"], "warm"), Path(__file__).with_name("warm.py")
+    tools.mkdir()
+    (tools / "placer").write_text(f'#!/bin/sh\nexec python -IS "{script}" ask "{tools}/s" "$@"\n')
+    (tools / "placer").chmod(0o755)
+    command = ["python", "-I", script, "serve", tools / "s"]
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
+        assert server.stdout.readline() == "ready\n"
+        yield env | {"PATH": f"{tools}:{env['PATH']}"}
+        server.kill()
 
 
 @pytest.fixture(scope="module")
@@ -99,14 +116,13 @@ def test_the_wheel_is_what_runs(env, tmp_path):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)])
-def test_a_page(page, env, tmp_path, needs, request):
+def test_a_page(page, env, warm_env, tmp_path, request):
+    env = env if page == "README.md" else warm_env
     shown = {"queue.csv": ("docs/queue.md", "csv"), "prices.toml": ("docs/design-aids.md", "toml")}
     for name, text in (site.files() | {k: blocks(*at)[0] for k, at in shown.items()}).items():
         (tmp_path / name).write_text(text)
     printed = ""
     for label, text in runnable(page):
-        if "placer.traces.record" in text:
-            needs(importlib.util.find_spec("torch"), "PyTorch")
         if "kubectl" in text:
             env = env | {"KUBECONFIG": request.getfixturevalue("kubeconfig")}
         if label == "sh" and re.search(_USES_SLURM, text):
