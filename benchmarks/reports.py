@@ -3,6 +3,7 @@
 The peer is Plotly, if it is installed, drawing only the largest plan's two maps.
 """
 
+import argparse
 import importlib.util
 import statistics
 import sys
@@ -60,9 +61,27 @@ def write_plotly(plan: placer.Plan, out: Path) -> None:
     figure.write_html(out)
 
 
+def save_picture(browser: Browser, page_file: Path, out: Path) -> None:
+    """The top of a report, down to its maps."""
+    with browser.new_context(viewport={"width": 1100, "height": 1200}) as context:
+        page = context.new_page()
+        page.goto(page_file.as_uri())
+        box = page.locator(".map").first.bounding_box()
+        height = box["y"] + box["height"] - 40
+        page.screenshot(path=out, clip={"x": 0, "y": 44, "width": 1100, "height": height})
+
+
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--picture", type=Path, help="only save the README's picture here")
+    picture = parser.parse_args().picture
     if not find_chromium():
         sys.exit("This needs chromium on PATH.")
+    if picture:
+        with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
+            plan = placer.plan(placer.load_workload("llama-70b", 3072))
+            save_picture(browser, placer.write_report(plan, Path(scratch, "top.html")), picture)
+        return 0
     print(
         "| Report | MB | Seconds to write | Peak MB | Seconds to draw |\n|---|---:|---:|---:|---:|"
     )

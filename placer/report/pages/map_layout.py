@@ -47,10 +47,11 @@ def lay_out(fabric: Fabric) -> MapLayout:
     cells = -(-np.bincount(block) // per_cell)
     cell_of_host = (np.cumsum(cells) - cells)[block] + occurrence(block) // per_cell
     pod_of_block = pod[np.unique(block, return_index=True)[1]]
-    for pitch in _PITCHES:
-        corners, pods, height = _arrange(cells.tolist(), members_of(pod_of_block), pitch)
-        if height <= _WANTED_HEIGHT:
-            break
+    tried = {x: _arrange(cells.tolist(), members_of(pod_of_block), x) for x in _PITCHES}
+    fitting = [x for x, (*_, height) in tried.items() if height <= _WANTED_HEIGHT]
+    # Large squares, but not at the price of rows that are left half empty.
+    pitch = max(fitting, key=lambda x: x**3 / tried[x][-1], default=_PITCHES[-1])
+    corners, pods, height = tried[pitch]
     return MapLayout(cell_of_host, per_cell, shows_groups, corners, pitch, pods, height)
 
 
