@@ -12,8 +12,7 @@ from . import flags, output
 from .report import also_report, check_report
 
 if TYPE_CHECKING:
-    from placer.files.text import PathLike
-    from placer.planning.results import Plan
+    from placer.planning.joint_results import JointPlan
 
 
 @flags.with_flag_groups
@@ -72,8 +71,8 @@ def plan(
         flags.refuse_given(of_one_job, f"{jobs} lists the jobs")
         given |= {name: value for name, value in asdict(cluster).items() if value is not None}
         given |= {"time_limit": time_limit, "baselines": baseline, "background": background}
-        plans = _plan_jobs(jobs, fabric, given | {"worst_failures": worst_failures}, out, json)
-        also_report(plans, report)
+        joint = _plan_jobs(jobs, fabric, given | {"worst_failures": worst_failures}, out, json)
+        also_report(joint, report, out)
         return
     with output.progress() as progress:
         from placer.planning import planner
@@ -105,12 +104,12 @@ def plan(
         output.print_json(result.to_dict() | {"files": [str(path) for path in paths]})
     else:
         print_plan(output.console(), result, paths, details)
-    also_report({out: result}, report)
+    also_report(result, report, out)
 
 
 def _plan_jobs(
     jobs: Path, fabric: str | None, options: dict[str, Any], out: Path, json: bool
-) -> "dict[PathLike, Plan]":
+) -> "JointPlan":
     with output.progress() as progress:
         from placer.planning.joint import plan_jobs
         from placer.report.screens.queue import print_joint_plan
@@ -131,4 +130,4 @@ def _plan_jobs(
         output.print_json(result)
     else:
         print_joint_plan(output.console(), joint, out)
-    return {out / joint.folders[name]: plan for name, plan in joint.plans.items()}
+    return joint

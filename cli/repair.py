@@ -65,4 +65,4 @@ def repair(
         output.print_json(result.to_dict() | {"files": [str(path) for path in paths]})
     else:
         print_plan(output.console(), result, paths, details)
-    also_report({out: result}, report)
+    also_report(result, report, out)

@@ -40,16 +40,16 @@ def check_report(path: Path | None) -> None:
         check_report_path(path, "--report")
 
 
-def also_report(subject: "Subject", path: Path | None) -> None:
+def also_report(subject: "Subject", path: Path | None, folder: Path = Path()) -> None:
     """Comes last, so that the result is out whatever befalls the page."""
     if path is not None:
-        _draw(subject, path)
+        _draw(subject, path, folder)
         output.wrote(path, err=True)
 
 
-def _draw(subject: "Subject", path: Path) -> None:
+def _draw(subject: "Subject", path: Path, folder: Path = Path()) -> None:
     with output.progress() as progress:
         from placer.report.pages.writing import write_report
 
         progress("Drawing the report")
-        write_report(subject, path)
+        write_report(subject, path, folder=folder)

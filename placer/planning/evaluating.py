@@ -13,8 +13,8 @@ from placer.files.documents import looks_like_json, validate
 from placer.files.text import PathLike, decode, read_bytes
 from placer.launch.reading import find_hosts, read_placement
 from placer.planning.plan_file import NAME, parse_plan
-from placer.planning.results import Evaluation
-from placer.planning.steps import Sampling, all_assumptions, as_fabric, first_valid, place_baselines
+from placer.planning.results import Evaluation, Sampling
+from placer.planning.steps import all_assumptions, as_fabric, first_valid, place_baselines
 from placer.planning.surroundings import Plans
 from placer.score import faults
 from placer.score.background import neighbours_of, refuse_overlap

@@ -12,9 +12,8 @@ from placer.files.documents import lower_case, validate
 from placer.files.text import PathLike
 from placer.launch.settings import Launch
 from placer.limits import MAX_GPUS
-from placer.planning.results import Choices, Plan
+from placer.planning.results import Choices, Plan, Sampling
 from placer.planning.steps import (
-    Sampling,
     all_assumptions,
     as_fabric,
     first_valid,

@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from placer.fabric.damage import Damage, damage_of
 from placer.fabric.placement import Placement
 from placer.files.documents import Schema
 from placer.files.text import PathLike
 from placer.launch.settings import Launch, Launchable
+from placer.limits import MAX_SAMPLES
 from placer.score.background import Background, background_of
 from placer.score.faults import Failure
 from placer.score.paths import find_paths
-from placer.score.records import Score
+from placer.score.records import Score, rounded_seconds
 from placer.solve.judge import Objective
 from placer.solve.slots import Rules
 from placer.tracing.trace import Trace
@@ -39,12 +42,15 @@ class SolverReport(Schema):
     stages: tuple[Stage, ...]
 
 
-class Choices(Schema):
+class Sampling(Schema):
+    seed: Annotated[int, Field(ge=0)]
+    samples: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] | None
+
+
+class Choices(Sampling):
     """How the plan was asked for."""
 
     objective: Objective
-    seed: int
-    samples: int | None
     rules: Rules
 
 
@@ -129,9 +135,7 @@ class Plan(Evaluation):
 
         def merit(name: str) -> tuple[float, int]:
             score = self.baselines[name]
-            # Equal times differ in their last digits; fewer bytes then wins.
-            seconds = float(f"{score.seconds:.10e}")
-            return seconds * (self.choices.objective == "time"), score.tier_bytes
+            return rounded_seconds(score) * (self.choices.objective == "time"), score.tier_bytes
 
         return min(self.baselines, key=merit, default=None)
 

@@ -3,15 +3,10 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Annotated
-
-from pydantic import Field
 
 from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
-from placer.files.documents import Schema
 from placer.files.text import PathLike
-from placer.limits import MAX_SAMPLES
 from placer.planning.results import SolverReport, Stage
 from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.score import step_time
@@ -23,11 +18,6 @@ from placer.solve.site import Site
 from placer.solve.slots import Rules
 from placer.solve.solver import Progress, Standing
 from placer.workload.workload import Workload
-
-
-class Sampling(Schema):
-    seed: Annotated[int, Field(ge=0)]
-    samples: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] | None
 
 
 def as_fabric(

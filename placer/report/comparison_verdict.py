@@ -9,11 +9,11 @@ from placer.errors import some
 from placer.fabric.graph import Fabric
 from placer.planning.results import Plan
 from placer.report.figures import UNSEEN, duration
+from placer.report.plan_words import is_tie
 from placer.score.cost import Cost
 from placer.studies.comparison import nic_gbps_per_gpu
 
 _NEAR = 0.01
-_STANDARD_ERRORS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +44,7 @@ class Contender:
 
 
 def ties(one: Contender, other: Contender) -> bool:
-    """Whether ECMP's sampling could explain the difference."""
-    errors = (each.plan.score.ecmp.comm_seconds_error for each in (one, other))
-    margin = max(_STANDARD_ERRORS * math.hypot(*errors), UNSEEN * other.seconds)
-    return abs(one.seconds - other.seconds) <= margin
+    return is_tie(one.plan.score, other.plan.score)
 
 
 def yardstick(contenders: Sequence[Contender]) -> Contender:

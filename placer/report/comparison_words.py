@@ -8,7 +8,7 @@ from placer.errors import counted, some
 from placer.fabric.graph import Fabric
 from placer.report.comparison_verdict import Contender, yardstick
 from placer.report.figures import degrees_in_words
-from placer.score.records import Score
+from placer.score.records import Score, rounded_seconds
 from placer.studies.comparison import Comparison, Outcome
 from placer.studies.lineup import queue_pairs, real_ratios
 
@@ -39,7 +39,9 @@ def trade_offs_title(contenders: Sequence[Contender]) -> str:
 
 
 def baselines_by_time(each: Contender) -> list[tuple[str, Score]]:
-    return sorted(each.plan.baselines.items(), key=_by_time)
+    return sorted(
+        each.plan.baselines.items(), key=lambda x: (rounded_seconds(x[1]), x[1].tier_bytes)
+    )
 
 
 def _labels(outcomes: Sequence[Outcome]) -> dict[Outcome, str]:
@@ -68,11 +70,6 @@ def routing_name(fabric: Fabric) -> str:
     return f"{fabric.network.routing} x{qps}" if qps else fabric.network.routing
 
 
-def _by_time(baseline: tuple[str, Score]) -> tuple[float, int]:
-    """Equal times differ in their last digits; fewer bytes then wins."""
-    return float(f"{baseline[1].seconds:.10e}"), baseline[1].tier_bytes
-
-
 def slowdown(score: Score) -> str:
     return f"{score.ecmp.slowdown_mean:.2f}" if score.ecmp.samples else "-"
 
@@ -99,11 +96,17 @@ def reasons(comparison: Comparison) -> list[str]:
 
 def assumptions(comparison: Comparison, names: dict[Contender, str]) -> tuple[list[str], list[str]]:
     """Those that all fabrics share, and those that only some have."""
-    holders: dict[str, dict[str, None]] = {}
-    for each, name in names.items():
+    holders: dict[str, set[Contender]] = {}
+    for each in names:
         for note in each.plan.assumptions:
-            holders.setdefault(note, {})[name] = None
-    fabrics = len(set(names.values()))
-    shared = [note for note, who in holders.items() if len(who) == fabrics]
-    own = [f"{some(list(who))}: {note}" for note, who in holders.items() if len(who) < fabrics]
+            holders.setdefault(note, set()).add(each)
+
+    def who(have: set[Contender]) -> str:
+        """A fabric goes by its name alone if the note holds under all its routings."""
+        in_part = {name for each, name in names.items() if each not in have}
+        labels = (x.label if name in in_part else name for x, name in names.items() if x in have)
+        return some(list(dict.fromkeys(labels)))
+
+    shared = [note for note, have in holders.items() if len(have) == len(names)]
+    own = [f"{who(have)}: {note}" for note, have in holders.items() if len(have) < len(names)]
     return [*shared, *comparison.assumptions], own

@@ -1,14 +1,18 @@
 """Says in words what a plan achieves, for the screen and the page alike."""
 
+import math
+
 import numpy as np
 
 from placer.errors import counted
+from placer.planning.joint_results import JointPlan
 from placer.planning.results import Evaluation, Plan, Repair
-from placer.report.figures import degrees_in_words, duration, gigabytes, signed_change
+from placer.report.figures import UNSEEN, degrees_in_words, duration, gigabytes, signed_change
 from placer.score.records import Score
 
 _BELIEVABLE_GAIN = 0.15
 _MOST_CHANGES = 8
+_STANDARD_ERRORS = 2
 
 
 def job_heading(result: Evaluation) -> str:
@@ -35,19 +39,28 @@ def time_name(score: Score) -> str:
 
 
 def rival_in_words(plan: Plan) -> str:
-    return "the plan before" if plan.repair else f"the best baseline ({plan.rival})"
+    best = "best" if plan.choices.objective == "time" else "leanest"
+    return "the plan before" if plan.repair else f"the {best} baseline ({plan.rival})"
 
 
 def verdict(plan: Plan) -> list[str]:
     if plan.rival is None:
         return []
     score, best = plan.score, plan.baselines[plan.rival]
+    time = signed_change(score.seconds, best.seconds)
+    time += " (within sampling error)" * (time != "equal" and is_tie(score, best))
     changes = [
-        f"{time_name(score)} {signed_change(score.seconds, best.seconds)}",
+        f"{time_name(score)} {time}",
         f"tier bytes {signed_change(score.tier_bytes, best.tier_bytes)}",
     ][:: 1 if plan.choices.objective == "time" else -1]
     doubt = " Published gains from placement reach about 11%, so distrust this one."
-    return [f"Against {rival_in_words(plan)}: {', '.join(changes)}.{doubt * is_too_good(plan)}"]
+    sentences = [
+        f"Against {rival_in_words(plan)}: {', '.join(changes)}.{doubt * is_too_good(plan)}"
+    ]
+    if faster := faster_baseline(plan):
+        time = signed_change(score.seconds, plan.baselines[faster].seconds)
+        sentences.append(f"Against the fastest baseline ({faster}): {time_name(score)} {time}.")
+    return sentences
 
 
 def is_too_good(plan: Plan) -> bool:
@@ -68,12 +81,12 @@ def certificate(plan: Plan) -> list[str]:
     if solver.status != "optimal" and not solver.bound and solver.ended_by != "effort":
         proof = "stopped before it had a lower bound"
     elif solver.status != "optimal":
-        gap = f"{solver.gap:.1%}" if solver.gap >= 0.001 else "under 0.1%"
+        gap = gap_in_words(solver.gap) if solver.gap >= 0.001 else "under 0.1%"
         proof = f"lower bound {gigabytes(solver.bound)}, gap {gap}"
     sentences = [
         f"Fewest tier GB found: {gigabytes(solver.objective)} ({proof}), in {solver.seconds:.1f} s."
     ]
-    if other := plan.fewest_bytes:
+    if (other := plan.fewest_bytes) and other.phases:
         phase = max(other.phases, key=lambda p: other.phases[p].seconds - _seconds(plan.score, p))
         slower = duration(other.seconds - plan.score.seconds)
         sentences.append(
@@ -114,3 +127,35 @@ def replacements(repair: Repair) -> list[str]:
         more = len(changes) - _MOST_CHANGES + 1
         changes[_MOST_CHANGES - 1 :] = [f"and {more:,} more, in plan.json"]
     return changes
+
+
+def is_tie(one: Score, other: Score) -> bool:
+    """Whether ECMP's sampling could explain the difference in time."""
+    error = math.hypot(one.ecmp.comm_seconds_error, other.ecmp.comm_seconds_error)
+    return abs(one.seconds - other.seconds) <= max(_STANDARD_ERRORS * error, UNSEEN * other.seconds)
+
+
+def faster_baseline(plan: Plan) -> str | None:
+    """The fastest, if it beats both the plan and its rival; that takes the objective of bytes."""
+    if plan.repair or plan.rival is None:
+        return None
+    name = min(plan.baselines, key=lambda name: plan.baselines[name].seconds)
+    fastest, others = plan.baselines[name], (plan.score, plan.baselines[plan.rival])
+    return (
+        name
+        if all(fastest.seconds < x.seconds and not is_tie(fastest, x) for x in others)
+        else None
+    )
+
+
+def gap_in_words(gap: float) -> str:
+    """Rounded up, so that the claim stays true."""
+    return f"{math.ceil(round(gap * 1000, 6)) / 1000:.1%}"
+
+
+def joint_heading(joint: JointPlan) -> str:
+    return f"Placed {len(joint.plans)} of {counted(len(joint.folders), 'job')} together"
+
+
+def waiting(joint: JointPlan) -> list[str]:
+    return [f"{job.name} (priority {job.priority}): {job.reason}" for job in joint.waiting]

@@ -53,3 +53,8 @@ class Score(Schema):
     def seconds(self) -> float:
         """What the time objective minimises."""
         return self.comm_seconds if self.step_seconds is None else self.step_seconds
+
+
+def rounded_seconds(score: Score) -> float:
+    """For sorting: equal times differ in their last digits."""
+    return float(f"{score.seconds:.10e}")

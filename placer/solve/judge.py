@@ -10,7 +10,7 @@ import numpy as np
 
 from placer.fabric.placement import Placement
 from placer.score.paths import Paths, find_paths
-from placer.score.records import Score
+from placer.score.records import Score, rounded_seconds
 from placer.score.scorer import score_paths
 from placer.solve.fitting import breaches
 from placer.solve.slots import Rules
@@ -50,9 +50,7 @@ class Candidate:
     def rank(self, objective: Objective) -> tuple[float, ...]:
         """Lower is better."""
         by_bytes = self.tier_bytes, self.network_bytes, self.strained_bytes, self.groups_broken
-        return (
-            by_bytes if objective == "bytes" else (float(f"{self.score.seconds:.10e}"), *by_bytes)
-        )
+        return by_bytes if objective == "bytes" else (rounded_seconds(self.score), *by_bytes)
 
 
 @dataclass(frozen=True)

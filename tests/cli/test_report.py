@@ -51,11 +51,56 @@ def test_a_repair_is_set_beside_the_plan_before_and_plans_share_a_page(placer_cl
     assert captions("a/b.html")[:3] == ["repaired", "before", "placer"]
 
 
-def test_a_queue_gets_a_section_for_each_job(placer_cli):
-    Path("jobs.csv").write_text("name,model,gpus\none,llama-8b,16\ntwo,llama-8b,8\n")
-    assert placer_cli("plan --jobs jobs.csv --out plans --report plans.html").code == 0
-    page = Path("plans.html").read_text()
-    assert re.findall(r"sbatch (\S+)", page) == ["plans/one/job.sbatch", "plans/two/job.sbatch"]
+def test_a_queue_gets_a_section_for_each_job_and_names_those_that_wait(placer_cli):
+    Path("jobs.csv").write_text(
+        "name,model,gpus\none,llama-8b,4\ntwo,llama-8b,4\nbig,llama-8b,64\n"
+    )
+    assert placer_cli("plan --jobs jobs.csv --hosts 1 --out plans --report plans.html").code == 0
+    assert placer_cli("report plans").code == 0
+    for page in (Path(name).read_text() for name in ("report.html", "plans.html")):
+        assert re.findall(r"sbatch (\S+\.sbatch)", page) == [
+            f"plans/{x}/job.sbatch" for x in ("one", "two")
+        ]
+    for words in ("Placed 2 of 3 jobs", "big (priority 0)", "Warning: jobs share gpu0000"):
+        assert words in page
+
+
+def test_an_edited_plan_is_called_out_or_refused(placer_cli):
+    placer_cli(f"plan {JOB} --worst-failures --report report.html")
+    assert "Do not trust" not in Path("report.html").read_text()
+    assert "The worst single failures" in Path("report.html").read_text()
+
+    def report(edit):
+        saved = json.loads(Path("placement/plan.json").read_text())
+        edit(saved)
+        Path("edited.json").write_text(json.dumps(saved))
+        return placer_cli("report edited.json")
+
+    for edit in (
+        lambda saved: saved["placement"][0].update(saved["placement"][-1]),
+        lambda saved: saved["fabric"]["description"]["host"].update(nic_gbps=10),
+    ):
+        assert report(edit).code == 0
+        assert "Do not trust" in Path("report.html").read_text()
+    run = report(lambda saved: saved["choices"].update(samples=1))
+    assert run.code == 2
+    assert "samples" in run.err
+
+
+def test_a_routings_assumption_is_not_given_for_the_others(placer_cli):
+    run = placer_cli(f"compare {JOB} --routing ecmp,adaptive --details")
+    assert "- fat-tree (ecmp x4): Routing is ECMP" in run.out
+
+
+def test_a_replays_charts_run_from_the_first_job_until_the_queue_is_empty(placer_cli):
+    # The first job is too big to run. The second holds the host for 100 h, and the third waits.
+    jobs = "job_id,submit,duration,gpus\nhuge,0,9,64\na,900000,360000,8\nb,900000,18000,1\n"
+    Path("jobs.csv").write_text(jobs)
+    placer_cli("replay jobs.csv --hosts 1 --policy placer --report report.html")
+    page = Path("report.html").read_text()
+    waiting = re.findall(r"placer: ([\d.]+) jobs", page)
+    assert (waiting[0], waiting[-1]) == ("1.0", "0.0")
+    assert "upright line" not in page
 
 
 @pytest.mark.parametrize("name", ["plan-model.json", "plan-table.json"])
@@ -120,7 +165,7 @@ def test_a_bad_plan_leaves_the_earlier_report(placer_cli):
     assert Path("report.html").read_bytes() == before
 
 
-@pytest.mark.parametrize("subject", [None, 3, [], [3], {"folder": "plan.json"}])
+@pytest.mark.parametrize("subject", [None, 3, [], [3]])
 def test_the_library_refuses_what_it_cannot_draw(subject, tmp_path):
     with pytest.raises(placer.InputError, match=r"Give a Plan|1 to 100 plans"):
         placer.write_report(subject, tmp_path / "report.html")

@@ -8,6 +8,7 @@ import pytest
 
 import placer
 from benchmarks.browser import PAINTED, chromium, find_chromium
+from tests import builders
 
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'&amp;{{7*7}}<!--"
 WHITE, NEARLY_BLACK = "rgb(255, 255, 255)", "rgb(20, 23, 28)"
@@ -132,12 +133,12 @@ def test_the_matrix_gives_each_cells_bytes(open_report, small_plan, tmp_path):
 
 
 def test_a_large_plan_aggregates(open_report, tmp_path):
-    fabric = placer.load_fabric("fat-tree", hosts=5000, gpus_per_host=1, routing="adaptive")
-    workload = placer.load_workload("llama-8b", 256, tp=1, pp=4, fabric=fabric)
+    fabric, _ = builders.tree([100] * 50)
+    workload = builders.table([(rank, rank + 1, 1) for rank in range(255)])
     plan = placer.plan(workload, fabric, objective="bytes", samples=2, time_limit=0.01)
     page = open_report(placer.write_report(plan, tmp_path / "plan.html"))
     assert page.locator(".map").first.locator("[data-cell]").count() == 5000 / 2
-    assert tip_of(page, page.locator('[data-cell="0"]').first)[0] == "gpu[0000-0001]"
+    assert tip_of(page, page.locator('[data-cell="0"]').first)[0] == "h[0-1]"
     # 256 ranks make 64 blocks of 4.
     corner = {"position": {"x": 1, "y": 1}}
     assert (
@@ -205,12 +206,12 @@ def test_names_stay_text(open_report, small_plan, placer_cli, tmp_path):
     workload = replace(workload, name=HOSTILE)
     Path("<img src=x>.csv").write_text("job_id,submit,duration,gpus\n<b>,0,9,8\n")
     subjects = {
-        "plan": ({HOSTILE: placer.plan(workload, fabric, command=HOSTILE)}, HOSTILE),
+        "plan": (placer.plan(workload, fabric, command=HOSTILE), HOSTILE),
         "comparison": (placer.compare(workload, [fabric]), HOSTILE),
         "replay": (placer.replay_history("<img src=x>.csv", policies="placer"), "<img src=x>.csv"),
     }
     for name, (subject, text) in subjects.items():
-        page = open_report(placer.write_report(subject, tmp_path / f"{name}.html"))
+        page = open_report(placer.write_report(subject, tmp_path / f"{name}.html", folder=HOSTILE))
         assert page.text_content("h1").startswith(text)
         assert page.title().startswith(text)
         if name == "plan":

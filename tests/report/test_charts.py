@@ -48,7 +48,7 @@ def test_the_ramp_only_gets_lighter():
 
 def test_a_fabric_is_beaten_only_by_one_with_its_gpu_that_is_no_worse():
     def fabric(seconds, dollars, gpu="H100"):
-        score = SimpleNamespace(ecmp=SimpleNamespace(comm_seconds_error=0.01))
+        score = SimpleNamespace(seconds=seconds, ecmp=SimpleNamespace(comm_seconds_error=0.01))
         plan = SimpleNamespace(score=score)
         return SimpleNamespace(seconds=seconds, dollars=dollars, gpu=gpu, plan=plan)
 

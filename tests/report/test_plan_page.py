@@ -13,6 +13,7 @@ from placer.report.pages.host_map import MOST_PEERS, heaviest_peers
 from placer.report.pages.matrix import block_bytes, matrix_views
 from placer.report.pages.plan_verdict import gain, main_risk, proof
 from placer.report.pages.svg import WIDTH
+from placer.report.plan_words import verdict
 from placer.score.paths import find_paths
 from placer.score.records import Ecmp, Phase
 from tests import builders
@@ -28,7 +29,8 @@ def against(plan, seconds, tier_bytes, error=0):
     ecmp = plan.score.ecmp.model_copy(update={"comm_seconds_error": error})
     plan = scored(plan, step_seconds=2, tier_bytes=800, ecmp=ecmp)
     other = scored(plan, step_seconds=seconds, tier_bytes=tier_bytes).score
-    return replace(plan, baselines={"best-fit": other})
+    choices = plan.choices.model_copy(update={"objective": "time"})
+    return replace(plan, baselines={"best-fit": other}, choices=choices)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +40,7 @@ def against(plan, seconds, tier_bytes, error=0):
         ((1.6, 640), "25.0% longer than with", "25.0% more"),
         ((2, 800), "a tie with", "as many"),
         # Two standard errors of the difference are 2 x sqrt(2) x 0.01 = 0.028 s.
-        ((2.02, 0, 0.01), "a tie with", "some more"),
+        ((2.02, 0, 0.01), "a tie with", "<0.001 GB more"),
         ((2.04, 800, 0.01), "2.0% shorter than with", "as many"),
     ],
 )
@@ -125,7 +127,7 @@ def test_cells_never_overlap_and_stay_in_their_leaf_and_pod(shape, most_cells):
     fabric, path_of = builders.tree(shape)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(map_layout, "MOST_CELLS", most_cells)
-        layout = map_layout.lay_out(fabric)
+        layout = map_layout.lay_out(fabric, range(len(path_of)))
     pitch, cells = layout.pitch, layout.cell_of_host.tolist()
     assert sorted(set(cells)) == list(range(len(layout.corners)))
     assert max(map(cells.count, cells)) <= layout.hosts_per_cell
@@ -152,3 +154,29 @@ def test_many_values_share_sixteen_colours():
     colours, names = zip(*found["replica"].legend, strict=True)
     assert names == tuple(f"{first}\N{EN DASH}{first + 1}" for first in range(0, 32, 2))
     assert len(set(colours)) == 16
+
+
+def test_a_lean_plan_is_timed_against_the_fastest_baseline(small_plan):
+    plan = replace(against(small_plan, 2.5, 1000), choices=small_plan.choices)
+    plan.baselines["kueue"] = scored(plan, step_seconds=1.6, tier_bytes=5000).score
+    assert gain(plan).endswith(
+        "25.0% longer than with the fastest baseline (kueue), for 20.0% fewer tier bytes than the "
+        "leanest baseline (best-fit)"
+    )
+    assert verdict(plan)[1] == "Against the fastest baseline (kueue): step time +25.0%."
+
+
+def test_warnings_and_failures_are_risks_and_unused_pinning_is_not(small_plan):
+    assert "1 warning" in main_risk(replace(small_plan, assumptions=("Warning: half a step.",)))
+    workload = placer.load_workload("llama-8b", 16, tp=8)
+    fabric = placer.load_fabric("alibaba-hpn7", hosts=2)
+    assert main_risk(placer.plan(workload, fabric)).startswith("error in the prediction")
+    assert main_risk(placer.plan(workload, fabric, fail="leaf")).startswith("the failed parts")
+
+
+def test_many_idle_pods_are_left_out():
+    fabric, _ = builders.tree([[2]] * 6)
+    layout = map_layout.lay_out(fabric, [4])
+    assert (list(layout.pods), layout.hidden_pods) == ([2], 5)
+    assert layout.cell_of_host.tolist() == [-1] * 4 + [0, 1] + [-1] * 6
+    assert map_layout.lay_out(fabric, [0, 4]).hidden_pods == 0

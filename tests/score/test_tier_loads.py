@@ -53,3 +53,17 @@ def test_the_spread_at_the_plans_own_queue_pairs_is_its_score():
     (spread,) = ecmp_spreads(plan.workload, plan.placement, [4], 0, None)
     assert spread.ecmp == plan.score.ecmp
     assert spread.ecmp.samples > 100
+
+
+@pytest.mark.parametrize(("fail", "cables", "busiest"), [(None, 4, 2), ("a/0", 2, 4)])
+def test_each_port_of_a_nic_is_a_cable(fail, cables, busiest):
+    # 4 GB between two NICs of two 25 GB/s ports. With a plane down, one port carries it all.
+    fabric = builders.fabric(
+        host={"gpus": 1, "nic_ports": 2},
+        switches=[{"name": "a", "copies": 2, "down": [0] * bool(fail)}],
+        hosts=[{"names": "h[0-1]", "leaves": ["a"]}],
+    )
+    workload = builders.table([(0, 1, 4 * GB)])
+    (nics,) = tier_loads(find_paths(workload, builders.on_hosts(fabric, [0, 1])))
+    assert (nics.cables, nics.bytes) == (cables, 8 * GB)
+    assert nics.busiest_seconds == pytest.approx(busiest / 25 / fabric.line_share)

@@ -33,7 +33,7 @@ class HostMap(NamedTuple):
 
 def cell_facts(fabric: Fabric, layout: MapLayout) -> dict[str, Any]:
     """What holds for a cell under any placement, as a list for each fact."""
-    hosts = members_of(layout.cell_of_host)
+    hosts = members_of(layout.cell_of_host + 1)[1:]
     first = np.array([members[0] for members in hosts])
     names = (compress(fabric.hosts[host] for host in members) for members in hosts)
     groups = fabric.host_groups[0][first].tolist() if layout.shows_groups else None
@@ -42,7 +42,7 @@ def cell_facts(fabric: Fabric, layout: MapLayout) -> dict[str, Any]:
         "groups": groups,
         "pods": pod_of_host(fabric)[first].tolist() if layout.pods else None,
         "gpus": [len(members) * fabric.gpus_per_host for members in hosts],
-        "free": sum_by(layout.cell_of_host, fabric.free.sum(axis=1), 0).astype(int).tolist(),
+        "free": layout.total(fabric.free.sum(axis=1)).astype(int).tolist(),
     }
 
 
@@ -59,10 +59,10 @@ def host_map(
     ranks = {cell: each for cell, each in enumerate(members_of(cell_of_rank)) if len(each)}
     is_busy = ~fabric.free
     is_busy[placement.host, placement.gpu] = False
-    gpus = np.bincount(layout.cell_of_host) * fabric.gpus_per_host
-    busy = sum_by(layout.cell_of_host, is_busy.sum(axis=1), 0) / gpus
+    gpus = layout.total(np.full(len(fabric.hosts), fabric.gpus_per_host))
+    busy = layout.total(is_busy.sum(axis=1)) / gpus
     root = drawing(layout.height, summary, kind="map", tabindex="0")
-    for at, (x, y, width, height) in enumerate(layout.pods):
+    for at, (x, y, width, height) in layout.pods.items():
         add(root, "rect", kind="pod", x=x, y=y, width=width, height=height, rx=3)
         add(root, "text", f"pod {at}", kind="tick small", x=x + 5, y=y + 11)
     for cell, corner in enumerate(layout.corners):

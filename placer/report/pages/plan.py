@@ -1,15 +1,19 @@
 """What the page of a plan shows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from placer.errors import counted
 from placer.fabric.damage import damage_notes
 from placer.fabric.hostlist import compress
 from placer.launch.files import launch_commands
+from placer.planning.joint_results import JointPlan
 from placer.planning.results import Plan
 from placer.report import plan_words as words
+from placer.report import trouble_words
 from placer.report.figures import duration, gigabytes, shortened
 from placer.report.pages import plan_charts, plan_verdict
 from placer.report.pages.colourings import colourings
@@ -19,8 +23,28 @@ from placer.report.pages.matrix import matrix_views
 from placer.score.paths import Paths, find_paths
 from placer.score.records import Score
 
+Saved = list[tuple[Path, Plan]]  # each with the folder of its launch files
 
-def plan_section(plan: Plan, folder: Path) -> dict[str, Any]:
+
+def plans_page(plans: Saved) -> dict[str, Any]:
+    sections = [_section(plan, folder) for folder, plan in plans]
+    if len(plans) == 1:
+        return {"title": sections[0]["title"], "plans": sections}
+    title = counted(len(plans), "plan")
+    return {"title": title, "plans": sections, "overview": _overview(plans), "lists": {}}
+
+
+def joint_page(joint: JointPlan, folder: Path) -> dict[str, Any]:
+    plans = [(folder / joint.folders[name], plan) for name, plan in joint.plans.items()]
+    warnings = [note for note in joint.assumptions if note.startswith("Warning:")]
+    return plans_page(plans) | {
+        "title": words.joint_heading(joint),
+        "overview": _overview(plans),
+        "lists": {"Warnings": warnings, "Waiting, lowest priority first": words.waiting(joint)},
+    }
+
+
+def _section(plan: Plan, folder: Path) -> dict[str, Any]:
     """`folder` holds the plan's launch files."""
     own, rival = words.own_name(plan), plan.rival
     placements = {own: plan.placement}
@@ -30,12 +54,15 @@ def plan_section(plan: Plan, folder: Path) -> dict[str, Any]:
     # The plan before a repair was scored on the fabric as it then was.
     on_this_fabric = {own: paths[own]} if plan.repair else paths
     scores = {own: plan.score, **plan.baselines}
-    failures = damage_notes(plan.placement.fabric)
+    others = trouble_words.other_assumptions(plan)
+    warnings = [note for note in others if note.startswith("Warning:")]
     return {
         "title": words.job_heading(plan),
         "subtitle": words.hosts_heading(plan),
         "folder": str(folder),
         "verdict": plan_verdict.verdict_sentence(plan),
+        "discrepancy": plan_verdict.discrepancy(plan, paths[own]),
+        "worst_failures": _worst_failures(plan),
         "tiles": _tiles(plan),
         "remarks": [*words.certificate(plan), *words.risks(plan.score)],
         "scores": _score_table(scores),
@@ -48,15 +75,17 @@ def plan_section(plan: Plan, folder: Path) -> dict[str, Any]:
         "lists": {
             "Rules relaxed by your flags": plan.violations,
             "Replaced": words.replacements(plan.repair) if plan.repair else [],
-            "Failures": failures,
+            "Warnings": warnings,
+            "Failures": damage_notes(plan.placement.fabric),
+            "Background": trouble_words.background(plan),
             "Spares": [compress(plan.spares)] * bool(plan.spares),
-            "Assumed": [note for note in plan.assumptions if note not in failures],
+            "Assumed": [note for note in others if note not in warnings],
         },
         "launch": "\n".join(launch_commands(plan.launchable(folder), folder)),
     }
 
 
-def overview(plans: Sequence[tuple[Path, Plan]]) -> dict[str, Any]:
+def _overview(plans: Saved) -> dict[str, Any]:
     """A table with a row for each plan."""
     rows = [
         [
@@ -96,11 +125,19 @@ def _score_table(scores: Mapping[str, Score]) -> dict[str, Any]:
     return {"titles": ["predicted, per step", *_SCORE_TITLES], "rows": rows, "words": 1}
 
 
+def _worst_failures(plan: Plan) -> dict[str, Any] | None:
+    if not (rows := trouble_words.failure_rows(plan)):
+        return None
+    titles = ["tier", "--fail", "ranks cut off", "wire time", "step time"][: len(rows[0])]
+    remarks = trouble_words.failure_remarks(plan)
+    return {"titles": titles, "rows": rows, "words": 2, "remarks": remarks}
+
+
 def _tiles(plan: Plan) -> list[tuple[str, str, str]]:
     """Each has a title, a figure, and what to set it against."""
     score, gap = plan.score, plan_verdict.certified_gap(plan)
     other = plan.baselines[plan.rival] if plan.rival else None
-    leaner = f"; a slower layout comes within {plan_verdict.gap_in_words(plan.solver.gap)}"
+    leaner = f"; a slower layout comes within {words.gap_in_words(plan.solver.gap)}"
     leaner *= plan.fewest_bytes is not None
     return [
         (
@@ -115,7 +152,7 @@ def _tiles(plan: Plan) -> list[tuple[str, str, str]]:
         ),
         (
             "certified gap, in tier bytes",
-            "none proved" if gap is None else plan_verdict.gap_in_words(gap),
+            "none proved" if gap is None else words.gap_in_words(gap),
             "" if gap is None else f"lower bound: {gigabytes(plan.solver.bound)} GB{leaner}",
         ),
         (
@@ -132,12 +169,14 @@ def _tiles(plan: Plan) -> list[tuple[str, str, str]]:
 
 def _maps(plan: Plan, paths: Mapping[str, Paths]) -> dict[str, Any]:
     fabric = plan.placement.fabric
-    layout, ways = lay_out(fabric), colourings(plan.workload)
     marks = {
         mark: known
         for mark, hosts in (("spare", plan.spares), ("failed", plan.failed))
         if (known := [host for host in hosts if host in fabric.host_index])
     }
+    marked = [fabric.host_index[host] for hosts in marks.values() for host in hosts]
+    used = np.concatenate([each.placement.host for each in paths.values()])
+    layout, ways = lay_out(fabric, [*used.tolist(), *marked]), colourings(plan.workload)
     drawn = {}
     for name, each in paths.items():
         is_own = name == words.own_name(plan)

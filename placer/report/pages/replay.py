@@ -61,23 +61,28 @@ def interval_means(time: Floats, values: Floats, edges: Floats) -> Floats:
 
 
 def _nearly_done(line: Timeline) -> float:
-    """When 99% of the GPU-time is spent, since one long job should not squash the chart."""
+    """Once the queue is empty and 99% of the GPU-time spent: one long job must not squash it."""
     spent = np.cumsum(line.busy_gpus[:-1] * np.diff(line.time))
-    return float(np.interp(0.99 * spent[-1], spent, line.time[1:])) if spent.any() else -np.inf
+    if not spent.any():
+        return -np.inf
+    start = line.time[np.argmax(line.busy_gpus > 0)]
+    emptied = line.time[1:][line.queued_jobs[:-1] > 0].max(initial=start)
+    # A little later, so that the queue is seen to fall.
+    later = min(emptied + (emptied - start) / 20, line.time[-1])
+    return float(max(np.interp(0.99 * spent[-1], spent, line.time[1:]), later))
 
 
 def _over_time(replay: Replay) -> dict[str, Any]:
     timelines = {name: run.timeline for name, run in replay.runs.items()}
-    start = min(job.submit for job in replay.history.jobs)
     done = [each for run in replay.runs.values() for each in completed(run.outcomes)]
-    last_submission = max(each.job.submit for each in done)
+    start, last_submission = (pick(each.job.submit for each in done) for pick in (min, max))
     length = max(last_submission - start, *(_nearly_done(x) - start for x in timelines.values()), 1)
     edges = np.linspace(start, start + length, _INTERVALS + 1)
     unit, seconds = time_unit(length)
     x = linear_axis(f"time since the first submission, {unit}", 0, length / seconds)
     middles = ((edges[1:] + edges[:-1]) / 2 - start) / seconds
     moments = [f"at {time_span(middle * seconds)}" for middle in middles]
-    rule, busy, queued = (last_submission - start) / seconds, {}, {}
+    rule, busy, queued = (last_submission - start) / seconds or None, {}, {}
     for name, line in timelines.items():
         used, working = (
             interval_means(line.time, x, edges) for x in (line.busy_gpus, line.working_gpus)
@@ -87,6 +92,7 @@ def _over_time(replay: Replay) -> dict[str, Any]:
     share = linear_axis("working GPUs that are busy, %", 0, 100)
     count = linear_axis("waiting jobs", 0, max(x.max() for x in queued.values()), least_step=1)
     return {
+        "has_rule": rule is not None,
         "interval": time_span(length / _INTERVALS),
         "utilisation": _lines(middles, busy, x, share, moments, "{:.1f}%", rule),
         "queue": _lines(middles, queued, x, count, moments, "{:,.1f} jobs", rule),

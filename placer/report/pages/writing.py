@@ -4,75 +4,74 @@ import base64
 import functools
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jinja2
 from markupsafe import Markup
 
 from placer import __version__
-from placer.errors import InputError, counted
+from placer.errors import InputError
 from placer.files.atomic import write_files
 from placer.files.text import PathLike
-from placer.planning.plan_file import load_plan
+from placer.planning.joint_results import JointPlan
+from placer.planning.plan_file import NAME, load_plan
 from placer.planning.results import Plan
 from placer.replay.results import Replay
 from placer.report.figures import gigabytes, printable
 from placer.report.pages.comparison import comparison_page
-from placer.report.pages.plan import overview, plan_section
+from placer.report.pages.plan import Saved, joint_page, plans_page
 from placer.report.pages.replay import replay_page
 from placer.report.pages.target import OPENING, check_report_path
 from placer.studies.comparison import Comparison
 
 MOST_PLANS = 100
 
-Subject = Plan | Comparison | Replay | PathLike | Iterable[PathLike] | Mapping[PathLike, Plan]
+Subject = Plan | JointPlan | Comparison | Replay | PathLike | Iterable[PathLike]
 
 
-def write_report(subject: Subject, out: PathLike = "report.html") -> Path:
-    """Write a comparison, a replay or plans as one HTML file, and return its path.
+def write_report(
+    subject: Subject, out: PathLike = "report.html", *, folder: PathLike = "placement"
+) -> Path:
+    """Write a result, or saved plans, as one HTML file, and return its path.
 
-    Plans may be files or their folders. A `Plan`'s launch command takes it to be saved in
-    `placement`; give `{folder: plan}` for another folder, or for several.
+    `folder` is where a `Plan` or a `JointPlan` was saved, for the launch command.
     """
     target = check_report_path(out, "--out")
     if isinstance(subject, Comparison):
         page = _render("comparison", comparison_page(subject))
     elif isinstance(subject, Replay):
         page = _render("replay", replay_page(subject))
+    elif isinstance(subject, JointPlan):
+        page = _render("plans", joint_page(subject, Path(folder)))
+    elif isinstance(subject, Plan):
+        page = _render("plans", plans_page([(Path(folder), subject)]))
     else:
-        page = _render("plans", _plans_page(_plans(subject)))
+        page = _render("plans", plans_page(_load_plans(subject)))
     # A file name that is not UTF-8 reaches us with surrogates in it.
     write_files(target.parent, {target.name: page.encode(errors="replace")})
     return target
 
 
-def _plans(subject: object) -> list[tuple[Path, Plan]]:
-    """Each with the folder of its launch files."""
-    if isinstance(subject, Plan):
-        subject = {"placement": subject}
-    if isinstance(subject, str | os.PathLike):
-        subject = [subject]
-    given: list[Any] = list(subject) if isinstance(subject, Iterable) else [subject]
-    values = subject.values() if isinstance(subject, Mapping) else ()
-    if not all(isinstance(x, str | os.PathLike) for x in given) or not all(
-        isinstance(x, Plan) for x in values
-    ):
-        raise InputError("Give a Plan, a Comparison, a Replay, plans' files, or {folder: Plan}.")
-    if not 0 < len(given) <= MOST_PLANS:
-        raise InputError(f"A report holds 1 to {MOST_PLANS} plans, but got {len(given):,}.")
-    if isinstance(subject, Mapping):
-        return [(Path(folder), plan) for folder, plan in subject.items()]
-    return [(Path(x) if os.path.isdir(x) else Path(x).parent, load_plan(x)) for x in given]
+def _load_plans(given: PathLike | Iterable[PathLike]) -> Saved:
+    is_one = isinstance(given, str) or not isinstance(given, Iterable)
+    names: list[Any] = [given] if is_one else list(cast(Iterable[PathLike], given))
+    if not all(isinstance(name, str | os.PathLike) for name in names):
+        raise InputError("Give a Plan, a JointPlan, a Comparison, a Replay, or plans' files.")
+    files = [file for name in names for file in _plan_files(Path(name))]
+    if not 0 < len(files) <= MOST_PLANS:
+        raise InputError(f"A report holds 1 to {MOST_PLANS} plans, but got {len(files):,}.")
+    return [(file.parent, load_plan(file)) for file in files]
 
 
-def _plans_page(plans: list[tuple[Path, Plan]]) -> dict[str, Any]:
-    sections = [plan_section(plan, folder) for folder, plan in plans]
-    if len(plans) == 1:
-        return {"title": sections[0]["title"], "plans": sections}
-    return {"title": counted(len(plans), "plan"), "plans": sections, "overview": overview(plans)}
+def _plan_files(path: Path) -> list[Path]:
+    """The folder of several jobs stands for its subfolders' plans."""
+    if not os.path.isdir(path):
+        return [path]
+    inner = [] if os.path.exists(path / NAME) else sorted(path.glob(f"*/{NAME}"))
+    return inner or [path / NAME]
 
 
 def _render(template: str, values: dict[str, Any]) -> str:

@@ -20,7 +20,8 @@ from placer.report.plan_words import (
     verdict,
 )
 from placer.report.screens.terminal import plain, print_list, print_table
-from placer.report.screens.trouble import other_assumptions, print_trouble
+from placer.report.screens.trouble import print_trouble
+from placer.report.trouble_words import other_assumptions
 from placer.score.records import Score
 from placer.workload.matrix import KINDS
 

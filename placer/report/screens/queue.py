@@ -8,14 +8,14 @@ from placer.errors import counted
 from placer.planning.joint import step_change
 from placer.planning.joint_results import JointPlan
 from placer.report.figures import UNSEEN, degrees_in_words, duration, gigabytes, shortened
+from placer.report.plan_words import joint_heading, waiting
 from placer.report.screens.terminal import plain, print_list, print_table
 
 
 def print_joint_plan(console: Console, joint: JointPlan, folder: Path) -> None:
     plans, fabric = joint.plans, joint.fabric
     gpus = sum(plan.placement.ranks for plan in plans.values())
-    heading = f"Placed {len(plans)} of {counted(len(joint.folders), 'job')} together"
-    console.print(plain(heading, "bold"))
+    console.print(plain(joint_heading(joint), "bold"))
     console.print(plain(f"{fabric.name}: uses {gpus:,} of {int(fabric.free.sum()):,} free GPUs\n"))
     rows = [
         [
@@ -44,8 +44,7 @@ def print_joint_plan(console: Console, joint: JointPlan, folder: Path) -> None:
     if joint.interrupted:
         console.print(plain("The search was interrupted; these are the best plans it had found."))
     print_list(console, "Jobs", (f"{k}: {degrees_in_words(p.workload)}" for k, p in plans.items()))
-    waiting = (f"{job.name} (priority {job.priority}): {job.reason}" for job in joint.waiting)
-    print_list(console, "Waiting, lowest priority first", waiting)
+    print_list(console, "Waiting, lowest priority first", waiting(joint))
     relaxed = (f"{name}: {rule}" for name, plan in plans.items() for rule in plan.violations)
     print_list(console, "Rules relaxed by your flags", relaxed)
     print_list(console, "Assumed (each plan.json has the rest)", joint.assumptions)
