@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
+from xml.etree.ElementTree import Element
 
 from markupsafe import Markup
 
@@ -11,7 +12,7 @@ from placer.report.figures import shortened
 from placer.report.pages.svg import LETTER, Axis, Frame, add, drawing, markup
 
 _WIDTH, _HEIGHT = 1000, 440
-_RADIUS, _LINE = 6, 14
+_RADIUS, _LINE, _AWAY = 6, 14, 20
 
 Area = tuple[float, float, float, float]  # left, top, right, bottom
 
@@ -40,36 +41,45 @@ def scatter_chart(points: Sequence[Point], x: Axis, y: Axis, summary: str) -> Ma
     labels: list[Area] = []
     for (cx, cy), members in spots.items():
         group = add(root, "g", kind="series-0", tip="\n\n".join(each.tip for each in members))
+        names = [f"{each.number} {shortened(each.name, 40)}" for each in members]
+        texts = some(names, 2), some(names, 1), some([str(each.number) for each in members], 4)
+        places = [(text, area) for text in texts for area in _around(cx, cy, text)]
+        others = [_about(*spot) for spot in spots if spot != (cx, cy)]
+        clear = (each for each in places if _is_clear(each[1], labels + others, frame))
+        text, area = next(clear, (texts[-1], _around(cx, cy, texts[-1])[0]))
+        labels.append(area)
+        _draw_label(group, text, area, cx, cy)
         kind = "point" + " hollow" * (not members[0].is_filled)
         if members[0].is_square:
             add(group, "rect", kind=kind, x=cx - 5.5, y=cy - 5.5, width=11, height=11)
         else:
             add(group, "circle", kind=kind, cx=cx, cy=cy, r=_RADIUS)
-        names = [f"{each.number} {shortened(each.name, 40)}" for each in members]
-        texts = some(names, 2), some(names, 1), some([str(each.number) for each in members], 4)
-        places = [(text, area) for text in texts for area in _around(cx, cy, text)]
-        # A label that passes close to another point could be taken for that one's.
-        others = [_about(*spot) for spot in spots if spot != (cx, cy)]
-        clear = (each for each in places if _is_clear(each[1], labels + others, frame))
-        text, area = next(clear, places[-1])
-        labels.append(area)
-        add(group, "text", text, kind="halo", x=area[0], y=area[3] - 3)
     return markup(root)
 
 
 def _about(x: float, y: float) -> Area:
-    reach = _RADIUS + 4
+    reach = _RADIUS + 2
     return x - reach, y - reach, x + reach, y + reach
 
 
 def _around(x: float, y: float, text: str) -> list[Area]:
-    """Where a label might go: right or left of its point; level with it, above or below."""
+    """Where a label might go, the nearest to its point first."""
     width = len(text) * LETTER
     return [
         (left, top, left + width, top + _LINE)
-        for top in (y - _LINE / 2, y - _LINE - _RADIUS, y + _RADIUS)
-        for left in (x + _RADIUS + 3, x - _RADIUS - 3 - width)
+        for lines in (0, 1, -1, 2, -2)
+        for top in [y + (lines - 0.5) * _LINE]
+        for left in (x + _AWAY, x - _AWAY - width)
     ]
+
+
+def _draw_label(group: Element, text: str, area: Area, x: float, y: float) -> None:
+    """A line ties it to its point, since other points may be as near."""
+    left, top, right, bottom = area
+    near, middle = left if left > x else right, (top + bottom) / 2
+    end = near - math.copysign(2, near - x)
+    add(group, "line", kind="leader", x1=x, y1=y, x2=end, y2=middle)
+    add(group, "text", text, kind="halo" + " end" * (left < x), x=near, y=bottom - 3)
 
 
 def _is_clear(area: Area, taken: Sequence[Area], frame: Frame) -> bool:
