@@ -67,3 +67,11 @@ def test_saved_trace():
     # Rank 0 of 4 all-reduced this much in 2 steps, and the file was saved with --gpus 8.
     assert trace.source.calls() == {0: {"all_reduce": (4, 16_797_696)}}
     assert edges(trace.traffic(), "dp") == cycles(2 * 16_797_696 / 2 * 7 / 8, list(range(8)))
+
+
+def test_plan_with_its_baselines_placement():
+    plan = load_plan(V1 / "plan-baseline.json")
+    stored = json.loads((V1 / "plan-baseline.json").read_text())["baseline_placements"]
+    assert list(stored) == [plan.rival]
+    slots = [(slot["host"], tuple(slot["gpus"])) for slot in stored[plan.rival]]
+    assert plan.baseline_placements[plan.rival].slots == slots
