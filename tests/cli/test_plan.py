@@ -162,7 +162,6 @@ def test_help_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
-# The two largest cases meet the same referee in `python -m benchmarks.placement`.
 @pytest.mark.parametrize(
     "case",
     [
@@ -171,6 +170,8 @@ def test_help_loads_no_heavy_library():
         "70b-3k-small-leaves",
         "175b-6k-busy",
         "moe-2k-busy",
+        "405b-16k-racks",
+        "405b-98k-busy",
     ],
 )
 def test_the_referee_accepts_the_placement_at_our_cost(case, shared, placer_cli):
