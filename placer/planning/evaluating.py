@@ -1,8 +1,6 @@
 """Judges a placement that is given."""
 
-import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +10,7 @@ from placer.fabric.placement import Placement
 from placer.files.documents import looks_like_json, validate
 from placer.files.text import PathLike, decode, read_bytes
 from placer.launch.reading import find_hosts, read_placement
-from placer.planning.plan_file import NAME, parse_plan
+from placer.planning.plan_file import parse_plan, plan_path
 from placer.planning.results import Evaluation, Sampling
 from placer.planning.steps import all_assumptions, as_fabric, first_valid, place_baselines
 from placer.planning.surroundings import Plans
@@ -96,7 +94,7 @@ def quick_evaluation(workload: Workload, fabric: Fabric | PathLike | None) -> Ev
 def _read(
     path: PathLike, fabric: Fabric, workload: Workload, rules: Rules
 ) -> tuple[Placement, list[str]]:
-    path = Path(path) / NAME if os.path.isdir(path) else path
+    path = plan_path(path)
     data = read_bytes(path)
     if not data.startswith(b"PAR1") and looks_like_json(text := decode(data, path)):
         return _moved_to(parse_plan(text, path).placement, fabric, workload, path), []

@@ -119,9 +119,14 @@ def _written_before(folder: Path) -> list[str]:
         return []
 
 
+def plan_path(path: PathLike) -> Path:
+    """A folder stands for the plan.json in it."""
+    return Path(path) / NAME if os.path.isdir(path) else Path(path)
+
+
 def load_plan(path: PathLike) -> Plan:
     """A saved plan, from its plan.json or the folder that holds it."""
-    path = Path(path) / NAME if os.path.isdir(path) else Path(path)
+    path = plan_path(path)
     return parse_plan(read_text(path, MAX_FILE_BYTES), path)
 
 

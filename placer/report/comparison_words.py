@@ -7,15 +7,9 @@ from collections.abc import Iterable, Sequence
 from placer.errors import counted, some
 from placer.fabric.graph import Fabric
 from placer.report.comparison_verdict import Contender, yardstick
-from placer.report.figures import degrees_in_words
 from placer.score.records import Score, rounded_seconds
 from placer.studies.comparison import Comparison, Outcome
 from placer.studies.lineup import queue_pairs, real_ratios
-
-
-def heading(comparison: Comparison) -> str:
-    workload = comparison.workload
-    return f"{workload.name} on {counted(workload.ranks, 'GPU')}: {degrees_in_words(workload)}"
 
 
 def contenders_of(comparison: Comparison) -> dict[Contender, str]:

@@ -2,6 +2,8 @@
 
 import re
 
+from placer.errors import counted
+from placer.gpus import Gpu
 from placer.workload.workload import Workload
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -35,6 +37,11 @@ def degrees_in_words(workload: Workload) -> str:
     extra = [a for a in ("vpp", "ep") if degrees[a] != 1] + ["etp"] * bool(has_experts)
     product = " x ".join(f"{axis} {degrees[axis]}" for axis in axes)
     return ", ".join([product, *(f"{axis} {degrees[axis]}" for axis in extra)])
+
+
+def job_title(workload: Workload, gpu: Gpu | None = None) -> str:
+    gpus = counted(workload.ranks, f"{gpu.name.upper()} GPU" if gpu else "GPU")
+    return f"{workload.name} on {gpus}: {degrees_in_words(workload)}"
 
 
 def shortened(text: str, most: int = 70) -> str:

@@ -1,13 +1,20 @@
 """Says in words what a plan achieves, for the screen and the page alike."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from placer.errors import counted
 from placer.planning.joint_results import JointPlan
 from placer.planning.results import Evaluation, Plan, Repair
-from placer.report.figures import UNSEEN, degrees_in_words, duration, gigabytes, signed_change
+from placer.report.figures import (
+    UNSEEN,
+    duration,
+    gigabytes,
+    job_title,
+    signed_change,
+)
 from placer.score.records import Score
 
 _BELIEVABLE_GAIN = 0.15
@@ -16,8 +23,7 @@ _STANDARD_ERRORS = 2
 
 
 def job_heading(result: Evaluation) -> str:
-    gpus = counted(result.placement.ranks, f"{result.placement.fabric.gpu.name.upper()} GPU")
-    return f"{result.workload.name} on {gpus}: {degrees_in_words(result.workload)}"
+    return job_title(result.workload, result.placement.fabric.gpu)
 
 
 def hosts_heading(result: Evaluation) -> str:
@@ -159,3 +165,7 @@ def joint_heading(joint: JointPlan) -> str:
 
 def waiting(joint: JointPlan) -> list[str]:
     return [f"{job.name} (priority {job.priority}): {job.reason}" for job in joint.waiting]
+
+
+def warnings_in(assumptions: Iterable[str]) -> list[str]:
+    return [note for note in assumptions if note.startswith("Warning:")]

@@ -2,9 +2,9 @@
 
 import yaml
 
-from benchmarks.slurm import start_controller
 from tests.fabric import samples
 from tests.fabric.test_host_map import IBSTAT, MATRIX
+from tests.launch import rig
 from tests.replay.history_samples import SACCT
 from tests.tracing.nccl_tests_output import ring
 
@@ -15,12 +15,6 @@ SwitchName=b Nodes=gpu[006-010]
 SwitchName=spine Switches=a,b
 """
 _SLURM_NODES = """\
-SlurmdSpoolDir={folder}/spool-%n
-SlurmdPidFile={folder}/%n.pid
-ProctrackType=proctrack/pgid
-SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
-GresTypes=gpu
 NodeName=gpu[001-010] NodeAddr=127.0.0.1 Port=[17001-17010] CPUs=8 Gres=gpu:8
 PartitionName=train Nodes=ALL Default=YES
 """
@@ -82,16 +76,4 @@ def stand_ins(kubectl):
 
 
 def start_slurm(sandbox):
-    folder = sandbox.folder
-    for gpu in range(8):
-        (folder / f"gpu{gpu}").touch()
-    (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-7]\n")
-    start_controller(sandbox, _SLURM_TOPOLOGY, _SLURM_NODES.format(folder=folder))
-    for host in SLURM_HOSTS:
-        (folder / f"spool-{host}").mkdir()
-        sandbox.start(host, "slurmd", "-D", "-N", host)
-
-
-def wait_until_idle(sandbox):
-    ask = ("sinfo", "--noheader", "--format=%t:%D")
-    sandbox.wait_for(lambda: sandbox.run(*ask).stdout.split() == ["idle:10"], SLURM_HOSTS[0])
+    rig.start_slurm(sandbox, SLURM_HOSTS, 8, _SLURM_TOPOLOGY, _SLURM_NODES, renames=False)

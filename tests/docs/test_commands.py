@@ -13,7 +13,7 @@ import pytest
 from benchmarks.slurm import Sandbox, is_available
 from tests.docs import site
 from tests.docs.pages import PAGES, ROOT, blocks, fenced
-from tests.launch import kube_cluster
+from tests.launch import kube_cluster, rig
 
 _USES_SLURM = r"\b(salloc|sbatch|srun|sinfo|slurm)\b(?!-)"
 _SALLOC = "salloc --nodes=4 --exclusive --gres=gpu:8"
@@ -126,7 +126,7 @@ def test_a_page(page, env, warm_env, tmp_path, request):
         if "kubectl" in text:
             env = env | {"KUBECONFIG": request.getfixturevalue("kubeconfig")}
         if label == "sh" and re.search(_USES_SLURM, text):
-            site.wait_until_idle(sandbox := request.getfixturevalue("slurm"))
+            rig.wait_until_idle(sandbox := request.getfixturevalue("slurm"), site.SLURM_HOSTS)
             run = sandbox.run(*as_typed(text), cwd=tmp_path)
         else:
             words = as_typed(text) if label == "sh" else ["python", "-c", text]

@@ -32,14 +32,16 @@ SwitchName=odd Nodes=n[1,3,5]
 SwitchName=even Nodes=n[2,4,6]
 SwitchName=spine Switches=odd,even
 """
-_NODES = """\
+_SLURMD = """\
 SlurmdSpoolDir={folder}/spool-%n
 SlurmdPidFile={folder}/%n.pid
 ProctrackType=proctrack/pgid
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
-ReturnToService=2
 GresTypes=gpu
+"""
+_NODES = """\
+ReturnToService=2
 NodeName=n[1-6] NodeAddr=127.0.0.1 Port=[17001-17006] CPUs=4 Gres=gpu:2
 PartitionName=other Nodes=n3 Default=YES
 PartitionName=train Nodes=ALL
@@ -71,21 +73,22 @@ def add_hosts(sandbox):
     }
 
 
-def start_slurm(sandbox):
+def start_slurm(sandbox, hosts=HOSTS, gpus=2, topology=_TOPOLOGY, nodes=_NODES, renames=True):
+    """`nodes` are slurm.conf's lines for them. Renaming each host takes `add_hosts` first."""
     folder = sandbox.folder
-    for gpu in range(2):
+    for gpu in range(gpus):
         (folder / f"gpu{gpu}").touch()
-    (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1]\n")
-    start_controller(sandbox, _TOPOLOGY, _NODES.format(folder=folder))
-    for host in HOSTS:
+    (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-{gpus - 1}]\n")
+    start_controller(sandbox, topology, _SLURMD.format(folder=folder) + nodes)
+    for host in hosts:
         (folder / f"spool-{host}").mkdir()
-        sandbox.start(host, "on-host", host, "slurmd", "-D", "-N", host)
-    wait_until_idle(sandbox)
+        sandbox.start(host, *["on-host", host] * renames, "slurmd", "-D", "-N", host)
+    wait_until_idle(sandbox, hosts)
 
 
-def wait_until_idle(sandbox):
-    ask = ("sinfo", "--noheader", "--partition=train", "--format=%t:%D")
-    sandbox.wait_for(lambda: sandbox.run(*ask).stdout.split() == ["idle:6"], "n1")
+def wait_until_idle(sandbox, hosts=HOSTS):
+    ask, idle = ("sinfo", "--noheader", "--partition=train", "--format=%t:%D"), f"idle:{len(hosts)}"
+    sandbox.wait_for(lambda: sandbox.run(*ask).stdout.split() == [idle], hosts[0])
 
 
 def seen(output):

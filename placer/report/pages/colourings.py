@@ -1,6 +1,7 @@
 """The ways to colour a job's ranks on the map."""
 
-from typing import NamedTuple
+import functools
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from placer.workload.workload import Workload
 _MOST_COLOURS = 16
 
 
-class Colouring(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Colouring:
     key: str
     title: str
     value: Ints  # of each rank, from 0
 
-    @property
+    @functools.cached_property
     def per_colour(self) -> int:
         return -(-(int(self.value.max()) + 1) // _MOST_COLOURS)
 

@@ -14,7 +14,7 @@ from placer.report.comparison_verdict import (
     verdict,
     yardstick,
 )
-from placer.report.figures import duration, gigabytes
+from placer.report.figures import duration, gigabytes, job_title
 from placer.report.pages.scatter import Point, scatter_chart
 from placer.report.pages.svg import linear_axis, log_axis
 from placer.report.plan_words import time_name
@@ -31,7 +31,7 @@ def comparison_page(comparison: Comparison) -> dict[str, Any]:
         "Not planned": words.reasons(comparison),
         "Rules relaxed by your flags": words.relaxed_rules(contenders),
     }
-    page: dict[str, Any] = {"title": words.heading(comparison), "lists": lists}
+    page: dict[str, Any] = {"title": job_title(comparison.workload), "lists": lists}
     if not contenders:
         return page | {"verdict": ["None of these fabrics can hold the job."]}
     if len(contenders) > 1:

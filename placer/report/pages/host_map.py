@@ -13,6 +13,7 @@ from placer.errors import some
 from placer.fabric.graph import Fabric
 from placer.fabric.hostlist import compress
 from placer.report.figures import printable, shortened
+from placer.report.pages.aggregation import tip_gigabytes
 from placer.report.pages.colourings import Colouring, span
 from placer.report.pages.map_layout import MapLayout, pod_of_host
 from placer.report.pages.svg import add, drawing, markup
@@ -152,14 +153,10 @@ def heaviest_peers(
     return {
         own: (
             [
-                (int(peer[at]), "+".join(np.array(KINDS)[has_kind[at]]), _rounded(size[at] / 1e9))
+                (int(peer[at]), "+".join(np.array(KINDS)[has_kind[at]]), tip_gigabytes(size[at]))
                 for at in entries
             ],
             max(0, int(counts[own]) - MOST_PEERS),
         )
         for own, entries in itertools.groupby(kept, key=lambda at: int(cell[at]))
     }
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.4g}")

@@ -8,6 +8,7 @@ import numpy as np
 
 from placer.arrays import Floats, Ints, members_of, occurrence, relabel, starts, sum_by
 from placer.fabric.graph import Fabric
+from placer.report.pages import aggregation
 from placer.report.pages.svg import WIDTH
 
 MOST_CELLS = 4096
@@ -18,6 +19,7 @@ _WANTED_HEIGHT = 760
 _POD_PADDING, _POD_TITLE, _POD_GAP, _POD_LEAST_WIDTH = 5, 15, 6, 52
 
 Size = tuple[float, float]
+Box = tuple[float, float, float, float]  # x, y, width, height
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +29,7 @@ class MapLayout:
     shows_groups: bool
     corners: list[Size]  # of each cell
     pitch: int
-    pods: dict[
-        int, tuple[float, float, float, float]
-    ]  # x, y, width, height; none if only one exists
+    pods: dict[int, Box]  # none if only one exists
     hidden_pods: int
     height: float
 
@@ -57,7 +57,7 @@ def lay_out(fabric: Fabric, used: Sequence[int]) -> MapLayout:
     group = relabel(fabric.host_groups[0][hosts])
     shows_groups = bool(group.max() < _MOST_GROUPS)
     block = relabel(pod * len(pod) + group * shows_groups)
-    per_cell = 1 << (-(-len(block) // MOST_CELLS) - 1).bit_length()
+    per_cell = aggregation.per_cell(len(block), MOST_CELLS)
     cells = -(-np.bincount(block) // per_cell)
     cell_of_host = np.full(len(fabric.hosts), -1)
     cell_of_host[hosts] = starts(cells)[block] + occurrence(block) // per_cell
@@ -77,7 +77,7 @@ def lay_out(fabric: Fabric, used: Sequence[int]) -> MapLayout:
 
 def _arrange(
     cells: list[int], blocks_of_pod: list[Ints], has_pods: bool, pitch: int
-) -> tuple[list[Size], list[tuple[float, float, float, float]], float]:
+) -> tuple[list[Size], list[Box], float]:
     padding, title = _POD_PADDING * has_pods, _POD_TITLE * has_pods
     room = WIDTH - 2 * padding
     # Blocks of one height line up, whatever their widths.

@@ -7,6 +7,7 @@ import numpy as np
 from markupsafe import Markup
 
 from placer.arrays import Floats, sum_by
+from placer.report.pages import aggregation
 from placer.report.pages.colours import ramp
 from placer.report.pages.svg import Frame, add, drawing, markup
 from placer.workload.matrix import KINDS, Traffic
@@ -41,8 +42,7 @@ def block_bytes(traffic: Traffic, ranks: int, block: int) -> dict[str, Floats]:
 
 def matrix_views(traffic: Traffic) -> list[View]:
     """The whole job; and if that takes blocks, its first ranks one by one."""
-    # A power of two keeps most hosts and groups whole.
-    block = 1 << (-(-traffic.ranks // MOST_BLOCKS) - 1).bit_length()
+    block = aggregation.per_cell(traffic.ranks, MOST_BLOCKS)
     sizes = [(traffic.ranks, block), *[(MOST_BLOCKS, 1)] * (block > 1)]
     views = [_view(traffic, *size) for size in sizes]
     return [view for view in views if view.most_bytes]
@@ -63,7 +63,9 @@ def _heat_map(kind: str, table: Floats, most: float, ranks: int, block: int) -> 
     sent = table[src, dst]
     below = np.log10(most / sent) * _LEVELS / _DECADES
     level = _LEVELS - 1 - np.minimum(below.astype(np.int64), _LEVELS - 1)
-    cells = {int(at): float(f"{x:.4g}") for at, x in zip(src * side + dst, sent / 1e9, strict=True)}
+    cells = {
+        int(at): aggregation.tip_gigabytes(x) for at, x in zip(src * side + dst, sent, strict=True)
+    }
     facts = {"kind": kind, "ranks": ranks, "block": block, "side": side, "gigabytes": cells}
     plot = add(
         root,

@@ -36,7 +36,7 @@ def plans_page(plans: Saved) -> dict[str, Any]:
 
 def joint_page(joint: JointPlan, folder: Path) -> dict[str, Any]:
     plans = [(folder / joint.folders[name], plan) for name, plan in joint.plans.items()]
-    warnings = [note for note in joint.assumptions if note.startswith("Warning:")]
+    warnings = words.warnings_in(joint.assumptions)
     return plans_page(plans) | {
         "title": words.joint_heading(joint),
         "overview": _overview(plans),
@@ -55,7 +55,7 @@ def _section(plan: Plan, folder: Path) -> dict[str, Any]:
     on_this_fabric = {own: paths[own]} if plan.repair else paths
     scores = {own: plan.score, **plan.baselines}
     others = trouble_words.other_assumptions(plan)
-    warnings = [note for note in others if note.startswith("Warning:")]
+    warnings = words.warnings_in(others)
     return {
         "title": words.job_heading(plan),
         "subtitle": words.hosts_heading(plan),

@@ -13,6 +13,7 @@ from placer.report.plan_words import (
     is_too_good,
     rival_in_words,
     time_name,
+    warnings_in,
 )
 from placer.score.paths import Paths
 from placer.score.rules import broken_rules
@@ -67,7 +68,7 @@ def main_risk(plan: Plan) -> str:
     score, fabric = plan.score, plan.placement.fabric
     if plan.violations:
         return f"that it breaks {counted(len(plan.violations), 'hard rule')}, as listed below"
-    if warnings := [note for note in plan.assumptions if note.startswith("Warning:")]:
+    if warnings := warnings_in(plan.assumptions):
         return f"in its inputs, which raised {counted(len(warnings), 'warning')}, listed below"
     if is_too_good(plan):
         return "the prediction, since published gains from placement reach only about 11%"

@@ -7,7 +7,8 @@ from rich.console import Console
 from placer.errors import counted
 from placer.report import comparison_words as words
 from placer.report.comparison_verdict import Contender, caveats, trade_offs, verdict
-from placer.report.figures import duration, gigabytes
+from placer.report.figures import duration, gigabytes, job_title
+from placer.report.plan_words import time_name
 from placer.report.screens.terminal import plain, print_list, print_table
 from placer.studies.comparison import Comparison, bytes_per_tier, mean_hops, on_rail_share
 
@@ -15,7 +16,7 @@ _NONE = "-"
 
 
 def print_comparison(console: Console, comparison: Comparison, details: bool) -> None:
-    console.print(plain(words.heading(comparison), "bold"))
+    console.print(plain(job_title(comparison.workload), "bold"))
     names = words.contenders_of(comparison)
     if contenders := list(names):
         _print_times(console, names, details)
@@ -42,8 +43,8 @@ def _print_times(console: Console, names: dict[Contender, str], details: bool) -
         first.append(words.slowdown(each.plan.score))
         for at, (baseline, score) in enumerate(baselines if details else baselines[:1]):
             rows.append([*([""] * len(first) if at else first), duration(score.seconds), baseline])
-    what = "wire" if next(iter(names)).plan.score.step_seconds is None else "step"
-    titles = ["predicted", "routing,\nQPs", f"{what}\ntime", "ECMP\nslowdown"]
+    time = time_name(next(iter(names)).plan.score).replace(" ", "\n")
+    titles = ["predicted", "routing,\nQPs", time, "ECMP\nslowdown"]
     console.print()
     print_table(
         console, [*titles, "baselines" if details else "best\nbaseline", ""], rows, words=(0, 1, 5)

@@ -6,15 +6,14 @@ from rich.console import Console
 
 from placer.errors import counted
 from placer.fabric.graph import Fabric
-from placer.report.figures import degrees_in_words, duration, step_part
+from placer.report.figures import duration, job_title, step_part
 from placer.report.screens.terminal import plain, print_list, print_table
 from placer.studies.estimating import Estimate, RunEstimate
 from placer.workload.workload import Workload
 
 
 def print_estimate(console: Console, workload: Workload, fabric: Fabric, found: Estimate) -> None:
-    gpus = counted(workload.ranks, f"{fabric.gpu.name.upper()} GPU")
-    console.print(plain(f"{workload.name} on {gpus}: {degrees_in_words(workload)}", "bold"))
+    console.print(plain(job_title(workload, fabric.gpu), "bold"))
     headline = f"Predicted step {duration(found.step_seconds)}"
     if found.mfu is not None:
         headline += (

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from rich.console import Console
 
-from placer.errors import counted
-from placer.report.figures import degrees_in_words, gigabytes
+from placer.report.figures import gigabytes, job_title
 from placer.report.screens.terminal import plain, print_list, print_table
 from placer.workload.matrix import KINDS, Traffic
 from placer.workload.workload import Workload
@@ -20,8 +19,7 @@ def print_traffic(
     out: str | None,
     predicted: Traffic | None = None,
 ) -> None:
-    title = f"{workload.name} on {counted(workload.ranks, 'GPU')}: {degrees_in_words(workload)}\n"
-    console.print(plain(title, "bold"))
+    console.print(plain(f"{job_title(workload)}\n", "bold"))
     rows = []
     for code, kind in enumerate(KINDS):
         if (mine := matrix.kind == code).any():
