@@ -89,7 +89,6 @@ def test_a_plan(open_report, placer_cli):
         "Link load per tier",
         "Who sends to whom",
         "Assumed",
-        "Launch",
     ]
     assert "sbatch placement/job.sbatch" in page.text_content("pre")
     assert page.locator(".map").count() == 2

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from placer.errors import counted
 from placer.fabric.damage import damage_notes
 from placer.fabric.hostlist import compress
@@ -16,11 +14,9 @@ from placer.report import plan_words as words
 from placer.report import trouble_words
 from placer.report.figures import duration, gigabytes, shortened
 from placer.report.pages import plan_charts, plan_verdict
-from placer.report.pages.colourings import colourings
-from placer.report.pages.host_map import cell_facts, host_map
-from placer.report.pages.map_layout import lay_out
+from placer.report.pages.maps import maps_section
 from placer.report.pages.matrix import matrix_views
-from placer.score.paths import Paths, find_paths
+from placer.score.paths import find_paths
 from placer.score.records import Score
 
 Saved = list[tuple[Path, Plan]]  # each with the folder of its launch files
@@ -66,7 +62,7 @@ def _section(plan: Plan, folder: Path) -> dict[str, Any]:
         "tiles": _tiles(plan),
         "remarks": [*words.certificate(plan), *words.risks(plan.score)],
         "scores": _score_table(scores),
-        "maps": _maps(plan, paths),
+        "maps": maps_section(plan, paths),
         "matrix": matrix_views(paths[own].traffic),
         "sent": paths[own].traffic.bytes_by_kind(),
         "time": plan_charts.time_chart({x: scores[x] for x in scores if x in (own, rival)}),
@@ -165,31 +161,3 @@ def _tiles(plan: Plan) -> list[tuple[str, str, str]]:
             else "no flow is hashed",
         ),
     ]
-
-
-def _maps(plan: Plan, paths: Mapping[str, Paths]) -> dict[str, Any]:
-    fabric = plan.placement.fabric
-    marks = {
-        mark: known
-        for mark, hosts in (("spare", plan.spares), ("failed", plan.failed))
-        if (known := [host for host in hosts if host in fabric.host_index])
-    }
-    marked = [fabric.host_index[host] for hosts in marks.values() for host in hosts]
-    used = np.concatenate([each.placement.host for each in paths.values()])
-    layout, ways = lay_out(fabric, [*used.tolist(), *marked]), colourings(plan.workload)
-    drawn = {}
-    for name, each in paths.items():
-        is_own = name == words.own_name(plan)
-        shown = {mark: hosts for mark, hosts in marks.items() if is_own or mark == "failed"}
-        drawn[name] = host_map(each, layout, ways, shown, f"The hosts that {name} uses")
-    return {
-        "layout": layout,
-        "colourings": ways,
-        "marks": list(marks),
-        "drawings": {name: each.drawing for name, each in drawn.items()},
-        "facts": {
-            **cell_facts(fabric, layout),
-            "jobs": [each.jobs for each in drawn.values()],
-            "marks": [each.marks for each in drawn.values()],
-        },
-    }
