@@ -50,6 +50,7 @@ def best_known(reference: Path | None) -> dict[str, float]:
     """Each case's best known cost at seed 1, from the reference folder's table."""
     if not reference or not (readme := reference / "bench/README.md").is_file():
         return {}
-    lines = [line for line in readme.read_text().splitlines() if line.startswith("|")]
+    tables = (part for part in readme.read_text().split("\n\n") if part.startswith("|"))
+    lines = next(table for table in tables if "Best known" in table).splitlines()
     header, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in lines)
     return {row[0]: float(row[header.index("Best known")].replace(",", "")) for row in rows}

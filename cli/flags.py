@@ -213,7 +213,10 @@ class ClusterFlags:
     routing: Annotated[
         str | None, _site("ecmp, adaptive or pinned.", "MODE", "ecmp", completion.routings)
     ] = None
-    qps: Annotated[int | None, _site("Queue pairs per connection.", default="4")] = None
+    qps: Annotated[
+        int | None,
+        _site("Queue pairs per connection.", default="$NCCL_IB_QPS_PER_CONNECTION, or 1"),
+    ] = None
     channels: Annotated[int | None, _site("NCCL channels per NIC.", default="2")] = None
     efficiency: Annotated[
         float | None, _site("Share of line rate that congestion control leaves.", "SHARE", "1")

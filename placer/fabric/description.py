@@ -119,7 +119,7 @@ class Network(Schema):
     """How traffic picks its path."""
 
     routing: Routing = "ecmp"
-    qps: QueuePairs = 4
+    qps: QueuePairs = 1  # NCCL's own default
     channels: PerHost = 2
     relay: bool = False
     congestion_control: str = ""  # named only; its effect is `efficiency`

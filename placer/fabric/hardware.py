@@ -4,6 +4,8 @@ from placer.errors import counted
 from placer.fabric.description import Description, HostType, Options
 from placer.fabric.hostlist import natural_key
 
+QPS_VARIABLE = "NCCL_IB_QPS_PER_CONNECTION"
+
 
 def host_with_options(host: HostType, options: Options) -> tuple[HostType, list[str]]:
     """The host as the flags leave it, and notes on what was read or dropped."""

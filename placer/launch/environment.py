@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from placer.fabric.hardware import QPS_VARIABLE
 from placer.fabric.placement import Placement
 from placer.launch import shell
 from placer.launch.probe import HOST_IN_SHELL, VARIABLES
@@ -15,10 +16,10 @@ _MOST_HCAS = 32  # NCCL reads no more entries
 
 def nccl_variables(placement: Placement) -> dict[str, str]:
     host = placement.fabric.description.host
-    variables = {
-        "NCCL_IB_QPS_PER_CONNECTION": str(placement.fabric.network.qps),
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-    }
+    # One queue pair is NCCL's default, and saying so would undo a setting made at launch.
+    qps = placement.fabric.network.qps
+    variables = {QPS_VARIABLE: str(qps)} if qps > 1 else {}
+    variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     if 0 < len(nics := dict.fromkeys(host.nic_names)) <= _MOST_HCAS:
         # Without the "=", mlx5_1 also matches mlx5_10.
         variables["NCCL_IB_HCA"] = "=" + ",".join(nics)

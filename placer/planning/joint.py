@@ -21,6 +21,7 @@ from placer.planning.queue_file import QueuedJob, read_queue
 from placer.planning.results import Plan
 from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.solve.baselines.registry import USUAL, baseline_names
+from placer.solve.preference import gain_needed
 from placer.solve.slots import Rules, big_enough, usual_slot_size
 from placer.solve.solver import Progress
 from placer.workload.workload import Workload
@@ -229,17 +230,20 @@ class _Planner:
         )
 
     def _better(self, old: Placed, new: Placed) -> Placed:
-        """More jobs by priority; then shorter steps, weighted by GPUs; then fewer tier bytes."""
+        """More jobs by priority; then fewer tier bytes, unless shorter steps are worth more."""
         if old.keys() != new.keys():
             return max(old, new, key=lambda placed: [name in placed for name in self.jobs])
         change = step_change(
             [(old[k].placement.ranks, old[k].score.seconds, new[k].score.seconds) for k in old]
         )
-        sent = [sum(plan.score.tier_bytes for plan in each.values()) for each in (old, new)]
-        by_time = next(iter(old.values())).choices.objective == "time"
-        if sent[0] == sent[1] or (by_time and abs(change) > _NOISE):
+        before, now = (sum(plan.score.tier_bytes for plan in x.values()) for x in (old, new))
+        if before == now:
             return new if change < -_NOISE else old
-        return new if sent[1] < sent[0] else old
+        if next(iter(old.values())).choices.objective == "bytes":
+            return new if now < before else old
+        if now < before:
+            return old if change / (1 + change) > gain_needed(before, now) else new
+        return new if -change > gain_needed(now, before) else old
 
 
 def step_change(jobs: Sequence[tuple[int, float, float]]) -> float:

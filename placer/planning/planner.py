@@ -27,7 +27,7 @@ from placer.score.rules import broken_rules
 from placer.solve.baselines.registry import USUAL, baseline_names
 from placer.solve.degrees import refuse_if_too_big
 from placer.solve.fitting import strictest_fit
-from placer.solve.judge import Judge, Leaders, Objective
+from placer.solve.judge import Judge, Objective
 from placer.solve.slots import Rules
 from placer.solve.solver import Progress, Solver
 from placer.solve.spares import choose_spares, spare_warnings
@@ -89,9 +89,7 @@ def plan(
     judge = Judge(workload, kept_rules, flags.objective, flags.seed, flags.samples)
     others, refusals = place_baselines(names, sites, judge, report)
     first = first_valid(others["best-fit"], sites, judge)
-    leaders = Leaders(first, first)
-    for candidate in others.values():
-        leaders = judge.better(leaders, candidate, is_baseline=True)
+    leaders = judge.leaders([first, *(x for name, x in others.items() if name != "random")])
     if spares:
         # Refuse now, not after the search, if there are too few.
         choose_spares(workload, leaders.chosen.placement, spares)

@@ -134,11 +134,9 @@ def _search(
         # Where a rack has no replacement, the whole TP group has to go elsewhere.
         for loose in [lost, with_mates][: 1 + (0 < mates <= most)]:
             tried = _candidates(around, loose, judge, most)
-            if valid := [candidate for candidate in tried if candidate.is_valid]:
-                leaders = Leaders(valid[0], valid[0])
-                for candidate in valid:
-                    leaders = judge.better(leaders, candidate)
-                return around, leaders, tried[0] if tried[0].is_valid and lost.any() else None
+            if any(candidate.is_valid for candidate in tried):
+                by_name = tried[0] if tried[0].is_valid and lost.any() else None
+                return around, judge.leaders(tried), by_name
             faults = breaches(find_paths(judge.workload, tried[-1].placement), judge.rules)
     raise _refusal(old, fabric, lost, faults, mates if mates > most else 0)
 

@@ -54,9 +54,10 @@ def gigabytes(size: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{seconds:,.3f} s"
-    return f"{_significant(seconds * 1e3, 4 if seconds >= 0.1 else 3)} ms"
+    """Predictions are good to a few percent, so two or three digits."""
+    if seconds >= 0.0995:
+        return f"{seconds:,.{2 if seconds < 9.995 else 1 if seconds < 99.95 else 0}f} s"
+    return f"{_significant(seconds * 1e3, 2)} ms"
 
 
 def _significant(value: float, digits: int) -> str:

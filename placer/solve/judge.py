@@ -1,8 +1,7 @@
 """Checks and scores each candidate placement, and remembers the best."""
 
 import functools
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,14 +12,12 @@ from placer.score.paths import Paths, find_paths
 from placer.score.records import Score, rounded_seconds
 from placer.score.scorer import score_paths
 from placer.solve.fitting import breaches
+from placer.solve.preference import preferred, unbeaten
 from placer.solve.slots import Rules
 from placer.solve.trouble import strained_bytes
 from placer.workload.workload import Workload
 
 Objective = Literal["time", "bytes"]
-
-# Doubling the tier bytes must gain this share of the time.
-_WORTH_OF_BYTES = 2e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,17 +44,30 @@ class Candidate:
         is_whole = np.bincount(fabric.host_groups[0], ~fabric.free.all(axis=1)) == 0
         return int(is_whole[np.unique(fabric.host_groups[0][self.placement.host])].sum())
 
+    def bulk(self) -> tuple[float, ...]:
+        """Lower for a more compact placement."""
+        return self.tier_bytes, self.network_bytes, self.strained_bytes, self.groups_broken
+
     def rank(self, objective: Objective) -> tuple[float, ...]:
-        """Lower is better."""
-        by_bytes = self.tier_bytes, self.network_bytes, self.strained_bytes, self.groups_broken
-        return by_bytes if objective == "bytes" else (rounded_seconds(self.score), *by_bytes)
+        """Lower is better, however small the difference."""
+        return self.bulk() if objective == "bytes" else (rounded_seconds(self.score), *self.bulk())
 
 
 @dataclass(frozen=True)
 class Leaders:
-    chosen: Candidate
-    fewest_bytes: Candidate
-    ceiling: float = math.inf  # the fastest baseline's seconds
+    """The candidates that could still be chosen, the most compact first."""
+
+    contenders: tuple[Candidate, ...]
+
+    @functools.cached_property
+    def chosen(self) -> Candidate:
+        # A single one needs no score.
+        is_alone = len(self.contenders) == 1
+        return self.contenders[0] if is_alone else preferred(self.contenders, Candidate.bulk)
+
+    @property
+    def fewest_bytes(self) -> Candidate:
+        return self.contenders[0]
 
     @property
     def passed_over(self) -> Score | None:
@@ -88,20 +98,12 @@ class Judge:
             strained_bytes=strained_bytes(paths),
         )
 
-    def better(self, leaders: Leaders, challenger: Candidate, is_baseline: bool = False) -> Leaders:
-        """The earlier candidate wins a tie. Nothing slower than a baseline is ever chosen."""
-        if not challenger.is_valid:
-            return leaders
-        pair = leaders.chosen, challenger
-        chosen, ceiling = min(pair, key=lambda each: each.rank(self.objective)), leaders.ceiling
-        if self.objective == "time" and is_baseline:
-            ceiling = min(ceiling, chosen.rank("time")[0])
-        elif self.objective == "time":
-            leaner = min(pair, key=lambda each: each.tier_bytes)
-            if leaner.rank("time")[0] <= ceiling and not _is_worth_its_bytes(chosen, leaner):
-                chosen = leaner
-        fewest = min(leaders.fewest_bytes, challenger, key=lambda each: each.rank("bytes"))
-        return Leaders(chosen, fewest, ceiling)
+    def leaders(self, candidates: Iterable[Candidate]) -> Leaders:
+        """Of the valid candidates, which there must be. The earlier of two equals stays."""
+        valid = [each for each in candidates if each.is_valid]
+        if self.objective == "bytes":
+            return Leaders((min(valid, key=Candidate.bulk),))
+        return Leaders(unbeaten(valid, Candidate.bulk))
 
 
 class Tried:
@@ -118,13 +120,3 @@ class Tried:
 
     def __iter__(self) -> Iterator[Candidate]:
         return iter(self._candidates.values())
-
-
-def _is_worth_its_bytes(faster: Candidate, leaner: Candidate) -> bool:
-    """Among many tries one will look faster by luck, and a tiny gain is not worth traffic."""
-    if faster.tier_bytes == leaner.tier_bytes:
-        return True
-    extra = min(faster.tier_bytes / max(leaner.tier_bytes, 1) - 1, 10)
-    errors = (each.score.ecmp.comm_seconds_error for each in (faster, leaner))
-    needed = max(*errors, _WORTH_OF_BYTES * extra * faster.score.seconds)
-    return leaner.score.seconds - faster.score.seconds > needed

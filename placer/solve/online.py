@@ -14,12 +14,11 @@ from placer.solve.for_time import is_uncontended
 from placer.solve.gang import Gang
 from placer.solve.judge import Candidate, Judge, Tried
 from placer.solve.opening import examine_openings
+from placer.solve.preference import preferred
 from placer.solve.site import Site
 from placer.solve.slots import Rules
 from placer.workload.workload import Workload
 
-# A step may be this much longer than the fastest found, if that leaves the cluster tidier.
-_SLACK = 1e-3
 _SAMPLED_CONNECTIONS = 40_000
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 32
 _SPARES_SCORED = 4
@@ -31,17 +30,17 @@ def light_judge(workload: Workload, site: Site, seed: int) -> Judge:
 
 
 def light_placement(workload: Workload, site: Site, seed: int) -> Placement:
-    """The tidiest of the fastest layouts, and never one that scores worse than best fit."""
+    """The tidiest of the layouts that tie with the fastest."""
     tried = Tried(light_judge(workload, site, seed))
     fits = (tried.examine("fit", placement) for placement in first_tries(site))
-    best_fit = next(fit for fit in fits if fit.is_valid)
+    next(fit for fit in fits if fit.is_valid)
     request = Request(site, seed)
     for choose in (koordinator.choose, kueue.choose):
         if (places := choose(request.tree, request.needed)) is not None:
             tried.examine("fit", site.in_order(places))
     if site.has_racks or not any(map(_is_ideal, tried)):
         examine_openings(site, tried.examine, Budget(seed))
-    return _tidiest(tried, site.fabric.free, best_fit.score.seconds)
+    return _tidiest(tried, site.fabric.free)
 
 
 def best_repair(
@@ -61,17 +60,16 @@ def best_repair(
     judge = light_judge(gang.workload, gang.site, seed)
     moved = (gang.moved(old, failed, spare) for spare in nearest[:_SPARES_SCORED].tolist())
     found = [judge.examine("repair", each) for each in moved if each]
-    return _tidiest(found, free, np.inf) if found else None
+    return _tidiest(found, free) if found else None
 
 
 def _is_ideal(candidate: Candidate) -> bool:
     return candidate.is_valid and not candidate.tier_bytes and is_uncontended(candidate.score)
 
 
-def _tidiest(candidates: Iterable[Candidate], free: Bools, ceiling: float) -> Placement:
+def _tidiest(candidates: Iterable[Candidate], free: Bools) -> Placement:
     """Of those about as fast as any: the least on uplinks, then the most left in whole groups."""
     valid = [each for each in candidates if each.is_valid]
-    most = min(ceiling, min(each.score.seconds for each in valid) * (1 + _SLACK))
     fabric = valid[0].placement.fabric
     group = fabric.host_groups[0]
     room = np.bincount(group, free.sum(axis=1))
@@ -86,4 +84,4 @@ def _tidiest(candidates: Iterable[Candidate], free: Bools, ceiling: float) -> Pl
             room[used].sum(),
         )
 
-    return min((x for x in valid if x.score.seconds <= most), key=untidiness).placement
+    return preferred(valid, untidiness).placement

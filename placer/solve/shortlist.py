@@ -42,13 +42,14 @@ class Placed(NamedTuple):
 
 
 def quick_placement(workload: Workload, fabric: Fabric, seed: int = 0) -> Candidate:
-    """The fastest of best fit and the solver's opening layouts."""
+    """The preferred one of best fit and the solver's opening layouts."""
     site = fitting_sites(workload, fabric, Rules(), seed)[0]
-    tried = Tried(Judge(workload, Rules(), "time", seed, None))
+    judge = Judge(workload, Rules(), "time", seed, None)
+    tried = Tried(judge)
     fits = (tried.examine("fit", placement) for placement in first_tries(site))
     if not is_uncontended(next(fit for fit in fits if fit.is_valid).score) or site.has_racks:
         examine_openings(site, tried.examine, Budget(seed))
-    return min((each for each in tried if each.is_valid), key=lambda x: x.rank("time"))
+    return judge.leaders(tried).chosen
 
 
 def degrees_of(job: Job) -> tuple[int, ...]:

@@ -152,7 +152,7 @@ class Solver:
         key = hashlib.sha256(placement.host.tobytes() + placement.gpu.tobytes()).digest()
         if key not in self._seen:
             self._seen[key] = self.judge.examine(origin, placement)
-            leaders = self.judge.better(self.standing.leaders, self._seen[key])
+            leaders = self.judge.leaders([*self.standing.leaders.contenders, self._seen[key]])
             self.standing = replace(self.standing, leaders=leaders)
         return self._seen[key]
 
