@@ -55,7 +55,10 @@ Report = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also draw the result on an HTML page.")
 ]
 Details = Annotated[
-    bool, typer.Option("--details", help="Also show bytes by tier and the busiest links.")
+    bool,
+    typer.Option(
+        "--details", help="Also show the baselines, bytes, ECMP, the bound and every assumption."
+    ),
 ]
 PlanFile = Annotated[Path, typer.Argument(metavar="PLAN", help="A plan.json, or its folder.")]
 PlanFolder = Annotated[Path, option("Where the plan and its launch files go.", "DIR")]
@@ -102,7 +105,10 @@ AllowCrossRail = Annotated[
 AllowTpAcrossHosts = Annotated[
     bool, typer.Option("--allow-tp-across-hosts", help="Let TP leave NVLink if it must.")
 ]
-Gpus = Annotated[int | None, _job("GPUs in the job; a trace is scaled to them.")]
+Gpus = Annotated[
+    int | None,
+    _job("GPUs in the job; a trace is scaled to them.", default="the allocation's or the trace's"),
+]
 
 
 @dataclass(frozen=True)
@@ -147,7 +153,7 @@ class WorkloadFlags:
     zero: Annotated[
         str | None,
         _job(
-            "0 (plain all-reduce), 1, 2, 3 or fsdp.",
+            "0 (plain all-reduce), 1, 2 or 3; or fsdp, which is 3 with tp 1 and pp 1 unless given.",
             "STAGE",
             "chosen",
             words("0", "1", "2", "3", "fsdp"),

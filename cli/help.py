@@ -3,10 +3,13 @@
 import inspect
 import shutil
 import textwrap
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
+
+from placer.errors import InputError
 
 _TERM_WIDTH, _MOST_COLUMNS = 26, 100
 _EXAMPLES = "\n\nExamples:\n"
@@ -15,6 +18,16 @@ Rows = list[tuple[str, str]]
 
 
 class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuses a second value of a flag that takes one, which would silently replace it."""
+        _, _, given = self.make_parser(ctx).parse_args(args=list(args))
+        for flag, count in Counter(given).items() if not ctx.resilient_parsing else ():
+            is_switch = getattr(flag, "is_flag", False) and not flag.secondary_opts
+            if count > 1 and not (flag.multiple or is_switch):
+                names = " or ".join(flag.opts + flag.secondary_opts)
+                raise InputError(f"{names} is given {count} times, but takes one value; keep one.")
+        return super().parse_args(ctx, args)
+
     def get_help(self, ctx: Any) -> str:
         return _page(self, ctx.command_path, flag_sections(self))
 

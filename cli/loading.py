@@ -1,12 +1,12 @@
 """Turns the shared flags into a workload and a fabric."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from typing import Any
 
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
-from placer.fabric.load import load_fabric
+from placer.fabric.load import DEFAULT_GPUS, load_fabric
 from placer.files.documents import validate
 from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.solve.sizing import count_gpus, load_workload
@@ -47,8 +47,9 @@ def load(
         )
     refuse_other_flags(job, sources)
     if job.model is not None:
-        fabric = fabric_for(count_gpus(job.gpus, job.tp, job.pp, job.dp, job.cp))
-        workload = load_workload(job.model, fabric=fabric, **flags_of(job, "model"))
+        gpus, fabric = _size(job, fabric_for, spares)
+        settings = flags_of(replace(job, gpus=gpus), "model")
+        workload = load_workload(job.model, fabric=fabric, **settings)
     else:
         workload = load_traffic(job.traffic, job.gpus) if job.traffic is not None else _trace(job)
         fabric = fabric_for(workload.ranks)
@@ -56,6 +57,17 @@ def load(
     spares = spares if cluster.available is None else 0
     fabric = big_enough_for_all(fabric, workload, checked, fabric_for, spares, others)
     return workload, surrounded(fabric, cluster.fail, others)
+
+
+def _size(
+    job: WorkloadFlags, fabric_for: Callable[[int], Fabric], spares: int
+) -> tuple[int, Fabric]:
+    """Inside an allocation, a job with no size takes all the hosts but its spares."""
+    sizes = job.gpus, job.tp, job.pp, job.dp, job.cp
+    if job.gpus is not None or None not in (job.tp, job.pp, job.dp):
+        return (gpus := count_gpus(*sizes)), fabric_for(gpus)
+    fabric = fabric_for(DEFAULT_GPUS)
+    return max(count_gpus(*sizes, fabric) - spares * fabric.gpus_per_host, 1), fabric
 
 
 def _trace(job: WorkloadFlags) -> Workload:

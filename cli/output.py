@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
@@ -51,6 +52,14 @@ def _print(text: str) -> None:
     except BrokenPipeError:
         # A reader such as `head` has had enough, but files and the exit code are still owed.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def plan_files(paths: list[Path]) -> dict[str, object]:
+    """The JSON keys that say what saving a plan did."""
+    from placer.planning.plan_file import replaced_by
+
+    replaced = replaced_by(paths)
+    return {"files": [str(path) for path in paths], "replaced": replaced and replaced.model_dump()}
 
 
 def wrote(path: object, err: bool = False) -> None:

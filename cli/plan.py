@@ -78,6 +78,7 @@ def plan(
         from placer.planning import planner
         from placer.planning.plan_file import check_folder
         from placer.report.screens.plan import print_plan
+        from placer.studies.search_results import flag_words
 
         from .plan_inputs import from_flags, from_plan
 
@@ -101,9 +102,9 @@ def plan(
         result = replace(result, failed=failed)
         paths = result.save(out)
     if json:
-        output.print_json(result.to_dict() | {"files": [str(path) for path in paths]})
+        output.print_json(result.to_dict() | output.plan_files(paths))
     else:
-        print_plan(output.console(), result, paths, details)
+        print_plan(output.console(), result, paths, details, flag_words(asdict(job)))
     also_report(result, report, out)
 
 
@@ -126,8 +127,8 @@ def _plan_jobs(
     if json:
         result = joint.to_dict()
         for entry in result["jobs"]:
-            entry["files"] = [str(path) for path in written[entry["name"]]]
+            entry |= output.plan_files(written[entry["name"]])
         output.print_json(result)
     else:
-        print_joint_plan(output.console(), joint, out)
+        print_joint_plan(output.console(), joint, written)
     return joint

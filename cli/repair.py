@@ -62,7 +62,7 @@ def repair(
         )
         paths = result.save(out)
     if json:
-        output.print_json(result.to_dict() | {"files": [str(path) for path in paths]})
+        output.print_json(result.to_dict() | output.plan_files(paths))
     else:
         print_plan(output.console(), result, paths, details)
     also_report(result, report, out)

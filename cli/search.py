@@ -38,7 +38,9 @@ def search(
         raise InputError(f"--show is {show}; give a row from 1 to {top}, or raise --top.")
     with output.progress() as progress:
         from placer.fabric.load import load_fabric
-        from placer.planning.plan_file import check_folder
+        from placer.planning.plan_file import check_folder, replaced_by
+        from placer.report.figures import printable
+        from placer.report.plan_words import replaced_plan
         from placer.report.screens.configurations import print_search
         from placer.studies import searching
 
@@ -66,8 +68,10 @@ def search(
             best = found.configurations[0]
             paths = best.plan(seed=seed, partition=cluster.partition, progress=progress).save(out)
     if json:
-        output.print_json(found.to_dict() | {"files": [str(path) for path in paths]})
+        output.print_json(found.to_dict() | output.plan_files(paths))
         return
     print_search(output.console(), found, show)
     if paths:
         typer.echo(f"\nWrote the plan of row 1 to {out}/; LAUNCH.md there says how to start it.")
+    if replaced := replaced_by(paths):
+        typer.echo(printable(replaced_plan(replaced)))

@@ -1,6 +1,7 @@
 """GPU figures for SXM parts. docs/step-time.md gives the source."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 from placer.errors import InputError, quoted, suggest
 
@@ -39,6 +40,18 @@ GPUS = {
         Gpu("gb200", 2500, 1822, True, 186, 8.0, 900, 152),
     )
 }
+
+
+_KNOWN_NAME = re.compile(rf"(?<![a-z0-9])({'|'.join(GPUS)})(?![0-9])")
+_MEMORY = re.compile(r"(?<![a-z0-9])([1-9][0-9]{1,2})gb")
+
+
+def gpu_in_product(product: str) -> Gpu | None:
+    """The GPU that a name such as `NVIDIA A100-SXM-64GB` means, with the memory that it gives."""
+    if not (name := _KNOWN_NAME.search(product.lower())):
+        return None
+    memory = _MEMORY.search(product.lower())
+    return replace(GPUS[name[1]], memory_gb=int(memory[1])) if memory else GPUS[name[1]]
 
 
 def find_gpu(name: str) -> Gpu:

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,6 +39,14 @@ HostSource = PathLike | Iterable[PathLike]
 _FILE_ENDINGS = (".txt", ".csv", ".gz", ".out", ".list", ".hostfile", ".conf", ".json", ".yaml")
 
 
+class Offers(NamedTuple):
+    """What --available says."""
+
+    lines: tuple[HostLine, ...]  # the hosts that are simply named
+    reports: tuple[Report, ...]
+    notes: tuple[str, ...]
+
+
 def restrict(
     fabric: Fabric,
     available: HostSource | None = None,
@@ -45,8 +54,16 @@ def restrict(
     partition: str | None = None,
 ) -> Fabric:
     """The fabric with only these hosts free. Each source is a file, a host list or `slurm`."""
+    offers = read_offers(fabric, available, partition)
+    return with_offers(fabric, offers, available is not None, exclude)
+
+
+def with_offers(
+    fabric: Fabric, offers: Offers, is_complete: bool, exclude: HostSource | None
+) -> Fabric:
+    """If `is_complete`, a host that nothing offers is not free."""
     finder = HostFinder(fabric)
-    lines, reports, notes = _read_available(available, partition, finder, len(fabric.hosts))
+    lines, reports, notes = list(offers.lines), offers.reports, list(offers.notes)
     busy: dict[int, str] = {}
     for each in reports:
         found = free_gpus(each, fabric, finder)
@@ -54,14 +71,15 @@ def restrict(
         busy |= found.busy
         notes += [*each.notes, *found.notes]
     fabric = replace(fabric, assumptions=(*fabric.assumptions, *notes))
-    if available is not None:
+    if is_complete:
         # Sources add up, so a host that one of them offers is not busy.
-        if any(each.is_allocation for each in reports):
+        is_allocated = any(each.is_allocation for each in reports)
+        if is_allocated:
             busy = dict.fromkeys(range(len(fabric.hosts)), "outside the allocation") | busy
         offered = {finder.find(line.name) for line in lines} if busy else set()
         states = {host: reason for host, reason in busy.items() if host not in offered}
         reasons = dict(Counter(states.values()).most_common())
-        fabric = replace(keep(fabric, lines, reasons), states=states)
+        fabric = replace(keep(fabric, lines, reasons), states=states, is_allocated=is_allocated)
     return fabric if exclude is None else without(fabric, exclude, "--exclude")
 
 
@@ -74,10 +92,8 @@ def _each(sources: HostSource | None) -> Iterable[PathLike]:
     return [sources] if isinstance(sources, str | os.PathLike) else sources or ()
 
 
-def _read_available(
-    sources: HostSource | None, partition: str | None, finder: HostFinder, hosts: int
-) -> tuple[list[HostLine], list[Report], list[str]]:
-    """The hosts that are simply named, what schedulers report, and notes."""
+def read_offers(fabric: Fabric, sources: HostSource | None, partition: str | None) -> Offers:
+    finder, hosts = HostFinder(fabric), len(fabric.hosts)
     lines: list[HostLine] = []
     reports: list[Report] = []
     kubernetes: dict[str, list[Object]] = {}
@@ -106,7 +122,7 @@ def _read_available(
         )
     if kubernetes:
         reports.append(read_kubernetes_states(kubernetes))
-    return lines, reports, notes
+    return Offers(tuple(lines), tuple(reports), tuple(notes))
 
 
 def read_named(sources: HostSource, flag: str, hosts: int) -> list[HostLine]:
@@ -172,8 +188,8 @@ def keep(fabric: Fabric, lines: list[HostLine], busy: dict[str, int]) -> Fabric:
     notes = []
     if unknown:
         notes.append(
-            f"Left out {counted(len(unknown), 'available host')} that {fabric.name} does not "
-            f"have: {some(list(unknown))}."
+            f"Warning: left out {counted(len(unknown), 'available host')} that {fabric.name} does "
+            f"not have: {some(list(unknown))}."
         )
     if by_count:
         notes.append("Where only a count of GPUs is given, the lowest-numbered ones are free.")

@@ -220,6 +220,13 @@ class Clos(Schema):
         return self
 
 
+class Scheduler(Schema):
+    """What chooses a job's hosts when placer does not."""
+
+    kind: Annotated[Literal["slurm-tree", "slurm-block", "kueue"], BeforeValidator(lower_case)]
+    block_sizes: tuple[Annotated[int, Field(gt=0)], ...] = ()  # Slurm's BlockSizes, in hosts
+
+
 class Description(Schema):
     """A whole fabric."""
 
@@ -230,6 +237,7 @@ class Description(Schema):
     host: HostType = HostType()
     network: Network = Network()
     calibration: Calibration = Calibration()
+    scheduler: Scheduler | None = None
     clos: Clos | None = None
     switches: tuple[Switch, ...] = ()
     links: tuple[Link, ...] = ()

@@ -42,6 +42,7 @@ def take_out(fabric: Fabric, names: str | Sequence[str]) -> Fabric:
         broken,
         description=description.model_copy(update=changes),
         assumptions=updated(fabric.assumptions),
+        failed_parts=(*fabric.failed_parts, *([names] if isinstance(names, str) else names)),
     )
 
 

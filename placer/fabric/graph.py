@@ -1,8 +1,9 @@
 """A cluster: its hosts, their NICs and NVLink domains, its switches, and which GPUs are free."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,15 @@ from placer.fabric.routes import Routes
 from placer.fabric.switches import Switches, compile_switches, find_switch, leaf_is_up
 from placer.gpus import Gpu, find_gpu
 from placer.limits import MAX_GPUS, MAX_NICS, check_fabric_size
+
+
+class Guess(NamedTuple):
+    """A value that neither the fabric's source nor a flag gave."""
+
+    flag: str  # the argument of `load_fabric` that would give it
+    assumed: str  # in words
+    other: str | int | None  # another likely value, if the same placements could run under it
+    build: "Callable[..., Fabric]"  # the whole fabric again, with the flags given as keywords
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +51,11 @@ class Fabric:
     background: Floats | None = None
     # Whether it was just built from a recipe, so that --hosts would change its size.
     is_resizable: bool = False
+    # Whether the free hosts are those of the Slurm job that we run in.
+    is_allocated: bool = False
+    guesses: tuple[Guess, ...] = ()
+    # What was taken out since it was loaded, as --fail names it.
+    failed_parts: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:

@@ -1,8 +1,15 @@
-"""What a host holds: the fabric's word, then that of --host-topology, then the flags."""
+"""What a host holds and how NCCL runs on it: from the fabric, the scheduler and the flags."""
 
-from placer.errors import counted
+import os
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from placer.errors import InputError, counted, quoted
 from placer.fabric.description import Description, HostType, Options
 from placer.fabric.hostlist import natural_key
+from placer.fabric.importers.host_states import HostState
+from placer.gpus import GPUS, gpu_in_product
 
 QPS_VARIABLE = "NCCL_IB_QPS_PER_CONNECTION"
 
@@ -25,6 +32,42 @@ def host_with_options(host: HostType, options: Options) -> tuple[HostType, list[
             f"The flags change the GPUs or NICs, so {' and '.join(dropped)} no longer apply.",
         ]
     return HostType(**values), notes
+
+
+def gpu_values(product: str, asked: str | None) -> tuple[dict[str, Any], list[str]]:
+    """A host's `gpu` and `gpu_memory` by a product's name, unless --gpu `asked` for another."""
+    gpu = gpu_in_product(product)
+    if gpu and asked in (None, gpu.name):
+        is_usual = gpu == GPUS[gpu.name]
+        return {"gpu": gpu.name} | ({} if is_usual else {"gpu_memory": gpu.memory_gb}), []
+    warning = (
+        f"Warning: placer has no figures for the GPU {quoted(product)}; --gpu names a stand-in."
+    )
+    return {}, [warning] * bool(product and not asked)
+
+
+def reported_flags(host: HostType, states: Iterable[HostState]) -> tuple[dict[str, Any], list[str]]:
+    """The flags that a scheduler's word on its hosts supplies where nothing else did, and notes."""
+    kinds = Counter((state.gpus or 0, state.product) for state in states if not state.reason)
+    gpus, product = max(kinds, key=lambda kind: (kinds[kind] * kind[0], kind), default=(0, ""))
+    given = host.model_fields_set
+    flags, notes = gpu_values(product, host.gpu if "gpu" in given else None)
+    flags = {name: value for name, value in flags.items() if name not in given}
+    if gpus and "gpus" not in given:
+        flags["gpus_per_host"] = gpus
+    return flags, notes
+
+
+def exported_qps() -> int | None:
+    """The queue pairs that NCCL would use under this environment, if it sets them."""
+    if not (text := os.environ.get(QPS_VARIABLE, "").strip()):
+        return None
+    try:
+        return Options.model_validate({"qps": text}).qps
+    except ValueError:
+        raise InputError(
+            f"{QPS_VARIABLE} is {quoted(text)}; set it to a number from 1 to 128, or give --qps."
+        ) from None
 
 
 def in_device_order(host: HostType) -> HostType:

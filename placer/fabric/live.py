@@ -3,12 +3,14 @@
 import os
 import re
 import subprocess
+from collections.abc import Mapping
 
 from placer.errors import InputError, counted, located, quoted, some
 from placer.fabric.hostlist import expand_hosts
 from placer.fabric.importers.host_states import HostState, Report
 from placer.fabric.importers.scontrol_nodes import read_scontrol_nodes
-from placer.fabric.importers.slurm_states import find_partition, gpus_in, report
+from placer.fabric.importers.slurm_states import find_partition, gpu_type, gpus_in, report
+from placer.gpus import gpu_in_product
 
 SLURM = "slurm"
 TIMEOUT_SECONDS = 30
@@ -58,22 +60,63 @@ def _allocation(job: str | None, hostlist: str | None) -> Report:
         # A container often has the job's variables but no Slurm commands.
         if not hostlist:
             raise
-        notes.append("scontrol did not answer, so the job is taken to hold all GPUs of its hosts.")
+        notes.append("scontrol did not answer, so the job's hosts are taken to be alike.")
     where = f"Slurm job {job}" if job and job.isdecimal() else "the Slurm job"
     # The variable is set when the job starts, and keeps the hosts that it has lost since.
     found = re.search(r"\sNodeList=([^\s(]+)", details)
     if not (hostlist := found[1] if found else hostlist):
         raise InputError(f"{where} holds no hosts; unset SLURM_JOB_ID to plan outside it.")
     with located(where):
+        held = _JOB_HOSTS.findall(details)
         # Only counts are kept: Slurm may renumber a job's GPUs from 0 on each host.
-        gpus = {
-            host: gpus_in(gres).total
-            for names, gres in _JOB_HOSTS.findall(details)
-            for host in expand_hosts(names)
+        gpus = {host: gpus_in(gres).total for names, gres in held for host in expand_hosts(names)}
+        usual, product = _own_gpus(next((gpu_type(gres) for _, gres in held), ""))
+        hosts = {
+            host: HostState(gpus=gpus.get(host) or usual, product=product)
+            for host in expand_hosts(hostlist)
         }
-        hosts = {host: HostState(gpus=gpus.get(host) or None) for host in expand_hosts(hostlist)}
     note = f"Inside {where}, placer only orders the job's own {counted(len(hosts), 'host')}."
     return Report(where, hosts, (note, *notes), is_allocation=True)
+
+
+def allocated_names() -> list[str]:
+    """The hosts of the job that we run in, by its variables alone; none outside a job."""
+    with located("SLURM_JOB_NODELIST"):
+        return expand_hosts(os.environ.get("SLURM_JOB_NODELIST", ""))
+
+
+def _own_gpus(gres_type: str) -> tuple[int | None, str]:
+    """The GPUs that the job has on a host and their name, as far as this machine can tell."""
+    on_node = os.environ.get("SLURM_GPUS_ON_NODE", "")
+    asked_type, _, asked = os.environ.get("SLURM_GPUS_PER_NODE", "").rpartition(":")
+    # salloc's shell may run on a login host, whose GPUs are not the job's.
+    seen = _nvidia_smi_names() if on_node or "SLURMD_NODENAME" in os.environ else []
+    count = next((int(text) for text in (on_node, asked) if text.isdecimal()), len(seen))
+    names = [*filter(None, (*seen[:1], gres_type, asked_type)), ""]
+    return count or None, next(filter(gpu_in_product, names), names[0])
+
+
+def _nvidia_smi_names() -> list[str]:
+    command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        return _run(command, os.environ, check=True).stdout.splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return []
+
+
+def _run(
+    command: list[str], env: Mapping[str, str], check: bool = False
+) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=TIMEOUT_SECONDS,
+        check=check,
+    )
 
 
 def _scontrol(*words: str) -> str:
@@ -85,15 +128,7 @@ def _scontrol(*words: str) -> str:
         if key not in ("SLURM_TOPO_LEN", "SLURM_JSON", "SLURM_YAML")
     }
     try:
-        done = subprocess.run(
-            ["scontrol", *words],
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=TIMEOUT_SECONDS,
-        )
+        done = _run(["scontrol", *words], env)
     except OSError as error:
         raise InputError(
             f"Cannot run {command}: {error.strerror}; run placer where Slurm's commands work, or "

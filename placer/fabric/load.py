@@ -1,5 +1,6 @@
 """Finds a fabric by preset name or file, and applies the flags that change it."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Sequence
@@ -10,12 +11,21 @@ from pathlib import Path
 from placer.calibration import load_calibration
 from placer.errors import InputError, counted, located, quoted, suggest
 from placer.fabric import live
-from placer.fabric.availability import HostSource, restrict
+from placer.fabric.availability import HostSource, Offers, read_offers, with_offers
 from placer.fabric.clos import wire_clos
 from placer.fabric.description import Clos, Description, Network, Options
 from placer.fabric.failures import with_failures
 from placer.fabric.graph import Fabric, compile_fabric
-from placer.fabric.hardware import hardware_notes, host_with_options, in_device_order
+from placer.fabric.guesses import find_guesses
+from placer.fabric.hardware import (
+    exported_qps,
+    hardware_notes,
+    host_with_options,
+    in_device_order,
+    reported_flags,
+)
+from placer.fabric.importers.host_states import HostState
+from placer.fabric.names import HostFinder
 from placer.fabric.sources import (
     READER_FLAGS,
     Reading,
@@ -77,19 +87,44 @@ def load_fabric(
     options = validate(Options, {name: arguments[name] for name in Options.model_fields}, None)
     size = DEFAULT_GPUS if gpus is None else check_gpus(gpus)
     source = DEFAULT_FABRIC if source is None else source
-    if isinstance(source, str) and source.lower() in presets():
+    if options.qps is None:
+        options = options.model_copy(update={"qps": exported_qps()})
+    found: Description | Tree
+    if is_preset := isinstance(source, str) and source.lower() in presets():
         with located(source):
             refuse_flags(options, READER_FLAGS, "is a preset")
-        fabric = _build(presets()[source.lower()], source, size, options)
+        found, name = presets()[str(source).lower()], str(source)
     else:
         found, states = _read(source, options)
         name = ",".join(path.name for path in _paths(source))
-        with located(source):
-            fabric = _build(found, name, size, options)
         available = states if available is None and states else available
-    notes = hardware_notes(fabric.description)
-    fabric = replace(fabric, assumptions=(*fabric.assumptions, *notes))
-    return restrict(fabric, available, exclude, partition)
+    with contextlib.nullcontext() if is_preset else located(source):
+        fabric = _build(found, name, size, options)
+    offers = read_offers(fabric, available, partition)
+    reported, notes = reported_flags(fabric.description.host, _states(fabric, offers, is_preset))
+    if reported:
+        with located(f"With the GPUs that the scheduler reports, {name}"):
+            options = validate(Options, dict(options) | reported, None)
+            fabric = _build(found, name, size, options)
+    build = functools.partial(_build_with, found, name, size, options)
+    fabric = replace(
+        fabric,
+        assumptions=(*fabric.assumptions, *notes, *hardware_notes(fabric.description)),
+        guesses=find_guesses(fabric, found, options, build),
+    )
+    return with_offers(fabric, offers, available is not None, exclude)
+
+
+def _states(fabric: Fabric, offers: Offers, is_preset: bool) -> list[HostState]:
+    """What a scheduler says of the fabric's hosts: in --available, or in the job that we run in."""
+    finder, reports = HostFinder(fabric), offers.reports
+    # A preset's host names are made up, even if they equal real ones.
+    if not (reports or is_preset) and any(
+        finder.find(x) is not None for x in live.allocated_names()
+    ):
+        reports = (live.slurm_hosts(None),)
+    listed = (pair for report in reports for pair in report.hosts.items())
+    return [state for name, state in listed if finder.find(name) is not None]
 
 
 def _paths(source: PathLike) -> list[Path]:
@@ -111,6 +146,12 @@ def _read(source: PathLike, options: Options) -> Reading:
             + suggest(str(source), [*presets(), live.SLURM])
         )
     return read_files(paths, options)
+
+
+def _build_with(
+    found: Description | Tree, name: str, gpus: int, options: Options, **changes: object
+) -> Fabric:
+    return _build(found, name, gpus, validate(Options, dict(options) | changes, None))
 
 
 def _build(found: Description | Tree, name: str, gpus: int, options: Options) -> Fabric:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from placer.errors import InputError, some
 from placer.fabric.graph import Fabric
+from placer.fabric.hostlist import expand_hosts
 
 
 class HostFinder:
@@ -37,6 +38,15 @@ class HostFinder:
             _short(name)
         )
         return found[0] if found and len(found) == 1 else None
+
+
+def rack_names(fabric: Fabric) -> dict[int, str]:
+    """The NVLink domains that the fabric names, by their labels in `fabric.domain`."""
+    return {
+        int(fabric.domain[fabric.host_index[expand_hosts(entry.names)[0]]]): entry.domain
+        for entry in fabric.description.hosts
+        if entry.domain
+    }
 
 
 def no_such_hosts(names: list[str], fabric: Fabric) -> InputError:

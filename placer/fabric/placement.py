@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from placer.arrays import Ints
+from placer.arrays import Ints, occurrence
 from placer.fabric.graph import Fabric
 
 
@@ -47,3 +47,9 @@ class Placement:
     @property
     def leaf(self) -> Ints:
         return self.fabric.gpu_leaf[self.host, self.gpu]
+
+
+def in_gpu_order(fabric: Fabric, host: Ints) -> Placement:
+    """Each host's ranks on its free GPUs in turn, as a launcher puts them."""
+    free_first = np.argsort(~fabric.free, axis=1, kind="stable")
+    return Placement(fabric, host, free_first[host, occurrence(host) % fabric.gpus_per_host])

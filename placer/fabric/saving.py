@@ -21,7 +21,8 @@ def fabric_toml(description: Description) -> str:
     for part in ("host", "network"):
         record = getattr(description, part)
         data[part] = record.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-    tables = {key: data.pop(key, None) for key in ("host", "network", "calibration", "listed")}
+    titles = "host", "network", "calibration", "scheduler", "listed"
+    tables = {key: data.pop(key, None) for key in titles}
     lists = {key: data.pop(key, []) for key in ("switches", "links")}
     hosts = data.pop("hosts")
     parts = [tomli_w.dumps({"format": FORMAT, "version": VERSION} | data)]

@@ -18,6 +18,7 @@ from placer.fabric.description import (
     Listed,
     Network,
     Options,
+    Scheduler,
     Switch,
     check_host_count,
     check_rails,
@@ -43,6 +44,7 @@ class Tree:
     # Whether hosts can reach each other even where the source shows no switch above them all.
     is_connected: bool = False
     leaves_are_blocks: bool = False
+    scheduler: Scheduler | None = None
 
     def graph(self) -> Graph:
         graph: Graph = nx.DiGraph()
@@ -155,6 +157,7 @@ def wire_tree(
         assumptions=(_summary(name, tree, cabling, rails, options), *tree.notes),
         host=host,
         network=network,
+        scheduler=tree.scheduler,
         switches=(
             *(Switch(name=part) for leaf in tree.hosts for part in rail_leaves(leaf)),
             *(Switch(name=upper, copies=cabling.copies[upper]) for upper in tree.children),

@@ -7,6 +7,7 @@ from pathlib import Path
 from placer.launch import deepspeed, environment, hostfiles, mpi, preflight, slurm, torchrun
 from placer.launch.frameworks import framework_script, megatron_flags, torchtitan_flags
 from placer.launch.guide import launch_guide
+from placer.launch.identity import CHECK, check_script
 from placer.launch.kubernetes import KUBERNETES_FILE_NAMES, kubernetes_files
 from placer.launch.paths_table import PATHS, PathsTable
 from placer.launch.probe import probe_script
@@ -23,6 +24,7 @@ _WRITERS: dict[str, Callable[[Launchable], str]] = {
     "bind.sh": lambda job: environment.bind_script(job.placement),
     "rank.sh": lambda _: environment.rank_script(),
     "probe.sh": lambda _: probe_script(),
+    CHECK: check_script,
     slurm.JOB: slurm.job_sbatch,
     slurm.REPLAN: slurm.replan_sbatch,
     "srun.sh": slurm.srun_script,
@@ -63,19 +65,12 @@ def _is_pinned(job: Launchable) -> bool:
     return job.placement.fabric.network.routing == "pinned"
 
 
-def launch_commands(job: Launchable, folder: Path) -> list[str]:
-    """Shell lines for the plan screen; `folder` as the user typed it."""
-
-    def path(name: str) -> str:
-        return shlex.quote(str(folder / name))
-
-    first = [f"# placer does not program the network; apply the pinned paths first: {_GUIDE}"]
-    first *= _is_pinned(job)
+def launch_command(job: Launchable, folder: Path) -> str:
+    """The one that suits where the plan was made; `folder` as the user typed it."""
     if job.settings.image:
-        manifest = path(KUBERNETES_FILE_NAMES[0])
-        return [*first, f"kubectl create -f {manifest}  # other forms: {_GUIDE}"]
-    return [
-        *first,
-        f"sbatch {path(slurm.JOB)}  # waits for these hosts",
-        f"sh {path('srun.sh')}  # in an allocation; other launchers: {_GUIDE}",
-    ]
+        program, name = "kubectl create -f", KUBERNETES_FILE_NAMES[0]
+    elif job.placement.fabric.is_allocated:
+        program, name = "sh", "srun.sh"
+    else:
+        program, name = "sbatch", slurm.JOB
+    return f"{program} {shlex.quote(str(folder / name))}"

@@ -9,7 +9,7 @@ from placer.errors import InputError, counted, quoted
 from placer.fabric.graph import Fabric
 from placer.fabric.importers.host_file import HostLine, check_indexes, read_host_file
 from placer.fabric.names import HostFinder
-from placer.fabric.placement import Placement
+from placer.fabric.placement import Placement, in_gpu_order
 from placer.files.tables import Table, has_header, parse_table
 from placer.files.text import PathLike, decode
 from placer.limits import MAX_GPUS
@@ -39,7 +39,7 @@ def read_placement(
     counts = np.diff(np.minimum(np.cumsum(counts), ranks), prepend=0)
     if unused := np.count_nonzero(counts == 0):
         notes.append(f"The job does not reach {counted(int(unused), 'line')} of {path}.")
-    placement = _in_gpu_order(fabric, np.repeat(host, counts))
+    placement = in_gpu_order(fabric, np.repeat(host, counts))
     for line, first, count in zip(lines, starts(counts), counts, strict=True):
         if line.gpus:
             check_indexes(line.gpus, fabric.gpus_per_host, line, "GPU")
@@ -90,11 +90,6 @@ def _counts(
     return np.full(len(lines), size), [note]
 
 
-def _in_gpu_order(fabric: Fabric, host: Ints) -> Placement:
-    free_first = np.argsort(~fabric.free, axis=1, kind="stable")
-    return Placement(fabric, host, free_first[host, occurrence(host) % fabric.gpus_per_host])
-
-
 def _from_table(table: Table, fabric: Fabric, ranks: int) -> tuple[Placement, list[str]]:
     rank = table.whole_numbers("rank", MAX_GPUS - 1)
     if (repeats := np.flatnonzero(occurrence(rank))).size:
@@ -108,7 +103,7 @@ def _from_table(table: Table, fabric: Fabric, ranks: int) -> tuple[Placement, li
     by_rank = np.argsort(rank)
     host = find_hosts(fabric, names, table.path)[which][by_rank]
     if "gpu" not in table.columns:
-        return _in_gpu_order(fabric, host), [_NO_GPU_ORDER]
+        return in_gpu_order(fabric, host), [_NO_GPU_ORDER]
     return Placement(
         fabric, host, table.whole_numbers("gpu", fabric.gpus_per_host - 1)[by_rank]
     ), []

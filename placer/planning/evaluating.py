@@ -12,7 +12,7 @@ from placer.files.text import PathLike, decode, read_bytes
 from placer.launch.reading import find_hosts, read_placement
 from placer.planning.plan_file import parse_plan, plan_path
 from placer.planning.results import Evaluation, Sampling
-from placer.planning.steps import all_assumptions, as_fabric, first_valid, place_baselines
+from placer.planning.steps import Baselines, all_assumptions, first_valid, place_baselines, prepare
 from placer.planning.surroundings import Plans
 from placer.score import faults
 from placer.score.background import neighbours_of, refuse_overlap
@@ -22,7 +22,7 @@ from placer.score.scorer import score_paths
 from placer.solve.baselines.registry import baseline_names
 from placer.solve.degrees import refuse_if_too_big
 from placer.solve.fitting import fitting_sites, strictest_fit
-from placer.solve.judge import Candidate, Judge
+from placer.solve.judge import Judge
 from placer.solve.slots import Rules, usual_slot_size
 from placer.solve.solver import Progress
 from placer.workload.workload import Workload
@@ -48,30 +48,27 @@ def evaluate(
     names = baseline_names(baselines)
     notes: list[str]
     if isinstance(ranks, Placement):
-        cluster = as_fabric(fabric or ranks.fabric, workload, rules, fail, background)
+        workload, cluster = prepare(workload, fabric or ranks.fabric, rules, fail, background)
         placement, notes = _moved_to(ranks, cluster, workload, "The placement"), []
     else:
-        cluster = as_fabric(fabric, workload, rules, fail, background)
+        workload, cluster = prepare(workload, fabric, rules, fail, background)
         placement, notes = _read(ranks, cluster, workload, rules)
     refuse_overlap(placement, "The placement", neighbours_of(cluster))
     paths = find_paths(workload, placement)
-    others: dict[str, Candidate] = {}
+    others = Baselines([], {}, [])
     if names:
         sites = fitting_sites(workload, cluster, rules, flags.seed)
         judge = Judge(workload, rules, "time", flags.seed, flags.samples)
-        others, refusals = place_baselines(names, sites, judge, progress or (lambda _: None))
-        notes += refusals
+        others = place_baselines(names, cluster, sites[0].slots.sizes, judge)
     score = score_paths(workload, paths, flags.seed, flags.samples)
-    if paths.stops_job:
-        score = score.model_copy(update=dict.fromkeys(("step_seconds", "step_breakdown")))
     return Evaluation(
         workload=workload,
         placement=placement,
-        score=score,
-        baselines={name: other.score for name, other in others.items()},
-        baseline_placements={name: other.placement for name, other in others.items()},
+        score=score.without_step() if paths.stops_job else score,
+        baselines=others.scores(),
+        baseline_placements=others.placements(),
         violations=tuple(broken_rules(paths).values()),
-        assumptions=all_assumptions(workload, cluster, notes),
+        assumptions=all_assumptions(workload, cluster, notes + others.notes),
         worst_failures=faults.worst_failures(workload, placement, progress)
         if worst_failures
         else None,
@@ -80,13 +77,12 @@ def evaluate(
 
 def quick_evaluation(workload: Workload, fabric: Fabric | PathLike | None) -> Evaluation:
     """The best-fit placement, or failing that any valid one, with no search."""
-    cluster = as_fabric(fabric, workload, Rules(), None, None)
+    workload, cluster = prepare(workload, fabric, Rules(), None, None)
     if workload.job:
         refuse_if_too_big(workload.job, cluster)
     sites, rules = strictest_fit(workload, cluster, Rules(), 0, 0)
     judge = Judge(workload, rules, "time", 0, None)
-    others, _ = place_baselines(["best-fit"], sites, judge, lambda _: None)
-    found = first_valid(others["best-fit"], sites, judge)
+    found = first_valid(sites[0], judge)
     notes = all_assumptions(workload, cluster, list(sites[0].slots.notes))
     return Evaluation(workload, found.placement, found.score, {}, (), notes)
 

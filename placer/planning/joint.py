@@ -20,6 +20,7 @@ from placer.planning.planner import plan as plan_one
 from placer.planning.queue_file import QueuedJob, read_queue
 from placer.planning.results import Plan
 from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
+from placer.planning.verdict import judged_afresh
 from placer.solve.baselines.registry import USUAL, baseline_names
 from placer.solve.preference import gain_needed
 from placer.solve.slots import Rules, big_enough, usual_slot_size
@@ -212,22 +213,17 @@ class _Planner:
             "ranks_per_host": choices.rules.ranks_per_host,
             "worst_failures": in_full and self.options.get("worst_failures", False),
         }
-        names = [*USUAL, *baseline_names(self.options.get("baselines", ()))] * in_full
-        try:
-            found = evaluate(*subject, baselines=names, **flags)
-        except DoesNotFitError:
-            # The job runs under a relaxed rule, which the baselines are not given here.
-            found = evaluate(*subject, **flags)
-        return replace(
+        found = evaluate(*subject, **flags)
+        plan = replace(
             plan,
             placement=found.placement,
             score=found.score,
-            baselines=found.baselines,
-            baseline_placements=found.baseline_placements,
             assumptions=tuple(dict.fromkeys([*plan.assumptions, *found.assumptions])),
             worst_failures=found.worst_failures,
             fewest_bytes=None,  # it was scored beside other neighbours
         )
+        names = baseline_names([*USUAL, *baseline_names(self.options.get("baselines", ()))])
+        return judged_afresh(plan, names) if in_full else plan
 
     def _better(self, old: Placed, new: Placed) -> Placed:
         """More jobs by priority; then fewer tier bytes, unless shorter steps are worth more."""

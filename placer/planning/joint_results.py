@@ -11,7 +11,7 @@ from placer.errors import InputError
 from placer.fabric.graph import Fabric
 from placer.files.atomic import signals_held, write_files
 from placer.files.text import PathLike
-from placer.planning.plan_file import check_folder
+from placer.planning.plan_file import NAME, PREVIOUS, check_folder
 from placer.planning.results import Plan
 from placer.score.records import Score
 
@@ -68,9 +68,14 @@ class JointPlan:
                     written[name] = plan.save(places[name])
                 # A waiting job's earlier plan would launch it on GPUs that are now given away.
                 for job in self.waiting:
-                    _remove(places[job.name] / name for name in earlier[places[job.name]])
+                    _withdraw(places[job.name], earlier[places[job.name]])
             except BaseException:
                 _remove(path for paths in written.values() for path in paths)
+                _remove(
+                    place / PREVIOUS
+                    for place in (places[job.name] for job in self.waiting)
+                    if NAME in earlier[place]
+                )
                 for name in (*written, *(job.name for job in self.waiting)):
                     if contents := earlier[places[name]]:
                         write_files(places[name], contents)
@@ -97,6 +102,13 @@ def _contents(folder: Path) -> dict[str, bytes]:
         return {name: (folder / name).read_bytes() for name in check_folder(folder)}
     except OSError as error:
         raise InputError(f"Cannot read {folder}: {error.strerror}; choose another --out.") from None
+
+
+def _withdraw(folder: Path, contents: dict[str, bytes]) -> None:
+    """Leave nothing of a folder's plan but its record."""
+    if NAME in contents:
+        write_files(folder, {PREVIOUS: contents[NAME]})
+    _remove(folder / name for name in contents if name != PREVIOUS)
 
 
 def _remove(paths: Iterable[Path]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from placer import __version__
-from placer.errors import InputError, located
+from placer.errors import InputError, counted, located
 from placer.fabric.damage import Damage
 from placer.files.atomic import write_files
 from placer.files.documents import (
@@ -18,11 +18,20 @@ from placer.files.documents import (
     validate,
     without_version,
 )
-from placer.files.text import PathLike, exists, read_text
+from placer.files.text import PathLike, exists, read_bytes, read_text
 from placer.launch.files import FILE_NAMES, launch_files
 from placer.launch.settings import Launch
 from placer.limits import MAX_FILE_BYTES
-from placer.planning.results import Choices, Plan, Repair, SolverReport
+from placer.planning.results import (
+    Advice,
+    Choices,
+    Plan,
+    Repair,
+    SolverReport,
+    TriedGuess,
+    Verdict,
+    WhatIf,
+)
 from placer.planning.saved_parts import (
     SavedFabric,
     SavedSlot,
@@ -41,6 +50,7 @@ from placer.score.records import Score
 FORMAT = "placer-plan"
 VERSION = 1
 NAME = "plan.json"
+PREVIOUS = "previous-plan.json"  # of the plan that a folder held before
 
 
 class _File(Schema):
@@ -55,6 +65,9 @@ class _File(Schema):
     damage: Damage | None = None
     background: Background | None = None
     worst_failures: tuple[Failure, ...] | None = None
+    verdict: Verdict | None = None
+    guesses: tuple[TriedGuess, ...] = ()
+    advice: tuple[Advice, ...] = ()
     solver: SolverReport
     choices: Choices
     fewest_bytes: Score | None
@@ -90,19 +103,24 @@ def save_plan(plan: Plan, folder: Path) -> list[Path]:
     # A line per key keeps the head of a large file readable.
     body = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
     files = {NAME: f"{{\n{body}\n}}\n", **files}
-    write_files(folder, {name: text.encode() for name, text in files.items()})
+    contents = {name: text.encode() for name, text in files.items()}
+    if NAME in earlier:
+        contents[PREVIOUS] = read_bytes(folder / NAME, MAX_FILE_BYTES)
+    write_files(folder, contents)
     # A file of the earlier plan that stayed behind would launch the wrong placement.
-    for name in set(earlier) - files.keys():
+    for name in set(earlier) - contents.keys() - {PREVIOUS}:
         (folder / name).unlink(missing_ok=True)
-    return [folder / name for name in files]
+    return [folder / name for name in contents]
 
 
 def check_folder(folder: Path) -> list[str]:
     """An earlier plan's files. Refuses if another file has a name that a plan may write."""
     if exists(folder) and not os.path.isdir(folder):
         raise InputError(f"{folder} is a file; give a folder as --out.")
-    present = [name for name in (NAME, *FILE_NAMES) if exists(folder / name)]
+    present = [name for name in (NAME, PREVIOUS, *FILE_NAMES) if exists(folder / name)]
     ours = _written_before(folder) if present else []
+    if PREVIOUS in present and _document(folder / PREVIOUS):
+        ours.append(PREVIOUS)
     if foreign := [name for name in present if name not in ours]:
         raise InputError(
             f"{folder / foreign[0]} is not part of an earlier plan, and would be overwritten; "
@@ -111,12 +129,38 @@ def check_folder(folder: Path) -> list[str]:
     return present
 
 
-def _written_before(folder: Path) -> list[str]:
+def _document(path: Path) -> dict[str, Any]:
+    """A plan's JSON, unchecked; empty if the file is something else."""
     try:
-        document = parse_document(read_text(folder / NAME, MAX_FILE_BYTES), NAME)
-        return [NAME, *document["files"]] if document["format"] == FORMAT else []
-    except (InputError, KeyError, TypeError):
-        return []
+        document = parse_document(read_text(path, MAX_FILE_BYTES), NAME)
+    except InputError:
+        return {}
+    return document if document.get("format") == FORMAT else {}
+
+
+def _written_before(folder: Path) -> list[str]:
+    files = _document(folder / NAME).get("files")
+    return [NAME, *files] if isinstance(files, list) else []
+
+
+class Replaced(Schema):
+    """The plan that a folder held before the latest was saved there."""
+
+    job: str
+    kept_as: str
+
+
+def replaced_by(written: list[Path]) -> Replaced | None:
+    """From the paths that saving a plan returned."""
+    if not (kept := next((path for path in written if path.name == PREVIOUS), None)):
+        return None
+    try:
+        document = _document(kept)
+        gpus = counted(sum(len(slot["gpus"]) for slot in document["placement"]), "GPU")
+        job = f"{document['workload']['name']} on {gpus}"
+    except (KeyError, TypeError):
+        job = "an edited plan"
+    return Replaced(job=job, kept_as=str(kept))
 
 
 def plan_path(path: PathLike) -> Path:
@@ -158,4 +202,6 @@ def parse_plan(text: str, path: PathLike) -> Plan:
         repair=saved.repair,
         failed=saved.failed,
         worst_failures=saved.worst_failures,
+        verdict=saved.verdict,
+        saved_what_if=WhatIf(guesses=saved.guesses, advice=saved.advice) if saved.verdict else None,
     )

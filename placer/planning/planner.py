@@ -6,7 +6,6 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from placer.errors import InputError
 from placer.fabric.graph import Fabric
 from placer.files.documents import lower_case, validate
 from placer.files.text import PathLike
@@ -15,12 +14,13 @@ from placer.limits import MAX_GPUS
 from placer.planning.results import Choices, Plan, Sampling
 from placer.planning.steps import (
     all_assumptions,
-    as_fabric,
     first_valid,
     place_baselines,
+    prepare,
     solver_report,
 )
 from placer.planning.surroundings import Plans
+from placer.planning.verdict import with_verdict
 from placer.score import faults
 from placer.score.paths import find_paths
 from placer.score.rules import broken_rules
@@ -31,7 +31,6 @@ from placer.solve.judge import Judge, Objective
 from placer.solve.slots import Rules
 from placer.solve.solver import Progress, Solver
 from placer.solve.spares import choose_spares, spare_warnings
-from placer.workload.recorded import Recorded
 from placer.workload.workload import Workload
 
 
@@ -75,21 +74,18 @@ def plan(
     given = {name: arguments[name] for name in Launch.model_fields if arguments[name] is not None}
     launch = validate(Launch, given, None)
     names = baseline_names([*USUAL, *baseline_names(baselines)])
-    cluster = as_fabric(fabric, workload, rules, fail, background, flags.spares)
+    workload, cluster = prepare(workload, fabric, rules, fail, background, flags.spares)
     if workload.job:
         refuse_if_too_big(workload.job, cluster)
-    if isinstance(workload.source, Recorded) and not workload.collectives:
-        raise InputError(
-            f"{workload.name} holds no call that moves data between ranks, so there is nothing to "
-            "place by; `placer traffic` shows what was read."
-        )
 
     report("Fitting the job to the free hosts")
     sites, kept_rules = strictest_fit(workload, cluster, rules, flags.seed, flags.spares)
     judge = Judge(workload, kept_rules, flags.objective, flags.seed, flags.samples)
-    others, refusals = place_baselines(names, sites, judge, report)
-    first = first_valid(others["best-fit"], sites, judge)
-    leaders = judge.leaders([first, *(x for name, x in others.items() if name != "random")])
+    report("Placing the baselines")
+    others = place_baselines(names, cluster, sites[0].slots.sizes, judge, with_rival=True)
+    # A scattered job is no plan, however lucky its hashing.
+    sound = (each for name, each in others.candidates.items() if name != "random")
+    leaders = judge.leaders([first_valid(sites[0], judge), *sound])
     if spares:
         # Refuse now, not after the search, if there are too few.
         choose_spares(workload, leaders.chosen.placement, spares)
@@ -102,15 +98,14 @@ def plan(
     warnings = spare_warnings(workload, chosen.placement, kept_spares)
     # The checker has the last word, whichever stage made the placement.
     violations = broken_rules(find_paths(workload, chosen.placement))
-    return Plan(
+    found = Plan(
         workload=workload,
         placement=chosen.placement,
         score=chosen.score,
-        baselines={name: candidate.score for name, candidate in others.items()},
-        baseline_placements={name: candidate.placement for name, candidate in others.items()},
+        baselines={},
         violations=tuple(violations.values()),
         assumptions=all_assumptions(
-            workload, cluster, [*sites[0].slots.notes, *refusals, *warnings]
+            workload, cluster, [*sites[0].slots.notes, *others.notes, *warnings]
         ),
         solver=solver,
         choices=Choices(objective=flags.objective, seed=flags.seed, samples=samples, rules=rules),
@@ -121,3 +116,4 @@ def plan(
         if worst_failures
         else None,
     )
+    return with_verdict(found, others, judge)

@@ -11,7 +11,7 @@ from placer.files.documents import Schema, validate
 from placer.files.tables import Table, from_text_cell, has_header, parse_table
 from placer.files.text import PathLike, decode, exists, read_bytes
 from placer.limits import MAX_TEXT_BYTES, MAX_WAITING_JOBS
-from placer.solve.sizing import count_gpus, load_workload
+from placer.solve.sizing import count_gpus, load_workload, sized_for
 from placer.tracing.overrides import Overrides
 from placer.workload.catalogue import load_model
 from placer.workload.model import Model
@@ -54,7 +54,7 @@ class QueuedJob:
 
     def workload(self, fabric: Fabric) -> Workload:
         if isinstance(self.source, Workload):
-            return self.source
+            return sized_for(self.source, fabric)
         with located(self.where):
             return load_workload(self.source, fabric=fabric, **self.settings)
 

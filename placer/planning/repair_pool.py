@@ -67,12 +67,13 @@ def replacement_pool(
     def listed(hosts: list[int]) -> str:
         return some([f"{names[host]} ({doubtful[host]})" for host in hosts])
 
-    notes = [f"Spares that cannot be used were dropped: {listed(unfit_spares)}."] * bool(
-        unfit_spares
-    )
+    dropped = f"Warning: spares that cannot be used were dropped: {listed(unfit_spares)}."
+    notes = [dropped] * bool(unfit_spares)
     staying = in_job & fabric.free.any(axis=1)
     if suspects := [host for host, why in doubtful.items() if staying[host] and why != _IN_USE]:
-        notes.append(f"These hosts keep their ranks, as --failed omits them: {listed(suspects)}.")
+        notes.append(
+            f"Warning: these hosts keep their ranks, as --failed omits them: {listed(suspects)}."
+        )
     all_failed = tuple(dict.fromkeys([*old.failed, *names[is_failed].tolist()]))
     return Pool(fabric, held, _lost_slots(old.placement, fabric), all_failed, tuple(notes))
 

@@ -21,6 +21,7 @@ from placer.planning.plan_file import load_plan
 from placer.planning.repair_pool import replacement_pool
 from placer.planning.results import Plan, Repair, Replacement
 from placer.planning.steps import all_assumptions, solver_report
+from placer.planning.verdict import BEFORE, with_repair_verdict
 from placer.score.paths import find_paths
 from placer.score.rules import TP_RULE, broken_rules
 from placer.solve import weightings
@@ -80,8 +81,8 @@ def repair(
                 with contextlib.suppress(DoesNotFitError):
                     found = search(pool.held | np.isin(np.arange(len(pool.held)), others[:short]))
             notes.append(
-                "Hosts that were free for the first plan still are, and your allocation can get "
-                "them; --available updates them."
+                "Warning: this takes hosts that were free for the first plan to be free still, "
+                "and open to your allocation; --available updates them."
             )
     around, leaders, simple = found
     if not lost.any():
@@ -91,21 +92,23 @@ def repair(
             else "No host of the plan loses a NIC or a route, so no rank moves."
         )
     if 0 < most < (smallest := int(around.site.slots.sizes.min())):
-        notes.append(f"--max-moves counts ranks, and a host has {smallest}; so none may move.")
+        notes.append(
+            f"Warning: --max-moves counts ranks, and a host has {smallest}; none may move."
+        )
     arrivals = np.setdiff1d(leaders.chosen.placement.host, old.placement.host)
     if lame := [fabric.hosts[host] for host in arrivals if not fabric.nic_up[host].all()]:
-        notes.append(f"For want of others, hosts with a NIC down stand in: {some(lame)}.")
+        notes.append(f"Warning: for want of others, hosts with a NIC down stand in: {some(lame)}.")
 
     sites = loosest_sites(old.workload, replace(around.site, fabric=fabric), choices.rules)
     standing = Standing(leaders, bound_for(old.workload, sites, Budget(choices.seed)))
     new = replace(leaders.chosen.placement, fabric=fabric)
     unused = set(np.array(fabric.hosts)[fabric.free.any(axis=1)]) - set(new.hosts)
-    return replace(
+    repaired = replace(
         old,
         placement=new,
         score=leaders.chosen.score,
-        baselines={"before": old.score} | ({simple.origin: simple.score} if simple else {}),
-        baseline_placements={"before": replace(old.placement, fabric=fabric)},
+        baselines={BEFORE: old.score} | ({simple.origin: simple.score} if simple else {}),
+        baseline_placements={BEFORE: replace(old.placement, fabric=fabric)},
         violations=tuple(broken_rules(find_paths(old.workload, new)).values()),
         assumptions=all_assumptions(old.workload, fabric, notes),
         solver=solver_report(standing, "effort", time.monotonic() - started),
@@ -114,10 +117,12 @@ def repair(
         repair=_changes(old.placement, new, lost),
         failed=pool.failed,
         worst_failures=None,
+        saved_what_if=None,
         launch=validate(
             Launch, old.launch.model_dump() | {"partition": partition or old.launch.partition}, None
         ),
     )
+    return with_repair_verdict(repaired)
 
 
 def _search(

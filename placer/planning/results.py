@@ -1,5 +1,6 @@
 """What planning and evaluating return."""
 
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,7 +16,7 @@ from placer.limits import MAX_SAMPLES
 from placer.score.background import Background, background_of
 from placer.score.faults import Failure
 from placer.score.paths import find_paths
-from placer.score.records import Score, rounded_seconds
+from placer.score.records import Score
 from placer.solve.judge import Objective
 from placer.solve.slots import Rules
 from placer.tracing.trace import Trace
@@ -31,7 +32,7 @@ class Stage(Schema):
 
 
 class SolverReport(Schema):
-    """The fewest tier bytes found, and how far that can be from the fewest possible."""
+    """The plan's tier bytes, and how far they can be from the fewest possible."""
 
     status: Literal["optimal", "feasible"]
     objective: int
@@ -67,6 +68,52 @@ class Replacement(Schema):
 class Repair(Schema):
     replacements: tuple[Replacement, ...]
     healthy_ranks_moved: int
+
+
+class Segment(Schema):
+    """What one flag of the scheduler gains without placer."""
+
+    flag: str
+    seconds: float
+    gain: float
+
+
+class Verdict(Schema):
+    """Whether to use a plan. Gains are shares of the rival's time; docs/verdict.md has the rest."""
+
+    use_plan: bool
+    against: str  # the rival's key in `baselines`
+    gain: float
+    error: float
+    sentence: str
+    risk: str
+    rival_violations: tuple[str, ...] = ()
+    segment: Segment | None = None
+
+
+class TriedGuess(Schema):
+    """A value that nobody gave, and the verdict under another likely one, if that was tried."""
+
+    flag: str
+    assumed: str
+    other: str | None = None
+    gain: float | None = None
+    use_plan: bool | None = None
+    changes_answer: bool = False
+
+
+class Advice(Schema):
+    """A tuning that placer leaves to the user, and the share of the time that it saves."""
+
+    kind: Literal["queue-pairs", "overlap", "recomputation"]
+    setting: str
+    gain: float
+    is_counted: bool = False  # the predicted times already have it
+
+
+class WhatIf(Schema):
+    guesses: tuple[TriedGuess, ...] = ()
+    advice: tuple[Advice, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,22 +173,26 @@ class Plan(Evaluation):
     repair: Repair | None = None
     # Hosts that a repair replaced. Later repairs and plans from this one keep off them.
     failed: tuple[str, ...] = ()
+    verdict: Verdict | None = None  # None only if read from a file that holds none
+    saved_what_if: WhatIf | None = None
 
     @property
     def rival(self) -> str | None:
-        """The baseline to beat: the best on the plan's objective, or the plan before a repair."""
-        if self.repair and "before" in self.baselines:
-            return "before"
+        """The baseline that the user would get without placer, or the plan before a repair."""
+        return self.verdict.against if self.verdict else next(iter(self.baseline_placements), None)
 
-        def merit(name: str) -> tuple[float, int]:
-            score = self.baselines[name]
-            return rounded_seconds(score) * (self.choices.objective == "time"), score.tier_bytes
+    @functools.cached_property
+    def what_if(self) -> WhatIf:
+        """Worked out on first use, since it scores the plan several times more."""
+        from placer.planning.what_if import what_if
 
-        return min(self.baselines, key=merit, default=None)
+        return self.saved_what_if or what_if(self)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return super().to_dict() | {
+            "verdict": self.verdict and self.verdict.model_dump(mode="json"),
+            **self.what_if.model_dump(mode="json"),
             "solver": self.solver.model_dump(mode="json"),
             "spares": list(self.spares),
             "failed": list(self.failed),

@@ -57,6 +57,7 @@ class SavedFabric(Schema):
     ruled_out: tuple[tuple[str, int], ...]
     listed: tuple[tuple[int, ...], int] | None
     neighbours: tuple[_Neighbour, ...] = ()
+    is_allocated: bool = False
 
 
 def dump_slots(slots: Iterable[tuple[str, tuple[int, ...]]]) -> list[dict[str, Any]]:
@@ -86,6 +87,7 @@ def dump_fabric(fabric: Fabric) -> dict[str, Any]:
         "assumptions": fabric.assumptions,
         "ruled_out": fabric.ruled_out,
         "listed": fabric.listed,
+        "is_allocated": fabric.is_allocated,
         "neighbours": [
             {
                 "name": job.name,
@@ -118,7 +120,11 @@ def restore_fabric(saved: SavedFabric) -> Fabric:
     fabric = keep(compile_fabric(saved.description), lines, {})
     fabric = with_neighbours(fabric, [_load_neighbour(job, fabric) for job in saved.neighbours])
     return replace(
-        fabric, assumptions=saved.assumptions, ruled_out=saved.ruled_out, listed=saved.listed
+        fabric,
+        assumptions=saved.assumptions,
+        ruled_out=saved.ruled_out,
+        listed=saved.listed,
+        is_allocated=saved.is_allocated,
     )
 
 

@@ -1,66 +1,102 @@
 """The steps that planning, evaluating and repairing share."""
 
-import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from placer.arrays import Ints
+from placer.errors import InputError
 from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
+from placer.fabric.placement import Placement
 from placer.files.text import PathLike
 from placer.planning.results import SolverReport, Stage
 from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.score import step_time
 from placer.score.background import BACKGROUND_ASSUMPTION, neighbours_of
+from placer.score.records import Score
+from placer.solve.baselines.plain import plain_sites
 from placer.solve.baselines.registry import run_baselines
+from placer.solve.baselines.rival import find_rival
 from placer.solve.fitting import first_tries
 from placer.solve.judge import Candidate, Judge
 from placer.solve.site import Site
+from placer.solve.sizing import sized_for
 from placer.solve.slots import Rules
-from placer.solve.solver import Progress, Standing
+from placer.solve.solver import Standing
+from placer.workload.recorded import Recorded
 from placer.workload.workload import Workload
 
 
-def as_fabric(
-    source: Fabric | PathLike | None,
+def prepare(
     workload: Workload,
+    source: Fabric | PathLike | None,
     rules: Rules,
     fail: str | Sequence[str] | None,
     background: Plans | None,
     spares: int = 0,
-) -> Fabric:
-    others = read_plans(background)
-    if isinstance(source, Fabric):
-        return surrounded(source, fail, others)
+) -> tuple[Workload, Fabric]:
+    """The workload with its open settings chosen for the fabric, and the fabric that it meets."""
+    if isinstance(workload.source, Recorded) and not workload.collectives:
+        raise InputError(
+            f"{workload.name} holds no call that moves data between ranks, so there is nothing to "
+            "place or score; `placer traffic` shows what was read."
+        )
 
     def load(gpus: int) -> Fabric:
-        return load_fabric(source, gpus=gpus)
+        return source if isinstance(source, Fabric) else load_fabric(source, gpus=gpus)
 
-    fabric = big_enough_for_all(load(workload.ranks), workload, rules, load, spares, others)
-    return surrounded(fabric, fail, others)
+    others, fabric = read_plans(background), load(workload.ranks)
+    if source is not None:
+        workload = sized_for(workload, fabric)
+    if not isinstance(source, Fabric):
+        fabric = big_enough_for_all(fabric, workload, rules, load, spares, others)
+    return workload, surrounded(fabric, fail, others)
+
+
+class Baselines(NamedTuple):
+    """Placements made without placer's help: no rack alignment, and no GPU order."""
+
+    sites: list[Site]
+    candidates: dict[str, Candidate]
+    notes: list[str]
+
+    def scores(self) -> dict[str, Score]:
+        return {
+            name: each.score.without_step() if each.stops_job else each.score
+            for name, each in self.candidates.items()
+        }
+
+    def placements(self) -> dict[str, Placement]:
+        return {name: each.placement for name, each in self.candidates.items()}
 
 
 def place_baselines(
-    names: list[str], sites: list[Site], judge: Judge, report: Progress
-) -> tuple[dict[str, Candidate], list[str]]:
-    report("Placing the baselines")
-    found = dict(run_baselines(names, sites, judge))
+    names: Iterable[str], fabric: Fabric, sizes: Ints, judge: Judge, with_rival: bool = False
+) -> Baselines:
+    """`sizes` are the ranks on each host. The rival, if asked for, comes first."""
+    sites = plain_sites(judge.workload, fabric, sizes)
+    rival = find_rival(sites, judge) if with_rival else None
+    found: dict[str, Candidate | None] = {rival.origin: rival} if rival else {}
+    found |= run_baselines([name for name in names if name not in found], sites, judge)
     notes = [f"{name} would refuse this job." for name, other in found.items() if other is None]
     placed = {name: other for name, other in found.items() if other}
     notes += [f"{name} breaks a hard rule." for name, other in placed.items() if not other.is_valid]
-    return placed, notes
+    return Baselines(sites, placed, notes)
 
 
-def first_valid(best_fit: Candidate, sites: list[Site], judge: Judge) -> Candidate:
-    tries = (judge.examine("fit", placement) for placement in first_tries(sites[0]))
-    return next(each for each in itertools.chain([best_fit], tries) if each.is_valid)
+def first_valid(site: Site, judge: Judge) -> Candidate:
+    tries = (judge.examine("fit", placement) for placement in first_tries(site))
+    return next(each for each in tries if each.is_valid)
 
 
 def solver_report(standing: Standing, ended_by: str, seconds: float) -> SolverReport:
-    objective = standing.leaders.fewest_bytes.tier_bytes
-    bound = objective if standing.is_optimal else math.floor(standing.bound)
+    """The objective and the gap are those of the chosen placement, which may not be the leanest."""
+    objective, fewest = standing.leaders.chosen.tier_bytes, standing.leaders.fewest_bytes.tier_bytes
+    bound = fewest if standing.is_optimal else math.floor(standing.bound)
     return SolverReport.model_validate(
         {
-            "status": "optimal" if standing.is_optimal else "feasible",
+            "status": "optimal" if objective == bound else "feasible",
             "objective": objective,
             "bound": bound,
             "gap": (objective - bound) / objective if objective else 0,

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from placer.errors import some
 from placer.fabric.graph import Fabric
 from placer.planning.results import Plan
-from placer.report.figures import UNSEEN, duration
-from placer.report.plan_words import is_tie
+from placer.report.figures import UNSEEN
 from placer.score.cost import Cost
+from placer.solve.preference import MODEL_ERROR, is_tie
 from placer.studies.comparison import nic_gbps_per_gpu
-
-_NEAR = 0.01
+from placer.units import duration, whole_percent
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +60,7 @@ def _fastest(contenders: Sequence[Contender]) -> Contender:
 def verdict(contenders: Sequence[Contender]) -> list[str]:
     """The fastest, and the cheapest that is nearly as fast."""
     if len(contenders) < 2:
-        return []
+        return [f"{each.label}: {duration(each.seconds)}." for each in contenders]
     best, overall = yardstick(contenders), _fastest(contenders)
     peers = [each for each in contenders if each.gpu == best.gpu]
     among = f" with {best.gpu}s" * (len(peers) < len(contenders))
@@ -73,11 +72,12 @@ def verdict(contenders: Sequence[Contender]) -> list[str]:
     tied = [each.label for each in peers if each is not best and ties(each, best)]
     tie = f"; tied with {some(tied)}" * bool(tied)
     sentences.append(f"Fastest{among}: {best.label}, {duration(best.seconds)}{tie}.")
-    near = [each for each in peers if each.seconds <= best.seconds * (1 + _NEAR)]
+    near = [each for each in peers if ties(each, best)]
     cheapest = min(near, key=lambda each: (round(each.dollars, 2), each is not best, each.seconds))
     which = f"{cheapest.label} itself" if cheapest is best else cheapest.label
     sentences.append(
-        f"Cheapest within {_NEAR:.0%} of it: {which}, at ${cheapest.dollars:,.0f} per GPU"
+        f"Cheapest within the model's error ({MODEL_ERROR:.0%}): {which}, at "
+        f"${cheapest.dollars:,.0f} per GPU"
         + ("." if cheapest is best else f" against ${best.dollars:,.0f}.")
     )
     return sentences
@@ -127,7 +127,7 @@ def _time(each: Contender, best: Contender) -> str:
     ratio = each.seconds / best.seconds
     if ratio >= 2:
         return f"takes {ratio:,.1f} times as long"
-    return f"takes {_percent(ratio - 1)} {'longer' if ratio > 1 else 'less time'}"
+    return f"takes {whole_percent(abs(ratio - 1))} {'longer' if ratio > 1 else 'less time'}"
 
 
 def _money(each: Contender, best: Contender) -> str:

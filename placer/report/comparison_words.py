@@ -33,9 +33,20 @@ def trade_offs_title(contenders: Sequence[Contender]) -> str:
 
 
 def baselines_by_time(each: Contender) -> list[tuple[str, Score]]:
+    """What the user would get without placer, and then the others, fastest first."""
+    rival = each.plan.rival
     return sorted(
-        each.plan.baselines.items(), key=lambda x: (rounded_seconds(x[1]), x[1].tier_bytes)
+        each.plan.baselines.items(),
+        key=lambda x: (x[0] != rival, rounded_seconds(x[1]), x[1].tier_bytes),
     )
+
+
+def dropped_out(comparison: Comparison) -> list[str]:
+    """A sentence that names every fabric with no plan under any routing, if there is one."""
+    labels = _labels(comparison.outcomes)
+    planned = {labels[each] for each in comparison.outcomes if each.plan}
+    names = [name for name in dict.fromkeys(labels.values()) if name not in planned]
+    return [f"Not planned, so not ranked: {', '.join(names)}."] * bool(names)
 
 
 def _labels(outcomes: Sequence[Outcome]) -> dict[Outcome, str]:

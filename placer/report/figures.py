@@ -4,6 +4,8 @@ import re
 
 from placer.errors import counted
 from placer.gpus import Gpu
+from placer.units import duration as duration
+from placer.units import significant
 from placer.workload.workload import Workload
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -36,7 +38,11 @@ def degrees_in_words(workload: Workload) -> str:
     has_experts = workload.job.model.experts if workload.job else degrees["ep"] != 1
     extra = [a for a in ("vpp", "ep") if degrees[a] != 1] + ["etp"] * bool(has_experts)
     product = " x ".join(f"{axis} {degrees[axis]}" for axis in axes)
-    return ", ".join([product, *(f"{axis} {degrees[axis]}" for axis in extra)])
+    words = [product, *(f"{axis} {degrees[axis]}" for axis in extra)]
+    if job := workload.job:
+        words += ["FSDP"] * (job.zero == 3)
+        words += [f"shards of {job.shard_group}"] * bool(job.shard_group)
+    return ", ".join(words)
 
 
 def job_title(workload: Workload, gpu: Gpu | None = None) -> str:
@@ -50,18 +56,7 @@ def shortened(text: str, most: int = 70) -> str:
 
 def gigabytes(size: float) -> str:
     value = size / 1e9
-    return f"{value:,.0f}" if value >= 100 else _significant(value, 3)
-
-
-def duration(seconds: float) -> str:
-    """Predictions are good to a few percent, so two or three digits."""
-    if seconds >= 0.0995:
-        return f"{seconds:,.{2 if seconds < 9.995 else 1 if seconds < 99.95 else 0}f} s"
-    return f"{_significant(seconds * 1e3, 2)} ms"
-
-
-def _significant(value: float, digits: int) -> str:
-    return "<0.001" if 0 < value < 0.001 else f"{value:.{digits}g}"
+    return f"{value:,.0f}" if value >= 100 else significant(value)
 
 
 def time_unit(seconds: float) -> tuple[str, int]:
@@ -83,13 +78,6 @@ def byte_size(size: float) -> str:
 def percent(share: float | None, digits: int = 1) -> str:
     # Adding zero keeps a rounding error from printing as -0.00%.
     return "-" if share is None else f"{round(share, digits + 2) + 0.0:,.{digits}%}"
-
-
-def signed_change(ours: float, theirs: float) -> str:
-    if not theirs:
-        return "up from none" if ours else "equal"
-    change = ours / theirs - 1
-    return "equal" if abs(change) < UNSEEN else f"{change:+.{1 if abs(change) >= 0.001 else 2}%}"
 
 
 def step_part(part: str) -> str:

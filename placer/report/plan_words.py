@@ -1,25 +1,18 @@
 """Says in words what a plan achieves, for the screen and the page alike."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
 from placer.errors import counted
 from placer.planning.joint_results import JointPlan
+from placer.planning.plan_file import Replaced
 from placer.planning.results import Evaluation, Plan, Repair
-from placer.report.figures import (
-    UNSEEN,
-    duration,
-    gigabytes,
-    job_title,
-    signed_change,
-)
+from placer.report.figures import gigabytes, job_title
 from placer.score.records import Score
+from placer.units import duration
 
-_BELIEVABLE_GAIN = 0.15
 _MOST_CHANGES = 8
-_STANDARD_ERRORS = 2
 
 
 def job_heading(result: Evaluation) -> str:
@@ -44,66 +37,48 @@ def time_name(score: Score) -> str:
     return "wire time" if score.step_seconds is None else "step time"
 
 
-def rival_in_words(plan: Plan) -> str:
-    best = "best" if plan.choices.objective == "time" else "leanest"
-    return "the plan before" if plan.repair else f"the {best} baseline ({plan.rival})"
-
-
-def verdict(plan: Plan) -> list[str]:
-    if plan.rival is None:
-        return []
-    score, best = plan.score, plan.baselines[plan.rival]
-    time = signed_change(score.seconds, best.seconds)
-    time += " (within sampling error)" * (time != "equal" and is_tie(score, best))
-    changes = [
-        f"{time_name(score)} {time}",
-        f"tier bytes {signed_change(score.tier_bytes, best.tier_bytes)}",
-    ][:: 1 if plan.choices.objective == "time" else -1]
-    doubt = " Published gains from placement reach about 11%, so distrust this one."
-    sentences = [
-        f"Against {rival_in_words(plan)}: {', '.join(changes)}.{doubt * is_too_good(plan)}"
-    ]
-    if faster := faster_baseline(plan):
-        time = signed_change(score.seconds, plan.baselines[faster].seconds)
-        sentences.append(f"Against the fastest baseline ({faster}): {time_name(score)} {time}.")
-    return sentences
-
-
-def is_too_good(plan: Plan) -> bool:
-    if plan.rival is None or plan.score.step_seconds is None:
-        return False
-    return plan.score.seconds < (1 - _BELIEVABLE_GAIN) * plan.baselines[plan.rival].seconds
-
-
 def has_idle_gpus(plan: Plan) -> bool:
     """Then the bound holds only for this way of sharing the ranks among hosts."""
     width = plan.placement.fabric.gpus_per_host
     return any(len(gpus) < width for _, gpus in plan.placement.slots[:-1])
 
 
+def certified_gap(plan: Plan) -> float | None:
+    """The share of this placement's tier bytes that another might save; None with no bound."""
+    size, bound = plan.score.tier_bytes, plan.solver.bound
+    if size and not bound:
+        return None
+    return max(0, size - bound) / size if size else 0
+
+
 def certificate(plan: Plan) -> list[str]:
-    solver = plan.solver
-    proof = "proved optimal" + " for these ranks per host" * has_idle_gpus(plan)
-    if solver.status != "optimal" and not solver.bound and solver.ended_by != "effort":
-        proof = "stopped before it had a lower bound"
-    elif solver.status != "optimal":
-        gap = gap_in_words(solver.gap) if solver.gap >= 0.001 else "under 0.1%"
-        proof = f"lower bound {gigabytes(solver.bound)}, gap {gap}"
-    sentences = [
-        f"Fewest tier GB found: {gigabytes(solver.objective)} ({proof}), in {solver.seconds:.1f} s."
-    ]
+    gap, proof = certified_gap(plan), "no lower bound is proved"
+    if gap == 0:
+        proof = "proved optimal" + " for these ranks per host" * has_idle_gpus(plan)
+    elif gap:
+        proof = f"lower bound {gigabytes(plan.solver.bound)}, gap {gap_in_words(gap)}"
+    sent, seconds = gigabytes(plan.score.tier_bytes), plan.solver.seconds
+    sentences = [f"The plan sends {sent} tier GB ({proof}), and was found in {seconds:.1f} s."]
     if (other := plan.fewest_bytes) and other.phases:
         phase = max(other.phases, key=lambda p: other.phases[p].seconds - _seconds(plan.score, p))
-        slower = duration(other.seconds - plan.score.seconds)
         sentences.append(
-            f"The plan sends more because that layout is predicted {slower} slower: its {phase} "
-            f"phase takes {duration(_seconds(other, phase))}, not "
+            f"A layout with {gigabytes(other.tier_bytes)} tier GB was passed over as slower: it "
+            f"takes {duration(other.seconds)}, and its {phase} phase "
+            f"{duration(_seconds(other, phase))} against the plan's "
             f"{duration(_seconds(plan.score, phase))}."
         )
-    if solver.ended_by != "effort":
-        cause = "was interrupted" if solver.ended_by == "interrupt" else "reached --time-limit"
-        sentences.append(f"The search {cause}; this is the best placement it had found.")
     return sentences
+
+
+def early_end(plan: Plan) -> list[str]:
+    if plan.solver.ended_by == "effort":
+        return []
+    cause = "was interrupted" if plan.solver.ended_by == "interrupt" else "reached --time-limit"
+    return [f"The search {cause}; this is the best placement it had found."]
+
+
+def replaced_plan(replaced: Replaced) -> str:
+    return f"This replaced the plan for {replaced.job}, which is kept as {replaced.kept_as}."
 
 
 def _seconds(score: Score, phase: str) -> float:
@@ -115,7 +90,7 @@ def risks(score: Score) -> list[str]:
     if ecmp.samples:
         sentences.append(
             f"ECMP collides in {ecmp.collision_probability:.0%} of {ecmp.samples:,} sampled "
-            f"hashings; mean slowdown {ecmp.slowdown_mean:.3f} +/- {ecmp.slowdown_mean_error:.3f}."
+            f"hashings; mean slowdown {ecmp.slowdown_mean:.2f} +/- {ecmp.slowdown_mean_error:.2f}."
         )
     if score.overloaded_cables:
         cables = counted(score.overloaded_cables, "cable")
@@ -135,25 +110,6 @@ def replacements(repair: Repair) -> list[str]:
     return changes
 
 
-def is_tie(one: Score, other: Score) -> bool:
-    """Whether ECMP's sampling could explain the difference in time."""
-    error = math.hypot(one.ecmp.comm_seconds_error, other.ecmp.comm_seconds_error)
-    return abs(one.seconds - other.seconds) <= max(_STANDARD_ERRORS * error, UNSEEN * other.seconds)
-
-
-def faster_baseline(plan: Plan) -> str | None:
-    """The fastest, if it beats both the plan and its rival; that takes the objective of bytes."""
-    if plan.repair or plan.rival is None:
-        return None
-    name = min(plan.baselines, key=lambda name: plan.baselines[name].seconds)
-    fastest, others = plan.baselines[name], (plan.score, plan.baselines[plan.rival])
-    return (
-        name
-        if all(fastest.seconds < x.seconds and not is_tie(fastest, x) for x in others)
-        else None
-    )
-
-
 def gap_in_words(gap: float) -> str:
     """Rounded up, so that the claim stays true."""
     return f"{math.ceil(round(gap * 1000, 6)) / 1000:.1%}"
@@ -165,7 +121,3 @@ def joint_heading(joint: JointPlan) -> str:
 
 def waiting(joint: JointPlan) -> list[str]:
     return [f"{job.name} (priority {job.priority}): {job.reason}" for job in joint.waiting]
-
-
-def warnings_in(assumptions: Iterable[str]) -> list[str]:
-    return [note for note in assumptions if note.startswith("Warning:")]

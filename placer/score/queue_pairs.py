@@ -21,20 +21,25 @@ class Spread(NamedTuple):
     ecmp: Ecmp
 
 
+def with_queue_pairs(placement: Placement, qps: int) -> Placement:
+    """The same placement under ECMP with this many."""
+    description = placement.fabric.description
+    network = description.network.model_copy(update={"routing": "ecmp", "qps": qps})
+    description = description.model_copy(update={"network": network})
+    return replace(placement, fabric=replace(placement.fabric, description=description))
+
+
 def ecmp_spreads(
     workload: Workload, placement: Placement, counts: list[int], seed: int, samples: int | None
 ) -> list[Spread]:
     """One for each count, whatever the fabric's own routing; none if nothing leaves a leaf."""
     found = []
     for qps in counts:
-        description = placement.fabric.description
-        network = description.network.model_copy(update={"routing": "ecmp", "qps": qps})
-        description = description.model_copy(update={"network": network})
-        hashed = replace(placement, fabric=replace(placement.fabric, description=description))
+        hashed = with_queue_pairs(placement, qps)
         paths = find_paths(workload, hashed)
         loads = list(phase_loads(paths))
         # The fabric's own count is sampled as its score was, so that the two agree.
-        is_own = network == placement.fabric.network
+        is_own = hashed.fabric.network == placement.fabric.network
         count = samples if samples or is_own else min(usual_samples(loads), _ENOUGH_SAMPLES)
         _, times = time_phases(paths, loads, count, seed)
         if not len(each := slowdowns(loads, times)):

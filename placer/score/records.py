@@ -54,6 +54,10 @@ class Score(Schema):
         """What the time objective minimises."""
         return self.comm_seconds if self.step_seconds is None else self.step_seconds
 
+    def without_step(self) -> "Score":
+        """For a job that stops."""
+        return self.model_copy(update=dict.fromkeys(("step_seconds", "step_breakdown")))
+
 
 def rounded_seconds(score: Score) -> float:
     """For sorting: equal times differ in their last digits."""

@@ -31,6 +31,7 @@ class Candidate:
     tier_bytes: int
     network_bytes: int
     strained_bytes: int = 0
+    stops_job: bool = False  # some traffic has no route, and is missing from the score
 
     @functools.cached_property
     def score(self) -> Score:
@@ -96,6 +97,7 @@ class Judge:
             tier_bytes=round(paths.tier_bytes),
             network_bytes=round(paths.traffic.bytes[paths.on_network].sum()),
             strained_bytes=strained_bytes(paths),
+            stops_job=paths.stops_job,
         )
 
     def leaders(self, candidates: Iterable[Candidate]) -> Leaders:

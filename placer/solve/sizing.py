@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from placer.errors import InputError, counted
 from placer.fabric.graph import Fabric
@@ -15,6 +16,8 @@ from placer.workload.job import Job
 from placer.workload.model import Model
 from placer.workload.settings import Settings
 from placer.workload.workload import Workload
+
+CHOSEN = "Chose "  # starts the note of what the user left open
 
 
 def load_workload(
@@ -41,27 +44,50 @@ def load_workload(
     sequence_parallel: bool | None = None,
     stage_layers: str | Sequence[int] | None = None,
 ) -> Workload:
-    """A model's training job. Settings left out are chosen for the hosts of `fabric`."""
-    gpus = count_gpus(gpus, tp, pp, dp, cp)
+    """A model's training job. Settings left out are chosen for the hosts of `fabric`.
+
+    With no fabric they are chosen again for the one that the job is planned on.
+    """
+    gpus = count_gpus(gpus, tp, pp, dp, cp, fabric)
     arguments = locals()
     given = {name: arguments[name] for name in Settings.model_fields if arguments[name] is not None}
     settings = validate(Settings, given, None)
     shape = model if isinstance(model, Model) else load_model(model)
-    hosts = fabric or load_fabric()
-    decision = choose_job(shape, settings, hosts, may_place=fabric is not None)
+    if fabric:
+        return _sized(shape, settings, fabric, may_place=True)
+    return replace(_sized(shape, settings, load_fabric(), may_place=False), unsized=settings)
+
+
+def sized_for(workload: Workload, fabric: Fabric) -> Workload:
+    """The workload as `load_workload` would give it for this fabric, if it was given none."""
+    if not (workload.unsized and workload.job):
+        return workload
+    return _sized(workload.job.model, workload.unsized, fabric, may_place=True)
+
+
+def _sized(model: Model, settings: Settings, fabric: Fabric, may_place: bool) -> Workload:
+    decision = choose_job(model, settings, fabric, may_place)
     job = decision.choice.job
-    notes = [*_reasons(decision, settings, hosts), *default_notes(job, settings)]
-    return Workload(shape.name, job, (*notes, *shape.assumptions))
+    notes = [*_reasons(decision, settings, fabric), *default_notes(job, settings)]
+    return Workload(model.name, job, (*notes, *model.assumptions))
 
 
 def count_gpus(
-    gpus: int | None, tp: int | None, pp: int | None, dp: int | None, cp: int | None
+    gpus: int | None,
+    tp: int | None,
+    pp: int | None,
+    dp: int | None,
+    cp: int | None,
+    fabric: Fabric | None = None,
 ) -> int:
+    """The job's size: as given, or by its degrees, or all that the allocation holds."""
     if gpus is not None:
         return gpus
-    if tp is None or pp is None or dp is None:
-        raise InputError("A model needs a size; give --gpus, or all of --tp, --pp and --dp.")
-    return max(1, tp * pp * dp * (cp or 1))
+    if tp is not None and pp is not None and dp is not None:
+        return max(1, tp * pp * dp * (cp or 1))
+    if fabric and fabric.is_allocated:
+        return int(fabric.free.sum())
+    raise InputError("A model needs a size; give --gpus, or all of --tp, --pp and --dp.")
 
 
 def _reasons(decision: Decision, settings: Settings, fabric: Fabric) -> list[str]:
@@ -87,16 +113,16 @@ def _reasons(decision: Decision, settings: Settings, fabric: Fabric) -> list[str
     if choice.memory_gb > capacity:
         return [f"The job does not fit in memory: it needs {memory}."]
     if choice.memory_gb > capacity * MEMORY_SHARE:
-        which = f"Chose {', '.join(chosen)}, the smallest in memory" if chosen else "Memory"
-        return [f"{which}: {memory} is tight, and may not be enough."]
+        which = f"{CHOSEN}{', '.join(chosen)}: the smallest in memory."
+        return [*[which] * bool(chosen), f"Warning: {memory} is tight, and may not be enough."]
     if savers and compared == 1:
-        return [f"Chose {', '.join(savers)}: the fastest way to fit in memory ({memory})."]
+        return [f"{CHOSEN}{', '.join(savers)}: the fastest way to fit in memory ({memory})."]
     if not chosen or compared == 1:
         return [f"The job needs {memory}."]
     tried = f" ({placed} placed on the free hosts)" * bool(placed)
     return [
-        f"Chose {', '.join(chosen)}: of {compared:,} configurations{tried}, the simplest within 1% "
-        f"of the fastest that suit the hosts and {MEMORY_SHARE:.0%} of memory ({memory})."
+        f"{CHOSEN}{', '.join(chosen)}: of {compared:,} configurations{tried}, the simplest "
+        f"within 1% of the fastest that suit the hosts and {MEMORY_SHARE:.0%} of memory ({memory})."
     ]
 
 

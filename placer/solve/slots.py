@@ -177,8 +177,9 @@ def _on_hosts(workload: Workload, fabric: Fabric, sizes: Ints, unit: Ints) -> It
     left_out = f"Left out {counted(len(lacking), 'host')} without a needed rail: {some(lacking)}."
     yield Slots(sizes, unit, rails, healthy, notes=(*notes, left_out), leaves_hosts_out=True)
     used = (
-        f"Hosts that lack a rail may be used, for want of others: {some(lacking)}. A DP ring has "
-        "only the rails that all its hosts have, so a lower --ranks-per-host may be faster."
+        f"Warning: hosts that lack a rail may be used, for want of others: {some(lacking)}. A DP "
+        "ring has only the rails that all its hosts have, so a lower --ranks-per-host may be "
+        "faster."
     )
     yield Slots(sizes, unit, rails, free, is_healthy=False, notes=(*notes, used))
 

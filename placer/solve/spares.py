@@ -53,7 +53,7 @@ def spare_warnings(workload: Workload, placement: Placement, spares: tuple[str, 
     used = set(placement.domain.tolist())
     bare = used - {int(fabric.domain[fabric.host_index[spare]]) for spare in spares}
     warning = (
-        f"There is no spare in {len(bare):,} of the job's {counted(len(used), 'rack')}; a repair "
-        "there must move a whole TP group, with --max-moves."
+        f"Warning: there is no spare in {len(bare):,} of the job's {counted(len(used), 'rack')}; a "
+        "repair there must move a whole TP group, with --max-moves."
     )
     return [warning] * bool(bare)

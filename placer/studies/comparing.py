@@ -16,6 +16,7 @@ from placer.solve.slots import Rules, big_enough
 from placer.solve.solver import Progress
 from placer.studies.comparison import Comparison, Outcome, nic_gbps_per_gpu
 from placer.studies.lineup import Entrant, FabricSource, line_up, with_real_ratios
+from placer.workload.model import Model
 from placer.workload.workload import Workload
 
 INTERRUPTED = "The comparison was interrupted before this fabric was done."
@@ -41,9 +42,13 @@ def compare(
 
     `routing`, `qps` and `oversubscription` take lists, to sweep. Ctrl-C returns what is done.
     """
+    entrants = line_up(fabrics, workload.ranks, cluster)
+    if workload.unsized and workload.job:
+        given = workload.unsized.model_dump(exclude_unset=True)
+        workload = common_workload(workload.job.model, entrants, workload.ranks, given)
     return run_comparison(
         workload,
-        line_up(fabrics, workload.ranks, cluster),
+        entrants,
         load_prices(prices),
         progress,
         objective=objective,
@@ -121,7 +126,7 @@ def _planned(
 
 
 def common_workload(
-    model: PathLike, entrants: Sequence[Entrant], gpus: int, settings: dict[str, Any]
+    model: Model | PathLike, entrants: Sequence[Entrant], gpus: int, settings: dict[str, Any]
 ) -> Workload:
     """One job for all: open degrees suit the most confining hosts whose memory can hold it."""
     fabrics = {_hosts(e.fabric, gpus): e.fabric for e in reversed(entrants) if e.fabric}

@@ -55,6 +55,9 @@ class Comparison:
                 "violations": list(outcome.plan.violations)
                 if outcome.plan and strategy == "placer"
                 else None,
+                "verdict": outcome.plan.verdict.model_dump(mode="json")
+                if outcome.plan and outcome.plan.verdict and strategy == "placer"
+                else None,
                 "assumptions": [
                     *(outcome.plan.assumptions if outcome.plan else ()),
                     *self.assumptions,

@@ -40,6 +40,7 @@ class RunEstimate(Estimate):
 def estimate(workload: Workload, fabric: Fabric | PathLike | None = None) -> Estimate:
     """On the hosts that a topology-aware scheduler would give. Refuses a job that does not fit."""
     found = quick_evaluation(workload, fabric)
+    workload = found.workload
     if found.score.step_breakdown is None:
         raise InputError(
             f"{workload.name} has no compute time, so it has no step time; `placer plan` predicts "

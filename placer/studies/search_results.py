@@ -1,7 +1,7 @@
 """What searching returns, and the flags that repeat a configuration."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -70,7 +70,7 @@ class Found:
             usual |= {"ep": 1, "etp": settings["tp"]}
         flags = {k: v for k, v in settings.items() if k not in usual or v != usual[k]}
         flags = {"model": self.model} | flags | self.cluster_flags
-        return shlex.join(["placer", "plan", *(x for pair in flags.items() for x in _words(*pair))])
+        return shlex.join(["placer", "plan", *flag_words(flags)])
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -88,6 +88,11 @@ class Found:
             **{k: {"flags": list(x.words), "note": x.note} for k, x in each.frameworks.items()},
             "plan_command": self.plan_command(each),
         }
+
+
+def flag_words(values: Mapping[str, object]) -> list[str]:
+    """Keyword arguments as the command line spells them. None is left out."""
+    return [word for pair in values.items() for word in _words(*pair)]
 
 
 def _words(name: str, value: object) -> Iterator[str]:

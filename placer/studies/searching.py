@@ -23,6 +23,7 @@ from placer.solve.slots import Rules
 from placer.solve.solver import Progress
 from placer.studies.estimating import Estimate, figures_of
 from placer.studies.search_results import Configuration, Found, RuledOut
+from placer.units import duration
 from placer.workload.catalogue import load_model
 from placer.workload.model import Model
 from placer.workload.settings import Settings
@@ -174,7 +175,7 @@ def _ruled_out(layouts: Layouts, ranking: Ranking, shortlist: Shortlist) -> Iter
         yield RuledOut(reason="slower", count=rest, example=slower)
     if unsure:
         example = (
-            f"{layout_in_words(unsure[0].job)} takes {unsure[0].seconds:,.3f} s without "
+            f"{layout_in_words(unsure[0].job)} takes {duration(unsure[0].seconds)} without "
             f"contention; the effort ran out after {counted(len(shortlist.placed), 'placement')}."
         )
         yield RuledOut(reason="not-placed", count=len(unsure), example=example)
@@ -187,10 +188,10 @@ def _slower(ranking: Ranking, shortlist: Shortlist, unsure: list[Choice]) -> str
     others |= {id(job) for job, _ in shortlist.refused}
     if not (choice := next((each for each in ranking if id(each.job) not in others), None)):
         return "Each is slower even with equal stages and no DP or PP traffic."
-    after = [f", and {x.seconds:,.3f} s placed" for x in shortlist.placed if x.choice is choice]
+    after = [f", and {duration(x.seconds)} placed" for x in shortlist.placed if x.choice is choice]
     rows = [shortlist.row(each.choice.job) for each in best]
     row = rows.index(own) + 1 if (own := shortlist.row(choice.job)) in rows else len(rows)
     return (
-        f"{layout_in_words(choice.job)} takes {choice.seconds:,.3f} s without "
-        f"contention{''.join(after)}; row {row} takes {best[row - 1].seconds:,.3f} s."
+        f"{layout_in_words(choice.job)} takes {duration(choice.seconds)} without "
+        f"contention{''.join(after)}; row {row} takes {duration(best[row - 1].seconds)}."
     )

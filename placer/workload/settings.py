@@ -58,6 +58,16 @@ class Settings(Degrees):
     sequence_parallel: bool = True
     stage_layers: Annotated[tuple[Layers, ...], BeforeValidator(_numbers)] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _fsdp_alone(cls, given: Any) -> Any:
+        """Whoever says `fsdp` has no TP or pipeline but those they name, or that `dp` implies."""
+        if not isinstance(given, dict) or lower_case(given.get("zero")) != "fsdp":
+            return given
+        if given.get("dp"):
+            return given
+        return given | {axis: given.get(axis) or 1 for axis in ("tp", "pp")}
+
     @model_validator(mode="after")
     def _check_product(self) -> Self:
         given = {axis: size for axis in ("tp", "pp", "dp", "cp") if (size := getattr(self, axis))}

@@ -13,6 +13,7 @@ from placer.workload.lowering import lower
 from placer.workload.matrix import KINDS, Traffic
 from placer.workload.parallelism import GROUP_NAMES, Parallelism
 from placer.workload.recorded import Recorded
+from placer.workload.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,8 @@ class Workload:
     name: str
     source: Job | Recorded | Traffic
     assumptions: tuple[str, ...] = ()
+    # What the user gave, while the rest has yet to be chosen for the fabric that it will run on.
+    unsized: Settings | None = field(default=None, repr=False)
     _last_lowered: dict[bytes, Traffic] = field(default_factory=dict, init=False, repr=False)
 
     @property

@@ -21,6 +21,7 @@ class HostState(NamedTuple):
     gpus: int | None = None
     used: int = 0
     used_gpus: frozenset[int] | None = None
+    product: str = ""  # what the scheduler calls its GPUs
 
 
 class Report(NamedTuple):
@@ -63,7 +64,7 @@ def free_gpus(report: Report, fabric: Fabric, finder: HostFinder) -> Free:
         raise no_such_hosts(list(report.hosts), fabric)
     if other_size:
         free.notes.append(
-            f"The fabric's hosts have {counted(size, 'GPU')}, but in {report.where} "
+            f"Warning: the fabric's hosts have {counted(size, 'GPU')}, but in {report.where} "
             f"{some(other_size)}; check --gpus-per-host."
         )
     return free

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from placer.errors import InputError, counted, located, quoted, some
-from placer.fabric.description import Options
+from placer.fabric.description import Options, Scheduler
 from placer.fabric.importers.hypernodes import hypernode_tree
 from placer.fabric.importers.node_hardware import alike_nodes, host_type, nvlink_domains, read_nodes
 from placer.fabric.importers.node_labels import LEVEL_KINDS, Level, declared_levels, label_tree
@@ -21,7 +21,7 @@ def read_kubernetes(objects: Sequence[dict[str, Any]], options: Options) -> Tree
     by_kind = defaultdict(list)
     for found in objects:
         by_kind[found["kind"]].append(found)
-    levels = _levels(objects, options)
+    levels, declared_by = _levels(objects, options)
     if not by_kind["Node"]:
         if by_kind["HyperNode"] and not options.levels:
             return hypernode_tree(by_kind["HyperNode"], None)
@@ -31,6 +31,7 @@ def read_kubernetes(objects: Sequence[dict[str, Any]], options: Options) -> Tree
         tree = hypernode_tree(by_kind["HyperNode"], nodes)
     else:
         tree = label_tree(nodes, levels)
+        tree.scheduler = Scheduler(kind="kueue") if declared_by == "Topology" else None
     tree.host, hardware_notes = host_type(nodes[0], options)
     tree.notes += notes + hardware_notes
     tree.domains = nvlink_domains(nodes)
@@ -40,13 +41,14 @@ def read_kubernetes(objects: Sequence[dict[str, Any]], options: Options) -> Tree
     return tree
 
 
-def _levels(objects: Sequence[dict[str, Any]], options: Options) -> list[Level] | None:
+def _levels(objects: Sequence[dict[str, Any]], options: Options) -> tuple[list[Level] | None, str]:
+    """The levels, and the kind of the object that declares them, if one does."""
     source = options.levels
     if source and (exists(source) or source.lower().endswith((".yaml", ".yml", ".json"))):
         with located("--levels"):
             objects = kubernetes_objects(read_text(source), source)
     elif source:
-        return [(key,) for key in options.level_names]
+        return [(key,) for key in options.level_names], ""
     if declaring := [found for found in objects if found["kind"] in LEVEL_KINDS]:
         return declared_levels(declaring, options.topology)
     if source or options.topology:
@@ -54,7 +56,7 @@ def _levels(objects: Sequence[dict[str, Any]], options: Options) -> list[Level] 
             f"{f'--levels {source}' if source else 'the file'} has no Kueue Topology or "
             "Koordinator ClusterNetworkTopology; give one with --levels, or the label keys."
         )
-    return None
+    return None, ""
 
 
 def _why_not(objects: Sequence[dict[str, Any]], levels: list[Level] | None) -> str:

@@ -8,9 +8,10 @@ from typing import Any
 
 from placer.errors import InputError, counted, quoted, some
 from placer.fabric.description import HostType, Options
+from placer.fabric.hardware import gpu_values
 from placer.fabric.hostlist import check_host_name
 from placer.files.yaml_documents import field
-from placer.gpus import GPUS
+from placer.gpus import gpu_in_product
 
 # The narrowest first: a clique is the part of an NVLink domain that can really talk.
 DOMAIN_KEYS = (
@@ -27,7 +28,6 @@ _AWS_INSTANCES = {
     "p5e": "h200",
     "p5en": "h200",
 }
-_KNOWN_GPU = re.compile(rf"(?<![a-z0-9])({'|'.join(GPUS)})(?![0-9])")
 _NO_VALUE = ("", "no-imds-data")  # the second is OCI's placeholder
 
 
@@ -44,13 +44,13 @@ class Node:
             return found.lower()
         instance = self.labels.get(_INSTANCE_KEY, "").lower()
         instance = _AWS_INSTANCES.get(instance.split(".")[0], instance)
-        return instance if _KNOWN_GPU.search(instance) else ""
+        return instance if gpu_in_product(instance) else ""
 
     @property
     def gpu(self) -> str:
         """placer's name for the GPU, if it has one."""
-        known = _KNOWN_GPU.search(self.product)
-        return known[1] if known else self.product
+        known = gpu_in_product(self.product)
+        return known.name if known else self.product
 
     def label(self, keys: Iterable[str]) -> str | None:
         """The value of the first of these keys that has one."""
@@ -111,7 +111,6 @@ def alike_nodes(nodes: Sequence[Node], options: Options) -> tuple[list[Node], li
 def host_type(node: Node, options: Options) -> tuple[HostType, list[str]]:
     """What this node says of its hardware."""
     known: dict[str, Any] = {}
-    notes = []
     if node.gpus > 64 and not options.gpus_per_host:
         raise InputError(
             f"{node.name} offers {node.gpus} GPUs, so they are probably shared; give the real "
@@ -119,16 +118,8 @@ def host_type(node: Node, options: Options) -> tuple[HostType, list[str]]:
         )
     if node.gpus:
         known["gpus"] = options.gpus_per_host or node.gpus
-    if node.gpu in GPUS and options.gpu in (None, node.gpu):
-        known["gpu"] = node.gpu
-        memory = re.search(r"(?<![a-z0-9])([1-9][0-9]{1,2})gb", node.product)
-        if memory and int(memory[1]) != GPUS[node.gpu].memory_gb:
-            known["gpu_memory"] = int(memory[1])
-    elif node.gpu and not options.gpu:
-        notes.append(
-            f"placer has no figures for the GPU {quoted(node.gpu)}; --gpu names a stand-in."
-        )
-    return HostType(**known), notes
+    values, notes = gpu_values(node.product, options.gpu)
+    return HostType(**known, **values), notes
 
 
 def nvlink_domains(nodes: Iterable[Node]) -> dict[str, str]:

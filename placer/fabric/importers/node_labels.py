@@ -77,8 +77,10 @@ def _provider_levels(nodes: Sequence[Node]) -> list[Level]:
     )
 
 
-def declared_levels(objects: Sequence[dict[str, Any]], wanted: str | None) -> list[Level]:
-    """The levels of a Kueue Topology or a Koordinator ClusterNetworkTopology, widest first."""
+def declared_levels(
+    objects: Sequence[dict[str, Any]], wanted: str | None
+) -> tuple[list[Level], str]:
+    """A Kueue Topology's or a ClusterNetworkTopology's levels, widest first, and its kind."""
     by_name = {str(field(found, "metadata", "name")): found for found in objects}
     if wanted not in by_name and (wanted or len(by_name) > 1):
         raise InputError(f"choose the topology with --topology: {some(list(by_name), 12)}.")
@@ -89,7 +91,7 @@ def declared_levels(objects: Sequence[dict[str, Any]], wanted: str | None) -> li
         levels = _koordinator_levels(mappings(chosen, "spec", "networkTopologySpec"))
     if not levels or not all(levels):
         raise InputError(f"the {chosen['kind']} needs a label key for each level; add them.")
-    return levels
+    return levels, chosen["kind"]
 
 
 def _koordinator_levels(layers: list[dict[str, Any]]) -> list[Level]:

@@ -50,9 +50,8 @@ def _row(record: str, gpus_in: GpusByGres) -> Row:
         taken = _TRES_GPUS.search(field["alloctres"].lower())
         used = Gpus(int(taken[1]) if taken else 0, None)
     partitions = field.get("partitions", "").split(",")
-    return Row(
-        listed_hosts(name), host_state(field["state"], gpus, used), [*filter(None, partitions)]
-    )
+    state = host_state(field["state"], gpus, used, field.get("gres", ""))
+    return Row(listed_hosts(name), state, [*filter(None, partitions)])
 
 
 def _fields(record: str) -> dict[str, str]:

@@ -181,7 +181,7 @@ def _row(field: dict[str, str], names_before: int, gpus_in: GpusByGres) -> Row:
     partition = field.get("partition", "").rstrip("*")
     return Row(
         hosts,
-        host_state(field["state"], gpus, used),
+        host_state(field["state"], gpus, used, field.get("gres", "")),
         [partition] if partition else [],
         is_up=field.get("avail", "up").lower() == "up",
     )

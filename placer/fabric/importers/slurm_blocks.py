@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from placer.errors import InputError, counted, located, quoted
+from placer.fabric.description import Scheduler
 from placer.fabric.hostlist import expand_hosts
 from placer.fabric.importers.slurm_conf import Record, check_name
 from placer.fabric.tree import Tree
@@ -29,6 +30,7 @@ def read_blocks(records: Iterable[Record]) -> Tree:
             raise InputError(
                 f"{where}: the block size {size} is not {base} times a power of two; correct it."
             )
+    tree.scheduler = Scheduler(kind="slurm-block", block_sizes=tuple(sorted(sizes)))
     level, span = blocks, 1
     for size in sorted(sizes)[1 : MAX_TIERS - 1]:
         if len(level) == 1:

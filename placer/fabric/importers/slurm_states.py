@@ -16,6 +16,7 @@ _NOT_UP = "in a partition that is not up"
 _HARMLESS_FLAG = re.compile(r"\+(?:cloud|dynamic\w*)\b")
 _RESOURCE = re.compile(r"(?:[^,(]++|\([^)]*+\)?)++")
 _GPU = re.compile(r"gpu(?::[^:()]*+|:\(null\))*?[:=]([0-9]{1,4})(?:\(([^()]*)\))?")
+_GPU_TYPE = re.compile(r"(?:^|[,/])gpu:(?!no_consume)([^:(),=]*[a-z][^:(),=]*)[:=][0-9]")
 _LONGEST_GRES = 500
 _MOST_GRES = 4096
 
@@ -60,12 +61,19 @@ def gpus_in(gres: str) -> Gpus:
     return Gpus(total, frozenset(indexes) if len(indexes) == total else None)
 
 
+def gpu_type(gres: str) -> str:
+    """The `a100` of `gpu:a100:4`, or nothing."""
+    found = _GPU_TYPE.search(gres.lower())
+    return found[1] if found else ""
+
+
 @functools.lru_cache(maxsize=4096)
-def host_state(state: str, gpus: int | None, used: Gpus | None) -> HostState:
+def host_state(state: str, gpus: int | None, used: Gpus | None, gres: str) -> HostState:
     """A mixed host has free GPUs only if the output tells how many are in use."""
     state = _HARMLESS_FLAG.sub("", state.lower())
     if state == "idle" or (state in ("mix", "mixed") and used is not None and gpus != 0):
-        return HostState("", gpus, *(used or (0, None)))
+        count, indexes = used or (0, None)
+        return HostState("", gpus, count, indexes, gpu_type(gres))
     return HostState(state if re.fullmatch(r"[!-~]{1,60}", state) else quoted(state), gpus)
 
 

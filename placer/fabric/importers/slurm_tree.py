@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import networkx as nx
 
 from placer.errors import InputError, counted, located, quoted
+from placer.fabric.description import Scheduler
 from placer.fabric.hostlist import expand, expand_hosts
 from placer.fabric.importers.slurm_conf import Record, check_name
 from placer.fabric.tree import Tree
@@ -13,7 +14,7 @@ from placer.limits import MAX_NAMES
 
 def read_switches(records: Iterable[Record]) -> Tree:
     """The tree that these lines describe."""
-    tree = Tree({}, {})
+    tree = Tree({}, {}, scheduler=Scheduler(kind="slurm-tree"))
     defined_at: dict[str, str] = {}
     names_left = MAX_NAMES
     for where, fields in records:

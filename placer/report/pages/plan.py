@@ -7,9 +7,11 @@ from typing import Any
 from placer.errors import counted
 from placer.fabric.damage import damage_notes
 from placer.fabric.hostlist import compress
-from placer.launch.files import launch_commands
+from placer.launch.identity import CHECK
+from placer.planning.causes import warnings_in
 from placer.planning.joint_results import JointPlan
 from placer.planning.results import Plan
+from placer.planning.verdict import judged_afresh
 from placer.report import plan_words as words
 from placer.report import trouble_words
 from placer.report.figures import duration, gigabytes, shortened
@@ -32,7 +34,7 @@ def plans_page(plans: Saved) -> dict[str, Any]:
 
 def joint_page(joint: JointPlan, folder: Path) -> dict[str, Any]:
     plans = [(folder / joint.folders[name], plan) for name, plan in joint.plans.items()]
-    warnings = words.warnings_in(joint.assumptions)
+    warnings = warnings_in(joint.assumptions)
     return plans_page(plans) | {
         "title": words.joint_heading(joint),
         "overview": _overview(plans),
@@ -42,7 +44,10 @@ def joint_page(joint: JointPlan, folder: Path) -> dict[str, Any]:
 
 def _section(plan: Plan, folder: Path) -> dict[str, Any]:
     """`folder` holds the plan's launch files."""
-    own, rival = words.own_name(plan), plan.rival
+    has_check = bool(plan.verdict) or (folder / CHECK).exists()
+    plan = plan if plan.verdict else judged_afresh(plan)
+    assert plan.verdict
+    own, rival = words.own_name(plan), plan.verdict.against
     placements = {own: plan.placement}
     if rival in plan.baseline_placements:
         placements[rival] = plan.baseline_placements[rival]
@@ -51,16 +56,15 @@ def _section(plan: Plan, folder: Path) -> dict[str, Any]:
     on_this_fabric = {own: paths[own]} if plan.repair else paths
     scores = {own: plan.score, **plan.baselines}
     others = trouble_words.other_assumptions(plan)
-    warnings = words.warnings_in(others)
+    warnings = warnings_in(tuple(others))
     return {
         "title": words.job_heading(plan),
         "subtitle": words.hosts_heading(plan),
         "folder": str(folder),
-        "verdict": plan_verdict.verdict_sentence(plan),
+        **plan_verdict.opening(plan, plan.verdict, folder, has_check),
         "discrepancy": plan_verdict.discrepancy(plan, paths[own]),
         "worst_failures": _worst_failures(plan),
-        "tiles": _tiles(plan),
-        "remarks": [*words.certificate(plan), *words.risks(plan.score)],
+        "remarks": [*words.certificate(plan), *words.early_end(plan), *words.risks(plan.score)],
         "scores": _score_table(scores),
         "maps": maps_section(plan, paths),
         "matrix": matrix_views(paths[own].traffic),
@@ -77,7 +81,6 @@ def _section(plan: Plan, folder: Path) -> dict[str, Any]:
             "Spares": [compress(plan.spares)] * bool(plan.spares),
             "Assumed": [note for note in others if note not in warnings],
         },
-        "launch": "\n".join(launch_commands(plan.launchable(folder), folder)),
     }
 
 
@@ -127,37 +130,3 @@ def _worst_failures(plan: Plan) -> dict[str, Any] | None:
     titles = ["tier", "--fail", "ranks cut off", "wire time", "step time"][: len(rows[0])]
     remarks = trouble_words.failure_remarks(plan)
     return {"titles": titles, "rows": rows, "words": 2, "remarks": remarks}
-
-
-def _tiles(plan: Plan) -> list[tuple[str, str, str]]:
-    """Each has a title, a figure, and what to set it against."""
-    score, gap = plan.score, plan_verdict.certified_gap(plan)
-    other = plan.baselines[plan.rival] if plan.rival else None
-    leaner = f"; a slower layout comes within {words.gap_in_words(plan.solver.gap)}"
-    leaner *= plan.fewest_bytes is not None
-    return [
-        (
-            f"predicted {words.time_name(score)}",
-            duration(score.seconds),
-            f"{plan.rival}: {duration(other.seconds)}" if other else "",
-        ),
-        (
-            "tier bytes per step",
-            f"{gigabytes(score.tier_bytes)} GB",
-            f"{plan.rival}: {gigabytes(other.tier_bytes)} GB" if other else "",
-        ),
-        (
-            "certified gap, in tier bytes",
-            "none proved" if gap is None else words.gap_in_words(gap),
-            "" if gap is None else f"lower bound: {gigabytes(plan.solver.bound)} GB{leaner}",
-        ),
-        (
-            "ECMP slowdown at p99",
-            f"{score.ecmp.slowdown_p99:.2f}\N{MULTIPLICATION SIGN}"
-            if score.ecmp.samples
-            else "none",
-            f"from {counted(score.ecmp.samples, 'sampled hashing')}"
-            if score.ecmp.samples
-            else "no flow is hashed",
-        ),
-    ]

@@ -19,13 +19,14 @@ def print_comparison(console: Console, comparison: Comparison, details: bool) ->
     console.print(plain(job_title(comparison.workload), "bold"))
     names = words.contenders_of(comparison)
     if contenders := list(names):
+        sentences = verdict(contenders) + words.dropped_out(comparison) + caveats(contenders)
+        print_list(console, "Verdict", sentences)
         _print_times(console, names, details)
         _print_traffic(console, contenders)
         _print_hardware(console, names)
     print_list(console, "Not planned", words.reasons(comparison))
     print_list(console, "Rules relaxed by your flags", words.relaxed_rules(contenders))
     if len(contenders) > 1:
-        print_list(console, "Verdict", verdict(contenders) + caveats(contenders))
         print_list(console, words.trade_offs_title(contenders), trade_offs(contenders))
     if contenders:
         shared, own = words.assumptions(comparison, names)
@@ -47,7 +48,7 @@ def _print_times(console: Console, names: dict[Contender, str], details: bool) -
     titles = ["predicted", "routing,\nQPs", time, "ECMP\nslowdown"]
     console.print()
     print_table(
-        console, [*titles, "baselines" if details else "best\nbaseline", ""], rows, words=(0, 1, 5)
+        console, [*titles, "baselines" if details else "without\nplacer", ""], rows, words=(0, 1, 5)
     )
 
 

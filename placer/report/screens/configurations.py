@@ -7,6 +7,7 @@ from rich.console import Console
 from placer.errors import InputError, counted
 from placer.report.screens.terminal import plain, print_list, print_table
 from placer.studies.search_results import Configuration, Found
+from placer.units import significant
 from placer.workload.parallelism import DEFAULT_ORDER
 
 _REASONS = {
@@ -65,7 +66,7 @@ def _cells(number: int, each: Configuration) -> dict[str, str]:
         "mb": str(job.micro_batch),
         "ZeRO": str(job.zero),
         "re-\ncomp.": job.recompute.replace("selective", "sel."),
-        "step\ns": f"{figures.step_seconds:.3f}",
+        "step\ns": significant(figures.step_seconds),
         "net\nadds": f"{max(figures.step_seconds / each.contention_free_seconds - 1, 0):.1%}",
         "MFU": f"{figures.mfu:.1%}",
         "tok/s": f"{rate / 1e6:.2f}M" if rate >= 1e6 else f"{rate / 1e3:.3g}k",

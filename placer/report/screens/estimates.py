@@ -9,6 +9,7 @@ from placer.fabric.graph import Fabric
 from placer.report.figures import duration, job_title, step_part
 from placer.report.screens.terminal import plain, print_list, print_table
 from placer.studies.estimating import Estimate, RunEstimate
+from placer.units import significant
 from placer.workload.workload import Workload
 
 
@@ -17,8 +18,8 @@ def print_estimate(console: Console, workload: Workload, fabric: Fabric, found: 
     headline = f"Predicted step {duration(found.step_seconds)}"
     if found.mfu is not None:
         headline += (
-            f": {found.tokens_per_second:,.0f} tokens/s, {found.tokens_per_second_per_gpu:,.0f} "
-            f"per GPU, MFU {found.mfu:.1%}"
+            f": {significant(found.tokens_per_second or 0)} tokens/s, "
+            f"{significant(found.tokens_per_second_per_gpu or 0)} per GPU, MFU {found.mfu:.0%}"
         )
     console.print(plain(f"{headline}\n"))
     parts = dict(found.step_breakdown)
@@ -44,7 +45,7 @@ def print_runs(console: Console, runs: Sequence[RunEstimate]) -> None:
         [
             run.run_id,
             duration(run.step_seconds),
-            f"{run.tokens_per_second_per_gpu:,.0f}",
+            significant(run.tokens_per_second_per_gpu or 0),
             f"{run.mfu:.1%}",
             f"{run.memory_gb:,.0f}" + "!" * (not run.fits),
         ]

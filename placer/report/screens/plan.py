@@ -1,61 +1,89 @@
 """The screen that `plan` and `evaluate` print."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
 
 from placer.errors import counted
 from placer.fabric.hostlist import compress
-from placer.launch.files import launch_commands
-from placer.planning.results import Evaluation, Plan, Repair
-from placer.report.figures import UNSEEN, duration, gigabytes, shortened
+from placer.launch.files import launch_command
+from placer.planning.causes import WARNING
+from placer.planning.plan_file import NAME, replaced_by
+from placer.planning.results import Evaluation, Plan, Repair, Verdict
+from placer.report.figures import gigabytes, shortened
 from placer.report.plan_words import (
     certificate,
+    early_end,
     hosts_heading,
     job_heading,
     own_name,
+    replaced_plan,
     replacements,
     risks,
-    verdict,
 )
-from placer.report.screens.terminal import plain, print_list, print_table
+from placer.report.screens.terminal import plain, print_labelled, print_list, print_table
 from placer.report.screens.trouble import print_trouble
 from placer.report.trouble_words import other_assumptions
+from placer.report.verdict_words import further_warnings, verdict_notes
 from placer.score.records import Score
+from placer.units import duration
 from placer.workload.matrix import KINDS
 
-_MAIN_FILES = (
-    "plan.json",
-    "ranks.csv",
-    "hosts.txt",
-    "slurm.hostfile",
-    "deepspeed.hostfile",
-    "nccl.env",
-)
 
-
-def print_plan(console: Console, plan: Plan, paths: list[Path], details: bool) -> None:
+def print_plan(
+    console: Console, plan: Plan, paths: list[Path], details: bool, job_flags: Sequence[str] = ()
+) -> None:
+    """`job_flags` describe the job, for planning it again on a real cluster."""
+    verdict, folder = plan.verdict, paths[0].parent
+    assert verdict, "a new plan has one"
     _print_heading(console, plan)
-    _print_scores(console, {own_name(plan): plan.score, **plan.baselines})
-    console.print()
-    spares = [f"Spares: {shortened(compress(plan.spares))}"] if plan.spares else []
-    for sentence in (*verdict(plan), *certificate(plan), *risks(plan.score), *spares):
-        console.print(plain(sentence))
+    console.print(plain(verdict.sentence, "bold"))
+    notes = list(verdict_notes(plan, verdict).items())
+    notes += [("Warning", x.removeprefix(WARNING)) for x in further_warnings(plan, verdict)]
+    notes += [("Search", sentence) for sentence in early_end(plan)]
+    notes += [("Spares", shortened(compress(plan.spares)))] * bool(plan.spares)
+    print_labelled(console, notes)
     if plan.repair:
         _print_repair(console, plan.repair)
-        _suggest_planning(console, plan, paths[0].parent)
-    if details:
-        _print_details(console, plan.score)
     print_trouble(console, plan)
     print_list(console, "Rules relaxed by your flags", plan.violations)
-    print_list(console, "Assumed", other_assumptions(plan))
-    folder = paths[0].parent
-    console.print(plain(f"\nWrote {len(paths)} files to {folder}/", "bold"), soft_wrap=True)
-    console.print(plain(f"{' '.join(_MAIN_FILES)} ..."))
-    console.print(plain("\nLaunch", "bold"))
-    for command in launch_commands(plan.launchable(folder), folder):
-        console.print(plain(command), soft_wrap=True)
+    if details:
+        _print_evidence(console, plan)
+    hint = "" if details else "; --details shows the evidence"
+    saved = f"Wrote {len(paths)} files to {folder}/{hint}."
+    if replaced := replaced_by(paths):
+        saved += f" {replaced_plan(replaced)}"
+    console.print(plain(f"\n{saved}"), soft_wrap=True)
+    why, command = _next_step(plan, verdict, folder, job_flags)
+    console.print(plain(f"Next{why}:\n  {command}", "bold"), soft_wrap=True)
+
+
+def _next_step(
+    plan: Plan, verdict: Verdict, folder: Path, job_flags: Sequence[str]
+) -> tuple[str, str]:
+    """Why, and the one command."""
+    if plan.placement.fabric.is_resizable and job_flags:
+        cluster = "nodes.json" if plan.launch.image else "slurm"
+        again = shlex.join(["placer", "plan", *job_flags, "--fabric", cluster])
+        return ", since these host names are made up, on your cluster", again
+    if plan.repair and not plan.repair.replacements and verdict.gain < -verdict.error:
+        return ", to move healthy ranks", f"placer plan --from {shlex.quote(str(folder / NAME))}"
+    command = launch_command(plan.launchable(folder), folder)
+    return "" if verdict.use_plan else ", only to use the plan all the same", command
+
+
+def _print_evidence(console: Console, plan: Plan) -> None:
+    console.print()
+    _print_scores(console, {own_name(plan): plan.score, **plan.baselines})
+    console.print()
+    for sentence in (*certificate(plan), *risks(plan.score)):
+        console.print(plain(sentence))
+    _print_details(console, plan.score)
+    print_list(
+        console, "Assumed", [x for x in other_assumptions(plan) if not x.startswith(WARNING)]
+    )
 
 
 def print_evaluation(console: Console, evaluation: Evaluation, label: str, stops: bool) -> None:
@@ -84,21 +112,13 @@ def _print_repair(console: Console, repair: Repair) -> None:
     print_list(console, f"Replaced, moving {ranks}", replacements(repair))
 
 
-def _suggest_planning(console: Console, plan: Plan, folder: Path) -> None:
-    is_slower = plan.score.seconds > plan.baselines["before"].seconds * (1 + UNSEEN)
-    if is_slower and plan.repair and not plan.repair.replacements:
-        command = f"placer plan --from {shlex.quote(str(folder / 'plan.json'))}"
-        advice = f"The job is slower, but no host needs replacing; `{command}` may move any rank."
-        console.print(plain(advice))
-
-
 def _print_heading(console: Console, result: Evaluation) -> None:
     console.print(plain(job_heading(result), "bold"))
     console.print(plain(f"{hosts_heading(result)}\n"))
 
 
 def _print_scores(console: Console, scores: dict[str, Score], stress_first: bool = True) -> None:
-    has_steps = next(iter(scores.values())).step_seconds is not None
+    has_steps = any(score.step_seconds is not None for score in scores.values())
     titles = [
         "predicted\nper step",
         "tier\nGB",
@@ -106,7 +126,7 @@ def _print_scores(console: Console, scores: dict[str, Score], stress_first: bool
         "cross-\nrail GB",
         "ECMP slowdown\nmean    p99",
     ]
-    rows = [_row(name, score) for name, score in scores.items()]
+    rows = [_row(name, score, has_steps) for name, score in scores.items()]
     print_table(
         console,
         [*titles, "wire\ntime", *["step\ntime"] * has_steps],
@@ -115,11 +135,17 @@ def _print_scores(console: Console, scores: dict[str, Score], stress_first: bool
     )
 
 
-def _row(name: str, score: Score) -> list[str]:
+def _row(name: str, score: Score, has_steps: bool) -> list[str]:
     sizes = score.tier_bytes, score.cross_spine_bytes, score.cross_rail_bytes
-    times = [time for time in (score.comm_seconds, score.step_seconds) if time is not None]
+    step = "stops" if score.step_seconds is None else duration(score.step_seconds)
     slowdown = f"{score.ecmp.slowdown_mean:.2f} {score.ecmp.slowdown_p99:6.2f}"
-    return [name, *map(gigabytes, sizes), slowdown, *map(duration, times)]
+    return [
+        name,
+        *map(gigabytes, sizes),
+        slowdown,
+        duration(score.comm_seconds),
+        *[step] * has_steps,
+    ]
 
 
 def _print_details(console: Console, score: Score) -> None:

@@ -7,12 +7,13 @@ from rich.console import Console
 from placer.errors import counted
 from placer.planning.joint import step_change
 from placer.planning.joint_results import JointPlan
+from placer.planning.plan_file import replaced_by
 from placer.report.figures import UNSEEN, degrees_in_words, duration, gigabytes, shortened
-from placer.report.plan_words import joint_heading, waiting
+from placer.report.plan_words import joint_heading, replaced_plan, waiting
 from placer.report.screens.terminal import plain, print_list, print_table
 
 
-def print_joint_plan(console: Console, joint: JointPlan, folder: Path) -> None:
+def print_joint_plan(console: Console, joint: JointPlan, written: dict[str, list[Path]]) -> None:
     plans, fabric = joint.plans, joint.fabric
     gpus = sum(plan.placement.ranks for plan in plans.values())
     console.print(plain(joint_heading(joint), "bold"))
@@ -43,14 +44,20 @@ def print_joint_plan(console: Console, joint: JointPlan, folder: Path) -> None:
         console.print(plain(f"\n{_verdict(joint)}"))
     if joint.interrupted:
         console.print(plain("The search was interrupted; these are the best plans it had found."))
-    print_list(console, "Jobs", (f"{k}: {degrees_in_words(p.workload)}" for k, p in plans.items()))
+    jobs = (
+        f"{name} ({degrees_in_words(plan.workload)}): {plan.verdict.sentence}"
+        for name, plan in plans.items()
+        if plan.verdict
+    )
+    print_list(console, "Jobs", jobs)
     print_list(console, "Waiting, lowest priority first", waiting(joint))
     relaxed = (f"{name}: {rule}" for name, plan in plans.items() for rule in plan.violations)
     print_list(console, "Rules relaxed by your flags", relaxed)
     print_list(console, "Assumed (each plan.json has the rest)", joint.assumptions)
     console.print(plain(f"\nWrote {counted(len(plans), 'plan')}", "bold"))
-    for name in plans:
-        console.print(plain(f"{folder / joint.folders[name]}/"), soft_wrap=True)
+    for paths in written.values():
+        earlier = f" {replaced_plan(found)}" if (found := replaced_by(paths)) else ""
+        console.print(plain(f"{paths[0].parent}/{earlier}"), soft_wrap=True)
 
 
 def _verdict(joint: JointPlan) -> str:
@@ -65,4 +72,4 @@ def _verdict(joint: JointPlan) -> str:
     if abs(time) < UNSEEN and ours == theirs:
         return "Placing them one by one does as well."
     sent = f"tier GB {gigabytes(theirs)} to {gigabytes(ours)}"
-    return f"Against placing them one by one: step time {time:+.2%} (mean by GPUs), {sent}."
+    return f"Against placing them one by one: step time {time:+.1%} (mean by GPUs), {sent}."

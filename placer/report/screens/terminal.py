@@ -39,3 +39,13 @@ def print_list(console: Console, title: str, items: Iterable[str]) -> None:
             for at, line in enumerate(plain(item).wrap(console, max(console.width - 2, 20))):
                 line.rstrip()
                 console.print(Text("  " if at else "- ") + line)
+
+
+def print_labelled(console: Console, notes: Iterable[tuple[str, str]]) -> None:
+    """Paragraphs beside their labels."""
+    table = Table.grid(padding=(0, 1))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for label, text in notes:
+        table.add_row(f"{label}:", plain(text))
+    console.print(table)

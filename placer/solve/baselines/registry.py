@@ -44,12 +44,16 @@ def baseline_names(asked: str | Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def first_by_name(sites: list[Site]) -> Site:
+    return min(sites, key=lambda site: int(site.hosts[0, 0]))
+
+
 def run_baselines(
     names: Iterable[str], sites: list[Site], judge: Judge
 ) -> Iterator[tuple[str, Candidate | None]]:
     """Each baseline's best placement on the judge's objective; None if it refuses the job."""
     tightest = Request(sites[0], judge.seed)
-    first_by_name = Request(min(sites, key=lambda site: site.hosts[0, 0]), judge.seed)
+    first = Request(first_by_name(sites), judge.seed)
     for name in names:
-        request = first_by_name if name == "name-order" else tightest
+        request = first if name == "name-order" else tightest
         yield name, best_setting(name, _BASELINES[name](request), request.site, judge)

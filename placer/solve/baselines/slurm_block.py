@@ -33,9 +33,8 @@ class Shape:
 def slurm_block(request: Request) -> Iterator[Placement]:
     """With and without --segment, under several BlockSizes. Ranks go by block."""
     tree, needed = request.tree, request.needed
-    block_of_leaf, blocks, block_size = _blocks(request)
-    free = np.zeros(blocks, dtype=np.int64)
-    free[block_of_leaf] = tree.free[0]
+    block_of_leaf, free, block_size = _blocks(request)
+    blocks = len(free)
     powers = [2**power for power in range(blocks.bit_length())]
     shapes = dict.fromkeys(
         Shape.of(segment, block_size, blocks, runs)
@@ -46,8 +45,17 @@ def slurm_block(request: Request) -> Iterator[Placement]:
     return request.in_each_order([tree.first(x[block_of_leaf]) for x in answers if x is not None])
 
 
-def _blocks(request: Request) -> tuple[Ints, int, int]:
-    """Each leaf's block, the number of blocks, and the places in a usual block when it is empty.
+def grant(request: Request, segment: int, block_sizes: Sequence[int]) -> Ints | None:
+    """The places under one --segment and the site's BlockSizes; None if the job would wait."""
+    block_of_leaf, free, block_size = _blocks(request)
+    runs = [size // min(block_sizes) for size in block_sizes] or DEFAULT_RUNS
+    shape = Shape.of(segment, min(block_sizes, default=block_size), len(free), runs)
+    shares = choose(free, request.needed, shape)
+    return None if shares is None else request.tree.first(shares[block_of_leaf])
+
+
+def _blocks(request: Request) -> tuple[Ints, Ints, int]:
+    """Each leaf's block, each block's free places, and those of a usual block when it is empty.
 
     Busy blocks count too, since runs are aligned.
     """
@@ -59,7 +67,9 @@ def _blocks(request: Request) -> tuple[Ints, int, int]:
     block_of_host[cluster.places] = cluster.domain[0]
     block_of_leaf = block_of_host[site.hosts[tree.first(np.ones_like(tree.free[0])), 0]]
     usual = int(np.bincount(cluster.free[0][block_of_leaf]).argmax())
-    return block_of_leaf, len(cluster.free[0]), max(1, usual // site.hosts.shape[1])
+    free = np.zeros_like(cluster.free[0])
+    free[block_of_leaf] = tree.free[0]
+    return block_of_leaf, free, max(1, usual // site.hosts.shape[1])
 
 
 def choose(free: Ints, needed: int, shape: Shape) -> Ints | None:

@@ -1,0 +1,52 @@
+"""What nobody said about a cluster, and the cluster as it would be with another likely value."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from placer.fabric.description import Description, Options
+from placer.fabric.failures import take_out
+from placer.fabric.graph import Fabric, Guess
+from placer.fabric.shape import oversubscription
+from placer.fabric.tree import Tree
+
+_OTHER_NIC_GBPS = 200
+_OTHER_RATIO = 2
+
+
+def find_guesses(
+    fabric: Fabric, found: Description | Tree, options: Options, build: Callable[..., Fabric]
+) -> tuple[Guess, ...]:
+    """`fabric` was built from `found` and `options`; `build` does so again with flags changed."""
+    host, network = fabric.description.host, fabric.network
+    guesses = []
+    if "gpu" not in host.model_fields_set:
+        other = "gb200" if fabric.domain_gpus > host.gpus else "a100"
+        count = f"{host.gpus} " * ("gpus" not in host.model_fields_set)
+        guesses.append(Guess("gpu", f"{count}{host.gpu.upper()}s", other, build))
+    elif "gpus" not in host.model_fields_set:
+        guesses.append(Guess("gpus_per_host", f"{host.gpus} GPUs a host", None, build))
+    if "nic_gbps" not in host.model_fields_set:
+        guesses.append(Guess("nic_gbps", f"{host.nic_gbps:g}G NICs", _OTHER_NIC_GBPS, build))
+    if fabric.switches.tiers == 1:
+        return tuple(guesses)
+    if options.oversubscription is None and _leaves_ratio_open(fabric, found):
+        guesses.append(Guess("oversubscription", "1:1 uplinks", _OTHER_RATIO, build))
+    if "routing" not in network.model_fields_set:
+        guesses.append(Guess("routing", "ECMP", "adaptive", build))
+    return tuple(guesses)
+
+
+def _leaves_ratio_open(fabric: Fabric, found: Description | Tree) -> bool:
+    if isinstance(found, Tree):
+        return True
+    is_silent = found.clos is not None and not found.clos.oversubscription
+    # A recipe's port counts may imply a ratio.
+    return is_silent and all(ratio in (1, None) for ratio in oversubscription(fabric))
+
+
+def with_other_value(fabric: Fabric, guess: Guess) -> Fabric:
+    """The same free GPUs and failed parts, with the guess replaced by its other value."""
+    other = guess.build(**{guess.flag: guess.other})
+    if fabric.failed_parts:
+        other = take_out(other, fabric.failed_parts)
+    return replace(other, free=fabric.free, nic_up=fabric.nic_up)

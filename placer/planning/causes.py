@@ -1,0 +1,121 @@
+"""Says why a plan is faster than its rival, and what is most likely to spoil the prediction."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from placer.arrays import Floats
+from placer.errors import counted, some
+from placer.fabric.names import rack_names
+from placer.planning.results import Plan
+from placer.score.records import Phase, Score
+from placer.solve.preference import MODEL_ERROR, gain
+from placer.units import whole_percent
+from placer.workload.matrix import KINDS
+
+WARNING = "Warning: "  # starts an assumption that is not routine
+_BELIEVABLE_GAIN = 0.15
+_IDLE = Phase(seconds=0, even_seconds=0, host_seconds=0)
+
+
+def warnings_in(assumptions: tuple[str, ...]) -> list[str]:
+    return [note for note in assumptions if note.startswith(WARNING)]
+
+
+def cause_of_gain(plan: Plan, rival: Score) -> str:
+    """Completes "because ...", from the phase that saves most and where its time went."""
+    ours, theirs = _parts(plan.score), _parts(rival)
+    name = max(rival.phases, key=lambda phase: theirs[phase] - ours.get(phase, 0))
+    saved = _by_cause(rival.phases[name]) - _by_cause(plan.score.phases.get(name, _IDLE))
+    traffic = f"{name.upper() if name in KINDS[:-1] else name} traffic".removeprefix("other ")
+    kinds = [name] if name in KINDS else KINDS
+    if _off_nvlink(plan.score, kinds) < _off_nvlink(rival, kinds):
+        if name in KINDS[:-1] and not _off_nvlink(plan.score, kinds):
+            return f"it keeps each {name.upper()} group in one NVLink domain"
+        if saved.argmax() == 0:
+            return f"it keeps more {traffic} on NVLink"
+    causes = (
+        f"it spreads {traffic} over more NICs",
+        f"less {traffic} queues for the uplinks",
+        f"less {traffic} collides under ECMP",
+    )
+    return causes[int(saved.argmax())]
+
+
+def _parts(score: Score) -> dict[str, float]:
+    return score.step_breakdown or {name: phase.seconds for name, phase in score.phases.items()}
+
+
+def _by_cause(phase: Phase) -> Floats:
+    """A phase's time on the hosts' own links, what thin cables add, and what collisions add."""
+    return np.diff([0, phase.host_seconds, phase.even_seconds, phase.seconds])
+
+
+def _off_nvlink(score: Score, kinds: Sequence[str]) -> int:
+    _, *switches = score.bytes_by_tier.values()
+    return sum(sizes[kind] for sizes in switches for kind in kinds)
+
+
+def main_risk(plan: Plan, rival: Score, use_plan: bool) -> str:
+    """One sentence: the first risk that applies to the layout that the verdict recommends."""
+    return next(_risks(plan, rival, use_plan))
+
+
+def _risks(plan: Plan, rival: Score, use_plan: bool) -> Iterator[str]:
+    score, fabric = plan.score if use_plan else rival, plan.placement.fabric
+    if plan.violations and use_plan:
+        yield f"Your flags relax a hard rule: {plan.violations[0]}"
+    for warning in warnings_in(plan.assumptions):
+        words = warning.removeprefix(WARNING)
+        yield words if words.startswith("placer") else words[0].upper() + words[1:]
+    if not use_plan and plan.solver.ended_by != "effort":
+        yield "The search was cut short, and a longer one may find a gain."
+    if not use_plan and plan.choices.objective == "bytes":
+        yield "The search was for bytes; --objective time may find a gain."
+    if use_plan and (full := _racks_with_no_spare(plan)):
+        yield f"No host is left free in {some(full)}, so a failure there takes a group off NVLink."
+    if use_plan and score.step_seconds and gain(score, rival) > _BELIEVABLE_GAIN:
+        yield "The size of the gain: published gains from placement reach about 11%."
+    if fabric.network.routing == "pinned" and score.cross_spine_bytes:
+        yield "The times hold only if your network applies the pinned paths."
+    yield from _congestion(score)
+    if plan.damage:
+        yield "Parts of the fabric have failed."
+    if not plan.background and rival.cross_spine_bytes:
+        yield "Other jobs' traffic on the spines is not counted; --background adds it."
+    yield "Times are predictions, not measurements."
+
+
+def _racks_with_no_spare(plan: Plan) -> list[str]:
+    """Only where groups span the hosts of a rack and stay inside it."""
+    fabric, placement, degrees = plan.placement.fabric, plan.placement, plan.workload.degrees()
+    relies_on_racks = any(
+        isinstance(size := degrees[kind], int)
+        and size > fabric.gpus_per_host
+        and not _off_nvlink(plan.score, [kind])
+        for kind in ("tp", "ep")
+    )
+    if not relies_on_racks:
+        return []
+    unused = np.setdiff1d(np.flatnonzero(fabric.free.all(axis=1)), placement.host)
+    names = rack_names(fabric)
+    return [names[rack] for rack in np.setdiff1d(placement.domain, fabric.domain[unused])]
+
+
+def _congestion(score: Score) -> list[str]:
+    """Thin cables and unlucky hashing, the costlier first, if they can add more than the error."""
+    _, thin_cables, collisions = sum(map(_by_cause, score.phases.values()), np.zeros(3))
+    # The slowdown is a ratio of the phases that use the network, so this is what they lose.
+    mean, p99 = score.ecmp.slowdown_mean, score.ecmp.slowdown_p99
+    bad_luck = collisions * (p99 - mean) / (mean - 1) if mean > 1 else 0
+    costs = {
+        f"Being slower than the NICs, {counted(score.overloaded_cables, 'cable')} can add": (
+            thin_cables * bool(score.overloaded_cables)
+        ),
+        "One ECMP hashing in a hundred adds another": bad_luck,
+    }
+    return [
+        f"{words} {whole_percent(seconds / score.comm_seconds)} to the time on the wire."
+        for words, seconds in sorted(costs.items(), key=lambda cost: -cost[1])
+        if seconds > MODEL_ERROR * score.seconds
+    ]

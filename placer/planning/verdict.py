@@ -1,0 +1,134 @@
+"""Decides whether a plan is worth using, against what the user would get without placer."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from placer.errors import counted
+from placer.planning.causes import cause_of_gain, main_risk
+from placer.planning.results import Plan, Segment, Verdict
+from placer.planning.steps import Baselines, place_baselines
+from placer.score.paths import find_paths
+from placer.score.records import Score
+from placer.score.rules import RAIL_RULE, TP_RULE, broken_rules
+from placer.solve.baselines.registry import USUAL
+from placer.solve.baselines.rival import LAUNCHER_ORDER, NAME_ORDER, with_segments
+from placer.solve.judge import Candidate, Judge
+from placer.solve.preference import gain, gain_error
+from placer.solve.site import Site
+from placer.units import duration, whole_percent
+
+BEFORE = "before"  # a repair's rival
+_IN_WORDS = {
+    NAME_ORDER: "in name order",
+    LAUNCHER_ORDER: "in the launcher's order",
+    "slurm-tree-default": "on Slurm's own choice of hosts",
+    "slurm-block-default": "on Slurm's own choice of hosts",
+    "kueue-default": "on Kueue's own choice of hosts",
+    BEFORE: "before the repair",
+}
+_BREACHES = {TP_RULE: "TP leaves NVLink", RAIL_RULE: "DP changes rails"}
+
+
+def rival_in_words(name: str) -> str:
+    """Completes "2.17 s ..."."""
+    return _IN_WORDS.get(name, f"with {name}")
+
+
+def time_in_words(score: Score) -> str:
+    return duration(score.seconds) + (" on the wire" if score.step_seconds is None else " a step")
+
+
+def with_verdict(plan: Plan, others: Baselines, judge: Judge) -> Plan:
+    """The plan with these baselines, of which the first is its rival, and the decision."""
+    plan = replace(plan, baselines=others.scores(), baseline_placements=others.placements())
+    name, rival = next(iter(others.candidates.items()))
+    broken = {} if rival.is_valid else broken_rules(find_paths(plan.workload, rival.placement))
+    # A job that cannot run never ends its step, so the plan saves all of its time.
+    saved = 1.0 if rival.stops_job else gain(plan.score, rival.score)
+    error = gain_error(plan.score, rival.score)
+    use_plan = saved > error or rival.stops_job
+    segment = _best_segment(others.sites, judge, rival, saved) if use_plan else None
+
+    sentences = [_decision(plan, name, rival.score, use_plan, rival.stops_job, error)]
+    if breaches := [words for rule, words in _BREACHES.items() if rule in broken]:
+        sentences.append(f"That order breaks a hard rule: {' and '.join(breaches)}.")
+    if name == NAME_ORDER and (scheduler := plan.placement.fabric.description.scheduler):
+        sentences.append(f"Left to itself, {scheduler.kind} would keep the job waiting.")
+    if segment:
+        seconds = duration(segment.seconds)
+        sentences.append(f"The scheduler's {segment.flag} alone brings most of that: {seconds}.")
+    verdict = Verdict(
+        use_plan=use_plan,
+        against=name,
+        gain=saved,
+        error=error,
+        sentence=" ".join(sentences),
+        risk=main_risk(plan, rival.score, use_plan),
+        rival_violations=tuple(broken.values()),
+        segment=segment,
+    )
+    return replace(plan, verdict=verdict)
+
+
+def judged_afresh(plan: Plan, baselines: Iterable[str] = USUAL) -> Plan:
+    """For a plan whose surroundings have changed, or whose file holds no verdict."""
+    if plan.repair and BEFORE in plan.baselines:
+        return with_repair_verdict(plan)
+    choices, sizes = plan.choices, np.array([len(gpus) for _, gpus in plan.placement.slots])
+    judge = Judge(plan.workload, choices.rules, choices.objective, choices.seed, choices.samples)
+    others = place_baselines(baselines, plan.placement.fabric, sizes, judge, with_rival=True)
+    return with_verdict(plan, others, judge)
+
+
+def with_repair_verdict(plan: Plan) -> Plan:
+    """A repair is needed whatever it costs, so it is set against the plan before."""
+    before, changes = plan.baselines[BEFORE], plan.repair.replacements if plan.repair else ()
+    saved, error = gain(plan.score, before), gain_error(plan.score, before)
+    times = f"{time_in_words(plan.score)} against {duration(before.seconds)} before"
+    sentence = f"No host needs replacing; keep the launch that you have. The job takes {times}."
+    if changes:
+        sentence = f"Use this repair: {times}, with {counted(len(changes), 'host')} replaced."
+    risk = main_risk(plan, before, use_plan=True)
+    if -saved > error:
+        risk = f"The job is {whole_percent(-saved)} slower; a fresh plan may move any rank."
+    verdict = Verdict(
+        use_plan=bool(changes),
+        against=BEFORE,
+        gain=saved,
+        error=error,
+        sentence=sentence,
+        risk=risk,
+    )
+    return replace(plan, verdict=verdict)
+
+
+def _decision(
+    plan: Plan, name: str, rival: Score, use_plan: bool, rival_stops: bool, error: float
+) -> str:
+    ours = time_in_words(plan.score)
+    if rival_stops:
+        return f"Use this plan: {ours}, while {rival_in_words(name)} some traffic has no route."
+    times = f"{ours} against {duration(rival.seconds)} {rival_in_words(name)}"
+    if use_plan:
+        return f"Use this plan: {times}, because {cause_of_gain(plan, rival)}."
+    tie = f", within the model's error of {whole_percent(error)}"
+    evidence = f"The plan takes {times}{tie * (gain(plan.score, rival) >= -error)}."
+    if plan.choices.objective == "bytes":
+        # Time was not searched for, so another placement may yet help.
+        return f"This plan will not speed the job up; keep your launcher. {evidence}"
+    return f"Placement will not help this job; keep your launcher. {evidence}"
+
+
+def _best_segment(
+    sites: list[Site], judge: Judge, rival: Candidate, plans_gain: float
+) -> Segment | None:
+    """The scheduler's flag that brings over half of the plan's gain, if one does."""
+    found = [
+        Segment(flag=flag, seconds=each.score.seconds, gain=gain(each.score, rival.score))
+        for flag, each in with_segments(sites, judge).items()
+        if not (each.stops_job or rival.stops_job)
+    ]
+    best = max(found, key=lambda segment: segment.gain, default=None)
+    return best if best and best.gain > plans_gain / 2 else None

@@ -1,0 +1,112 @@
+"""Scores a plan again with each guess changed, and with each tuning that the user could add."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import get_args
+
+from placer.errors import InputError
+from placer.fabric.graph import Fabric, Guess
+from placer.fabric.guesses import with_other_value
+from placer.fabric.hardware import QPS_VARIABLE
+from placer.fabric.placement import Placement
+from placer.gpus import GB
+from placer.planning.results import Advice, Plan, TriedGuess, Verdict, WhatIf
+from placer.score.background import neighbours_of, with_neighbours
+from placer.score.queue_pairs import with_queue_pairs
+from placer.score.records import Score
+from placer.score.scorer import score
+from placer.score.step_time import estimate_seconds, job_schedule, step_breakdown
+from placer.solve.preference import MODEL_ERROR, gain, gain_error
+from placer.solve.ranking import MEMORY_SHARE
+from placer.workload.job import Job, Recompute
+from placer.workload.memory import peak_memory
+
+_MOST_SAMPLES = 64
+_MORE_QUEUE_PAIRS = 4
+_OVERLAP_FLAGS = "--overlap-grad-reduce, --tp-comm-overlap"
+
+
+def what_if(plan: Plan) -> WhatIf:
+    # Whoever pressed Ctrl-C is waiting for the files.
+    if not plan.verdict or plan.solver.ended_by == "interrupt":
+        return WhatIf()
+    guesses = () if plan.repair else plan.placement.fabric.guesses
+    return WhatIf(
+        guesses=tuple(_tried(plan, plan.verdict, guess) for guess in guesses),
+        advice=tuple(sorted(_advice(plan, plan.verdict), key=lambda each: -each.gain)),
+    )
+
+
+def _scored(plan: Plan, placement: Placement, usual: Score) -> Score:
+    samples = min(usual.ecmp.samples, _MOST_SAMPLES) or None
+    return score(plan.workload, placement, seed=plan.choices.seed, samples=samples)
+
+
+def _tried(plan: Plan, verdict: Verdict, guess: Guess) -> TriedGuess:
+    """The same two placements on the other fabric. A plan made for that one may gain more."""
+    flag = "--" + guess.flag.replace("_", "-")
+    rival, rivals_score = plan.baseline_placements[verdict.against], plan.baselines[verdict.against]
+    untried = TriedGuess(flag=flag, assumed=guess.assumed)
+    if guess.other is None or verdict.gain == 1:
+        return untried
+    saved = 0.0
+    if rival.slots != plan.placement.slots:
+        try:
+            other = _other_fabric(plan.placement.fabric, guess)
+        except InputError:  # a failed part that the other fabric does not have
+            return untried
+        saved = gain(
+            _scored(plan, replace(plan.placement, fabric=other), plan.score),
+            _scored(plan, replace(rival, fabric=other), rivals_score),
+        )
+    use_plan = saved > verdict.error
+    moves = use_plan and abs(saved - verdict.gain) > max(verdict.error, verdict.gain / 4)
+    return untried.model_copy(
+        update={
+            "other": str(guess.other),
+            "gain": saved,
+            "use_plan": use_plan,
+            "changes_answer": use_plan != verdict.use_plan or moves,
+        }
+    )
+
+
+def _other_fabric(fabric: Fabric, guess: Guess) -> Fabric:
+    return with_neighbours(with_other_value(fabric, guess), neighbours_of(fabric))
+
+
+def _advice(plan: Plan, verdict: Verdict) -> Iterator[Advice]:
+    """For the layout that the verdict recommends, where the gain is beyond the model's error."""
+    placement, now = plan.placement, plan.score
+    if not (verdict.use_plan or plan.repair):
+        placement, now = plan.baseline_placements[verdict.against], plan.baselines[verdict.against]
+    network, job = placement.fabric.network, plan.workload.job
+    collisions = sum(phase.seconds - phase.even_seconds for phase in now.phases.values())
+    if network.routing == "ecmp" and collisions > MODEL_ERROR * now.seconds:
+        qps = min(network.qps * _MORE_QUEUE_PAIRS, 128)
+        tuned = _scored(plan, with_queue_pairs(placement, qps), now)
+        if (saved := gain(tuned, now)) > gain_error(tuned, now):
+            yield Advice(kind="queue-pairs", setting=f"{QPS_VARIABLE}={qps}", gain=saved)
+    if job:
+        found = _less_recomputation(job, placement.fabric), _overlap(job, placement.fabric, now)
+        yield from (each for each in found if each and each.gain > MODEL_ERROR)
+
+
+def _less_recomputation(job: Job, fabric: Fabric) -> Advice | None:
+    """The least that still fits in memory."""
+    ways: tuple[Recompute, ...] = get_args(Recompute)
+    for way in ways[: ways.index(job.recompute)]:
+        other = replace(job, recompute=way)
+        if peak_memory(other) <= fabric.gpu.memory_gb * GB * MEMORY_SHARE:
+            saved = 1 - estimate_seconds(other, fabric) / estimate_seconds(job, fabric)
+            return Advice(kind="recomputation", setting=f"--recompute {way}", gain=saved)
+    return None
+
+
+def _overlap(job: Job, fabric: Fabric, now: Score) -> Advice:
+    """The constants come from runs that overlap, so the prediction already counts this gain."""
+    none = fabric.calibration.model_copy(update={"blocking_overlap": 0, "background_overlap": 0})
+    wire = {name: phase.seconds for name, phase in now.phases.items()}
+    without = sum(step_breakdown(job_schedule(job, fabric), wire, none).values())
+    saved = 1 - now.seconds / without
+    return Advice(kind="overlap", setting=_OVERLAP_FLAGS, gain=saved, is_counted=True)

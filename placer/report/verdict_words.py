@@ -1,0 +1,66 @@
+"""The lines under a plan's verdict, for the screen and the page alike."""
+
+from placer.planning.causes import warnings_in
+from placer.planning.results import Advice, Plan, TriedGuess, Verdict
+from placer.planning.verdict import rival_in_words
+from placer.report.figures import byte_size
+from placer.score.records import Score
+from placer.solve.sizing import CHOSEN
+from placer.units import whole_percent
+
+
+def verdict_notes(plan: Plan, verdict: Verdict) -> dict[str, str]:
+    """By label, the most pressing first."""
+    notes = {
+        "Risk": verdict.risk,
+        "Guessed": " ".join(_guesses(plan)),
+        "Network": _network(plan, verdict),
+        "Advice": " ".join(map(_advice, plan.what_if.advice)),
+    }
+    return {label: text for label, text in notes.items() if text}
+
+
+def further_warnings(plan: Plan, verdict: Verdict) -> list[str]:
+    """Those that the main risk is not."""
+    return [note for note in warnings_in(plan.assumptions) if not note.endswith(verdict.risk[1:])]
+
+
+def _guesses(plan: Plan) -> list[str]:
+    """What another value would do to the answer, and then the guesses that matter less."""
+    guesses = plan.what_if.guesses
+    sentences = [_changed_answer(each) for each in guesses if each.changes_answer]
+    if harmless := [x.assumed for x in guesses if x.gain is not None and not x.changes_answer]:
+        sentences.append(f"{', '.join(harmless)}: other values give this answer too.")
+    sentences += [f"{x.assumed} ({x.flag})." for x in guesses if x.gain is None]
+    if not plan.repair:
+        chosen = (note.partition(":")[0] for note in plan.assumptions if note.startswith(CHOSEN))
+        sentences += [f"placer chose {note.removeprefix(CHOSEN)}." for note in chosen]
+    return sentences
+
+
+def _changed_answer(guess: TriedGuess) -> str:
+    effect = f"the plan gains {whole_percent(guess.gain or 0)}" if guess.use_plan else "no gain"
+    return f"{guess.assumed}; with {guess.flag} {guess.other}, {effect}."
+
+
+def _network(plan: Plan, verdict: Verdict) -> str:
+    """The plan's cross-spine traffic and ECMP risk, with the rival's in brackets."""
+    score, rival = plan.score, plan.baselines[verdict.against]
+    if not (score.cross_spine_bytes or rival.cross_spine_bytes):
+        return "No traffic crosses a spine, so there is no ECMP risk."
+    ours, theirs = (byte_size(each.cross_spine_bytes) for each in (score, rival))
+    sent = f"{ours} a step cross-spine ({theirs} {rival_in_words(verdict.against)})"
+    routing = plan.placement.fabric.network.routing
+    if routing != "ecmp":
+        return f"{sent}; routing is {routing}, so no ECMP risk."
+    return f"{sent}; ECMP slows transfers by {_slowdown(score)} ({_slowdown(rival)})."
+
+
+def _slowdown(score: Score) -> str:
+    return f"{max(score.ecmp.slowdown_mean - 1, 0):.0%}"
+
+
+def _advice(advice: Advice) -> str:
+    if advice.is_counted:
+        return f"Keep {advice.kind} on; the times count its {whole_percent(advice.gain)}."
+    return f"{advice.setting} saves {whole_percent(advice.gain)}."
