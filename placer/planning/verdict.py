@@ -23,9 +23,9 @@ BEFORE = "before"  # a repair's rival
 _IN_WORDS = {
     NAME_ORDER: "in name order",
     LAUNCHER_ORDER: "in the launcher's order",
-    "slurm-tree-default": "on Slurm's own choice of hosts",
-    "slurm-block-default": "on Slurm's own choice of hosts",
-    "kueue-default": "on Kueue's own choice of hosts",
+    "slurm-tree-default": "in Slurm's order",
+    "slurm-block-default": "in Slurm's order",
+    "kueue-default": "in Kueue's order",
     BEFORE: "before the repair",
 }
 _BREACHES = {TP_RULE: "TP leaves NVLink", RAIL_RULE: "DP changes rails"}

@@ -1,10 +1,11 @@
 """Scores a plan again with each guess changed, and with each tuning that the user could add."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import get_args
 
-from placer.errors import InputError
+from placer.errors import DoesNotFitError, InputError
 from placer.fabric.graph import Fabric, Guess
 from placer.fabric.guesses import with_other_value
 from placer.fabric.hardware import QPS_VARIABLE
@@ -15,15 +16,19 @@ from placer.score.background import neighbours_of, with_neighbours
 from placer.score.queue_pairs import with_queue_pairs
 from placer.score.records import Score
 from placer.score.scorer import score
-from placer.score.step_time import estimate_seconds, job_schedule, step_breakdown
+from placer.score.step_time import estimate_seconds, job_schedule, schedule_of, step_breakdown
+from placer.solve.degrees import MOST_GPUS_PLACED
 from placer.solve.preference import MODEL_ERROR, gain, gain_error
 from placer.solve.ranking import MEMORY_SHARE
+from placer.solve.shortlist import quick_placement
+from placer.solve.slots import Rules
 from placer.workload.job import Job, Recompute
 from placer.workload.memory import peak_memory
+from placer.workload.workload import Workload
 
 _MOST_SAMPLES = 64
 _MORE_QUEUE_PAIRS = 4
-_OVERLAP_FLAGS = "--overlap-grad-reduce, --tp-comm-overlap"
+_OVERLAP_FLAGS = "--overlap-grad-reduce --overlap-param-gather --tp-comm-overlap"
 
 
 def what_if(plan: Plan) -> WhatIf:
@@ -33,7 +38,9 @@ def what_if(plan: Plan) -> WhatIf:
     guesses = () if plan.repair else plan.placement.fabric.guesses
     return WhatIf(
         guesses=tuple(_tried(plan, plan.verdict, guess) for guess in guesses),
-        advice=tuple(sorted(_advice(plan, plan.verdict), key=lambda each: -each.gain)),
+        advice=tuple(
+            sorted(_advice(plan, plan.verdict), key=lambda each: (each.is_counted, -each.gain))
+        ),
     )
 
 
@@ -43,22 +50,15 @@ def _scored(plan: Plan, placement: Placement, usual: Score) -> Score:
 
 
 def _tried(plan: Plan, verdict: Verdict, guess: Guess) -> TriedGuess:
-    """The same two placements on the other fabric. A plan made for that one may gain more."""
-    flag = "--" + guess.flag.replace("_", "-")
-    rival, rivals_score = plan.baseline_placements[verdict.against], plan.baselines[verdict.against]
-    untried = TriedGuess(flag=flag, assumed=guess.assumed)
+    untried = TriedGuess(flag="--" + guess.flag.replace("_", "-"), assumed=guess.assumed)
     if guess.other is None or verdict.gain == 1:
         return untried
-    saved = 0.0
-    if rival.slots != plan.placement.slots:
-        try:
-            other = _other_fabric(plan.placement.fabric, guess)
-        except InputError:  # a failed part that the other fabric does not have
-            return untried
-        saved = gain(
-            _scored(plan, replace(plan.placement, fabric=other), plan.score),
-            _scored(plan, replace(rival, fabric=other), rivals_score),
-        )
+    fabric = plan.placement.fabric
+    try:
+        other = with_neighbours(with_other_value(fabric, guess), neighbours_of(fabric))
+    except InputError:  # a failed part that the other fabric does not have
+        return untried
+    saved = _gain_on(other, plan, verdict)
     use_plan = saved > verdict.error
     moves = use_plan and abs(saved - verdict.gain) > max(verdict.error, verdict.gain / 4)
     return untried.model_copy(
@@ -71,8 +71,25 @@ def _tried(plan: Plan, verdict: Verdict, guess: Guess) -> TriedGuess:
     )
 
 
-def _other_fabric(fabric: Fabric, guess: Guess) -> Fabric:
-    return with_neighbours(with_other_value(fabric, guess), neighbours_of(fabric))
+def _gain_on(fabric: Fabric, plan: Plan, verdict: Verdict) -> float:
+    """Of the same placement; or, if that ties although switches slow the rival, of a quick one."""
+    rival = replace(plan.baseline_placements[verdict.against], fabric=fabric)
+    theirs, saved = _scored(plan, rival, plan.baselines[verdict.against]), 0.0
+    if rival.slots != plan.placement.slots:
+        saved = gain(_scored(plan, replace(plan.placement, fabric=fabric), plan.score), theirs)
+    can_place = plan.choices.rules == Rules() and plan.workload.ranks <= MOST_GPUS_PLACED
+    if can_place and saved <= verdict.error < _lost_to_switches(plan.workload, fabric, theirs):
+        with contextlib.suppress(DoesNotFitError):
+            saved = gain(quick_placement(plan.workload, fabric, plan.choices.seed).score, theirs)
+    return saved
+
+
+def _lost_to_switches(workload: Workload, fabric: Fabric, found: Score) -> float:
+    """The share of the time that would be saved if only the hosts' own links counted."""
+    wire = {name: phase.host_seconds for name, phase in found.phases.items()}
+    schedule = schedule_of(workload, fabric)
+    parts = step_breakdown(schedule, wire, fabric.calibration) if schedule else wire
+    return 1 - sum(parts.values()) / found.seconds if found.seconds else 0
 
 
 def _advice(plan: Plan, verdict: Verdict) -> Iterator[Advice]:

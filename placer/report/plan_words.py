@@ -78,7 +78,7 @@ def early_end(plan: Plan) -> list[str]:
 
 
 def replaced_plan(replaced: Replaced) -> str:
-    return f"This replaced the plan for {replaced.job}, which is kept as {replaced.kept_as}."
+    return f"Replaced the plan for {replaced.job}; kept as {replaced.kept_as}."
 
 
 def _seconds(score: Score, phase: str) -> float:

@@ -30,7 +30,7 @@ def _guesses(plan: Plan) -> list[str]:
     guesses = plan.what_if.guesses
     sentences = [_changed_answer(each) for each in guesses if each.changes_answer]
     if harmless := [x.assumed for x in guesses if x.gain is not None and not x.changes_answer]:
-        sentences.append(f"{', '.join(harmless)}: other values give this answer too.")
+        sentences.append(f"{', '.join(harmless)} (other values agree).")
     sentences += [f"{x.assumed} ({x.flag})." for x in guesses if x.gain is None]
     if not plan.repair:
         chosen = (note.partition(":")[0] for note in plan.assumptions if note.startswith(CHOSEN))
@@ -62,5 +62,5 @@ def _slowdown(score: Score) -> str:
 
 def _advice(advice: Advice) -> str:
     if advice.is_counted:
-        return f"Keep {advice.kind} on; the times count its {whole_percent(advice.gain)}."
+        return f"Overlapping communication saves {whole_percent(advice.gain)} (counted above)."
     return f"{advice.setting} saves {whole_percent(advice.gain)}."

@@ -22,7 +22,7 @@ _WORTHWHILE = 1.01
 _MOST_INTERLEAVING = 8
 _PLACING_WORK, _PLACING_POOL = 8, 200
 # One trial placement of a larger job takes seconds.
-_MOST_GPUS_PLACED = 16384
+MOST_GPUS_PLACED = 16384
 
 
 class Decision(NamedTuple):
@@ -80,7 +80,7 @@ def _simplest(fastest_first: Iterable[Choice]) -> Choice:
 
 def _can_differ(fabric: Fabric, gpus: int) -> bool:
     """Whether a tier is oversubscribed, or the job needs hosts that are partly taken or broken."""
-    if not fabric.gpus_per_host < gpus <= min(int(fabric.free.sum()), _MOST_GPUS_PLACED):
+    if not fabric.gpus_per_host < gpus <= min(int(fabric.free.sum()), MOST_GPUS_PLACED):
         return False
     whole = int((fabric.free.all(axis=1) & fabric.nic_up.all(axis=1)).sum())
     is_narrow = any(ratio and ratio > 1 for ratio in oversubscription(fabric))

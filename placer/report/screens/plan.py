@@ -52,26 +52,22 @@ def print_plan(
     if details:
         _print_evidence(console, plan)
     hint = "" if details else "; --details shows the evidence"
-    saved = f"Wrote {len(paths)} files to {folder}/{hint}."
-    if replaced := replaced_by(paths):
-        saved += f" {replaced_plan(replaced)}"
-    console.print(plain(f"\n{saved}"), soft_wrap=True)
-    why, command = _next_step(plan, verdict, folder, job_flags)
-    console.print(plain(f"Next{why}:\n  {command}", "bold"), soft_wrap=True)
+    lines = [f"\nWrote {len(paths)} files to {folder}/{hint}."]
+    lines += [replaced_plan(replaced)] if (replaced := replaced_by(paths)) else []
+    console.print(plain("\n".join(lines)), soft_wrap=True)
+    console.print(plain(f"Next: {_next(plan, verdict, folder, job_flags)}", "bold"), soft_wrap=True)
 
 
-def _next_step(
-    plan: Plan, verdict: Verdict, folder: Path, job_flags: Sequence[str]
-) -> tuple[str, str]:
-    """Why, and the one command."""
+def _next(plan: Plan, verdict: Verdict, folder: Path, job_flags: Sequence[str]) -> str:
+    """One shell line."""
     if plan.placement.fabric.is_resizable and job_flags:
         cluster = "nodes.json" if plan.launch.image else "slurm"
         again = shlex.join(["placer", "plan", *job_flags, "--fabric", cluster])
-        return ", since these host names are made up, on your cluster", again
+        return f"{again}  # these hosts are made up"
     if plan.repair and not plan.repair.replacements and verdict.gain < -verdict.error:
-        return ", to move healthy ranks", f"placer plan --from {shlex.quote(str(folder / NAME))}"
+        return f"placer plan --from {shlex.quote(str(folder / NAME))}"
     command = launch_command(plan.launchable(folder), folder)
-    return "" if verdict.use_plan else ", only to use the plan all the same", command
+    return command + "  # only to use the plan all the same" * (not verdict.use_plan)
 
 
 def _print_evidence(console: Console, plan: Plan) -> None:

@@ -52,7 +52,7 @@ def run_baselines(
     names: Iterable[str], sites: list[Site], judge: Judge
 ) -> Iterator[tuple[str, Candidate | None]]:
     """Each baseline's best placement on the judge's objective; None if it refuses the job."""
-    tightest = Request(sites[0], judge.seed)
+    tightest = Request(sites[0], judge.seed, judge.workload)
     first = Request(first_by_name(sites), judge.seed)
     for name in names:
         request = first if name == "name-order" else tightest

@@ -12,6 +12,8 @@ from placer.fabric.placement import Placement
 from placer.solve.baselines.simple import usable_places
 from placer.solve.grid import Grid, find_grid
 from placer.solve.site import Site
+from placer.solve.slots import allowed_cuts, units_of
+from placer.workload.workload import Workload
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +79,7 @@ class Request:
 
     site: Site
     seed: int = 0
+    workload: Workload | None = None  # whose degrees its user would know
 
     @property
     def needed(self) -> int:
@@ -103,7 +106,14 @@ class Request:
     def group_sizes(self) -> list[int]:
         """The places in each kind of parallel group, as sizes for segments, slices or multiples."""
         rows, widths = self.grid.rows, self.grid.block_widths
-        return sorted({1, rows, self.grid.columns, *widths, *(rows * width for width in widths)})
+        sizes = {1, rows, self.grid.columns, *widths, *(rows * width for width in widths)}
+        if self.workload and self.workload.parallelism:
+            # Where groups span hosts, the traffic alone may not show their borders.
+            slots = self.site.slots
+            for kind in ("tp", "cp", "ep"):
+                group = units_of(slots.sizes, allowed_cuts(self.workload, (kind,)))
+                sizes.add(len(np.unique(slots.unit[group == 0])))
+        return sorted(sizes)
 
     def with_each_multiple(
         self, choose: Callable[[Tree, int, int, int], Ints | None]

@@ -27,7 +27,7 @@ def find_rival(sites: list[Site], judge: Judge) -> Candidate:
 
 def with_segments(sites: list[Site], judge: Judge) -> dict[str, Candidate]:
     """What the scheduler grants when asked to keep runs of hosts together, by the flag to give."""
-    scheduler, request = _scheduler_that_chooses(sites), Request(sites[0])
+    scheduler, request = _scheduler_that_chooses(sites), Request(sites[0], workload=judge.workload)
     if not scheduler or scheduler.kind == "slurm-tree":
         return {}
     flag = "--segment={}"
