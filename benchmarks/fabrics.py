@@ -17,7 +17,8 @@ from benchmarks.measuring import measure
 from benchmarks.published import gain
 from placer.fabric.load import presets
 from placer.solve.baselines.registry import USUAL
-from placer.solve.for_time import is_uncontended
+from placer.solve.preference import is_tie
+from placer.units import duration
 
 COMMAND = "compare --model llama-70b --gpus 3072"
 MOST_SECONDS = 60
@@ -51,22 +52,20 @@ def spanning_plans() -> dict[tuple[str, str], placer.Plan]:
 
 def pod_checks(plans: dict[tuple[str, str], placer.Plan]) -> Iterator[Check]:
     for (name, state), plan in plans.items():
-        ours, theirs = plan.score.seconds, {k: s.seconds for k, s in plan.baselines.items()}
-        best = min(theirs, key=theirs.__getitem__)
+        ours, theirs = plan.score, plan.baselines
+        best = min(theirs, key=lambda baseline: theirs[baseline].seconds)
         yield Check(
-            f"`{name}`, {state}: no slower than any of {len(theirs)} baselines",
-            f"{ours:.3f} s; {best} {theirs[best]:.3f} s",
-            ours <= theirs[best] * ROUNDING,
+            f"`{name}`, {state}: none of {len(theirs)} baselines is faster beyond the error",
+            f"{duration(ours.seconds)}; {best} {duration(theirs[best].seconds)}",
+            ours.seconds < theirs[best].seconds or is_tie(ours, theirs[best]),
         )
         if state == "fragmented":
-            error = 2 * plan.score.ecmp.comm_seconds_error
-            tied = [k for k, seconds in theirs.items() if seconds <= ours * ROUNDING + error]
-            at_floor = "; no switch slows them" * is_uncontended(plan.score)
+            tied = [k for k in theirs if is_tie(ours, theirs[k])]
             yield Check(
-                f"`{name}`, {state}: faster than {', '.join(USUAL)}",
-                ", ".join(gain(theirs[k], ours) for k in USUAL)
-                + (f"; ties {', '.join(tied)}{at_floor}" if tied else "; beats the other five too"),
-                not set(tied) & set(USUAL),
+                f"`{name}`, {state}: faster than {', '.join(USUAL)} beyond the error",
+                ", ".join(gain(theirs[k].seconds, ours.seconds) for k in USUAL)
+                + (f"; ties {', '.join(tied)}" if tied else "; beats the other five too"),
+                all(ours.seconds < theirs[k].seconds and k not in tied for k in USUAL),
             )
 
 

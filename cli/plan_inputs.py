@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from placer.errors import InputError
-from placer.fabric.graph import Fabric
+from placer.fabric.graph import Fabric, with_network
+from placer.fabric.hardware import exported_qps
 from placer.planning.plan_file import load_plan
 from placer.planning.results import Plan
 from placer.planning.surroundings import Plans, fabric_now, read_plans, surrounded
@@ -44,6 +45,8 @@ def from_plan(
     refuse_given(fixed, f"{path} gives the workload and the fabric")
     plan = load_plan(path)
     fabric = fabric_now(plan, cluster.available, cluster.exclude, cluster.partition)
+    if qps := exported_qps():
+        fabric = with_network(fabric, qps=qps)
     fabric = surrounded(fabric, cluster.fail, read_plans(background))
     saved = plan.choices.model_dump()
     healthy = int((fabric.free.all(axis=1) & fabric.nic_up.all(axis=1)).sum())

@@ -55,8 +55,9 @@ class Case:
             file.write_text(tomli_w.dumps(header | {"host": self.host, "clos": self.clos}))
             names = placer.load_fabric(file).hosts
             free = np.random.default_rng(0).permutation(names)[: round(len(names) * _FREE_SHARE)]
+            # SimGrid shares by flow, so a connection needs as many flows as it has sprayed paths.
             return placer.load_fabric(
-                file, routing=routing, fail=self.fail, available=",".join(free)
+                file, routing=routing, qps=4, fail=self.fail, available=",".join(free)
             )
 
 

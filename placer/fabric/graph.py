@@ -151,6 +151,12 @@ class Fabric:
         return self.listed or (per_tier, int(switches.cables.sum()))
 
 
+def with_network(fabric: Fabric, **settings: str | int) -> Fabric:
+    """The same cables under another routing, or other queue pairs."""
+    network = fabric.network.model_copy(update=settings)
+    return replace(fabric, description=fabric.description.model_copy(update={"network": network}))
+
+
 def compile_fabric(description: Description) -> Fabric:
     """Check a description that lists its switches, and turn it into arrays."""
     host, listed = description.host, description.listed

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from placer.arrays import Floats
+from placer.fabric.graph import with_network
 from placer.fabric.placement import Placement
 from placer.score.ecmp import slowdowns, summarise, usual_samples
 from placer.score.loads import phase_loads
@@ -23,10 +24,7 @@ class Spread(NamedTuple):
 
 def with_queue_pairs(placement: Placement, qps: int) -> Placement:
     """The same placement under ECMP with this many."""
-    description = placement.fabric.description
-    network = description.network.model_copy(update={"routing": "ecmp", "qps": qps})
-    description = description.model_copy(update={"network": network})
-    return replace(placement, fabric=replace(placement.fabric, description=description))
+    return replace(placement, fabric=with_network(placement.fabric, routing="ecmp", qps=qps))
 
 
 def ecmp_spreads(

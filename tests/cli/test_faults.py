@@ -167,7 +167,7 @@ def test_a_repair_that_is_only_slower_suggests_planning_again(placer_cli, pair):
     # Each leaf sends one NIC's worth over two uplinks of half that, and then over one.
     flags = "--uplinks 2 --oversubscription 32 --routing adaptive --out thin"
     assert placer_cli("plan", PAIR, flags).code == 0
-    assert "`placer plan --from repaired/plan.json`" in shown(
+    assert "Next: placer plan --from repaired/plan.json" in shown(
         placer_cli("repair thin --fail spine")
     )
     assert "plan --from" not in shown(placer_cli("repair thin --failed gpu0063 --out same"))

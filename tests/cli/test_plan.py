@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -34,21 +35,16 @@ def busy_cluster(folder):
     ]
 
 
-def test_the_headline_is_one_screen_with_everything_needed_to_launch(placer_cli):
+def test_the_headline_is_a_decision_in_a_dozen_lines(placer_cli):
     run = placer_cli("plan --model llama-70b --gpus 3072")
     lines = run.out.splitlines()
     assert run.code == 0
-    assert len(lines) <= 40
+    assert len([line for line in lines if line]) <= 13
     assert max(map(len, lines)) <= 80
-    for words in (
-        "name-order",
-        "best-fit",
-        "random",
-        "made up",
-        "Chose tp",
-        "sh placement/srun.sh",
-    ):
-        assert words in " ".join(run.out.split())
+    assert lines[3].startswith("Placement will not help this job; keep your launcher.")
+    labels = [line.split(":")[0] for line in lines if re.match(r"\w+: ", line)]
+    assert labels == ["Risk", "Guessed", "Network", "Advice", "Next"]
+    assert not re.search(r"\d\.\d{3}|tier|bound|random|Assumed", run.out)
     assert all(Path("placement", name).is_file() for name in FILES)
     assert len(Path("placement/slurm.hostfile").read_text().splitlines()) == 3072
 

@@ -16,13 +16,16 @@ def before(placer_cli):
 
 
 def test_repair_shows_the_score_before_and_after_and_who_moved(placer_cli, before):
-    run = placer_cli(f"repair placement/plan.json --failed {before[1]},{before[6]} --out new")
+    run = placer_cli(
+        f"repair placement/plan.json --failed {before[1]},{before[6]} --out new --details"
+    )
     after = hosts("new")
     assert [at for at in range(8) if before[at] != after[at]] == [1, 6]
     assert hosts("placement") == before
     for words in (
         "\nbefore ",
         "\nrepaired ",
+        "Use this repair: ",
         "no healthy rank",
         f"ranks 8-15: {before[1]} (failed)",
     ):
@@ -42,7 +45,7 @@ def test_a_repaired_plan_can_be_repaired_in_its_own_folder(placer_cli, before):
 def test_a_failed_host_outside_the_job_changes_nothing(placer_cli, before):
     run = placer_cli("repair placement --failed gpu0015 --out new")
     assert hosts("new") == before
-    assert "uses none of the failed hosts" in run.out
+    assert "No host needs replacing" in run.out
 
 
 @pytest.mark.parametrize(

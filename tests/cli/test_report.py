@@ -34,9 +34,7 @@ def test_the_baseline_on_the_map_is_the_one_that_was_scored(placer_cli):
     plan = placer.load_plan("placement")
     ((name, placement),) = plan.baseline_placements.items()
     assert placer.evaluate(plan.workload, placement, samples=5).score == plan.baselines[name]
-    assert plan.baselines[name].seconds == pytest.approx(
-        min(x.seconds for x in plan.baselines.values())
-    )
+    assert placement.hosts == [f"gpu{at:04}" for at in (0, 1, *range(3, 9))]
 
 
 def test_a_repair_is_set_beside_the_plan_before_and_plans_share_a_page(placer_cli):
@@ -89,7 +87,7 @@ def test_an_edited_plan_is_called_out_or_refused(placer_cli):
 
 def test_a_routings_assumption_is_not_given_for_the_others(placer_cli):
     run = placer_cli(f"compare {JOB} --routing ecmp,adaptive --details")
-    assert "- fat-tree (ecmp x4): Routing is ECMP" in run.out
+    assert "- fat-tree (ecmp x1): Routing is ECMP" in run.out
 
 
 def test_a_replays_charts_run_from_the_first_job_until_the_queue_is_empty(placer_cli):
@@ -103,11 +101,17 @@ def test_a_replays_charts_run_from_the_first_job_until_the_queue_is_empty(placer
     assert "upright line" not in page
 
 
-@pytest.mark.parametrize("name", ["plan-model.json", "plan-table.json"])
-def test_a_plan_without_its_baselines_placement_gets_one_map(placer_cli, name):
+@pytest.mark.parametrize(
+    ("name", "maps"),
+    [("plan-model.json", ["repaired"]), ("plan-table.json", ["placer", "name-order"])],
+)
+def test_a_plan_saved_with_no_verdict_gets_one_on_its_page(placer_cli, name, maps):
     assert "baseline_placements" not in json.loads((V1 / name).read_text())
     assert placer_cli("report", V1 / name).code == 0
-    assert len(captions("report.html")) == 1
+    assert captions("report.html") == maps
+    assert re.search(
+        r'"verdict">(Use this|This plan|Placement will)', Path("report.html").read_text()
+    )
 
 
 @pytest.mark.parametrize(
@@ -115,7 +119,7 @@ def test_a_plan_without_its_baselines_placement_gets_one_map(placer_cli, name):
     [
         "plan --model llama-8b --gpus 4",
         f"plan {JOB} --routing pinned --fail spine",
-        f"plan {JOB} --ranks-per-host 4 --hosts 16 --allow-tp-across-hosts",
+        f"plan {JOB.replace('12', '16')} --ranks-per-host 4 --allow-tp-across-hosts",
         "plan --trace sample:moe --samples 2",
         "compare --model llama-8b --gpus 8 --fabric rail-only",
         "replay huge.csv --hosts 1",

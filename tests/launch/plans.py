@@ -21,9 +21,11 @@ def place(fabric, slots):
     return Placement(fabric, np.array(hosts), np.array([gpu for _, gpus in slots for gpu in gpus]))
 
 
-def one_leaf(names, **host):
+def one_leaf(names, qps=4, **host):
     hosts = [{"names": names, "leaves": ["leaf"]}]
-    return builders.fabric(host=host, switches=[{"name": "leaf"}], hosts=hosts)
+    return builders.fabric(
+        host=host, network={"qps": qps}, switches=[{"name": "leaf"}], hosts=hosts
+    )
 
 
 def launchable(slots, folder=Path("/plan"), fabric=None, workload=None, spares=(), **settings):

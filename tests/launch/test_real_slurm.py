@@ -116,7 +116,7 @@ launch() {{
   sh $1/srun.sh sh $1/probe.sh sh -c '{SHOW}' >$1.log
   placer verify $1 $1.log
 }}
-placer plan --traffic ring.csv --fabric slurm --available slurm --gpus-per-host 2 --spares 2 \\
+placer plan --traffic ring.csv --fabric slurm --available slurm --qps 4 --spares 2 \\
   --out first
 launch first
 lost=$(sed -n '1p;3p' first/hosts.txt | paste -sd,)

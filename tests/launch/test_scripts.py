@@ -1,11 +1,12 @@
 """The generated scripts, with stand-ins for the launchers."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from placer.launch.environment import bind_script
-from placer.launch.files import FILE_NAMES, launch_commands, launch_files
+from placer.launch.files import FILE_NAMES, launch_command, launch_files
 from tests.builders import fabric, on_hosts
 from tests.launch.plans import SHUFFLED, launchable, one_leaf, shell, write
 
@@ -69,6 +70,12 @@ def test_nccl_env_names_nics_exactly(tmp_path):
     assert shell("sh", "-c", show, cwd=unknown).stdout == "//4\n"
 
 
+def test_nccls_default_of_one_queue_pair_is_not_exported(tmp_path):
+    folder = write(SHUFFLED, tmp_path, fabric=one_leaf("n[1-6]", qps=1))
+    show = ". ./nccl.env; echo $NCCL_IB_QPS_PER_CONNECTION"
+    assert shell("sh", "-c", show, cwd=folder, NCCL_IB_QPS_PER_CONNECTION="2").stdout == "2\n"
+
+
 @pytest.mark.parametrize(
     ("host", "node_rank"),
     [("n1", 0), ("N1.lab", 0), ("n10", 1), ("n10.lab", 1), ("x.b", 3), ("x", None), ("n", None)],
@@ -120,7 +127,10 @@ def test_the_printed_commands_run_the_plans_command_from_an_awkward_folder(tmp_p
     # Slurm runs a copy, and here cannot say where the original is.
     stand_in("sbatch", 'cp "$1" copy; exec sh copy')
     stand_in("squeue", "exit 1")
-    for line in launch_commands(launchable(SHUFFLED), folder):
+    waiting = one_leaf("n[1-6]", gpus=4)
+    for site, program in ((waiting, "sbatch "), (replace(waiting, is_allocated=True), "sh ")):
+        line = launch_command(launchable(SHUFFLED, fabric=site), folder)
+        assert line.startswith(program)
         run = shell("sh", "-c", line, cwd=tmp_path, **SLURM_TASK)
         assert run.stdout == f"it's|3|n5:1234|{folder}|"
     assert not (tmp_path / "oops").exists()

@@ -118,7 +118,9 @@ def test_the_lowest_priority_waits_and_loses_its_earlier_plan(placer_cli, queue)
     assert run.out.index("- ../low one (priority -1): The job needs 16") < run.out.index(
         "- table ("
     )
-    assert [path.name for path in Path("placement/low-one").iterdir()] == ["mine.txt"]
+    left = sorted(path.name for path in Path("placement/low-one").iterdir())
+    assert left == ["mine.txt", "previous-plan.json"]
+    assert placer_cli("plan --jobs", parquet).code == 0
 
 
 def test_it_exits_with_3_only_if_no_job_fits(placer_cli, queue):

@@ -62,6 +62,7 @@ def test_a_loaded_plan_writes_the_same_files(saved, tmp_path):
     # Some files name their folder, so both saves go to one.
     saved[0].save(tmp_path)
     original = contents(tmp_path)
+    original["previous-plan.json"] = original["plan.json"]
     for path in placer.load_plan(saved[1] / "plan.json").save(tmp_path):
         assert path.read_bytes() == original.pop(path.name)
     assert not original
@@ -81,7 +82,10 @@ def test_a_plan_replaces_an_earlier_one_and_keeps_other_files(saved, tmp_path):
     (tmp_path / "hosts.txt").write_text("stale")
     (tmp_path / "notes.txt").write_text("mine")
     plan.save(tmp_path)
-    assert contents(tmp_path) == before | {"notes.txt": b"mine"}
+    assert contents(tmp_path) == before | {
+        "notes.txt": b"mine",
+        "previous-plan.json": before["plan.json"],
+    }
 
 
 def test_a_file_that_only_the_earlier_plan_wrote_is_removed(saved, tmp_path, monkeypatch):
@@ -92,7 +96,7 @@ def test_a_file_that_only_the_earlier_plan_wrote_is_removed(saved, tmp_path, mon
     assert not list(tmp_path.glob("k8s-*"))
 
 
-@pytest.mark.parametrize("name", ["hosts.txt", "plan.json"])
+@pytest.mark.parametrize("name", ["hosts.txt", "plan.json", "previous-plan.json"])
 def test_someone_elses_file_is_not_overwritten(saved, tmp_path, name):
     (tmp_path / name).write_text("{}")
     with pytest.raises(InputError, match="not part of an earlier plan"):

@@ -17,7 +17,6 @@ from cli.paths import paths as print_paths
 from placer.errors import InputError
 from placer.fabric import routes
 from placer.launch import paths_table
-from placer.launch.files import launch_commands
 from placer.launch.paths_table import PathsTable
 from placer.score import pinned
 from placer.score.scorer import score
@@ -200,7 +199,7 @@ def test_a_saved_plan_has_paths_that_give_its_times(pinned_plan, tmp_path, capsy
     assert limited_by_cables
     warning = "placer does not program the network"
     assert warning in (tmp_path / "LAUNCH.md").read_text()
-    assert warning in launch_commands(pinned_plan.launchable(tmp_path), tmp_path)[0]
+    assert "applies the pinned paths" in pinned_plan.verdict.risk
     print_paths(str(tmp_path))
     assert capsys.readouterr().out == text
 

@@ -89,7 +89,7 @@ def test_the_slowdown_compares_two_times_that_both_include_sharing(routing):
 
 
 @pytest.mark.parametrize(
-    ("limit", "size"), [("MAX_SHARED_CONNECTIONS", 8), ("MAX_SHARED_FLOWS", 8 * 8)]
+    ("limit", "size"), [("MAX_SHARED_CONNECTIONS", 8), ("MAX_SHARED_FLOWS", 8 * 2)]
 )
 def test_past_a_limit_the_busiest_link_gives_the_time(monkeypatch, limit, size):
     monkeypatch.setattr(sharing, limit, size)

@@ -50,7 +50,7 @@ def test_the_spread_over_queue_pairs_follows_the_binomial(routing):
 
 def test_the_spread_at_the_plans_own_queue_pairs_is_its_score():
     plan = placer.plan(placer.load_workload("llama-8b", 64, tp=8, pp=1), "fat-tree")
-    (spread,) = ecmp_spreads(plan.workload, plan.placement, [4], 0, None)
+    (spread,) = ecmp_spreads(plan.workload, plan.placement, [1], 0, None)
     assert spread.ecmp == plan.score.ecmp
     assert spread.ecmp.samples > 100
 

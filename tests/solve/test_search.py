@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import placer
+from placer.report.plan_words import certificate
 from placer.solve import weightings
 from placer.solve.budget import Budget
 from placer.solve.fitting import fitting_sites
@@ -222,7 +223,12 @@ def test_the_time_objective_sends_more_bytes_to_spare_a_thin_uplink():
         40 * GB,
         pytest.approx(0.3 + 0.4),
     )
-    assert (by_time.solver.objective, by_time.fewest_bytes.tier_bytes) == (30 * GB, 30 * GB)
+    assert by_time.fewest_bytes.tier_bytes == 30 * GB
+    # The bound is met by the layout that was passed over, so the plan is not called optimal.
+    solver = by_time.solver
+    assert (solver.status, solver.objective, solver.bound) == ("feasible", 40 * GB, 30 * GB)
+    assert solver.gap == 0.25
+    assert "40 tier GB (lower bound 30, gap 25.0%)" in certificate(by_time)[0]
 
 
 def leaves_with_uplinks(hosts, *gbps):

@@ -60,7 +60,7 @@ def test_a_file_name_that_looks_like_settings_stays_a_file_name(tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     Path("a:qps=9.toml").write_text(CLOS)
     found = variants(["a:qps=9.toml", "a:qps=9.toml:qps=2"])
-    assert [qps for *_, qps in found] == [4, 2]
+    assert [qps for *_, qps in found] == [1, 2]
 
 
 def test_hops_rails_and_cost_per_gpu_follow_from_the_wiring():
@@ -146,19 +146,19 @@ def contender():
 
 def test_the_verdict_judges_cost_per_gpu_and_calls_sampling_noise_a_tie(contender):
     field = [
-        contender("slow", 10.2, 10),
+        contender("slow", 10.5, 10),
         contender("fast", 10, 100),
-        contender("noisy", 10.03, 100, error=0.02),
+        contender("noisy", 10.3, 100, error=0.2),
         contender("large", 10.05, 60, hosts=56),
     ]
     assert verdict(field) == [
-        "Fastest: fast, 10.000 s; tied with noisy.",
-        "Cheapest within 1% of it: large, at $60 per GPU against $100.",
+        "Fastest: fast, 10.0 s; tied with noisy, large.",
+        "Cheapest within the model's error (2%): large, at $60 per GPU against $100.",
     ]
     assert trade_offs(field) == [
+        "large: a tie; cost -40%, power -40%.",
         "noisy: a tie; same cost and power.",
-        "large: takes 0.50% longer; cost -40%, power -40%.",
-        "slow: takes 2.0% longer; cost -90%, power -90%.",
+        "slow: takes 5% longer; cost -90%, power -90%.",
     ]
 
 
@@ -170,8 +170,8 @@ def test_the_verdict_does_not_credit_a_network_with_its_gpus(contender):
     ]
     words = verdict(field) + caveats(field)
     assert words[:2] == [
-        "Fastest of all: new, 5.000 s, with B200s.",
-        "Fastest with H100s: usual, 10.000 s.",
+        "Fastest of all: new, 5.00 s, with B200s.",
+        "Fastest with H100s: usual, 10.0 s.",
     ]
     assert "not the only cause" in words[-1]
     assert trade_offs(field) == [

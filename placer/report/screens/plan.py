@@ -52,22 +52,25 @@ def print_plan(
     if details:
         _print_evidence(console, plan)
     hint = "" if details else "; --details shows the evidence"
-    lines = [f"\nWrote {len(paths)} files to {folder}/{hint}."]
-    lines += [replaced_plan(replaced)] if (replaced := replaced_by(paths)) else []
-    console.print(plain("\n".join(lines)), soft_wrap=True)
-    console.print(plain(f"Next: {_next(plan, verdict, folder, job_flags)}", "bold"), soft_wrap=True)
+    console.print(plain(f"\nWrote {len(paths)} files to {folder}/{hint}."), soft_wrap=True)
+    if replaced := replaced_by(paths):
+        console.print(plain(replaced_plan(replaced)))
+    why, command = _next(plan, verdict, folder, job_flags)
+    if why:
+        console.print(plain(why))
+    console.print(plain(f"Next: {command}", "bold"), soft_wrap=True)
 
 
-def _next(plan: Plan, verdict: Verdict, folder: Path, job_flags: Sequence[str]) -> str:
-    """One shell line."""
+def _next(plan: Plan, verdict: Verdict, folder: Path, job_flags: Sequence[str]) -> tuple[str, str]:
+    """A sentence, if the step needs one, and the command."""
     if plan.placement.fabric.is_resizable and job_flags:
         cluster = "nodes.json" if plan.launch.image else "slurm"
         again = shlex.join(["placer", "plan", *job_flags, "--fabric", cluster])
-        return f"{again}  # these hosts are made up"
+        return "These hosts are made up, so plan on your own cluster.", again
     if plan.repair and not plan.repair.replacements and verdict.gain < -verdict.error:
-        return f"placer plan --from {shlex.quote(str(folder / NAME))}"
-    command = launch_command(plan.launchable(folder), folder)
-    return command + "  # only to use the plan all the same" * (not verdict.use_plan)
+        return "", f"placer plan --from {shlex.quote(str(folder / NAME))}"
+    why = "Launch as you do now, unless you want the plan all the same." * (not verdict.use_plan)
+    return why, launch_command(plan.launchable(folder), folder)
 
 
 def _print_evidence(console: Console, plan: Plan) -> None:

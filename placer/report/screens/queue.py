@@ -56,8 +56,9 @@ def print_joint_plan(console: Console, joint: JointPlan, written: dict[str, list
     print_list(console, "Assumed (each plan.json has the rest)", joint.assumptions)
     console.print(plain(f"\nWrote {counted(len(plans), 'plan')}", "bold"))
     for paths in written.values():
-        earlier = f" {replaced_plan(found)}" if (found := replaced_by(paths)) else ""
-        console.print(plain(f"{paths[0].parent}/{earlier}"), soft_wrap=True)
+        console.print(plain(f"{paths[0].parent}/"), soft_wrap=True)
+        if replaced := replaced_by(paths):
+            console.print(plain(replaced_plan(replaced)))
 
 
 def _verdict(joint: JointPlan) -> str:
