@@ -15,7 +15,7 @@ import numpy as np
 from playwright.sync_api import Browser
 
 import placer
-from benchmarks.browser import PAINTED, chromium, find_chromium
+from benchmarks.browser import PAINTED, find_browser, launch_browser
 from benchmarks.contenders import PLACER
 from benchmarks.measuring import measure
 from benchmarks.problems import Problem
@@ -67,7 +67,7 @@ def save_picture(browser: Browser, page_file: Path, out: Path) -> None:
         page = context.new_page()
         page.goto(page_file.as_uri())
         box = page.locator(".map").first.bounding_box()
-        height = box["y"] + box["height"] - 40
+        height = box["y"] + box["height"] - 36
         page.screenshot(path=out, clip={"x": 0, "y": 44, "width": 1100, "height": height})
 
 
@@ -75,17 +75,17 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--picture", type=Path, help="only save the README's picture here")
     picture = parser.parse_args().picture
-    if not find_chromium():
+    if not find_browser("chromium"):
         sys.exit("This needs chromium on PATH.")
     if picture:
-        with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
+        with tempfile.TemporaryDirectory() as scratch, launch_browser("chromium") as browser:
             plan = placer.plan(placer.load_workload("llama-70b", 3072))
             save_picture(browser, placer.write_report(plan, Path(scratch, "top.html")), picture)
         return 0
     print(
         "| Report | MB | Seconds to write | Peak MB | Seconds to draw |\n|---|---:|---:|---:|---:|"
     )
-    with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
+    with tempfile.TemporaryDirectory() as scratch, launch_browser("chromium") as browser:
         saved, page = Path(scratch, "plan"), Path(scratch, "report.html")
 
         def row(name: str, written: str, last_drawn: str) -> None:
