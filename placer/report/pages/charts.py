@@ -9,11 +9,20 @@ from markupsafe import Markup
 
 from placer.arrays import Floats
 from placer.report.figures import shortened
-from placer.report.pages.svg import LETTER, WIDTH, Axis, Frame, add, drawing, linear_axis, markup
+from placer.report.pages.svg import (
+    LETTER,
+    NARROW,
+    Axis,
+    Frame,
+    add,
+    at_widths,
+    drawing,
+    linear_axis,
+)
 
-_BAR, _ROW_GAP = 14, 10
+_BAR, _ROW_GAP, _NAME = 14, 10, 16
 _BELOW = 44  # room for ticks and a title
-_HEIGHT = 270
+_HEIGHT = 280
 
 
 class Bar(NamedTuple):
@@ -25,16 +34,25 @@ class Bar(NamedTuple):
 
 def bar_chart(rows: Mapping[str, Sequence[Bar]], axis_title: str, summary: str) -> Markup:
     """A row for each key, with a bar for each series."""
+    return at_widths(lambda width: _bars(rows, axis_title, summary, width))
+
+
+def _bars(rows: Mapping[str, Sequence[Bar]], axis_title: str, summary: str, width: int) -> Element:
+    """A narrow chart has its names above the bars, and a wider one beside them."""
     names = [shortened(name, 28) for name in rows]
-    series = max(map(len, rows.values()))
-    pitch = series * _BAR + _ROW_GAP
-    frame = Frame(max(map(len, names)) * LETTER + 12, 4, WIDTH - 70, 4 + pitch * len(rows))
+    series, above = max(map(len, rows.values())), _NAME * (width == NARROW)
+    pitch = above + series * _BAR + _ROW_GAP
+    left = 6 if above else max(map(len, names)) * LETTER + 12
+    frame = Frame(left, 4, width - 70, 4 + pitch * len(rows))
     axis = linear_axis(axis_title, 0, max(bar.value for bars in rows.values() for bar in bars))
-    root = drawing(frame.bottom + _BELOW, summary)
+    root = drawing(frame.bottom + _BELOW, summary, width)
     frame.draw_x(root, axis)
     for row, (name, bars) in enumerate(zip(names, rows.values(), strict=True)):
-        top = frame.top + row * pitch + _ROW_GAP / 2
-        add(root, "text", name, kind="end", x=frame.left - 8, y=top + series * _BAR / 2 + 4)
+        top = frame.top + row * pitch + _ROW_GAP / 2 + above
+        if above:
+            add(root, "text", name, kind="halo", x=left, y=top - 4)
+        else:
+            add(root, "text", name, kind="end", x=left - 8, y=top + series * _BAR / 2 + 4)
         for at, bar in enumerate(bars):
             y, end = top + at * _BAR, frame.x(axis, bar.value)
             group = add(root, "g", kind=f"series-{at}", tip=bar.tip)
@@ -50,7 +68,7 @@ def bar_chart(rows: Mapping[str, Sequence[Bar]], axis_title: str, summary: str) 
                     width=2,
                     height=12,
                 )
-    return markup(root)
+    return root
 
 
 class Box(NamedTuple):
@@ -60,7 +78,12 @@ class Box(NamedTuple):
 
 def box_chart(columns: Mapping[str, Sequence[Box]], x_title: str, y: Axis, summary: str) -> Markup:
     """The whisker spans all values, the box their middle half, and the dot is their mean."""
-    frame, root = _framed(y, summary)
+    return at_widths(lambda width: _boxes(columns, x_title, y, *_framed(y, summary, width)))
+
+
+def _boxes(
+    columns: Mapping[str, Sequence[Box]], x_title: str, y: Axis, frame: Frame, root: Element
+) -> Element:
     frame.title_x(root, x_title)
     pitch = (frame.right - frame.left) / len(columns)
     for column, (name, boxes) in enumerate(columns.items()):
@@ -78,14 +101,26 @@ def box_chart(columns: Mapping[str, Sequence[Box]], x_title: str, y: Axis, summa
             top = (lower + upper - height) / 2
             add(group, "rect", kind="bar", x=x - 9, y=top, width=18, height=height)
             add(group, "circle", kind="ink", cx=x, cy=frame.y(y, float(box.values.mean())), r=2.5)
-    return markup(root)
+    return root
 
 
 def line_chart(
     xs: Floats, lines: Sequence[Floats], x: Axis, y: Axis, tips: Sequence[str], rule: float | None
 ) -> Markup:
     """All lines share `xs`, and each of those has a tip. `rule` is an x to mark."""
-    frame, root = _framed(y, f"{y.title}, against {x.title}")
+    return at_widths(lambda width: _lines(xs, lines, x, y, tips, rule, width))
+
+
+def _lines(
+    xs: Floats,
+    lines: Sequence[Floats],
+    x: Axis,
+    y: Axis,
+    tips: Sequence[str],
+    rule: float | None,
+    width: int,
+) -> Element:
+    frame, root = _framed(y, f"{y.title}, against {x.title}", width)
     frame.draw_x(root, x)
     if rule is not None:
         place = frame.x(x, rule)
@@ -96,15 +131,15 @@ def line_chart(
         known = zip(places, values, strict=True)
         points = " ".join(f"{place:.1f},{frame.y(y, value):.1f}" for place, value in known)
         add(root, "polyline", kind=f"line series-{at}", points=points)
-    width, height = (places[-1] - places[0]) / max(len(places) - 1, 1), frame.bottom - frame.top
+    strip, height = (places[-1] - places[0]) / max(len(places) - 1, 1), frame.bottom - frame.top
     for place, tip in zip(places, tips, strict=True):
-        left = place - width / 2
-        add(root, "rect", kind="strip", x=left, y=frame.top, width=width, height=height, tip=tip)
-    return markup(root)
+        left = place - strip / 2
+        add(root, "rect", kind="strip", x=left, y=frame.top, width=strip, height=height, tip=tip)
+    return root
 
 
-def _framed(y: Axis, summary: str) -> tuple[Frame, Element]:
-    frame = Frame(max(map(len, y.labels)) * LETTER + 30, 10, WIDTH - 22, _HEIGHT - _BELOW)
-    root = drawing(_HEIGHT, summary)
+def _framed(y: Axis, summary: str, width: int) -> tuple[Frame, Element]:
+    frame = Frame(max(map(len, y.labels)) * LETTER + 30, 10, width - 22, _HEIGHT - _BELOW)
+    root = drawing(_HEIGHT, summary, width)
     frame.draw_y(root, y)
     return frame, root

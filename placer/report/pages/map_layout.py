@@ -1,119 +1,159 @@
-"""Arranges a fabric's hosts as cells, in leaf groups, in pods."""
+"""Arranges the job's part of a fabric as cells, in blocks, in pods. The browser wraps the lines."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, members_of, occurrence, relabel, starts, sum_by
+from placer.arrays import Bools, Floats, Ints, members_of, occurrence, starts, sum_by
 from placer.fabric.graph import Fabric
 from placer.report.pages import aggregation
-from placer.report.pages.svg import WIDTH
+from placer.report.pages.places import LEAF_GROUP, POD, RACK, Level, levels
+from placer.report.pages.svg import LETTER, WIDTH
 
 MOST_CELLS = 4096
-_MOST_GROUPS, _MOST_PODS = 2048, 256
-_MOST_IDLE_PODS = 4  # more would bury the job
-_PITCHES = (36, 28, 22, 18, 16, 14, 12, 11, 10, 9, 8, 7, 6)
-_WANTED_HEIGHT = 760
-_POD_PADDING, _POD_TITLE, _POD_GAP, _POD_LEAST_WIDTH = 5, 15, 6, 52
+_MOST_PARTS = {RACK: 2048, LEAF_GROUP: 2048, POD: 256}
+_MOST_LABELS = 256
+_MOST_IDLE_HOSTS = 64  # more would bury the job
+_STRETCH = 128  # a larger block is shown or left out so many hosts at a time
+_PITCHES = (28, 22, 18, 16, 14, 12, 11, 10, 9, 8, 7, 6)
+_WANTED_HEIGHT = 640
+_LABEL, _GAP, _PADDING = 17, 6, 6  # as in the style sheet
+_REMARK = len(" part of 180 hosts")
 
 Size = tuple[float, float]
-Box = tuple[float, float, float, float]  # x, y, width, height
+
+
+class Block(NamedTuple):
+    """A rack, or else a leaf group."""
+
+    name: str  # empty if there are too many to label
+    cells: range
+    is_in_map: list[bool]  # a map hides the blocks that only another uses
+
+
+class Pod(NamedTuple):
+    name: str  # empty if the map has no pods
+    blocks: list[Block]
+    hosts: int
+    left_out: Ints  # the hosts that no map has
 
 
 @dataclass(frozen=True, eq=False)
 class MapLayout:
-    cell_of_host: Ints  # -1 in a hidden pod
+    cell_of_host: Ints  # -1 if it is left out
+    hosts_of_cell: list[Ints]
     hosts_per_cell: int  # at most
-    shows_groups: bool
-    corners: list[Size]  # of each cell
+    levels: dict[str, Level]  # no cell spans two parts of one
+    pods: list[Pod]  # with no blocks if wholly left out
     pitch: int
-    pods: dict[int, Box]  # none if only one exists
-    hidden_pods: int
-    height: float
+    rows: int  # of a block, at most
 
     def total(self, by_host: Ints) -> Floats:
         """For each cell, over its hosts."""
         shown = self.cell_of_host >= 0
         return sum_by(self.cell_of_host[shown], by_host[shown].astype(np.float64), 0)
 
+    def of_cell(self, level: str) -> Ints:
+        return self.levels[level].of_host[[hosts[0] for hosts in self.hosts_of_cell]]
 
-def pod_of_host(fabric: Fabric) -> Ints:
-    """Hosts that meet at a spine share a pod."""
-    pods: Ints = fabric.host_groups[min(1, len(fabric.host_groups) - 1)]
-    return pods
+    def columns(self, block: Block) -> int:
+        return _columns(block, self.rows, self.pitch)
 
 
-def lay_out(fabric: Fabric, used: Sequence[int]) -> MapLayout:
-    """A large fabric gets several hosts to a cell, and loses a level that has too many parts."""
-    pod = pod_of_host(fabric)
-    idle_pods = np.setdiff1d(pod, pod[list(used)])
-    hidden = idle_pods if len(idle_pods) > _MOST_IDLE_PODS else idle_pods[:0]
-    hosts = np.flatnonzero(~np.isin(pod, hidden))
-    pod_numbers, pod = np.unique(pod[hosts], return_inverse=True)
-    if len(pod_numbers) + len(hidden) == 1 or len(pod_numbers) > _MOST_PODS:
-        pod_numbers, pod = pod_numbers[:0], np.zeros_like(pod)
-    group = relabel(fabric.host_groups[0][hosts])
-    shows_groups = bool(group.max() < _MOST_GROUPS)
-    block = relabel(pod * len(pod) + group * shows_groups)
-    per_cell = aggregation.per_cell(len(block), MOST_CELLS)
+def lay_out(fabric: Fabric, used: Sequence[Sequence[int]]) -> MapLayout:
+    """`used` has the hosts of each map.
+
+    A large job gets several hosts to a cell, and loses a level that has too many parts.
+    """
+    every = levels(fabric)
+    is_near = _near(used, _blocks(every, len(fabric.hosts)))
+    is_shown = _widened(np.logical_or.reduce(is_near), np.ones(len(fabric.hosts), dtype=np.bool_))
+    kept = {
+        name: level
+        for name, level in every.items()
+        if len(np.unique(level.of_host[is_shown])) <= _MOST_PARTS[name]
+    }
+    hosts = np.flatnonzero(is_shown)
+    block = np.unique(_blocks(kept, len(is_shown))[hosts], return_inverse=True)[1]
+    per_cell = aggregation.per_cell(len(hosts), MOST_CELLS)
     cells = -(-np.bincount(block) // per_cell)
-    cell_of_host = np.full(len(fabric.hosts), -1)
+    cell_of_host = np.full(len(is_shown), -1)
     cell_of_host[hosts] = starts(cells)[block] + occurrence(block) // per_cell
-    blocks_of_pod = members_of(pod[np.unique(block, return_index=True)[1]])
-    tried = {
-        x: _arrange(cells.tolist(), blocks_of_pod, bool(len(pod_numbers)), x) for x in _PITCHES
-    }
-    fitting = [x for x, (*_, height) in tried.items() if height <= _WANTED_HEIGHT]
-    # Large squares, but not at the price of rows that are left half empty.
-    pitch = max(fitting, key=lambda x: x**3 / tried[x][-1], default=_PITCHES[-1])
-    corners, pods, height = tried[pitch]
-    frames = dict(zip(pod_numbers.tolist(), pods, strict=False))
-    return MapLayout(
-        cell_of_host, per_cell, shows_groups, corners, pitch, frames, len(hidden), height
-    )
+    hosts_of_cell = members_of(cell_of_host + 1)[1:]
 
-
-def _arrange(
-    cells: list[int], blocks_of_pod: list[Ints], has_pods: bool, pitch: int
-) -> tuple[list[Size], list[Box], float]:
-    padding, title = _POD_PADDING * has_pods, _POD_TITLE * has_pods
-    room = WIDTH - 2 * padding
+    pod_of_host, pod_names = kept.get(POD) or Level(np.zeros_like(cell_of_host), [""])
+    pods = [
+        Pod(name, [], len(members), members[~is_shown[members]])
+        for name, members in zip(pod_names, members_of(pod_of_host), strict=True)
+    ]
+    labelled = [kept[x] for x in (RACK, LEAF_GROUP) if x in kept and len(cells) <= _MOST_LABELS]
+    is_in_map = np.array([np.bincount(block, _widened(x, is_shown)[hosts]) > 0 for x in is_near])
+    for at, (first, count) in enumerate(zip(starts(cells).tolist(), cells.tolist(), strict=True)):
+        host = hosts_of_cell[first][0]
+        name = next(filter(None, (level.names[level.of_host[host]] for level in labelled)), "")
+        made = Block(name, range(first, first + count), is_in_map[:, at].tolist())
+        pods[pod_of_host[host]].blocks.append(made)
     # Blocks of one height line up, whatever their widths.
-    rows = 1 << int(math.log2(max(cells)) / 2)
-    columns = [min(-(-count // rows), room // pitch) for count in cells]
-    sizes = [(x * pitch, -(-count // x) * pitch) for count, x in zip(cells, columns, strict=True)]
-    gap = max(4, pitch // 2)
-    inside = [_flow([sizes[block] for block in blocks], room, gap) for blocks in blocks_of_pod]
-    pod_sizes = [
-        (max(width + 2 * padding, _POD_LEAST_WIDTH), height + padding + title)
-        for _, (width, height) in inside
-    ]
-    pod_corners, (_, height) = _flow(pod_sizes, WIDTH, _POD_GAP)
-    origin = {
-        block: (pod_x + padding + x, pod_y + title + y)
-        for (pod_x, pod_y), blocks, (places, _) in zip(
-            pod_corners, blocks_of_pod, inside, strict=True
-        )
-        for block, (x, y) in zip(blocks.tolist(), places, strict=True)
-    }
-    corners = [
-        (origin[block][0] + at % across * pitch, origin[block][1] + at // across * pitch)
-        for block, (count, across) in enumerate(zip(cells, columns, strict=True))
-        for at in range(count)
-    ]
-    pods = [(*corner, *size) for corner, size in zip(pod_corners, pod_sizes, strict=True)]
-    return corners, pods, height
+    rows = 1 << int(math.log2(cells.max()) / 2)
+    pitch = min(_pitch(pods, at, rows) for at in range(len(used)))
+    return MapLayout(cell_of_host, hosts_of_cell, per_cell, kept, pods, pitch, rows)
 
 
-def _flow(sizes: Sequence[Size], room: float, gap: float) -> tuple[list[Size], Size]:
-    """Boxes set like words in lines: their corners, and the size of all."""
-    corners: list[Size] = []
+def _blocks(by_name: Mapping[str, Level], hosts: int) -> Ints:
+    """Numbered pod by pod. The hosts of a leaf group that are in no rack share a block."""
+    block = np.zeros(hosts, dtype=np.int64)
+    for of_host, names in reversed(list(by_name.values())):
+        part = np.where(np.array(list(map(bool, names)))[of_host], of_host, len(names))
+        block = np.unique(block * (len(names) + 1) + part, return_inverse=True)[1]
+    return block
+
+
+def _near(used: Sequence[Sequence[int]], block: Ints) -> Bools:
+    """For each map, the hosts of the blocks that it uses."""
+    stretch = block * len(block) + occurrence(block) // _STRETCH
+    return np.array([np.isin(stretch, stretch[list(hosts)]) for hosts in used])
+
+
+def _widened(hosts: Bools, more: Bools) -> Bools:
+    """A few idle hosts are not worth hiding."""
+    return hosts if np.count_nonzero(more & ~hosts) > _MOST_IDLE_HOSTS else more
+
+
+def _columns(block: Block, rows: int, pitch: int) -> int:
+    under_label = int(len(block.name) * LETTER // pitch)
+    return min(len(block.cells), max(-(-len(block.cells) // rows), under_label), WIDTH // pitch - 2)
+
+
+def _pitch(pods: Sequence[Pod], which: int, rows: int) -> int:
+    """The largest that keeps the map short. Where labels set its height, tiny cells gain little."""
+    shown = [x._replace(blocks=[y for y in x.blocks if y.is_in_map[which]]) for x in pods]
+    heights = {pitch: _height(shown, rows, pitch) for pitch in _PITCHES}
+    wanted = max(_WANTED_HEIGHT, 1.2 * min(heights.values()))
+    return max(pitch for pitch, height in heights.items() if height <= wanted)
+
+
+def _height(pods: Sequence[Pod], rows: int, pitch: int) -> float:
+    def block_size(block: Block) -> Size:
+        columns = _columns(block, rows, pitch)
+        height = -(-len(block.cells) // columns) * pitch + _LABEL * bool(block.name)
+        return max(columns * pitch, len(block.name) * LETTER), height
+
+    def pod_size(pod: Pod) -> Size:
+        width, height = _flow([block_size(block) for block in pod.blocks], WIDTH - 2 * _PADDING)
+        title = (len(pod.name) + _REMARK * bool(len(pod.left_out))) * LETTER
+        return max(width, title) + 2 * _PADDING, height + _LABEL + _PADDING
+
+    return _flow([pod_size(pod) for pod in pods if pod.blocks], WIDTH)[1]
+
+
+def _flow(sizes: Sequence[Size], room: float) -> Size:
+    """The size of boxes that are set like words in lines."""
     x = y = right = bottom = 0.0
     for width, height in sizes:
         if x and x + width > room:
-            x, y = 0, bottom + gap
-        corners.append((x, y))
-        right, bottom, x = max(right, x + width), max(bottom, y + height), x + width + gap
-    return corners, (right, bottom)
+            x, y = 0, bottom + _GAP
+        right, bottom, x = max(right, x + width), max(bottom, y + height), x + width + _GAP
+    return right, bottom

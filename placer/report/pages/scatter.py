@@ -9,9 +9,20 @@ from markupsafe import Markup
 
 from placer.errors import some
 from placer.report.figures import shortened
-from placer.report.pages.svg import LETTER, Axis, Frame, add, drawing, markup
+from placer.report.pages.svg import (
+    LETTER,
+    NARROW,
+    WIDE,
+    WIDTH,
+    Axis,
+    Frame,
+    add,
+    at_widths,
+    drawing,
+)
 
-_WIDTH, _HEIGHT = 1000, 440
+_HEIGHTS = {NARROW: 360, WIDTH: 400, WIDE: 440}
+_MARGIN = 24
 _RADIUS, _LINE, _AWAY = 6, 14, 20
 
 Area = tuple[float, float, float, float]  # left, top, right, bottom
@@ -28,8 +39,13 @@ class Point(NamedTuple):
 
 
 def scatter_chart(points: Sequence[Point], x: Axis, y: Axis, summary: str) -> Markup:
-    frame = Frame(max(map(len, y.labels)) * LETTER + 30, 14, _WIDTH - 24, _HEIGHT - 44)
-    root = drawing(_HEIGHT, summary, _WIDTH)
+    return at_widths(lambda width: _scatter(points, x, y, summary, width), list(_HEIGHTS))
+
+
+def _scatter(points: Sequence[Point], x: Axis, y: Axis, summary: str, width: int) -> Element:
+    height = _HEIGHTS[width]
+    frame = Frame(max(map(len, y.labels)) * LETTER + 30, 14, width - _MARGIN, height - 44)
+    root = drawing(height, summary, width)
     frame.draw_x(root, x)
     frame.draw_y(root, y)
     # Points that would hide each other share a mark, a label and a tip.
@@ -42,11 +58,13 @@ def scatter_chart(points: Sequence[Point], x: Axis, y: Axis, summary: str) -> Ma
     for (cx, cy), members in spots.items():
         group = add(root, "g", kind="series-0", tip="\n\n".join(each.tip for each in members))
         names = [f"{each.number} {shortened(each.name, 40)}" for each in members]
-        texts = some(names, 2), some(names, 1), some([str(each.number) for each in members], 4)
+        numbers = [str(each.number) for each in members]
+        texts = some(names, 2), some(names, 1), some(numbers, 4), some(numbers, 1)
         places = [(text, area) for text in texts for area in _around(cx, cy, text)]
+        inside = [each for each in places if _is_inside(each[1], frame)] or places
         others = [_about(*spot) for spot in spots if spot != (cx, cy)]
-        clear = (each for each in places if _is_clear(each[1], labels + others, frame))
-        text, area = next(clear, (texts[-1], _around(cx, cy, texts[-1])[0]))
+        clear = (each for each in inside if _is_clear(each[1], labels + others))
+        text, area = next(clear, min(inside, key=lambda each: len(each[0])))
         labels.append(area)
         _draw_label(group, text, area, cx, cy)
         kind = "point" + " hollow" * (not members[0].is_filled)
@@ -54,7 +72,7 @@ def scatter_chart(points: Sequence[Point], x: Axis, y: Axis, summary: str) -> Ma
             add(group, "rect", kind=kind, x=cx - 5.5, y=cy - 5.5, width=11, height=11)
         else:
             add(group, "circle", kind=kind, cx=cx, cy=cy, r=_RADIUS)
-    return markup(root)
+    return root
 
 
 def _about(x: float, y: float) -> Area:
@@ -82,10 +100,15 @@ def _draw_label(group: Element, text: str, area: Area, x: float, y: float) -> No
     add(group, "text", text, kind="halo" + " end" * (left < x), x=near, y=bottom - 3)
 
 
-def _is_clear(area: Area, taken: Sequence[Area], frame: Frame) -> bool:
+def _is_inside(area: Area, frame: Frame) -> bool:
     left, top, right, bottom = area
-    is_inside = frame.left <= left and right <= _WIDTH and top >= 0 and bottom <= frame.bottom
-    return is_inside and not any(
+    is_across = frame.left <= left and right <= frame.right + _MARGIN
+    return is_across and top >= 0 and bottom <= frame.bottom
+
+
+def _is_clear(area: Area, taken: Sequence[Area]) -> bool:
+    left, top, right, bottom = area
+    return not any(
         left < other[2] and other[0] < right and top < other[3] and other[1] < bottom
         for other in taken
     )

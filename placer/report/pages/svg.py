@@ -1,7 +1,8 @@
 """SVG elements and axes. Text goes through the XML serialiser, so names stay text."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -9,15 +10,16 @@ from markupsafe import Markup
 
 from placer.report.figures import printable
 
-WIDTH = 560
-LETTER = 6.6  # the width of a letter of a label, on the safe side
+# The widths at which a chart is drawn. The style sheet shows the widest that has room.
+NARROW, WIDTH, WIDE = 320, 560, 1000
+LETTER = 7.2  # the width of a letter of a label, on the safe side
 _TICKS = 5
 
 
-def drawing(height: float, summary: str, width: float = WIDTH, **more: str) -> Element:
+def drawing(height: float, summary: str, width: float) -> Element:
     """`summary` is what a screen reader says."""
     box = f"0 0 {width:g} {height:g}"
-    return Element("svg", _attributes(viewBox=box, role="img", aria_label=summary, **more))
+    return Element("svg", _attributes(viewBox=box, role="img", aria_label=summary))
 
 
 def add(parent: Element, tag: str, text: str | None = None, **values: float | str) -> Element:
@@ -29,6 +31,15 @@ def add(parent: Element, tag: str, text: str | None = None, **values: float | st
 
 def markup(root: Element) -> Markup:
     return Markup(tostring(root, encoding="unicode"))
+
+
+def at_widths(draw: Callable[[int], Element], widths: Sequence[int] = (NARROW, WIDTH)) -> Markup:
+    """A chart drawn once for each width, since shrinking one drawing would shrink its text."""
+    chart = Element("div", {"class": "chart"})
+    for width in widths:
+        chart.append(root := draw(width))
+        root.set("class", f"width-{width}")
+    return markup(chart)
 
 
 def _attributes(**values: float | str) -> dict[str, str]:
@@ -81,6 +92,11 @@ def log_axis(title: str, low: float, high: float) -> Axis:
     return Axis(title, ticks, [f"{x:,.0f}" if x >= 1 else f"{x:g}" for x in ticks], is_log=True)
 
 
+def _are_apart(places: Sequence[float], labels: Sequence[str]) -> bool:
+    neighbours = itertools.pairwise(zip(places, labels, strict=True))
+    return all(b - a >= (len(one + other) / 2 + 1) * LETTER for (a, one), (b, other) in neighbours)
+
+
 @dataclass(frozen=True)
 class Frame:
     """The part of a drawing that its axes enclose."""
@@ -97,14 +113,16 @@ class Frame:
         return self.bottom - axis.share(value) * (self.bottom - self.top)
 
     def draw_x(self, root: Element, axis: Axis) -> None:
-        for tick, label in zip(axis.ticks, axis.labels, strict=True):
-            x = self.x(axis, tick)
+        places = [self.x(axis, tick) for tick in axis.ticks]
+        step = next(x for x in itertools.count(1) if _are_apart(places[::x], axis.labels[::x]))
+        for x in places:
             add(root, "line", kind="grid", x1=x, x2=x, y1=self.top, y2=self.bottom)
+        for x, label in zip(places[::step], axis.labels[::step], strict=True):
             add(root, "text", label, kind="tick middle", x=x, y=self.bottom + 16)
         self.title_x(root, axis.title)
 
     def title_x(self, root: Element, title: str) -> None:
-        middle = (self.left + self.right) / 2
+        middle = min((self.left + self.right) / 2, self.right + 16 - len(title) * LETTER / 2)
         add(root, "text", title, kind="axis middle", x=middle, y=self.bottom + 36)
 
     def draw_y(self, root: Element, axis: Axis) -> None:

@@ -1,32 +1,38 @@
 "use strict";
-// The page reads without this script, which adds the switches and the tips. Names are only ever
-// set as text.
+// The page reads without this script, which adds the switches, the tips, the search and the copy
+// buttons. Names are only ever set as text.
 
 const tip = document.getElementById("tip");
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: 6 });
 const span = (first, last) => (first === last ? number(first) : `${number(first)}–${number(last)}`);
+const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+const range = (first, count) => Array.from({ length: count }, (_, at) => first + at);
+const shortened = (text, most) => (text.length <= most ? text : `${text.slice(0, most - 3)}...`);
 
-// The tip keeps clear of the stretch from `left` to `right`, if there is room.
-function showTip(text, left, right, y) {
+// Tips
+
+// The tip keeps clear of this part of the window, if there is room.
+function showTip(text, { left, right, top, bottom } = {}) {
   tip.hidden = !text;
   if (!text) return;
   tip.textContent = text;
   tip.style.left = tip.style.top = "0";
   const { width, height } = tip.getBoundingClientRect();
-  const beside = (from, to, size, room) => (to + 18 + size < room ? to + 18 : Math.max(0, from - 18 - size));
-  tip.style.left = `${beside(left, right, width, document.documentElement.clientWidth)}px`;
-  tip.style.top = `${beside(y, y, height, innerHeight)}px`;
+  const fitsRight = right + 18 + width < document.documentElement.clientWidth;
+  const goesAbove = bottom + 12 + height > innerHeight && top - 12 - height >= 0;
+  tip.style.left = `${scrollX + (fitsRight ? right + 18 : Math.max(4, left - 18 - width))}px`;
+  tip.style.top = `${scrollY + (goesAbove ? top - 12 - height : bottom + 12)}px`;
 }
 
 const parsed = new WeakMap();
-function factsOf(element, read) {
-  if (!parsed.has(element)) parsed.set(element, JSON.parse(read(element)));
+function once(element, read) {
+  if (!parsed.has(element)) parsed.set(element, read());
   return parsed.get(element);
 }
 
 function matrixTip(plot, event) {
-  const { kind, ranks, block, side, gigabytes } = factsOf(plot, () => plot.dataset.matrix);
+  const { kind, ranks, block, side, gigabytes } = once(plot, () => JSON.parse(plot.dataset.matrix));
   const box = plot.getBoundingClientRect();
   const index = (offset, size) => Math.max(0, Math.min(side - 1, Math.floor((offset / size) * side)));
   const from = index(event.clientY - box.top, box.height);
@@ -36,77 +42,159 @@ function matrixTip(plot, event) {
   return `${kind}: ${size} GB per step\nfrom rank ${named(from)}\nto rank ${named(to)}`;
 }
 
-function addShape(parent, tag, attributes) {
-  const shape = document.createElementNS(parent.namespaceURI, tag);
-  for (const [name, value] of Object.entries(attributes)) shape.setAttribute(name, value);
-  return parent.appendChild(shape);
+// Hostlists, with one pair of brackets to an item
+
+function expand(hostlist) {
+  return [...hostlist.matchAll(/([^,[]*)\[([^\]]*)\]|[^,[]+/g)].flatMap(([name, prefix, runs]) => {
+    if (!runs) return [name];
+    return runs.split(",").flatMap((run) => {
+      const [first, last = first] = run.split("-");
+      const steps = range(0, Number(BigInt(last) - BigInt(first)) + 1);
+      return steps.map((step) => prefix + numberAfter(first, step));
+    });
+  });
 }
 
-let highlight = null;
+const inNameOrder = new Intl.Collator("en", { numeric: true }).compare;
+const numberAfter = (digits, step) => String(BigInt(digits) + BigInt(step)).padStart(digits.length, "0");
+
+function compress(names) {
+  const items = [];
+  for (const name of names) {
+    const [, prefix, digits] = name.match(/^(.*?)(\d+)$/) ?? [];
+    const item = items.at(-1);
+    if (!digits || item?.prefix !== prefix) items.push({ name, prefix, runs: [[digits, digits]] });
+    else if (digits === numberAfter(item.runs.at(-1)[1], 1)) item.runs.at(-1)[1] = digits;
+    else item.runs.push([digits, digits]);
+  }
+  const written = ({ name, prefix, runs }) => {
+    const inside = runs.map(([first, last]) => (first === last ? first : `${first}-${last}`)).join();
+    return /[-,]/.test(inside) ? `${prefix}[${inside}]` : name;
+  };
+  return items.map(written).join();
+}
+
+// Maps
+
+const MOST_LISTS = 4; // of peers at one distance
+const LONGEST_LIST = 64;
+const NEAR = { rack: "on NVLink", "leaf group": "in the same leaf group", pod: "in the same pod" };
+
+function factsOf(section) {
+  return once(section, () => {
+    const facts = JSON.parse(section.querySelector("script").textContent);
+    const hosts = expand(facts.hosts);
+    const cellOfHost = facts.hostCounts.flatMap((count, cell) => Array(count).fill(cell));
+    let listed = 0;
+    const hostsOfCell = facts.hostCounts.map((count) => hosts.slice(listed, (listed += count)));
+    const maps = all(".map", section).map((map, at) => {
+      const own = facts.maps[at];
+      let rank = 0;
+      const slots = own.slots.flatMap(([first, count, ranks]) =>
+        range(first, count).map((host) => ({ host, first: rank, last: (rank += ranks) - 1 })));
+      return { ...own, map, slots, cells: all("[data-cell]", map) };
+    });
+    return { ...facts, hosts, cellOfHost, hostsOfCell, maps };
+  });
+}
+
+function peersOf({ peers, circles }, cell) {
+  const found = new Set();
+  for (const runs of (peers[cell] ?? []).slice(1).map((circle) => circles[circle])) {
+    for (let at = 0; at < runs.length; at += 2) range(runs[at], runs[at + 1]).forEach((peer) => found.add(peer));
+  }
+  found.delete(cell);
+  return [...found].sort((one, other) => one - other);
+}
+
+const partName = (level, cell) => level?.names[level.ofCell[cell]];
+
+// The peers at each distance, listed by the part of the fabric that they are in.
+function peerLines({ levels, hostsOfCell }, own, cell, peers) {
+  if (!peers.length) return [];
+  const byDistance = Map.groupBy(peers, (peer) => {
+    const shared = levels.findIndex(({ ofCell }) => ofCell[peer] === ofCell[cell]);
+    return shared < 0 ? levels.length : shared;
+  });
+  const lines = own.loads[own.peers[cell][0]].flatMap((load, distance) => {
+    const cells = byDistance.get(distance);
+    if (!cells) return [];
+    const below = levels[distance - 1];
+    const where = NEAR[levels[distance]?.title] ?? (below ? `in other ${below.title}s` : "elsewhere");
+    // A leaf group with racks in it is known by those.
+    const naming = (peer) => (below && below.title !== "pod" && partName(levels[0], peer)) || partName(below, peer);
+    const parts = [...Map.groupBy(cells, naming)];
+    const lists = parts.slice(0, MOST_LISTS).map(([name, members]) => {
+      const hosts = members.flatMap((peer) => hostsOfCell[peer]).sort(inNameOrder);
+      const hostlist = shortened(compress(hosts), LONGEST_LIST);
+      return `  ${hostlist}${name ? ` in ${name}` : ""}`;
+    });
+    const more = parts.slice(MOST_LISTS).flatMap(([, members]) => members).length;
+    return [`${number(cells.length)} ${where}: ${load}`, ...lists, more && `  and ${number(more)} more`];
+  });
+  const noun = hostsOfCell.some((hosts) => hosts.length > 1) ? "peer square" : "peer";
+  return [`${counted(peers.length, noun)}, with GB per step in both directions:`, ...lines];
+}
+
+function cellLines(facts, own, cell) {
+  const { levels, hostsOfCell, gpusPerHost, free } = facts;
+  // A Slurm block is both a rack and a leaf group.
+  const places = new Map();
+  for (const level of levels) {
+    const name = partName(level, cell);
+    if (!name || places.has(name)) continue;
+    places.set(name, name.startsWith(level.title.split(" ")[0]) ? name : `${level.title} ${name}`);
+  }
+  return [
+    shortened(compress(hostsOfCell[cell]), LONGEST_LIST),
+    [...places.values()].join(", "),
+    own.ranks[cell] ?? `${number(free[cell])} of ${number(hostsOfCell[cell].length * gpusPerHost)} GPUs free`,
+    own.marks[cell],
+  ];
+}
+
 let pointedCell = null;
+let isPinned = false; // a search's tip outlasts a move of the pointer
+
+function unmark(...names) {
+  for (const name of names) for (const each of all(`.${name}`)) each.classList.remove(name);
+}
 
 function clearHighlight() {
-  highlight?.remove();
-  highlight = pointedCell = null;
+  if (pointedCell) unmark("pointed", "peer", "veiled");
+  pointedCell = null;
+  isPinned = false;
 }
 
-// Dims a map but for one cell and its peers.
-function highlightPeers(map, cell, peers) {
+// Dims a map but for one cell and its peers. The tip goes beside the map, where it hides none.
+function showCell(square, heading) {
+  const map = square.closest(".map");
+  const facts = factsOf(map.closest(".maps"));
+  const own = facts.maps.find((each) => each.map === map);
+  const cell = Number(square.dataset.cell);
+  const peers = peersOf(own, cell);
   clearHighlight();
-  pointedCell = cell;
-  highlight = addShape(map, "g", {});
-  const outline = ({ x, y, width, height }) => `M${x} ${y}h${width}v${height}h${-width}z`;
-  const own = outline(cell.getBBox());
-  const others = peers.map(([at]) => outline(map.querySelector(`[data-cell="${at}"]`).getBBox()));
-  if (peers.length) {
-    const veil = outline(map.viewBox.baseVal) + own + others.join("");
-    addShape(highlight, "path", { class: "veil", d: veil });
-  }
-  for (const d of others) addShape(highlight, "path", { class: "peer", d });
-  addShape(highlight, "path", { class: "pointed", d: own });
-}
-
-function cellTip(cell) {
-  const map = cell.closest(".map");
-  const section = map.closest(".maps");
-  const read = () => section.querySelector("script").textContent;
-  const { names, groups, pods, gpus, free, marks, jobs } = factsOf(section, read);
-  const at = Number(cell.dataset.cell);
-  const which = all(".map", section).indexOf(map);
-  const [ranks, peers = [], more] = jobs[which][at] ?? [];
-  if (cell !== pointedCell) highlightPeers(map, cell, peers);
-  const place = [pods && `pod ${pods[at]}`, groups && `leaf group ${groups[at]}`];
-  const distance = (other) => {
-    if (groups && groups[other] === groups[at]) return ", same leaf group";
-    if (pods && pods[other] !== pods[at]) return `, pod ${pods[other]}`;
-    return groups ? `, leaf group ${groups[other]}` : "";
-  };
-  const lines = [
-    names[at],
-    place.filter(Boolean).join(", "),
-    ranks ?? `${number(free[at])} of ${number(gpus[at])} GPUs free`,
-    marks[which][at],
-    peers.length && "Peers, with GB per step in both directions:",
-    ...peers.map(([other, kinds, size]) => `${names[other]}: ${kinds} ${number(size)}${distance(other)}`),
-    more && `and ${number(more)} more, not marked`,
-  ];
-  return lines.filter(Boolean).join("\n");
-}
-
-// Beside the map, where it hides no peer.
-function showCell(cell) {
-  const { left, right } = cell.closest(".map").getBoundingClientRect();
-  showTip(cellTip(cell), left, right, cell.getBoundingClientRect().top);
+  pointedCell = square;
+  square.classList.add("pointed");
+  map.classList.toggle("veiled", peers.length > 0);
+  for (const peer of peers) own.cells[peer].classList.add("peer");
+  const lines = [heading, ...cellLines(facts, own, cell), ...peerLines(facts, own, cell, peers)];
+  const { left, right } = map.getBoundingClientRect();
+  const { top, bottom } = square.getBoundingClientRect();
+  showTip(lines.filter(Boolean).join("\n"), { left, right, top, bottom });
 }
 
 function point(event) {
   const target = event.target.closest?.("[data-cell], [data-matrix], [data-tip]");
+  // Scrolling to a found cell may bring another under a pointer that has not moved.
+  if (isPinned && event.type === "pointermove" && !(target && (event.movementX || event.movementY))) return;
   // The gaps between cells keep the last cell's tip, or the map would flicker.
-  if (!target && pointedCell?.closest(".map").contains(event.target)) return;
+  if (target ? target === pointedCell : pointedCell?.closest(".map").contains(event.target)) return;
   if (target?.dataset.cell) return showCell(target);
   clearHighlight();
   const text = target?.dataset.matrix ? matrixTip(target, event) : target?.dataset.tip;
-  showTip(text, event.clientX, event.clientX, event.clientY);
+  const { clientX: x, clientY: y } = event;
+  showTip(text, { left: x, right: x, top: y, bottom: y + 6 });
 }
 
 function dismiss() {
@@ -118,9 +206,111 @@ function stepThroughMap(event) {
   const step = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1 }[event.key];
   if (!step) return;
   event.preventDefault();
-  const cells = all("[data-cell]", event.currentTarget);
+  const cells = all(".block:not([hidden]) [data-cell]", event.currentTarget);
   const at = cells.indexOf(pointedCell);
   showCell(cells.at(at < 0 ? 0 : (at + step) % cells.length));
+}
+
+// Search
+
+// The indexes of the exact name; or else of it in other case, or with or without its domain.
+function matches(names, typed) {
+  const lower = typed.toLowerCase();
+  const short = (name) => name.toLowerCase().split(".")[0];
+  const tests = [
+    (name) => name === typed,
+    (name) => name.toLowerCase() === lower,
+    (name) => short(name) === lower || name.toLowerCase() === short(lower),
+  ];
+  const passing = (test) => names.flatMap((name, at) => (test(name) ? [at] : []));
+  return tests.map(passing).find((found) => found.length) ?? [];
+}
+
+const ranksInWords = ({ first, last }) => `rank${first === last ? "" : "s"} ${span(first, last)}`;
+
+// An answer is a sentence; and if there is a place to show, a host for each map and a heading.
+function findRank({ hosts, maps }, rank) {
+  const found = maps.map(({ slots }) => slots.find(({ last }) => rank <= last)?.host);
+  if (found[0] === undefined) return { sentence: `The job has ranks 0 to ${number(maps[0].slots.at(-1).last)} only.` };
+  const places = maps.map(({ name }, at) => `${hosts[found[at]]} (${name})`);
+  const named = `Rank ${number(rank)} runs on`;
+  return { sentence: `${named} ${places.join(" or ")}.`, found, heading: `${named} ${hosts[found[0]]}` };
+}
+
+function findHost({ hosts, maps, leftOut, hostCounts, cellOfHost }, typed) {
+  const hidden = leftOut.flatMap(([pod, hostlist]) => expand(hostlist).map((name) => ({ name, pod })));
+  const names = [...hosts, ...hidden.map(({ name }) => name)];
+  const [host, ...others] = matches(names, typed);
+  if (host === undefined) return null;
+  const name = names[host];
+  if (others.length) return { sentence: `Several hosts match, such as ${name} and ${names[others[0]]}; give the whole name.` };
+  if (host >= hosts.length) {
+    const { pod } = hidden[host - hosts.length];
+    return { sentence: `${name}${pod && `, in pod ${pod},`} runs no rank, and is in a part that the map leaves out.` };
+  }
+  const held = maps.map(({ slots }) => slots.filter((slot) => slot.host === host).map(ranksInWords).join(", ") || "no rank");
+  return {
+    sentence: `${name} runs ${maps.map((map, at) => `${held[at]} (${map.name})`).join(" or ")}.`,
+    found: maps.map(() => host),
+    heading: hostCounts[cellOfHost[host]] > 1 && `${name} runs ${held[0]}`,
+  };
+}
+
+function search(event) {
+  event.preventDefault();
+  const section = event.target.closest(".maps");
+  const facts = factsOf(section);
+  const typed = event.target.querySelector("input").value.trim();
+  const rank = typed.match(/^(?:rank\s*)?(\d[\d,]*)$/i)?.[1].replaceAll(",", "");
+  const { sentence, found, heading } =
+    findHost(facts, typed) ??
+    (rank ? findRank(facts, Number(rank)) : { sentence: typed && `The fabric has no host named ${typed}.` });
+  dismiss();
+  unmark("found");
+  section.querySelector("[role=status]").textContent = sentence;
+  if (!found) return;
+  const squares = facts.maps.map(({ cells }, at) => cells[facts.cellOfHost[found[at]]]);
+  for (const square of squares) {
+    square.classList.add("found");
+    square.closest(".block").hidden = square.closest(".map > div").hidden = false;
+  }
+  squares[0].scrollIntoView({ block: "center" });
+  showCell(squares[0], heading);
+  isPinned = true;
+  // The tip lies over the other map, and must not hide the mark there.
+  const [box, own, other] = [tip, squares[0], squares.at(-1)].map((each) => each.getBoundingClientRect());
+  if (box.left < other.right && other.left < box.right && box.top < other.bottom && other.top < box.bottom) {
+    const { left, right } = facts.maps[0].map.getBoundingClientRect();
+    showTip(tip.textContent, { left, right, top: Math.min(own.top, other.top), bottom: Math.max(own.bottom, other.bottom) });
+  }
+}
+
+// Commands, tables and switches
+
+async function copyCommand({ currentTarget: button }) {
+  const command = button.parentElement.querySelector("pre");
+  let isCopied = true;
+  try {
+    await navigator.clipboard.writeText(command.textContent);
+  } catch {
+    // A page served over plain HTTP has no such clipboard.
+    getSelection().selectAllChildren(command);
+    isCopied = document.execCommand("copy");
+  }
+  for (const other of all(".copy")) other.textContent = "Copy";
+  button.textContent = isCopied ? "Copied" : "Selected: copy it";
+  clearTimeout(copyCommand.timer);
+  copyCommand.timer = setTimeout(() => (button.textContent = "Copy"), 4000);
+}
+
+// Tells the style sheet the width below which each table's rows become cards.
+function measureTables(boxes) {
+  for (const box of boxes) box.style.fontSize = box.firstElementChild.style.width = "0";
+  const widths = boxes.map((box) => box.firstElementChild.offsetWidth);
+  boxes.forEach((box, at) => {
+    box.style.fontSize = widths[at] ? `${widths[at] + 1}px` : "";
+    box.firstElementChild.style.width = "";
+  });
 }
 
 function switchView(event) {
@@ -142,7 +332,7 @@ function switchTheme() {
 document.addEventListener("pointermove", point);
 document.addEventListener("pointerdown", point);
 document.addEventListener("keydown", (event) => event.key === "Escape" && dismiss());
-document.documentElement.addEventListener("mouseleave", dismiss);
+document.documentElement.addEventListener("mouseleave", () => isPinned || dismiss());
 document.getElementById("theme").addEventListener("click", switchTheme);
 for (const map of all(".map")) {
   map.addEventListener("keydown", stepThroughMap);
@@ -150,4 +340,11 @@ for (const map of all(".map")) {
 }
 for (const switches of all("fieldset")) switches.addEventListener("change", switchView);
 for (const box of all(".policies input")) box.addEventListener("change", switchPolicy);
-for (const control of all("#theme, fieldset, .policies input")) control.hidden = false;
+for (const form of all(".maps form")) form.addEventListener("submit", search);
+for (const button of all(".copy")) {
+  button.setAttribute("aria-live", "polite");
+  button.addEventListener("click", copyCommand);
+}
+for (const fold of all("details")) fold.addEventListener("toggle", () => measureTables(all(".table", fold)));
+for (const control of all("#theme, fieldset, .policies input, .maps form, .copy")) control.hidden = false;
+measureTables(all(".table"));
