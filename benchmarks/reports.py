@@ -67,7 +67,7 @@ def save_picture(browser: Browser, page_file: Path, out: Path) -> None:
         page = context.new_page()
         page.goto(page_file.as_uri())
         box = page.locator(".map").first.bounding_box()
-        height = box["y"] + box["height"] - 36
+        height = box["y"] + box["height"] - 40
         page.screenshot(path=out, clip={"x": 0, "y": 44, "width": 1100, "height": height})
 
 
