@@ -79,7 +79,7 @@ def main() -> int:
         sys.exit("This needs chromium on PATH.")
     if picture:
         with tempfile.TemporaryDirectory() as scratch, launch_browser("chromium") as browser:
-            plan = placer.plan(placer.load_workload("llama-70b", 3072))
+            plan = placer.plan(placer.load_workload("qwen3-235b-a22b", 512), "gb200-nvl72")
             save_picture(browser, placer.write_report(plan, Path(scratch, "top.html")), picture)
         return 0
     print(

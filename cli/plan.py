@@ -12,7 +12,21 @@ from . import flags, output
 from .report import also_report, check_report
 
 if TYPE_CHECKING:
+    from placer.fabric.graph import Fabric
     from placer.planning.joint_results import JointPlan
+
+_OF_ANY_CLUSTER = (
+    "gpu",
+    "gpu_memory",
+    "gpus_per_host",
+    "nics_per_host",
+    "nic_gbps",
+    "rails",
+    "oversubscription",
+    "routing",
+    "qps",
+    "calibration",
+)
 
 
 @flags.with_flag_groups
@@ -104,8 +118,21 @@ def plan(
     if json:
         output.print_json(result.to_dict() | output.plan_files(paths))
     else:
-        print_plan(output.console(), result, paths, details, flag_words(asdict(job)))
+        print_plan(
+            output.console(), result, paths, details, flag_words(_carried_over(job, cluster, site))
+        )
     also_report(result, report, out)
+
+
+def _carried_over(
+    job: flags.WorkloadFlags, cluster: flags.ClusterFlags, preset: "Fabric"
+) -> dict[str, object]:
+    """The flags that still hold when the job is planned on a real cluster instead of a preset."""
+    values = asdict(job) | {name: getattr(cluster, name) for name in _OF_ANY_CLUSTER}
+    if (hosts := preset.domain_gpus // preset.gpus_per_host) > 1:
+        values |= {"gpu": preset.gpu.name, "gpus_per_host": preset.gpus_per_host}
+        values["hosts_per_domain"] = hosts
+    return values
 
 
 def _plan_jobs(

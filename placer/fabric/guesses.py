@@ -19,12 +19,17 @@ def find_guesses(
     """`fabric` was built from `found` and `options`; `build` does so again with flags changed."""
     host, network = fabric.description.host, fabric.network
     guesses = []
-    if "gpu" not in host.model_fields_set:
-        other = "gb200" if fabric.domain_gpus > host.gpus else "a100"
-        count = f"{host.gpus} " * ("gpus" not in host.model_fields_set)
-        guesses.append(Guess("gpu", f"{count}{host.gpu.upper()}s", other, build))
-    elif "gpus" not in host.model_fields_set:
+    has_racks = fabric.domain_gpus > host.gpus
+    # Under other values of these two the job itself would differ, so none is tried.
+    if "gpus" not in host.model_fields_set and not fabric.is_resizable:
         guesses.append(Guess("gpus_per_host", f"{host.gpus} GPUs a host", None, build))
+    may_have_racks = host.gpu == "gb200" or (isinstance(found, Tree) and found.leaves_are_blocks)
+    if may_have_racks and not (has_racks or options.hosts_per_domain):
+        guesses.append(Guess("hosts_per_domain", "NVLink ends at the host", None, build))
+    if "gpu" not in host.model_fields_set:
+        guesses.append(
+            Guess("gpu", f"{host.gpu.upper()}s", "gb200" if has_racks else "a100", build)
+        )
     if "nic_gbps" not in host.model_fields_set:
         guesses.append(Guess("nic_gbps", f"{host.nic_gbps:g}G NICs", _OTHER_NIC_GBPS, build))
     if fabric.switches.tiers == 1:

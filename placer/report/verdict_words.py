@@ -13,7 +13,7 @@ def verdict_notes(plan: Plan, verdict: Verdict) -> dict[str, str]:
     """By label, the most pressing first."""
     notes = {
         "Risk": verdict.risk,
-        "Guessed": " ".join(_guesses(plan)),
+        "Guessed": " ".join(_guesses(plan, verdict)),
         "Network": _network(plan, verdict),
         "Advice": " ".join(map(_advice, plan.what_if.advice)),
     }
@@ -25,21 +25,23 @@ def further_warnings(plan: Plan, verdict: Verdict) -> list[str]:
     return [note for note in warnings_in(plan.assumptions) if not note.endswith(verdict.risk[1:])]
 
 
-def _guesses(plan: Plan) -> list[str]:
-    """What another value would do to the answer, and then the guesses that matter less."""
+def _guesses(plan: Plan, verdict: Verdict) -> list[str]:
+    """Those that could not be tried or that change the answer, and then the rest."""
     guesses = plan.what_if.guesses
-    sentences = [_changed_answer(each) for each in guesses if each.changes_answer]
+    sentences = [f"{x.assumed} ({x.flag})." for x in guesses if x.gain is None]
+    sentences += [_changed_answer(each, verdict) for each in guesses if each.changes_answer]
     if harmless := [x.assumed for x in guesses if x.gain is not None and not x.changes_answer]:
         sentences.append(f"{', '.join(harmless)} (other values agree).")
-    sentences += [f"{x.assumed} ({x.flag})." for x in guesses if x.gain is None]
     if not plan.repair:
         chosen = (note.partition(":")[0] for note in plan.assumptions if note.startswith(CHOSEN))
         sentences += [f"placer chose {note.removeprefix(CHOSEN)}." for note in chosen]
     return sentences
 
 
-def _changed_answer(guess: TriedGuess) -> str:
+def _changed_answer(guess: TriedGuess, verdict: Verdict) -> str:
     effect = f"the plan gains {whole_percent(guess.gain or 0)}" if guess.use_plan else "no gain"
+    if guess.use_plan and verdict.use_plan:
+        effect += f", not {whole_percent(verdict.gain)}"
     return f"{guess.assumed}; with {guess.flag} {guess.other}, {effect}."
 
 

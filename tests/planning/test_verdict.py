@@ -206,6 +206,12 @@ def test_each_guess_is_tried_with_its_other_value(written):
     assert placer.plan(table(RING), given_all).what_if.guesses == ()
 
 
+def test_a_guess_that_would_change_the_job_itself_is_always_shown(placer_cli, written):
+    blocks = written("BlockName=a Nodes=n[1-4]")
+    shown = " ".join(placer_cli("plan --model llama-8b --gpus 16 --fabric", blocks).out.split())
+    assert "Guessed: 8 GPUs a host (--gpus-per-host). NVLink ends at the host (--hosts-per" in shown
+
+
 def test_a_gain_that_rests_on_ecmp_says_so(placer_cli, written):
     rows = "".join(f"n{at},{'ba'[at % 2]}\n" for at in range(1, 9))
     ring = written("src,dst,bytes\n" + "".join(f"{a},{b},{n}\n" for a, b, n, _ in RING), "t.csv")

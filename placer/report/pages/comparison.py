@@ -36,12 +36,12 @@ def comparison_page(comparison: Comparison) -> dict[str, Any]:
         return page | {"verdict": ["None of these fabrics can hold the job."]}
     if len(contenders) > 1:
         lists = {words.trade_offs_title(contenders): trade_offs(contenders)} | lists
-    only = f"{contenders[0].label}: {duration(contenders[0].seconds)}."
     usual = yardstick(contenders).gpu
     shared, own = words.assumptions(comparison, names)
     return page | {
         "verdict": ["The comparison was interrupted."] * comparison.interrupted
-        + (verdict(contenders) or [only]),
+        + verdict(contenders)
+        + words.dropped_out(comparison),
         "caveats": caveats(contenders),
         "own_assumptions": own,
         "time_name": time_name(contenders[0].plan.score),
@@ -109,5 +109,5 @@ def _table(names: dict[Contender, str], contenders: Sequence[Contender]) -> dict
             ]
         )
     titles = ["", "fabric", "routing, QPs", "GPU", time_name(contenders[0].plan.score)]
-    titles += ["best baseline", "ECMP slowdown", "cross-spine GB", "GPUs", "switches"]
+    titles += ["without placer", "ECMP slowdown", "cross-spine GB", "GPUs", "switches"]
     return {"titles": [*titles, "transceivers", "$ per GPU", "W per GPU"], "rows": rows, "words": 4}

@@ -8,7 +8,8 @@ import numpy as np
 
 from placer.arrays import Ints, members_of, occurrence
 from placer.fabric.graph import Fabric
-from placer.fabric.hostlist import compress, expand, natural_key
+from placer.fabric.hostlist import compress, natural_key
+from placer.fabric.names import rack_names
 from placer.report.figures import printable
 
 RACK, LEAF_GROUP, POD = "rack", "leaf group", "pod"
@@ -45,11 +46,8 @@ def levels(fabric: Fabric) -> dict[str, Level]:
 
 
 def _racks(fabric: Fabric) -> Level:
-    names = [""] * (int(fabric.domain.max()) + 1)
-    for entry in fabric.description.hosts:
-        if entry.domain:
-            first = fabric.host_index[expand(entry.names)[0]]
-            names[fabric.domain[first]] = _label(entry.domain)
+    named = rack_names(fabric)
+    names = [_label(named.get(rack, "")) for rack in range(fabric.domain.max() + 1)]
     return Level(fabric.domain, names)
 
 
