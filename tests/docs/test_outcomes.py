@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.cli.test_faults import hosts
 from tests.docs.pages import blocks
 
@@ -20,9 +22,10 @@ def test_the_python_example_scores_its_own_plan_alike(tmp_path, monkeypatch):
     assert (names["check"].score, names["check"].violations) == (names["plan"].score, ())
 
 
-def test_the_headline_chooses_the_degrees_that_the_readme_shows(placer_cli):
-    printed = placer_cli("plan --model llama-70b --gpus 3072").out.splitlines()
-    assert blocks("README.md", "text")[0].splitlines()[:2] == printed[:2]
+@pytest.mark.parametrize("at", [0, 1])
+def test_the_readme_shows_the_degrees_and_times_that_its_commands_print(placer_cli, at):
+    printed = placer_cli(blocks("README.md", "sh")[at + 1].removeprefix("placer")).out
+    assert blocks("README.md", "text")[at].splitlines()[:5] == printed.splitlines()[:5]
 
 
 def test_the_repair_drops_the_failed_hosts(placer_cli):
