@@ -59,4 +59,4 @@ def _breach(failure: Failure) -> str:
 
 
 def _change(slowdown: float | None) -> str:
-    return "stops" if slowdown is None else f"{slowdown - 1:+.2%}"
+    return "stops" if slowdown is None else f"{slowdown - 1:+.1%}"
