@@ -37,7 +37,7 @@ class Cluster:
         self.placing, self.policy, self._network = placing, policy, network
         self.gpus = Occupancy(fabric)
         self.quotas = Quotas(policy, self.gpus.working_gpus)
-        self.queue = JobQueue(placing.shape)
+        self.queue = JobQueue(placing.shape, self.expected_seconds)
         self.now = 0.0
         self.events: list[tuple[float, Event, int, Any]] = []
         self.vacated_at = -math.inf  # when every job that is saving will have left
@@ -59,10 +59,16 @@ class Cluster:
         self.quotas.ask(task, +1)
         self._wait(task)
 
+    def expected_seconds(self, task: Task) -> float:
+        """How long a waiting job would hold its GPUs at full speed."""
+        return self._restore_seconds(task) + task.work_left
+
+    def _restore_seconds(self, task: Task) -> float:
+        return 0 if task.outcome.start is None else self.policy.checkpoints.restore_seconds
+
     def start(self, task: Task, placement: Placement) -> None:
-        outcome, policy = task.outcome, self.policy
+        outcome, policy, restore = task.outcome, self.policy, self._restore_seconds(task)
         self._stop_waiting(task)
-        restore = 0 if outcome.start is None else policy.checkpoints.restore_seconds
         if outcome.start is None:
             outcome.start = self.now
         outcome.placement = placement
@@ -89,14 +95,14 @@ class Cluster:
     def promise(self, task: Task, placement: Placement, time: float) -> None:
         """Keep GPUs, and room in its quota, for a job that starts at that time."""
         task.promise = placement
-        self.gpus.promise(placement, True)
+        self.gpus.promise(placement, time + self.expected_seconds(task))
         self._book(task, +1)
         self.at(time, Event.LAUNCH, task)
 
     def launch(self, task: Task) -> None:
         placement, task.promise = task.promise, None
         assert placement is not None
-        self.gpus.promise(placement, False)
+        self.gpus.promise(placement, None)
         self._book(task, -1)
         if self.gpus.working[placement.host, placement.gpu].all():
             self.start(task, placement)

@@ -33,6 +33,7 @@ Count = Annotated[int, _number, Field(ge=1, le=MAX_GPUS)]
 class Queueing(Schema):
     backfill: bool = True  # later jobs may pass one that cannot start
     reserve: bool = True  # but not onto the hosts that the first such job waits for
+    knows_durations: bool = True  # unless they will have ended by the time that it can start
 
 
 class Checkpoints(Schema):

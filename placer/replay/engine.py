@@ -132,11 +132,12 @@ class Engine:
         reason = f"too few hosts worked at once, through {MAX_IDLE_FAILURES:,} failures"
         room = cluster.quotas.room(cluster.quotas.held)
         for lane in list(cluster.queue.lanes.values()):
-            _, first = lane[0]
+            first = lane.first
             has_room = first.job.gpus <= room[first.quota]
             if not (has_room and cluster.placing.fits(first.job, cluster.gpus.working)):
                 while lane:
-                    cluster.give_up(cluster.queue.pop(lane), reason)
+                    cluster.queue.remove(task := lane.first)
+                    cluster.give_up(task, reason)
 
     def _record(self) -> None:
         cluster, gpus = self._cluster, self._cluster.gpus

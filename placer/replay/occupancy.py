@@ -23,6 +23,8 @@ class Occupancy:
         self.worth = np.full(self.free.shape, NOBODY)
         self.quota = np.zeros(self.free.shape, dtype=np.int64)
         self.works_from = np.zeros(self.free.shape)
+        self._ends = np.zeros(self.free.shape)
+        self._promised_ends = np.zeros(self.free.shape)
         self.runs: dict[int, Run] = {}
         self.busy_gpus = 0
         self.working_gpus = int(self.working.sum())
@@ -41,6 +43,7 @@ class Occupancy:
         self.runs[worth] = run
         self.worth[gpus], self.quota[gpus] = worth, run.task.quota
         self.works_from[gpus] = run.works_from
+        self._ends[gpus] = run.works_from + run.task.work_left
         self.busy_gpus += run.placement.ranks
         self._refresh(run.placement.host)
 
@@ -51,9 +54,15 @@ class Occupancy:
         self.busy_gpus -= run.placement.ranks
         self._refresh(host)
 
-    def promise(self, placement: Placement, is_promised: bool) -> None:
-        self.promised[placement.host, placement.gpu] = is_promised
+    def promise(self, placement: Placement, until: float | None) -> None:
+        """Keep GPUs for a job that is expected to end then. None takes the promise back."""
+        gpus = placement.host, placement.gpu
+        self.promised[gpus], self._promised_ends[gpus] = until is not None, until or 0
         self._refresh(placement.host)
+
+    def expected_ends(self) -> Floats:
+        """When each GPU that is held or promised comes free, if all jobs run at full speed."""
+        return np.where(self.promised, self._promised_ends, self._ends)
 
     def count_outage(self, host: int, change: int) -> None:
         """Outages may overlap: a host works when it has none."""

@@ -15,6 +15,11 @@ def policy_notes(rules: ClusterPolicy, jobs: Sequence[Submission]) -> list[str]:
     can_fail = failures.mtbf_hours is not None or bool(failures.listed)
     movers = rules.preemption, rules.best_effort, rules.reclaim, rules.descheduling
     notes = []
+    if rules.queue.backfill and rules.queue.reserve and rules.queue.knows_durations:
+        notes.append(
+            "Backfill knows each job's duration, as if time limits were exact; "
+            "queue.knows_durations = false in a --cluster-policy has it know none."
+        )
     if can_fail or any(each.enabled for each in movers):
         notes.append(
             f"Saving a checkpoint takes {saving.save_seconds:,g} s, and restoring one "

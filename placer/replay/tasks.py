@@ -24,6 +24,10 @@ class Task:
     waiting_since: float | None = None
     promise: Placement | None = None  # where it starts once those GPUs are vacated
 
+    @property
+    def work_left(self) -> float:
+        return max(0, self.job.duration - self.done)
+
     def save(self, work: float) -> None:
         if work > self.saved:
             self.saved, self.setbacks = work, 0
@@ -65,5 +69,4 @@ class Run:
     def completion(self) -> float:
         if self.pace.speed <= 0:
             return math.inf
-        left = max(0, self.task.job.duration - self.task.done)
-        return max(self.counted_to, self.works_from) + left / self.pace.speed
+        return max(self.counted_to, self.works_from) + self.task.work_left / self.pace.speed

@@ -42,11 +42,50 @@ def test_who_may_pass_a_blocked_job(queue, wide, small):
     assert (jobs["wide"].start, jobs["b"].start) == (wide, small)
 
 
-def test_backfill_uses_the_hosts_that_are_not_reserved():
+@pytest.mark.parametrize(("knows", "short"), [(True, 3), (False, 110)])
+def test_backfill_uses_the_hosts_that_are_not_reserved(knows, short):
     # Each host has a free GPU. "wide" needs one whole host, so only h0 is kept for it.
     jobs = [job("a", 0, 100, 3), job("b", 0, 200, 3), job("wide", 1, 10, 4)]
-    run = replay([*jobs, job("c", 2, 500, 1), job("d", 3, 5, 1)], leaves=(2,), per_host=4)
-    assert [run.jobs[name].start for name in ("c", "wide", "d")] == [2, 100, 110]
+    jobs += [job("c", 2, 500, 1), job("d", 3, 5, 1)]
+    run = replay(jobs, leaves=(2,), per_host=4, queue={"knows_durations": knows})
+    assert [run.jobs[name].start for name in ("c", "wide", "d")] == [2, 100, short]
+
+
+@pytest.mark.parametrize(("length", "start"), [(97, 3), (98, 110)])
+def test_a_job_that_ends_in_time_uses_a_reserved_host_and_passes_a_long_one(length, start):
+    # h3 stands idle for "wide" until 100, and "b", which asked first, would outlast that.
+    jobs = replay([*BLOCKED, job("short", 3, length, 1)]).jobs
+    assert [jobs[name].start for name in ("short", "wide", "b")] == [start, 100, 110]
+
+
+def test_the_hosts_that_drain_first_are_kept_and_the_idle_one_is_left_to_others():
+    # h1 and h2 come free together at 50, which is when "pair" could start with h3 too.
+    jobs = [job("long", 0, 900, 1), job("a", 0, 50, 2), job("pair", 1, 10, 2)]
+    spans = replay([*jobs, job("late", 2, 500, 1)]).spans
+    assert (spans["late"], spans["pair"]) == ((2, 502), (50, 60))
+
+
+def test_slowed_jobs_that_fill_a_gap_cannot_put_the_head_off_for_ever():
+    # At half speed "a" ends at 200, and the fillers from 2, 62 and 122 would each take 60 s.
+    # Only the first two end by 100 at full speed.
+    jobs = [job("a", 0, 100, 2), job("wide", 1, 10, 4)]
+    jobs += [job(f"f{at}", 2, 30, 2) for at in range(9)]
+    found = replay(jobs, network=OneLink(0.5)).jobs
+    assert [found[name].start for name in ("f0", "f1", "wide", "f2")] == [2, 62, 200, 220]
+
+
+def test_making_the_head_wait_for_a_tidy_place_gains_short_jobs_nothing():
+    class OneLeaf(FirstFit):
+        def fits(self, job, free):
+            return free.reshape(2, 3).sum(axis=1).max() >= job.gpus
+
+    # h0 and h3 are idle from 5. "trio" can take both under one policy, and just h0 under the other.
+    lengths = [5, 100, 100, 5, 300, 300]
+    jobs = [job(f"j{at}", 0, length, 1) for at, length in enumerate(lengths)]
+    jobs += [job("trio", 6, 10, 3), job("x", 7, 20, 1), job("y", 7, 20, 1)]
+    for placing in FirstFit, OneLeaf:
+        found = replay(jobs, (3, 3), placing=placing).jobs
+        assert [found[name].start for name in ("x", "y", "trio")] == [7, 7, 100]
 
 
 @pytest.mark.parametrize("stream", [20, 200])

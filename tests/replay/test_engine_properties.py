@@ -70,6 +70,7 @@ def random_case(seed):
         },
         "failures": {"mtbf_hours": draw.choice([None, 1]), "repair_hours": 0.05},
     }
+    rules["queue"]["knows_durations"] = coin()
     return jobs, rules
 
 
@@ -135,6 +136,18 @@ def test_bookings_are_sound_and_work_is_conserved(seed):
     check_work(run)
 
 
+@settings(max_examples=100)
+@given(st.integers(0, 2**32))
+def test_no_later_job_delays_the_first_that_waits(seed):
+    jobs = [job(x.job_id, x.submit, x.duration + 1, x.gpus) for x in random_case(seed)[0]]
+    jobs.sort(key=lambda each: each.submit)
+    whole = replay(jobs, LEAVES, PER_HOST).jobs
+    if waiting := [at for at, each in enumerate(jobs) if whole[each.job_id].queue_seconds]:
+        name = jobs[waiting[0]].job_id
+        alone = replay(jobs[: waiting[0] + 1], LEAVES, PER_HOST).jobs
+        assert whole[name].start == alone[name].start
+
+
 @settings(max_examples=15)
 @given(st.integers(0, 2**32))
 def test_a_seed_repeats_its_result(seed):
@@ -161,7 +174,7 @@ def test_real_placement_and_network_keep_the_books(name):
 
     jobs = [dataclasses.replace(one, gpus=one.gpus * 4) for one in random_case(0)[0]]
     policy = ClusterPolicy(
-        preemption={"enabled": True}, failures={"mtbf_hours": 1, "repair_hours": 0.05}
+        preemption={"enabled": True}, failures={"mtbf_hours": 0.5, "repair_hours": 0.05}
     )
     placing = placement_policy(name, shapes, 0)
     outcomes, line = simulate(jobs, fabric, placing, Watched(shapes, 0), policy, 0)
