@@ -37,6 +37,9 @@ class Case(NamedTuple):
     oversubscription: int = 1
     copies: int = 1
     is_synthetic: bool = False
+    jobs: int | None = None  # these two size a synthetic case
+    hosts: int | None = None
+    queue: str = ""  # a line of the cluster policy's [queue]
 
 
 RECORDED = Case("ITP as recorded", None)
@@ -47,6 +50,14 @@ TENFOLD_BUSY = Case("ITP x 10 at 90%", 0.9, copies=10)
 BUSY_THIN = Case("ITP at 90%, 4:1", 0.9, 4)
 MADE_UP = Case("synthetic at 90%", 0.9, is_synthetic=True)
 MADE_UP_THIN = Case("synthetic at 90%, 4:1", 0.9, 4, is_synthetic=True)
+CROWDED = [
+    Case(f"synthetic at 200%, {name}", 2, is_synthetic=True, jobs=150, hosts=128, queue=queue)
+    for name, queue in {
+        "the default queue": "",
+        "durations unknown": "knows_durations = false",
+        "no reservation": "reserve = false",
+    }.items()
+]
 
 # Each part's cases, with their policies and seeds.
 PARTS = {
@@ -60,6 +71,9 @@ PARTS = {
     "as-run": [],
     "itp": [(BUSY, POLICIES, (0,)), (BUSY_THIN, USUAL_POLICIES, SEEDS)],
     "synthetic": [(MADE_UP, USUAL_POLICIES, SEEDS), (MADE_UP_THIN, USUAL_POLICIES, SEEDS)],
+    "queues": [
+        (case, ("placer", "slurm-tree", "slurm-block", "spread"), range(10)) for case in CROWDED
+    ],
 }
 
 
@@ -82,13 +96,16 @@ def run(case: Case, policy: str, seed: int, itp: Path, lingjun: Path) -> Row:
         if not case.is_synthetic and (seed or case.copies > 1):
             history = Path(folder) / "jobs.parquet"
             write_history(varied(load_history(itp), case.copies, seed), history)
+        (rules := Path(folder) / "policy.toml").write_text(f"[queue]\n{case.queue}\n")
         wall, cpu = time.perf_counter(), time.process_time()
         replay = placer.replay_history(
             SYNTHETIC if case.is_synthetic else history,
             None if case.is_synthetic else lingjun / "topo.csv",
             policies=policy,
             load=case.load,
-            jobs=SYNTHETIC_JOBS if case.is_synthetic else None,
+            jobs=(case.jobs or SYNTHETIC_JOBS) if case.is_synthetic else None,
+            hosts=case.hosts,
+            cluster_policy=rules,
             seed=seed,
             oversubscription=case.oversubscription,
         )
@@ -130,13 +147,19 @@ def policy_table(rows: dict[Key, Row]) -> str:
                 f"{statistics.fmean(map(_completion, own)) / 3600:.2f} h"
                 if policy == "placer"
                 else against,
-                f"{queue:,.0f}",
+                f"{queue:,.0f} / {_mean(own, 'gpu_queue_seconds'):,.0f}",
                 *(f"{_mean(own, name):.1%}" for name in ("utilisation", "fragmentation")),
                 f"{_mean(own, 'cross_spine_bytes') / 1e15:,.0f}",
                 *(f"{_mean(own, f'{why}_slowdown'):.2%}" for why in ("placement", "contention")),
             ]
         )
-    titles = ["Policy", "Mean completion", "Mean queue, s", "Utilisation", "Fragmentation"]
+    titles = [
+        "Policy",
+        "Mean completion",
+        "Mean queue by job / GPU, s",
+        "Utilisation",
+        "Fragmentation",
+    ]
     return _table([*titles, "Cross-spine PB", "Slowed by placement", "By contention"], lines)
 
 
@@ -159,7 +182,7 @@ def as_run_table(lingjun: Path) -> str:
             job.job_id,
             str(job.leaf_groups),
             " / ".join(f"{x.cross_spine_bytes / 1e9:,.0f}" for x in (job.as_run, job.placer)),
-            *(f"{x.as_run.seconds:.3f} / {x.placer.seconds:.3f}" for x in (job, thin)),
+            *(f"{x.as_run.seconds:.2f} / {x.placer.seconds:.2f}" for x in (job, thin)),
         ]
         for job, thin in zip(*(each.jobs for each in scored), strict=True)
         if job.gpus == 48
@@ -198,8 +221,8 @@ def main() -> None:
     parts = arguments.parts or [part for part in PARTS if part != "scaling-busy"]
     if unknown := [part for part in parts if part not in PARTS]:
         parser.error(f"there is no part {unknown[0]}; use {', '.join(PARTS)}")
-    if set(parts) != {"synthetic"} and not (arguments.itp and arguments.lingjun):
-        parser.error("give --itp and --lingjun; only the part `synthetic` needs neither")
+    if set(parts) - {"synthetic", "queues"} and not (arguments.itp and arguments.lingjun):
+        parser.error("give --itp and --lingjun; only `synthetic` and `queues` need neither")
     # Imports and compiled kernels load here, and not in the first run that is timed.
     placer.replay_history(SYNTHETIC, policies="placer", jobs=40, hosts=64)
     results = Results(arguments.results)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from placer.score.scorer import score
 from placer.solve.fitting import fitting_sites
 from placer.solve.gang import with_free
 from placer.solve.online import light_placement
+from placer.solve.preference import preferred
 from placer.solve.slots import Rules
 
 _SAMPLED_RANKS = 10_000
@@ -40,6 +42,11 @@ class AsRun(Schema):
     jobs: tuple[ScoredJob, ...]
     unscored: dict[str, int]  # by reason
     assumptions: tuple[str, ...]
+
+
+class _Order(NamedTuple):
+    placement: Placement
+    score: Score
 
 
 class _UnscoredError(Exception):
@@ -66,7 +73,7 @@ class _Scorer:
     def __init__(self, shapes: Shapes, seed: int) -> None:
         self._shapes, self._seed, self._finder = shapes, seed, HostFinder(shapes.fabric)
         # Jobs are often started again on the same hosts.
-        self._reordered: dict[Hashable, tuple[Placement, Score]] = {}
+        self._reordered: dict[Hashable, _Order] = {}
 
     def scored(self, job: Submission) -> ScoredJob:
         ran, workload = self._placement(job), self._shapes.workload(job)
@@ -78,21 +85,18 @@ class _Scorer:
         actual = self._score(job, ran)
         key = self._shapes.key(job), np.sort(ran.host).tobytes()
         if key not in self._reordered:
-            ordered = self._reorder(job, ran)
-            self._reordered[key] = ordered, self._score(job, ordered)
-        best, best_score = self._reordered[key]
-        if not broken and (actual.seconds, actual.tier_bytes) <= (
-            best_score.seconds,
-            best_score.tier_bytes,
-        ):
-            best, best_score = ran, actual
+            self._reordered[key] = self._score(job, self._reorder(job, ran))
+        best, best_score = preferred(
+            [self._reordered[key]] if broken else [actual, self._reordered[key]],
+            lambda each: (each.score.tier_bytes,),
+        )
         return ScoredJob(
             job_id=job.job_id,
             gpus=job.gpus,
             model=workload.name,
             hosts=tuple(ran.hosts),
             leaf_groups=len(np.unique(ran.fabric.host_groups[0][ran.host])),
-            as_run=actual,
+            as_run=actual.score,
             placer=best_score,
             placer_hosts=tuple(best.hosts),
         )
@@ -122,7 +126,8 @@ class _Scorer:
             raise _UnscoredError("ran on GPUs where the hard rules cannot hold") from None
         return light_placement(workload, site, self._seed)
 
-    def _score(self, job: Submission, placement: Placement) -> Score:
+    def _score(self, job: Submission, placement: Placement) -> _Order:
         """By other hashings than those that chose placer's order."""
         samples = min(max(_SAMPLED_RANKS // job.gpus, _FEWEST_SAMPLES), _MOST_SAMPLES)
-        return score(self._shapes.workload(job), placement, seed=self._seed + 1, samples=samples)
+        found = score(self._shapes.workload(job), placement, seed=self._seed + 1, samples=samples)
+        return _Order(placement, found)

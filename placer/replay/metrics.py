@@ -32,6 +32,7 @@ class Metrics(Schema):
     rejected_by_reason: dict[str, int]
     completion_seconds: Times | None
     queue_seconds: Times | None
+    gpu_queue_seconds: float | None  # the mean wait, with each job counted once for each GPU
     makespan_seconds: float
     useful_gpu_hours: float
     held_gpu_hours: float
@@ -68,6 +69,7 @@ def measure(outcomes: Sequence[Outcome], timeline: Timeline) -> Metrics:
         rejected_by_reason=dict(reasons.most_common()),
         completion_seconds=_times([completion_seconds(each) for each in done]),
         queue_seconds=_times([each.queue_seconds for each in done]),
+        gpu_queue_seconds=gpu_queue_seconds(done),
         makespan_seconds=last_end - first,
         useful_gpu_hours=useful,
         held_gpu_hours=held_gpu_hours(outcomes),
@@ -93,6 +95,11 @@ def completed(outcomes: Sequence[Outcome]) -> list[Outcome]:
 
 def completion_seconds(outcome: Outcome) -> float:
     return (outcome.end or 0) - outcome.job.submit
+
+
+def gpu_queue_seconds(outcomes: Sequence[Outcome]) -> float | None:
+    gpus = sum(each.job.gpus for each in outcomes)
+    return _ratio(_gpu_hours(outcomes, "queue_seconds") * HOUR, gpus)
 
 
 def held_gpu_hours(outcomes: Sequence[Outcome]) -> float:

@@ -42,7 +42,9 @@ def reserve(
 def _first_fit(fits: Callable[[Bools], bool], ends: Floats, working: Bools) -> tuple[float, Bools]:
     """The first of the ends by which the job fits, and the GPUs that are free then."""
     times = [-math.inf, *np.unique(ends[working]).tolist()]
-    at = bisect.bisect_left(times, True, hi=len(times) - 1, key=lambda t: fits(working & (ends <= t)))
+    at = bisect.bisect_left(
+        times, True, hi=len(times) - 1, key=lambda t: fits(working & (ends <= t))
+    )
     return times[at], working & (ends <= times[at])
 
 

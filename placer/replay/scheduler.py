@@ -35,7 +35,12 @@ class Scheduler:
         self.head = self._reservation = None
         self._refresh()
         turns = [
-            (Round.BEST_EFFORT if task.is_best_effort else Round.WITHIN_SHARE, task.turn, task, lane)
+            (
+                Round.BEST_EFFORT if task.is_best_effort else Round.WITHIN_SHARE,
+                task.turn,
+                task,
+                lane,
+            )
             for lane in cluster.queue.lanes.values()
             for task in [lane.first]
         ]

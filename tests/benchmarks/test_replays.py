@@ -14,7 +14,8 @@ def test_copies_follow_each_other_and_a_seed_only_moves_the_start():
 
 def test_completion_is_set_against_placer_seed_by_seed():
     shares = ("utilisation", "fragmentation", "placement_slowdown", "contention_slowdown")
-    rest = dict.fromkeys((*shares, "cross_spine_bytes"), 0) | {"queue_seconds": {"mean": 0}}
+    rest = dict.fromkeys((*shares, "cross_spine_bytes", "gpu_queue_seconds"), 0)
+    rest["queue_seconds"] = {"mean": 0}
     seconds = {(0, "placer"): 3600, (1, "placer"): 7200, (0, "other"): 3960, (1, "other"): 6840}
     rows = {
         Key("replay", "case", *key): rest | {"completion_seconds": {"mean": mean}}
