@@ -1,5 +1,6 @@
 """What a replay returns, and the files that it writes."""
 
+import functools
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
@@ -15,7 +16,7 @@ from placer.replay.as_run import AsRun
 from placer.replay.history import History
 from placer.replay.metrics import Metrics
 from placer.replay.records import Outcome, Timeline
-from placer.replay.verdict import verdict
+from placer.replay.verdict import Verdict, verdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,9 +51,14 @@ class Replay:
     def policies(self) -> dict[str, Metrics]:
         return {name: run.metrics for name, run in self.runs.items()}
 
+    @functools.cached_property
+    def judgement(self) -> Verdict:
+        """The verdict in its parts."""
+        return verdict({name: run.outcomes for name, run in self.runs.items()})
+
     @property
     def verdict(self) -> str:
-        return verdict({name: run.outcomes for name, run in self.runs.items()})
+        return str(self.judgement)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -69,6 +75,7 @@ class Replay:
             "unfinished": list(self.unfinished),
             "as_run": self.as_run and self.as_run.model_dump(mode="json"),
             "verdict": self.verdict,
+            "ranking": [each.model_dump(mode="json") for each in self.judgement.ranking],
             "assumptions": list(self.assumptions),
         }
 

@@ -1,57 +1,136 @@
-"""Says in a few sentences what placer gained in a replay, or that it gained nothing."""
+"""Ranks a replay's policies, and says whether placer is better or worse than the best other."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 from placer.errors import counted
-from placer.replay.metrics import completion_seconds, running_gpu_hours
+from placer.files.documents import Schema
+from placer.replay.metrics import completion_seconds, gpu_queue_seconds, running_gpu_hours
 from placer.replay.records import Outcome
+from placer.solve.preference import MODEL_ERROR
 
 OURS = "placer"
-_LEAST_SAVING = 0.001  # of the GPU-hours
-_LEAST_CHANGE = 0.01  # in completion time
+_STRAW_MAN = "random"
 
 
-def verdict(runs: Mapping[str, Sequence[Outcome]]) -> str:
+class Standing(Schema):
+    """One policy's means, over the jobs that every ranked policy completed."""
+
+    place: int  # shared by policies within the model's error of the first that has it
+    policy: str
+    completion_seconds: float
+    queue_seconds: float
+    gpu_queue_seconds: float
+    running_gpu_hours: float
+
+
+class Verdict(Schema):
+    decision: str
+    reasons: tuple[str, ...] = ()
+    ranking: tuple[Standing, ...] = ()
+
+    def __str__(self) -> str:
+        places = "; ".join(
+            f"{x.place}. {x.policy} {_minutes(x.completion_seconds)} ({_minutes(x.queue_seconds)})"
+            for x in self.ranking
+        )
+        ranked = [f"By mean completion (and wait), in minutes: {places}."] * bool(places)
+        return " ".join([self.decision, *self.reasons, *ranked])
+
+
+def verdict(runs: Mapping[str, Sequence[Outcome]]) -> Verdict:
     """Against the best other policy by each measure, on the jobs that every policy completed."""
-    if OURS not in runs or len(runs) < 2:
-        return "There is no verdict: it needs placer and at least one other policy."
-    is_done = {name: [each.status == "completed" for each in run] for name, run in runs.items()}
-    common = [at for at, row in enumerate(zip(*is_done.values(), strict=True)) if all(row)]
+    runs = {name: run for name, run in runs.items() if name != _STRAW_MAN}
+    lacking = f"There is no verdict: it needs {OURS} and another policy than {_STRAW_MAN}."
+    if len(runs) < 2:
+        return Verdict(decision=lacking)
+    is_done = [[each.status == "completed" for each in run] for run in runs.values()]
+    common = [at for at, row in enumerate(zip(*is_done, strict=True)) if all(row)]
     if not common:
-        return "There is no verdict: no job completed under every policy."
+        return Verdict(decision="There is no verdict: no job completed under every policy.")
     same = {name: [run[at] for at in common] for name, run in runs.items()}
-    held, leanest = _against_best({name: running_gpu_hours(run) for name, run in same.items()})
-    time, quickest = _against_best({k: sum(map(completion_seconds, x)) for k, x in same.items()})
-    figures = (
-        f"GPU-hours held {_change(held)} against {leanest}, and mean completion time "
-        f"{_change(time)} against {quickest}, the best other policy by each."
-    )
-    sentences = [f"{_opening(held, time)}: {figures}"]
+    ranking = _ranking(same)
+    decision, *reasons = _judgement(ranking) if OURS in runs else [lacking]
     if any(each.checkpoint_seconds or each.redone_seconds for x in same.values() for each in x):
-        sentences.append("Those GPU-hours leave out checkpoints and work that failures destroyed.")
-    if abs(time) >= _LEAST_CHANGE:
-        sentences.append("Queueing varies much from run to run, so try other seeds and loads.")
-    if any(sum(done) > len(common) for done in is_done.values()):
-        sentences.append(
+        reasons.append("GPU-hours leave out checkpoints and work that failures destroyed.")
+    if any(sum(done) > len(common) for done in is_done):
+        reasons.append(
             f"The policies rejected different jobs, so this covers the "
             f"{counted(len(common), 'job')} that all of them completed."
         )
-    return " ".join(sentences)
+    return Verdict(decision=decision, reasons=tuple(reasons), ranking=ranking)
 
 
-def _opening(held: float, time: float) -> str:
-    if held <= -_LEAST_SAVING:
-        but = ", but jobs finish later" * (time >= _LEAST_CHANGE)
-        return f"placer is predicted to save GPU-hours{but}"
-    if time <= -_LEAST_CHANGE:
-        return "placer saves no GPU-hours to speak of, but jobs finish sooner in this run"
-    return "placer gains nothing here"
+def _ranking(runs: Mapping[str, Sequence[Outcome]]) -> tuple[Standing, ...]:
+    means = {name: fmean(map(completion_seconds, run)) for name, run in runs.items()}
+    ranking: list[Standing] = []
+    place = 1
+    for at, name in enumerate(sorted(means, key=means.__getitem__)):
+        if at and _excess(means[name], ranking[place - 1].completion_seconds) > MODEL_ERROR:
+            place = at + 1
+        ranking.append(
+            Standing(
+                place=place,
+                policy=name,
+                completion_seconds=means[name],
+                queue_seconds=fmean(each.queue_seconds for each in runs[name]),
+                gpu_queue_seconds=gpu_queue_seconds(runs[name]) or 0,
+                running_gpu_hours=running_gpu_hours(runs[name]),
+            )
+        )
+    return tuple(ranking)
 
 
-def _against_best(values: Mapping[str, float]) -> tuple[float, str]:
-    best = min((name for name in values if name != OURS), key=values.__getitem__)
-    return (values[OURS] / values[best] - 1 if values[best] else 0), best
+def _judgement(ranking: Sequence[Standing]) -> list[str]:
+    """The decision, and then its reasons."""
+    ours = next(each for each in ranking if each.policy == OURS)
+    others = [each for each in ranking if each is not ours]
+    quickest, leanest = others[0], min(others, key=lambda each: each.running_gpu_hours)
+    time = _excess(ours.completion_seconds, quickest.completion_seconds)
+    held = _excess(ours.running_gpu_hours, leanest.running_gpu_hours)
+    changes = {
+        f"jobs take {_share(time)} {'longer' if time > 0 else 'less time'} on average than "
+        f"under {quickest.policy}": time,
+        f"jobs hold {_share(held)} {'more' if held > 0 else 'fewer'} GPU-hours than under "
+        f"{leanest.policy}": held,
+    }
+    gains = " and ".join(words for words, change in changes.items() if change < -MODEL_ERROR)
+    losses = " and ".join(words for words, change in changes.items() if change > MODEL_ERROR)
+    if gains and losses:
+        decision = f"Use placer only if the trade suits you: {gains}, but {losses}."
+    elif losses:
+        decision = f"Do not switch: placer is worse here, as {losses}."
+    elif gains:
+        decision = f"Use placer: {gains}."
+    else:
+        decision = (
+            "Keep your scheduler: placer ties with the best other policy in completion time and "
+            f"GPU-hours, within the model's error of {MODEL_ERROR:.0%}."
+        )
+    return [decision, *(_about_waits(ours, quickest) if abs(time) > MODEL_ERROR else ())]
 
 
-def _change(share: float) -> str:
-    return "equal" if abs(share) < 5e-5 else f"{share:+.2%}"
+def _about_waits(ours: Standing, rival: Standing) -> list[str]:
+    quick, slow = sorted((ours, rival), key=lambda each: each.completion_seconds)
+    gap = slow.completion_seconds - quick.completion_seconds
+    if 2 * (slow.queue_seconds - quick.queue_seconds) <= gap:
+        return ["Most of the gap in time is in the jobs' speed, not in their waits."]
+    sentences = ["Most of the gap in time is waiting, which varies much with the seed and load."]
+    if quick.gpu_queue_seconds > slow.gpu_queue_seconds:
+        sentences.append(
+            f"Under {quick.policy} small jobs start sooner at the cost of large ones: counted by "
+            "GPU, its mean wait is the longer."
+        )
+    return sentences
+
+
+def _excess(value: float, other: float) -> float:
+    return value / other - 1 if other else 0
+
+
+def _share(change: float) -> str:
+    return f"{abs(change):,.{0 if abs(change) >= 0.0995 else 1}%}"
+
+
+def _minutes(seconds: float) -> str:
+    return f"{float(f'{round(seconds / 60, 2):.3g}'):,.10g}"

@@ -3,15 +3,24 @@
 from collections.abc import Sequence
 
 from placer.errors import counted, some
+from placer.planning.joint import step_change
+from placer.replay.as_run import AsRun
 from placer.replay.metrics import Metrics, Times
 from placer.replay.results import Replay
 from placer.report.figures import (
     byte_size,
+    duration,
+    gigabytes,
     percent,
+    shortened,
+    signed_change,
     time_span,
 )
+from placer.solve.preference import MODEL_ERROR
 
+AS_RUN_TITLE = "As they ran, and in placer's order on the same hosts"
 _MOST_REASONS = 5
+_MOST_JOBS = 10
 
 
 def headings(replay: Replay) -> tuple[str, str]:
@@ -20,6 +29,53 @@ def headings(replay: Replay) -> tuple[str, str]:
         f"{replay.history.name}: {counted(len(replay.history.jobs), 'job')}",
         f"{replay.fabric.name}: {counted(int(replay.fabric.free.sum()), 'GPU')}{load}",
     )
+
+
+def reasons(replay: Replay) -> str:
+    """What follows the decision."""
+    cut_off = f"Interrupted before {some(replay.unfinished, 12)} finished."
+    return " ".join([cut_off] * bool(replay.unfinished) + list(replay.judgement.reasons))
+
+
+def ranking_rows(replay: Replay) -> list[list[str]]:
+    """Policy, mean completion and its excess, the waits by job and by GPU, and excess GPU-hours."""
+    ranking = replay.judgement.ranking
+    return [
+        [
+            f"{each.place}. {each.policy}",
+            time_span(each.completion_seconds),
+            signed_change(each.completion_seconds, ranking[0].completion_seconds) if at else "",
+            *map(time_span, (each.queue_seconds, each.gpu_queue_seconds)),
+            signed_change(each.running_gpu_hours, ranking[0].running_gpu_hours) if at else "",
+        ]
+        for at, each in enumerate(ranking)
+    ]
+
+
+def as_run_rows(as_run: AsRun) -> list[list[str]]:
+    """The largest jobs: id, GPUs, leaf groups, then spine GB and step time, as run and ours."""
+    return [
+        [
+            shortened(job.job_id, 18),
+            f"{job.gpus:,}",
+            f"{job.leaf_groups:,}",
+            *(gigabytes(score.cross_spine_bytes) for score in (job.as_run, job.placer)),
+            *(duration(score.seconds) for score in (job.as_run, job.placer)),
+        ]
+        for job in sorted(as_run.jobs, key=lambda job: -job.gpus)[:_MOST_JOBS]
+    ]
+
+
+def as_run_effect(as_run: AsRun) -> str:
+    jobs = as_run.jobs
+    change = step_change([(job.gpus, job.as_run.seconds, job.placer.seconds) for job in jobs])
+    largest = f" (the {_MOST_JOBS} largest are shown)" * (len(jobs) > _MOST_JOBS)
+    shown = signed_change(1 + change, 1)
+    effect = "saves no time" if shown == "equal" else f"changes step time by {shown}"
+    doubt = ", which is inside the model's error" * (
+        shown != "equal" and abs(change) <= MODEL_ERROR
+    )
+    return f"Over {counted(len(jobs), 'job')}{largest}, placer's order {effect}{doubt}."
 
 
 def time_cells(figures: Metrics) -> list[str]:
@@ -63,7 +119,9 @@ def remarks(replay: Replay) -> dict[str, Sequence[str]]:
     """Lists by title."""
     history = replay.history
     skipped = [f"{count:,} {reason}" for reason, count in history.skipped.items()]
+    unscored = replay.as_run.unscored if replay.as_run else {}
     return {
+        "Not scored as they ran": [f"{count:,} {reason}" for reason, count in unscored.items()],
         f"Skipped, of {counted(history.rows, 'row')}": skipped,
         "Rejected": _rejections(replay.policies),
         "Assumed": replay.assumptions,

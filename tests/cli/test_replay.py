@@ -1,4 +1,6 @@
+import html
 import json
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -22,6 +24,8 @@ def test_the_figures_and_files_of_a_history_worked_by_hand(placer_cli, jobs):
     result = placer_cli("replay --hosts 2 --policy placer,Binpack --out out --json", jobs).json
     assert (result["jobs"], result["skipped"], result["as_run"]) == (3, {"used no GPU": 1}, None)
     assert list(result["policies"]) == ["placer", "binpack"]
+    assert result["verdict"].endswith("1. placer 120 (30); 1. binpack 120 (30).")
+    assert [each["queue_seconds"] for each in result["ranking"]] == pytest.approx([H / 2] * 2)
     for figures in result["policies"].values():
         assert (figures["completed"], figures["rejected"]) == (2, 1)
         assert figures["completion_seconds"]["mean"] == pytest.approx(2 * H)
@@ -40,10 +44,12 @@ def test_the_figures_and_files_of_a_history_worked_by_hand(placer_cli, jobs):
     assert placer_cli("replay --hosts 2 --policy placer --out out", jobs).code == 0
 
 
-def test_the_screen_fits_and_ends_in_the_verdict(placer_cli, jobs):
+def test_the_screen_fits_and_opens_with_the_verdict(placer_cli, jobs):
     run = placer_cli("replay --hosts 2", jobs)
     assert max(map(len, run.out.splitlines())) <= 80
-    assert run.out.split("\n\n")[-1].startswith("placer gains nothing here")
+    assert run.out.startswith("Keep your scheduler")
+    # a and b take 2 h each. b waits 1 h, with 4 of their 20 GPUs.
+    assert re.search(r"1\. binpack +2\.00 h +equal +30\.0 min +12\.0 min", run.out)
     assert "- 1 used no GPU" in run.out
     assert "- 1 job: needs 64 GPUs, and the cluster has 16" in run.out
 
@@ -70,13 +76,24 @@ def test_jobs_are_scored_as_they_ran(placer_cli, jobs):
     Path("topology.conf").write_text(
         "SwitchName=a Nodes=n[0-1]\nSwitchName=b Nodes=n[2-3]\nSwitchName=s Switches=a,b\n"
     )
-    jobs.write_text('job_id,submit,duration,gpus,hosts\nzigzag,0,60,32,"n0,n2,n1,n3"\n')
-    command = "replay --fabric topology.conf --policy placer", jobs
+    jobs.write_text(
+        'job_id,submit,duration,gpus,hosts\nzigzag,0,60,32,"n0,n2,n1,n3"\nlone,0,9,1,n0\n'
+    )
+    command = "replay --fabric topology.conf --policy placer,spread --report page.html", jobs
     (job,) = placer_cli(*command, "--json").json["as_run"]["jobs"]
     sent = job["as_run"]["cross_spine_bytes"], job["placer"]["cross_spine_bytes"]
     assert sent[0] == pytest.approx(2 * sent[1])
     assert sent[1] > 0
-    assert "\nzigzag " in placer_cli(*command).out
+    page = html.unescape(re.sub("<[^>]*>", " ", Path("page.html").read_text()))
+    for text in placer_cli(*command).out, page:
+        for words in (
+            "1. placer",
+            "As they ran, and in placer's order",
+            "zigzag 32 2 ",
+            "Over 1 job, placer's order",
+            "1 ran inside one host",
+        ):
+            assert words in " ".join(text.split())
 
 
 def test_a_synthetic_history_is_labelled_and_a_seed_repeats_it(placer_cli):

@@ -5,6 +5,7 @@ from placer.replay.as_run import score_as_run
 from placer.replay.history import History
 from placer.replay.reading import load_history
 from placer.replay.shapes import Shapes
+from placer.score.scorer import score
 
 from .clusters import cluster, job
 
@@ -34,6 +35,18 @@ def test_a_good_order_is_kept_and_a_missing_one_is_owned_up_to():
     result = scored(ran_on(3, 2, 1, 0), ran_on(0, 2, each=2))
     assert [x.placer.cross_spine_bytes / x.as_run.cross_spine_bytes for x in result.jobs] == [1, 1]
     assert "no rank order" in result.assumptions[0]
+
+
+def test_an_order_that_sends_more_is_not_kept_for_a_gain_inside_the_error(monkeypatch):
+    def score_by_order(workload, placement, **settings):
+        """The zigzag, which crosses twice as often, is made 1% faster than any other order."""
+        seconds = 0.99 if placement.hosts == ["n0", "n2", "n1", "n3"] else 1
+        found = score(workload, placement, **settings)
+        return found.model_copy(update={"step_seconds": seconds})
+
+    monkeypatch.setattr("placer.replay.as_run.score", score_by_order)
+    (found,) = scored(ran_on(0, 2, 1, 3), has_rank_order=True).jobs
+    assert (found.as_run.seconds, found.placer.seconds) == (0.99, 1)
 
 
 def test_the_rest_are_counted_by_reason():

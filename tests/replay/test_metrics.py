@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from placer.replay.history import Submission
 from placer.replay.metrics import measure
 from placer.replay.records import Outcome, Timeline
-from placer.replay.verdict import verdict
 
 H = 3600
 
@@ -82,27 +81,6 @@ def test_p95_is_the_least_wait_that_covers_95_percent_and_fairness_is_a_share(jo
         assert 1 / len(found.quotas) <= found.fairness <= 1 + 1e-12
 
 
-@pytest.mark.parametrize(
-    ("ours", "words"),
-    [
-        # The best of the others holds its GPU for 1,100 s, and the quickest ends after 1,200.
-        (done(0, 1000, 1, 100, placement_seconds=100), "placer gains nothing here: GPU-hours"),
-        (done(0, 1000, 1, 100, placement_seconds=210), "nothing here: GPU-hours held +10.00%"),
-        (
-            done(0, 1000, 1, 0, placement_seconds=45),
-            "save GPU-hours: GPU-hours held -5.00% against a",
-        ),
-        (done(0, 1000, 1, 800), "but jobs finish later"),
-        (done(0, 1000, 1, 0, placement_seconds=100), "finish sooner in this run"),
-        (rejected(), "no job completed under every policy"),
-    ],
-)
-def test_the_verdict_is_against_the_best_other_policy(ours, words):
-    a, b = done(0, 1000, 1, 500, placement_seconds=100), done(0, 1000, 1, placement_seconds=200)
-    assert words in verdict({"placer": [ours], "a": [a], "b": [b]})
-
-
-def test_rejecting_a_long_job_is_no_gain():
-    runs = {"placer": [done(0, H, 1), rejected()], "other": [done(0, H, 1), done(0, 9 * H, 99)]}
-    assert verdict(runs).startswith("placer gains nothing here")
-    assert "the 1 job that all of them completed" in verdict(runs)
+def test_the_wait_by_gpu_counts_a_job_once_for_each_gpu():
+    found = measure([done(0, 10, 1, 100), done(0, 10, 9, 200)], IDLE)
+    assert found.gpu_queue_seconds == pytest.approx((100 + 9 * 200) / 10)

@@ -1,13 +1,13 @@
 """What the page of a replay shows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
 from placer.arrays import Floats
-from placer.errors import some
+from placer.replay.as_run import AsRun
 from placer.replay.metrics import Metrics, completed, completion_seconds
 from placer.replay.records import Timeline
 from placer.replay.results import Replay
@@ -17,6 +17,14 @@ from placer.report.pages.charts import Bar, bar_chart, line_chart
 from placer.report.pages.svg import Axis, linear_axis
 
 _INTERVALS = 160
+_RANKING_TITLES = (
+    "ranked",
+    "completion, mean",
+    "against the first",
+    "mean wait, by job",
+    "by GPU",
+    "GPU-hours against the first",
+)
 _MARKS = {
     "1 s": 1,
     "10 s": 10,
@@ -33,7 +41,6 @@ _MARKS = {
 
 def replay_page(replay: Replay) -> dict[str, Any]:
     title, subtitle = words.headings(replay)
-    cut_off = f"Interrupted before {some(replay.unfinished, 12)} finished. "
     times = {
         name: np.sort([completion_seconds(each) for each in completed(run.outcomes)])
         for name, run in replay.runs.items()
@@ -42,7 +49,10 @@ def replay_page(replay: Replay) -> dict[str, Any]:
     return {
         "title": title,
         "subtitle": subtitle,
-        "verdict": cut_off * bool(replay.unfinished) + replay.verdict,
+        "decision": replay.judgement.decision,
+        "reasons": words.reasons(replay),
+        "ranking": _table(_RANKING_TITLES, words.ranking_rows(replay)),
+        "as_run": _as_run(replay.as_run) if replay.as_run and replay.as_run.jobs else None,
         "series": list(replay.runs),
         "charts": _over_time(replay) | _completion(times, replay.policies) if has_jobs else None,
         "tables": _tables(replay.policies),
@@ -146,10 +156,23 @@ def _completion(times: Mapping[str, Floats], policies: Mapping[str, Metrics]) ->
     }
 
 
+def _table(titles: Sequence[str], rows: list[list[str]]) -> dict[str, Any]:
+    return {"titles": titles, "rows": rows, "words": 1}
+
+
+def _as_run(as_run: AsRun) -> dict[str, Any]:
+    pairs = "cross-spine GB, as run", "placer", "step time, as run", "placer"
+    return {
+        "title": words.AS_RUN_TITLE,
+        "table": _table(["job", "GPUs", "leaf groups", *pairs], words.as_run_rows(as_run)),
+        "effect": words.as_run_effect(as_run),
+    }
+
+
 def _tables(policies: dict[str, Metrics]) -> list[dict[str, Any]]:
     def table(cells: Callable[[Metrics], list[str]], *titles: str) -> dict[str, Any]:
         rows = [[name, *cells(each)] for name, each in policies.items()]
-        return {"titles": ["policy", *titles], "rows": rows, "words": 1}
+        return _table(["policy", *titles], rows)
 
     times = "completion, mean", "p95", "queue, mean", "p95"
     fragmented = "fragmented hosts", "fragmented leaf groups"
