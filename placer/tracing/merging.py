@@ -70,8 +70,13 @@ def _mixed(one: Recording, other: Recording, difference: str) -> InputError:
 def _by_rank(recordings: Sequence[Recording], notes: list[str]) -> ByRank:
     ranks: ByRank = {}
     copies = 0
-    for each in recordings:
-        if each.rank is None and len(recordings) > 1:
+    # A repeating profiler schedule leaves an empty file for the cycle that the run cut off.
+    busy = {each.rank for each in recordings if each.calls or each.skipped}
+    kept = [each for each in recordings if each.calls or each.skipped or each.rank not in busy]
+    if empty := len(recordings) - len(kept):
+        notes.append(f"Left out {counted(empty, 'file')} with no call, of ranks that have another.")
+    for each in kept:
+        if each.rank is None and len(kept) > 1:
             raise InputError(
                 f"{each.source} does not say which rank it is; put that in its name, as in rank3."
             )

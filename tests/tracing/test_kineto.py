@@ -206,6 +206,7 @@ def test_gloo_annotations_meet_their_requests_across_threads():
         ([event("c10d::allreduce_", 0), annotation("gloo:all_reduce", 5)], "record_shapes=True"),
         (nccl("allreduce", 0, more={"dtype": "Octonion"}), "element type"),
         (nccl("shuffle", 0), "'shuffle' is not a known operation"),
+        ([annotation("gloo:shuffle", 0, 60)], "'shuffle' is not a known operation"),
         ([request("allreduce_", 0, [60])], "no event from the backend"),
         (nccl("allreduce", 0)[-1:], "profile CPU activity"),
         (kernel("ncclDevKernel_AllReduce", 0, 9, 1, "cudaGraphLaunch"), "CUDA graph"),

@@ -66,6 +66,21 @@ def test_a_gloo_run_recorded_as_the_docs_say_gives_the_arithmetic(python, tmp_pa
     np.testing.assert_allclose(matrix(placer.load_trace(tmp_path / "trace")), expected, rtol=1e-12)
 
 
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_all_reduces_on_one_group_are_read_or_accounted_for(python, tmp_path, ranks):
+    python(Path(__file__).with_name("gloo_profiles.py"), ranks)
+    ring = np.roll(np.eye(ranks), 1, axis=1) * 2 * 1000 * FLOAT * (ranks - 1) / ranks
+    for path in "plain", "plain/rank1.json", "async", "ddp", "tensorboard":
+        np.testing.assert_allclose(matrix(placer.load_trace(tmp_path / path)), ring, err_msg=path)
+    for path, words in {
+        "no-shapes": f"skipped {3 * ranks} because their sizes were not recorded",
+        "event-list": f"skipped {3 * ranks} because their sizes were not recorded",
+        "next-cycle": "Give its schedule repeat=1",
+        "thread": "on the thread that makes the calls",
+    }.items():
+        assert words in " ".join(placer.load_trace(tmp_path / path).assumptions), path
+
+
 def moe_bytes(tp, pp, dp, ep, tokens=TOKENS):
     """A step's bytes in the whole job, for the kinds that do not depend on the router."""
     ranks, batch = tp * pp * dp, tokens * HIDDEN * FLOAT

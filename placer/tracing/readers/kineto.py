@@ -37,12 +37,19 @@ from placer.tracing.spelling import element_bytes
 
 # The capitalised categories are those of PyTorch 1.x. GPU copies of annotations are in neither.
 _ON_CPU = frozenset(("cpu_op", "user_annotation", "Operator"))
+# The process in an exported list of events, or a trace from before Kineto. Those have no category.
+_LEGACY_CPU = "CPU functions"
 _KERNELS = frozenset(("kernel", "Kernel"))
 _LAUNCHES = frozenset(("cuda_runtime", "cuda_driver", "xpu_runtime", "Runtime"))
 _WANTED = (*COMMUNICATION, *LANDMARKS)
 _TOP_KEY = re.compile(r'"(?:traceEvents|distributedInfo|deviceProperties)"\s*:')
 _EVENT_KEY = re.compile(r'"ph"\s*:')
 _RANK_WORD = re.compile(r"(?:rank|worker)\D?\d", re.IGNORECASE)
+_NO_CALLS_NOTE = (
+    "Warning: the profiler wrote a file with no call in it. Give its schedule repeat=1, since an "
+    "export holds only the last cycle; profile CPU activity; and start it on the thread that makes "
+    "the calls."
+)
 
 _Time = Annotated[float, msgspec.Meta(ge=-1e19, le=1e19)]
 _Row = Annotated[list[Count], msgspec.Meta(max_length=64)]
@@ -107,7 +114,7 @@ class _Timeline:
         first, last = self.whole
         for event in events:
             category, start = event.cat, event.ts
-            if category in _ON_CPU:
+            if category in _ON_CPU or (not category and event.pid == _LEGACY_CPU):
                 end = start + event.dur
                 if start < first:
                     first = start
@@ -187,6 +194,8 @@ def _read(stream: IO[bytes], source: str) -> Recording:
     call_times = finder.add_calls(timeline.marks)
     _settle_rank(recording, job, finder.callers)
     timeline.gpu.report_unseen_calls(recording)
+    if not recording.calls and not recording.skipped:
+        recording.note(_NO_CALLS_NOTE)
     steps = timeline.steps.mark_steps(recording, call_times)
     timeline.gpu.set_times(recording, steps, timeline.whole)
     return recording

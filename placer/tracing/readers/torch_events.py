@@ -110,7 +110,7 @@ def operator_event(name: str, arguments: Sequence[Argument]) -> Event | None:
     if "barrier" in name:
         return Barrier() if name.startswith(REQUEST) else None
     if (operation := operation_of(name)) is None:
-        return None
+        return _unknown(name, arguments)
     if name.startswith(REQUEST):
         return _request(name, operation, [*arguments, *[Argument()] * (_SPLITS_AT + 1)])
     tensors = [argument for argument in arguments if argument.elements]
@@ -123,6 +123,14 @@ def operator_event(name: str, arguments: Sequence[Argument]) -> Event | None:
         sum(sizes) if tensors and len(sizes) == len(tensors) else None,
         int(peer[1]) if peer else None,
     )
+
+
+def _unknown(name: str, arguments: Sequence[Argument]) -> Record | None:
+    """A backend's work on tensors is a call, to be counted even if it cannot be read."""
+    elements = sum(sum(argument.elements) for argument in arguments)
+    if name.startswith(REQUEST) or not elements:
+        return None
+    return Record(name.partition(":")[2], elements, None, GroupFacts())
 
 
 def _request(name: str, operation: Operation, arguments: Sequence[Argument]) -> Request:
