@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from placer.errors import counted
+from placer.errors import counted, some
 from placer.files.documents import Schema
 from placer.replay.metrics import completion_seconds, gpu_queue_seconds, running_gpu_hours
 from placer.replay.records import Outcome
 from placer.solve.preference import MODEL_ERROR
+from placer.units import significant, whole_percent
 
 OURS = "placer"
 _STRAW_MAN = "random"
@@ -89,9 +90,9 @@ def _judgement(ranking: Sequence[Standing]) -> list[str]:
     time = _excess(ours.completion_seconds, quickest.completion_seconds)
     held = _excess(ours.running_gpu_hours, leanest.running_gpu_hours)
     changes = {
-        f"jobs take {_share(time)} {'longer' if time > 0 else 'less time'} on average than "
+        f"jobs take {whole_percent(abs(time))} {'longer' if time > 0 else 'less time'} on average than "
         f"under {quickest.policy}": time,
-        f"jobs hold {_share(held)} {'more' if held > 0 else 'fewer'} GPU-hours than under "
+        f"jobs hold {whole_percent(abs(held))} {'more' if held > 0 else 'fewer'} GPU-hours than under "
         f"{leanest.policy}": held,
     }
     gains = " and ".join(words for words, change in changes.items() if change < -MODEL_ERROR)
@@ -107,7 +108,16 @@ def _judgement(ranking: Sequence[Standing]) -> list[str]:
             "Keep your scheduler: placer ties with the best other policy in completion time and "
             f"GPU-hours, within the model's error of {MODEL_ERROR:.0%}."
         )
-    return [decision, *(_about_waits(ours, quickest) if abs(time) > MODEL_ERROR else ())]
+    reasons = _about_waits(ours, quickest) if abs(time) > MODEL_ERROR else []
+    if not gains and (beaten := [each.policy for each in others if _beats(ours, each)]):
+        reasons.append(f"placer does beat {some(beaten, len(beaten))}.")
+    return [decision, *reasons]
+
+
+def _beats(ours: Standing, other: Standing) -> bool:
+    time = _excess(ours.completion_seconds, other.completion_seconds)
+    held = _excess(ours.running_gpu_hours, other.running_gpu_hours)
+    return min(time, held) < -MODEL_ERROR and max(time, held) <= MODEL_ERROR
 
 
 def _about_waits(ours: Standing, rival: Standing) -> list[str]:
@@ -128,9 +138,5 @@ def _excess(value: float, other: float) -> float:
     return value / other - 1 if other else 0
 
 
-def _share(change: float) -> str:
-    return f"{abs(change):,.{0 if abs(change) >= 0.0995 else 1}%}"
-
-
 def _minutes(seconds: float) -> str:
-    return f"{float(f'{round(seconds / 60, 2):.3g}'):,.10g}"
+    return significant(seconds / 60)

@@ -13,7 +13,6 @@ from placer.report.figures import (
     gigabytes,
     percent,
     shortened,
-    signed_change,
     time_span,
 )
 from placer.solve.preference import MODEL_ERROR
@@ -21,6 +20,7 @@ from placer.solve.preference import MODEL_ERROR
 AS_RUN_TITLE = "As they ran, and in placer's order on the same hosts"
 _MOST_REASONS = 5
 _MOST_JOBS = 10
+_LEAST_CHANGE = 5e-4  # less would print as 0.0%
 
 
 def headings(replay: Replay) -> tuple[str, str]:
@@ -44,9 +44,9 @@ def ranking_rows(replay: Replay) -> list[list[str]]:
         [
             f"{each.place}. {each.policy}",
             time_span(each.completion_seconds),
-            signed_change(each.completion_seconds, ranking[0].completion_seconds) if at else "",
+            _change(each.completion_seconds, ranking[0].completion_seconds) if at else "",
             *map(time_span, (each.queue_seconds, each.gpu_queue_seconds)),
-            signed_change(each.running_gpu_hours, ranking[0].running_gpu_hours) if at else "",
+            _change(each.running_gpu_hours, ranking[0].running_gpu_hours) if at else "",
         ]
         for at, each in enumerate(ranking)
     ]
@@ -70,7 +70,7 @@ def as_run_effect(as_run: AsRun) -> str:
     jobs = as_run.jobs
     change = step_change([(job.gpus, job.as_run.seconds, job.placer.seconds) for job in jobs])
     largest = f" (the {_MOST_JOBS} largest are shown)" * (len(jobs) > _MOST_JOBS)
-    shown = signed_change(1 + change, 1)
+    shown = _change(1 + change, 1)
     effect = "saves no time" if shown == "equal" else f"changes step time by {shown}"
     doubt = ", which is inside the model's error" * (
         shown != "equal" and abs(change) <= MODEL_ERROR
@@ -144,3 +144,8 @@ def _rejections(policies: dict[str, Metrics]) -> list[str]:
 
 def _times(times: Times | None) -> list[str]:
     return [time_span(times.mean), time_span(times.p95)] if times else ["-", "-"]
+
+
+def _change(value: float, other: float) -> str:
+    change = value / other - 1 if other else 0
+    return "equal" if abs(change) < _LEAST_CHANGE else f"{change:+,.1%}"

@@ -17,9 +17,9 @@ def lone(wait=0, lost=0):
         (lone(113, 110), "Keep your scheduler: placer ties"),
         (lone(1084, 100), "placer is worse here, as jobs take 82% longer on average than under b."),
         (lone(0, 210), "placer is worse here, as jobs hold 10% more GPU-hours than under a."),
-        (lone(155, 45), "Use placer: jobs hold 5.0% fewer GPU-hours than under a."),
-        (lone(40, 100), "Use placer: jobs take 5.0% less time on average than under b."),
-        (lone(800), "9.1% fewer GPU-hours than under a, but jobs take 50% longer"),
+        (lone(155, 45), "Use placer: jobs hold 5% fewer GPU-hours than under a."),
+        (lone(40, 100), "Use placer: jobs take 5% less time on average than under b."),
+        (lone(800), "9% fewer GPU-hours than under a, but jobs take 50% longer"),
         ([rejected()], "no job completed under every policy"),
     ],
 )
@@ -34,6 +34,11 @@ def test_policies_are_ranked_with_their_waits_and_ties_share_a_place():
     )
     del runs["placer"]
     assert [each.policy for each in verdict(runs).ranking] == ["b", "a", "c"]
+
+
+def test_a_tie_with_the_best_names_the_policies_that_placer_does_beat():
+    runs = {"placer": lone(), "level": lone(10), "slow": lone(0, 50)}
+    assert verdict(runs).reasons == ("placer does beat slow.",)
 
 
 def test_random_is_never_the_rival():
