@@ -89,11 +89,11 @@ def _judgement(ranking: Sequence[Standing]) -> list[str]:
     quickest, leanest = others[0], min(others, key=lambda each: each.running_gpu_hours)
     time = _excess(ours.completion_seconds, quickest.completion_seconds)
     held = _excess(ours.running_gpu_hours, leanest.running_gpu_hours)
+    longer = f"{whole_percent(abs(time))} {'longer' if time > 0 else 'less time'}"
+    more = f"{whole_percent(abs(held))} {'more' if held > 0 else 'fewer'}"
     changes = {
-        f"jobs take {whole_percent(abs(time))} {'longer' if time > 0 else 'less time'} on average than "
-        f"under {quickest.policy}": time,
-        f"jobs hold {whole_percent(abs(held))} {'more' if held > 0 else 'fewer'} GPU-hours than under "
-        f"{leanest.policy}": held,
+        f"jobs take {longer} on average than under {quickest.policy}": time,
+        f"jobs hold {more} GPU-hours than under {leanest.policy}": held,
     }
     gains = " and ".join(words for words, change in changes.items() if change < -MODEL_ERROR)
     losses = " and ".join(words for words, change in changes.items() if change > MODEL_ERROR)
