@@ -10,6 +10,7 @@ from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
 from placer.fabric.placement import Placement
 from placer.files.text import PathLike
+from placer.planning.causes import warnings_in
 from placer.planning.results import SolverReport, Stage
 from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.score import step_time
@@ -24,7 +25,8 @@ from placer.solve.site import Site
 from placer.solve.sizing import sized_for
 from placer.solve.slots import Rules
 from placer.solve.solver import Standing
-from placer.workload.recorded import Recorded
+from placer.tracing.summary import Summary
+from placer.tracing.trace import Trace
 from placer.workload.workload import Workload
 
 
@@ -37,11 +39,8 @@ def prepare(
     spares: int = 0,
 ) -> tuple[Workload, Fabric]:
     """The workload with its open settings chosen for the fabric, and the fabric that it meets."""
-    if isinstance(workload.source, Recorded) and not workload.collectives:
-        raise InputError(
-            f"{workload.name} holds no call that moves data between ranks, so there is nothing to "
-            "place or score; `placer traffic` shows what was read."
-        )
+    if isinstance(workload.source, Trace) and not workload.collectives:
+        raise _empty_trace(workload.name, workload.source.summary)
 
     def load(gpus: int) -> Fabric:
         return source if isinstance(source, Fabric) else load_fabric(source, gpus=gpus)
@@ -52,6 +51,15 @@ def prepare(
     if not isinstance(source, Fabric):
         fabric = big_enough_for_all(fabric, workload, rules, load, spares, others)
     return workload, surrounded(fabric, fail, others)
+
+
+def _empty_trace(name: str, summary: Summary) -> InputError:
+    causes = [f"Skipped {count:,} because {why}." for why, count in summary.skipped.items()]
+    causes += warnings_in(summary.notes)
+    return InputError(
+        f"{name} holds no call that moves data between ranks, so there is nothing to place or "
+        f"score. {' '.join(causes) or 'Record a run of whole steps.'}"
+    )
 
 
 class Baselines(NamedTuple):

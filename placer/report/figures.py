@@ -4,7 +4,6 @@ import re
 
 from placer.errors import counted
 from placer.gpus import Gpu
-from placer.units import duration as duration
 from placer.units import significant
 from placer.workload.workload import Workload
 

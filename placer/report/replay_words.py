@@ -7,15 +7,9 @@ from placer.planning.joint import step_change
 from placer.replay.as_run import AsRun
 from placer.replay.metrics import Metrics, Times
 from placer.replay.results import Replay
-from placer.report.figures import (
-    byte_size,
-    duration,
-    gigabytes,
-    percent,
-    shortened,
-    time_span,
-)
+from placer.report.figures import byte_size, gigabytes, percent, shortened, time_span
 from placer.solve.preference import MODEL_ERROR
+from placer.units import duration
 
 AS_RUN_TITLE = "As they ran, and in placer's order on the same hosts"
 _MOST_REASONS = 5

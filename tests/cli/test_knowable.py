@@ -120,6 +120,7 @@ def test_a_trace_with_no_calls_is_refused(placer_cli, command):
     run = placer_cli(command, "--trace rank0.json")
     assert (run.code, run.out) == (2, "")
     assert "holds no call that moves data" in run.err
+    assert "repeat=1" in run.err
 
 
 def test_a_workload_made_with_no_fabric_is_sized_for_the_one_it_runs_on():

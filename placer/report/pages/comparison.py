@@ -14,11 +14,12 @@ from placer.report.comparison_verdict import (
     verdict,
     yardstick,
 )
-from placer.report.figures import duration, gigabytes, job_title
+from placer.report.figures import gigabytes, job_title
 from placer.report.pages.scatter import Point, scatter_chart
 from placer.report.pages.svg import linear_axis, log_axis
 from placer.report.plan_words import time_name
 from placer.studies.comparison import Comparison
+from placer.units import duration
 
 _LOG_BEYOND = 4  # times the fastest
 _LEAST_SPAN = 0.02  # of the time, so that a trifle does not fill the chart

@@ -14,12 +14,13 @@ from placer.planning.results import Plan
 from placer.planning.verdict import judged_afresh
 from placer.report import plan_words as words
 from placer.report import trouble_words
-from placer.report.figures import duration, gigabytes, shortened
+from placer.report.figures import gigabytes, shortened
 from placer.report.pages import plan_charts, plan_verdict
 from placer.report.pages.maps import maps_section
 from placer.report.pages.matrix import matrix_views
 from placer.score.paths import find_paths
 from placer.score.records import Score
+from placer.units import duration
 
 Saved = list[tuple[Path, Plan]]  # each with the folder of its launch files
 

@@ -3,8 +3,8 @@
 from rich.console import Console
 
 from placer.calibrating.results import Calibrated, CollectiveCheck, StepCheck
-from placer.report.figures import duration
 from placer.report.screens.terminal import plain, print_list, print_table
+from placer.units import duration
 
 _SENDRECV = "sendrecv is not fitted. If it is far below its prediction, pipeline sends may be too."
 

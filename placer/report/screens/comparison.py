@@ -7,10 +7,11 @@ from rich.console import Console
 from placer.errors import counted
 from placer.report import comparison_words as words
 from placer.report.comparison_verdict import Contender, caveats, trade_offs, verdict
-from placer.report.figures import duration, gigabytes, job_title
+from placer.report.figures import gigabytes, job_title
 from placer.report.plan_words import time_name
 from placer.report.screens.terminal import plain, print_list, print_table
 from placer.studies.comparison import Comparison, bytes_per_tier, mean_hops, on_rail_share
+from placer.units import duration
 
 _NONE = "-"
 

@@ -6,10 +6,10 @@ from rich.console import Console
 
 from placer.errors import counted
 from placer.fabric.graph import Fabric
-from placer.report.figures import duration, job_title, step_part
+from placer.report.figures import job_title, step_part
 from placer.report.screens.terminal import plain, print_list, print_table
 from placer.studies.estimating import Estimate, RunEstimate
-from placer.units import significant
+from placer.units import duration, significant
 from placer.workload.workload import Workload
 
 

@@ -8,9 +8,10 @@ from placer.errors import counted
 from placer.planning.joint import step_change
 from placer.planning.joint_results import JointPlan
 from placer.planning.plan_file import replaced_by
-from placer.report.figures import UNSEEN, degrees_in_words, duration, gigabytes, shortened
+from placer.report.figures import UNSEEN, degrees_in_words, gigabytes, shortened
 from placer.report.plan_words import joint_heading, replaced_plan, waiting
 from placer.report.screens.terminal import plain, print_list, print_table
+from placer.units import duration
 
 
 def print_joint_plan(console: Console, joint: JointPlan, written: dict[str, list[Path]]) -> None:
