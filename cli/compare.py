@@ -127,6 +127,6 @@ def _load(
         workload, _ = load(job, None, flags.ClusterFlags())
         return workload, line_up(fabrics, workload.ranks, asdict(cluster))
     refuse_other_flags(job, ["model"])
-    gpus = count_gpus(job.gpus, job.tp, job.pp, job.dp, job.cp)
+    gpus = count_gpus(asdict(job))
     entrants = line_up(fabrics, gpus, asdict(cluster))
     return common_workload(job.model, entrants, gpus, flags_of(job, "model")), entrants

@@ -5,11 +5,12 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from placer.errors import InputError
+from placer.fabric import live
 from placer.fabric.graph import Fabric
-from placer.fabric.load import DEFAULT_GPUS, load_fabric
+from placer.fabric.load import load_fabric
 from placer.files.documents import validate
 from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
-from placer.solve.sizing import count_gpus, load_workload
+from placer.solve.sizing import count_gpus, given_gpus, load_workload
 from placer.solve.slots import Rules
 from placer.tracing.overrides import Overrides
 from placer.workload.settings import Settings
@@ -32,13 +33,13 @@ def load(
     cluster: ClusterFlags,
     spares: int = 0,
     background: Plans | None = None,
+    is_for_launch: bool = False,
     **rules: int | None,
 ) -> tuple[Workload, Fabric]:
     """Each needs the other: degrees depend on the hosts, and a preset's size on the job."""
 
     def fabric_for(gpus: int) -> Fabric:
-        # A part that has failed may exist only at the final size.
-        return load_fabric(source, gpus=gpus, **asdict(replace(cluster, fail=None)))
+        return (fabric_to_launch_on if is_for_launch else _fabric)(source, cluster, gpus)
 
     sources = [name for name in _FLAGS_OF if getattr(job, name) is not None]
     if len(sources) != 1:
@@ -47,7 +48,7 @@ def load(
         )
     refuse_other_flags(job, sources)
     if job.model is not None:
-        gpus, fabric = _size(job, fabric_for, spares)
+        gpus, fabric = size_of(job, fabric_for, spares, rules.get("ranks_per_host"))
         settings = flags_of(replace(job, gpus=gpus), "model")
         workload = load_workload(job.model, fabric=fabric, **settings)
     else:
@@ -59,15 +60,38 @@ def load(
     return workload, surrounded(fabric, cluster.fail, others)
 
 
-def _size(
-    job: WorkloadFlags, fabric_for: Callable[[int], Fabric], spares: int
+def _fabric(source: str | None, cluster: ClusterFlags, gpus: int) -> Fabric:
+    # A part that has failed may exist only at the final size.
+    return load_fabric(source, gpus=gpus, **asdict(replace(cluster, fail=None)))
+
+
+def fabric_to_launch_on(source: str | None, cluster: ClusterFlags, gpus: int) -> Fabric:
+    """With no word on what is free, a job that fits in our own allocation stays there."""
+    fabric = _fabric(source, cluster, gpus)
+    if cluster.available or fabric.is_allocated or fabric.is_resizable:
+        return fabric
+    if not live.is_running_on(fabric):
+        return fabric
+    own = _fabric(source, replace(cluster, available=[live.SLURM]), gpus)
+    if own.free.sum() >= gpus:
+        return own
+    note = "Warning: the job is larger than this Slurm allocation, so it is planned on all hosts."
+    return replace(fabric, assumptions=(*fabric.assumptions, note))
+
+
+def size_of(
+    job: WorkloadFlags,
+    fabric_for: Callable[[int], Fabric],
+    spares: int = 0,
+    ranks_per_host: int | None = None,
 ) -> tuple[int, Fabric]:
     """Inside an allocation, a job with no size takes all the hosts but its spares."""
-    sizes = job.gpus, job.tp, job.pp, job.dp, job.cp
-    if job.gpus is not None or None not in (job.tp, job.pp, job.dp):
-        return (gpus := count_gpus(*sizes)), fabric_for(gpus)
-    fabric = fabric_for(DEFAULT_GPUS)
-    return max(count_gpus(*sizes, fabric) - spares * fabric.gpus_per_host, 1), fabric
+    settings = asdict(job)
+    if (gpus := given_gpus(settings)) is not None:
+        return gpus, fabric_for(gpus)
+    fabric = fabric_for(1)
+    per_host = min(ranks_per_host or fabric.gpus_per_host, fabric.gpus_per_host)
+    return max(count_gpus(settings, fabric, per_host) - spares * per_host, 1), fabric
 
 
 def _trace(job: WorkloadFlags) -> Workload:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from placer.fabric.graph import Fabric
     from placer.planning.joint_results import JointPlan
 
+_USUAL_FOLDER = Path("placement")
 _OF_ANY_CLUSTER = (
     "gpu",
     "gpu_memory",
@@ -49,7 +50,7 @@ def plan(
     spares: Annotated[
         int | None, typer.Option(metavar="N", help="Keep this many spare hosts.", show_default="0")
     ] = None,
-    out: flags.PlanFolder = Path("placement"),
+    out: flags.PlanFolder = _USUAL_FOLDER,
     baseline: flags.Baselines = None,
     samples: flags.Samples = None,
     ranks_per_host: flags.RanksPerHost = None,
@@ -118,9 +119,8 @@ def plan(
     if json:
         output.print_json(result.to_dict() | output.plan_files(paths))
     else:
-        print_plan(
-            output.console(), result, paths, details, flag_words(_carried_over(job, cluster, site))
-        )
+        again = {} if earlier else _carried_over(job, cluster, site) | given | _other_folder(out)
+        print_plan(output.console(), result, paths, details, flag_words(again))
     also_report(result, report, out)
 
 
@@ -133,6 +133,10 @@ def _carried_over(
         values |= {"gpu": preset.gpu.name, "gpus_per_host": preset.gpus_per_host}
         values["hosts_per_domain"] = hosts
     return values
+
+
+def _other_folder(out: Path) -> dict[str, Path]:
+    return {} if out == _USUAL_FOLDER else {"out": out}
 
 
 def _plan_jobs(

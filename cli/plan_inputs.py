@@ -29,7 +29,9 @@ def from_flags(
     given: dict[str, Any],
 ) -> tuple[Workload, Fabric]:
     rules = {name: given[name] for name in Rules.model_fields if name in given}
-    return load(job, source, cluster, given.get("spares", 0), background, **rules)
+    return load(
+        job, source, cluster, given.get("spares", 0), background, is_for_launch=True, **rules
+    )
 
 
 def from_plan(

@@ -1,5 +1,6 @@
 """`placer search`."""
 
+import functools
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
@@ -37,29 +38,28 @@ def search(
     if top > 0 and not 1 <= show <= top:
         raise InputError(f"--show is {show}; give a row from 1 to {top}, or raise --top.")
     with output.progress() as progress:
-        from placer.fabric.load import load_fabric
         from placer.planning.plan_file import check_folder, replaced_by
         from placer.report.figures import printable
         from placer.report.plan_words import replaced_plan
         from placer.report.screens.configurations import print_search
         from placer.studies import searching
 
-        from .loading import flags_of, refuse_other_flags
+        from .loading import fabric_to_launch_on, flags_of, refuse_other_flags, size_of
 
         refuse_other_flags(job, ["model"])
         if out is not None:
             check_folder(out)
+        fabric_for = functools.cache(functools.partial(fabric_to_launch_on, fabric, cluster))
+        gpus, _ = size_of(job, fabric_for)
         found = searching.search(
             job.model,
-            fabric=lambda gpus: load_fabric(
-                fabric, gpus=gpus, **asdict(replace(cluster, fail=None))
-            ),
+            fabric=fabric_for,
             top=top,
             seed=seed,
             fail=cluster.fail,
             background=background,
             progress=progress,
-            **flags_of(job, "model"),
+            **flags_of(replace(job, gpus=gpus), "model"),
         )
         site = {"fabric": fabric, **asdict(cluster), "background": background, "seed": seed or None}
         found = replace(found, cluster_flags=site)

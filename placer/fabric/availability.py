@@ -29,7 +29,7 @@ from placer.fabric.importers.kubernetes_states import (
 from placer.fabric.importers.scontrol_nodes import is_scontrol_nodes, read_scontrol_nodes
 from placer.fabric.importers.sinfo import is_sinfo, read_sinfo
 from placer.fabric.importers.slurm_states import report
-from placer.fabric.live import SLURM, slurm_hosts
+from placer.fabric.live import SLURM, allocated_names, slurm_hosts
 from placer.fabric.names import HostFinder, no_such_hosts
 from placer.files.text import PathLike, exists, read_text, refuse_if_empty
 from placer.limits import MAX_NAMES
@@ -45,6 +45,13 @@ class Offers(NamedTuple):
     lines: tuple[HostLine, ...]  # the hosts that are simply named
     reports: tuple[Report, ...]
     notes: tuple[str, ...]
+
+    def is_allocation(self, finder: HostFinder) -> bool:
+        """Whether these are the hosts of the Slurm job that we run in, or some of them."""
+        if self.reports:
+            return any(each.is_allocation for each in self.reports)
+        held = {finder.find(name) for name in allocated_names()} - {None}
+        return bool(self.lines) and all(finder.find(line.name) in held for line in self.lines)
 
 
 def restrict(
@@ -73,8 +80,8 @@ def with_offers(
     fabric = replace(fabric, assumptions=(*fabric.assumptions, *notes))
     if is_complete:
         # Sources add up, so a host that one of them offers is not busy.
-        is_allocated = any(each.is_allocation for each in reports)
-        if is_allocated:
+        is_allocated = offers.is_allocation(finder)
+        if is_allocated and reports:
             busy = dict.fromkeys(range(len(fabric.hosts)), "outside the allocation") | busy
         offered = {finder.find(line.name) for line in lines} if busy else set()
         states = {host: reason for host, reason in busy.items() if host not in offered}

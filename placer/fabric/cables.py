@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from placer.arrays import Floats, Ints, starts
+from placer.fabric.assumed_cables import is_imported_tree
 from placer.fabric.graph import Fabric
 from placer.fabric.hostlist import expand_hosts
 from placer.limits import MAX_CABLES, MAX_GPUS, check_fabric_size
@@ -45,7 +46,7 @@ def has_assumed_cabling(fabric: Fabric) -> bool:
 
 def has_assumed_host_cables(fabric: Fabric) -> bool:
     """Whether the source was a bare tree, which does not say where each NIC goes."""
-    return fabric.listed is not None and all(link.assumed for link in fabric.description.links)
+    return is_imported_tree(fabric.description)
 
 
 def switch_ports(fabric: Fabric) -> Ints:

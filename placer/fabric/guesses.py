@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from placer.fabric.assumed_cables import is_imported_tree
 from placer.fabric.description import Description, Options
 from placer.fabric.failures import take_out
 from placer.fabric.graph import Fabric, Guess
@@ -20,12 +21,13 @@ def find_guesses(
     host, network = fabric.description.host, fabric.network
     guesses = []
     has_racks = fabric.domain_gpus > host.gpus
-    # Under other values of these two the job itself would differ, so none is tried.
+    # With another count the job itself would differ, so none is tried.
     if "gpus" not in host.model_fields_set and not fabric.is_resizable:
         guesses.append(Guess("gpus_per_host", f"{host.gpus} GPUs a host", None, build))
     may_have_racks = host.gpu == "gb200" or (isinstance(found, Tree) and found.leaves_are_blocks)
     if may_have_racks and not (has_racks or options.hosts_per_domain):
-        guesses.append(Guess("hosts_per_domain", "NVLink ends at the host", None, build))
+        rack = found.rack_hosts(host) if isinstance(found, Tree) else None
+        guesses.append(Guess("hosts_per_domain", "NVLink ends at the host", rack, build))
     if "gpu" not in host.model_fields_set:
         guesses.append(
             Guess("gpu", f"{host.gpu.upper()}s", "gb200" if has_racks else "a100", build)
@@ -44,9 +46,9 @@ def find_guesses(
 def _leaves_ratio_open(fabric: Fabric, found: Description | Tree) -> bool:
     if isinstance(found, Tree):
         return True
-    is_silent = found.clos is not None and not found.clos.oversubscription
+    is_silent = not found.clos.oversubscription if found.clos else is_imported_tree(found)
     # A recipe's port counts may imply a ratio.
-    return is_silent and all(ratio in (1, None) for ratio in oversubscription(fabric))
+    return is_silent and all(ratio is None or ratio <= 1 for ratio in oversubscription(fabric))
 
 
 def with_other_value(fabric: Fabric, guess: Guess) -> Fabric:

@@ -6,10 +6,12 @@ import subprocess
 from collections.abc import Mapping
 
 from placer.errors import InputError, counted, located, quoted, some
+from placer.fabric.graph import Fabric
 from placer.fabric.hostlist import expand_hosts
 from placer.fabric.importers.host_states import HostState, Report
 from placer.fabric.importers.scontrol_nodes import read_scontrol_nodes
 from placer.fabric.importers.slurm_states import find_partition, gpu_type, gpus_in, report
+from placer.fabric.names import HostFinder
 from placer.gpus import gpu_in_product
 
 SLURM = "slurm"
@@ -83,6 +85,12 @@ def allocated_names() -> list[str]:
     """The hosts of the job that we run in, by its variables alone; none outside a job."""
     with located("SLURM_JOB_NODELIST"):
         return expand_hosts(os.environ.get("SLURM_JOB_NODELIST", ""))
+
+
+def is_running_on(fabric: Fabric) -> bool:
+    """Whether we run in a job that has hosts of this fabric."""
+    finder = HostFinder(fabric)
+    return any(finder.find(name) is not None for name in allocated_names())
 
 
 def _own_gpus(gres_type: str) -> tuple[int | None, str]:

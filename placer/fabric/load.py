@@ -11,6 +11,7 @@ from pathlib import Path
 from placer.calibration import load_calibration
 from placer.errors import InputError, counted, located, quoted, suggest
 from placer.fabric import live
+from placer.fabric.assumed_cables import is_imported_tree, resized_links
 from placer.fabric.availability import HostSource, Offers, read_offers, with_offers
 from placer.fabric.clos import wire_clos
 from placer.fabric.description import Clos, Description, Network, Options
@@ -119,12 +120,15 @@ def _states(fabric: Fabric, offers: Offers, is_preset: bool) -> list[HostState]:
     """What a scheduler says of the fabric's hosts: in --available, or in the job that we run in."""
     finder, reports = HostFinder(fabric), offers.reports
     # A preset's host names are made up, even if they equal real ones.
-    if not (reports or is_preset) and any(
-        finder.find(x) is not None for x in live.allocated_names()
-    ):
+    is_in_job = not (reports or is_preset) and live.is_running_on(fabric)
+    if is_in_job:
         reports = (live.slurm_hosts(None),)
     listed = (pair for report in reports for pair in report.hosts.items())
-    return [state for name, state in listed if finder.find(name) is not None]
+    states = [state for name, state in listed if finder.find(name) is not None]
+    if is_in_job and not offers.is_allocation(finder):
+        # The job may hold one GPU of a host, which says nothing of the hosts outside it.
+        return [state._replace(gpus=None) for state in states]
+    return states
 
 
 def _paths(source: PathLike) -> list[Path]:
@@ -158,6 +162,8 @@ def _build(found: Description | Tree, name: str, gpus: int, options: Options) ->
     host, notes = host_with_options(found.host, options)
     if isinstance(found, Tree):
         refuse_flags(options, ["hosts"], "lists its hosts")
+        if host.gpu == "gb200" and found.leaves_are_blocks and not options.hosts_per_domain:
+            options = options.model_copy(update={"hosts_per_domain": found.rack_hosts(host)})
         description = wire_tree(found, name, host, Network(**options.over(Network())), options)
     else:
         network = Network(**options.over(found.network))
@@ -165,7 +171,12 @@ def _build(found: Description | Tree, name: str, gpus: int, options: Options) ->
         if found.clos:
             description = wire_clos(description, found.clos, options, found.host, gpus)
         else:
-            refuse_flags(options, Clos.model_fields, "gives its own cabling")
+            fixed = list(Clos.model_fields)
+            if is_imported_tree(found):
+                fixed.remove("oversubscription")
+                links = resized_links(found, host, options.oversubscription).links
+                description = description.model_copy(update={"links": links})
+            refuse_flags(options, fixed, "gives its own cabling")
             if options.host_topology:
                 description = _on_listed_cables(description, found.host.nics)
     if options.fail:

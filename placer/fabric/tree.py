@@ -30,6 +30,7 @@ from placer.fabric.switches import Graph, tiers_of
 from placer.limits import MAX_CABLES, MAX_LEAVES, MAX_NAME_LENGTH, check_fabric_size
 
 _ROOT = "assumed root"
+_RACK_GPUS = 72
 
 
 @dataclass
@@ -51,6 +52,12 @@ class Tree:
         graph.add_nodes_from([*self.hosts, *self.children])
         graph.add_edges_from((low, up) for up, below in self.children.items() for low in below)
         return graph
+
+    def rack_hosts(self, host: HostType) -> int | None:
+        """The hosts of an NVL72 rack, if each leaf could be one."""
+        most = max((len(set(names)) for names in self.hosts.values()), default=0)
+        size = _RACK_GPUS // host.gpus
+        return size if 1 < most <= size and not self.domains else None
 
     def counts(self) -> Listed:
         """Switches in each tier, and parent-child entries."""

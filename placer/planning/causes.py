@@ -42,6 +42,14 @@ def cause_of_gain(plan: Plan, rival: Score) -> str:
     return causes[int(saved.argmax())]
 
 
+def cause_of_loss(score: Score, before: Score) -> str:
+    """Completes "slower, because ..."."""
+    for kind in KINDS[:-1]:
+        if _off_nvlink(score, [kind]) and not _off_nvlink(before, [kind]):
+            return f"{kind.upper()} traffic has left NVLink"
+    return "its traffic takes busier paths"
+
+
 def _parts(score: Score) -> dict[str, float]:
     return score.step_breakdown or {name: phase.seconds for name, phase in score.phases.items()}
 

@@ -131,7 +131,7 @@ def _job(row: dict[str, Any], folder: Path, where: str) -> QueuedJob:
 def _size(settings: dict[str, Any]) -> int:
     axes = ("gpus", "tp", "pp", "dp", "cp")
     sizes = validate(Overrides, {axis: settings.get(axis) for axis in axes}, None)
-    return count_gpus(*(getattr(sizes, axis) for axis in axes))
+    return count_gpus(settings | {axis: getattr(sizes, axis) for axis in axes})
 
 
 def _recorded(kind: str, cell: str, folder: Path, settings: dict[str, Any]) -> Workload:

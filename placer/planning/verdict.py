@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from placer.errors import counted
-from placer.planning.causes import cause_of_gain, main_risk
+from placer.planning.causes import cause_of_gain, cause_of_loss, main_risk
 from placer.planning.results import Plan, Segment, Verdict
 from placer.planning.steps import Baselines, place_baselines
 from placer.score.paths import find_paths
@@ -92,7 +92,8 @@ def with_repair_verdict(plan: Plan) -> Plan:
         sentence = f"Use this repair: {times}, with {counted(len(changes), 'host')} replaced."
     risk = main_risk(plan, before, use_plan=True)
     if -saved > error:
-        risk = f"The job is {whole_percent(-saved)} slower; a fresh plan may move any rank."
+        cause = cause_of_loss(plan.score, before)
+        risk = f"The job is {whole_percent(-saved)} slower, because {cause}."
     verdict = Verdict(
         use_plan=bool(changes),
         against=BEFORE,

@@ -72,13 +72,15 @@ def _tried(plan: Plan, verdict: Verdict, guess: Guess) -> TriedGuess:
 
 
 def _gain_on(fabric: Fabric, plan: Plan, verdict: Verdict) -> float:
-    """Of the same placement; or, if that ties although switches slow the rival, of a quick one."""
+    """Of the same placement; or, if that ties where another might gain, of a quick one."""
     rival = replace(plan.baseline_placements[verdict.against], fabric=fabric)
     theirs, saved = _scored(plan, rival, plan.baselines[verdict.against]), 0.0
     if rival.slots != plan.placement.slots:
         saved = gain(_scored(plan, replace(plan.placement, fabric=fabric), plan.score), theirs)
     can_place = plan.choices.rules == Rules() and plan.workload.ranks <= MOST_GPUS_PLACED
-    if can_place and saved <= verdict.error < _lost_to_switches(plan.workload, fabric, theirs):
+    has_more_nvlink = fabric.domain_gpus > plan.placement.fabric.domain_gpus
+    has_room = has_more_nvlink or _lost_to_switches(plan.workload, fabric, theirs) > verdict.error
+    if can_place and has_room and saved <= verdict.error:
         with contextlib.suppress(DoesNotFitError):
             saved = gain(quick_placement(plan.workload, fabric, plan.choices.seed).score, theirs)
     return saved

@@ -29,20 +29,21 @@ def _guesses(plan: Plan, verdict: Verdict) -> list[str]:
     """Those that could not be tried or that change the answer, and then the rest."""
     guesses = plan.what_if.guesses
     sentences = [f"{x.assumed} ({x.flag})." for x in guesses if x.gain is None]
-    sentences += [_changed_answer(each, verdict) for each in guesses if each.changes_answer]
+    chosen = [note.partition(":")[0] for note in plan.assumptions if note.startswith(CHOSEN)]
+    sentences += [_changed_answer(x, verdict, bool(chosen)) for x in guesses if x.changes_answer]
     if harmless := [x.assumed for x in guesses if x.gain is not None and not x.changes_answer]:
         sentences.append(f"{', '.join(harmless)} (other values agree).")
     if not plan.repair:
-        chosen = (note.partition(":")[0] for note in plan.assumptions if note.startswith(CHOSEN))
         sentences += [f"placer chose {note.removeprefix(CHOSEN)}." for note in chosen]
     return sentences
 
 
-def _changed_answer(guess: TriedGuess, verdict: Verdict) -> str:
+def _changed_answer(guess: TriedGuess, verdict: Verdict, has_open_degrees: bool) -> str:
     effect = f"the plan gains {whole_percent(guess.gain or 0)}" if guess.use_plan else "no gain"
     if guess.use_plan and verdict.use_plan:
         effect += f", not {whole_percent(verdict.gain)}"
-    return f"{guess.assumed}; with {guess.flag} {guess.other}, {effect}."
+    same = " and these degrees" * has_open_degrees
+    return f"{guess.assumed}; with {guess.flag} {guess.other}{same}, {effect}."
 
 
 def _network(plan: Plan, verdict: Verdict) -> str:
@@ -50,7 +51,9 @@ def _network(plan: Plan, verdict: Verdict) -> str:
     score, rival = plan.score, plan.baselines[verdict.against]
     if not (score.cross_spine_bytes or rival.cross_spine_bytes):
         return "No traffic crosses a spine, so there is no ECMP risk."
-    ours, theirs = (byte_size(each.cross_spine_bytes) for each in (score, rival))
+    ours, theirs = (
+        byte_size(x.cross_spine_bytes) if x.cross_spine_bytes else "0 GB" for x in (score, rival)
+    )
     sent = f"{ours} a step cross-spine ({theirs} {rival_in_words(verdict.against)})"
     routing = plan.placement.fabric.network.routing
     if routing != "ecmp":
@@ -64,5 +67,6 @@ def _slowdown(score: Score) -> str:
 
 def _advice(advice: Advice) -> str:
     if advice.is_counted:
-        return f"Overlapping communication saves {whole_percent(advice.gain)} (counted above)."
+        saved = whole_percent(advice.gain)
+        return f"Have your framework overlap traffic; the times count its {saved} gain."
     return f"{advice.setting} saves {whole_percent(advice.gain)}."

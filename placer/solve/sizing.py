@@ -1,13 +1,15 @@
 """Builds a workload from a model, and says what was chosen for the user and why."""
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, cast
 
 from placer.errors import InputError, counted
 from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
-from placer.files.documents import validate
+from placer.files.documents import lower_case, validate
 from placer.files.text import PathLike
 from placer.solve.degrees import Decision, choose_job
 from placer.solve.ranking import MEMORY_SHARE
@@ -48,8 +50,8 @@ def load_workload(
 
     With no fabric they are chosen again for the one that the job is planned on.
     """
-    gpus = count_gpus(gpus, tp, pp, dp, cp, fabric)
-    arguments = locals()
+    arguments = dict(locals())
+    arguments["gpus"] = count_gpus(arguments, fabric)
     given = {name: arguments[name] for name in Settings.model_fields if arguments[name] is not None}
     settings = validate(Settings, given, None)
     shape = model if isinstance(model, Model) else load_model(model)
@@ -72,21 +74,24 @@ def _sized(model: Model, settings: Settings, fabric: Fabric, may_place: bool) ->
     return Workload(model.name, job, (*notes, *model.assumptions))
 
 
+def given_gpus(settings: Mapping[str, Any]) -> int | None:
+    """The job's size, if it or the degrees that make it are among the settings."""
+    if (gpus := settings.get("gpus")) is not None:
+        return cast(int, gpus)
+    unless_given = 1 if lower_case(settings.get("zero")) == "fsdp" else None
+    sizes: list[Any] = [settings.get("dp")]
+    sizes += [unless_given if settings.get(x) is None else settings[x] for x in ("tp", "pp")]
+    return None if None in sizes else max(1, math.prod(sizes) * (settings.get("cp") or 1))
+
+
 def count_gpus(
-    gpus: int | None,
-    tp: int | None,
-    pp: int | None,
-    dp: int | None,
-    cp: int | None,
-    fabric: Fabric | None = None,
+    settings: Mapping[str, Any], fabric: Fabric | None = None, per_host: int | None = None
 ) -> int:
-    """The job's size: as given, or by its degrees, or all that the allocation holds."""
-    if gpus is not None:
+    """The job's size: as given, or all that the allocation holds, up to `per_host` on a host."""
+    if (gpus := given_gpus(settings)) is not None:
         return gpus
-    if tp is not None and pp is not None and dp is not None:
-        return max(1, tp * pp * dp * (cp or 1))
     if fabric and fabric.is_allocated:
-        return int(fabric.free.sum())
+        return int(fabric.free.sum(axis=1).clip(0, per_host).sum())
     raise InputError("A model needs a size; give --gpus, or all of --tp, --pp and --dp.")
 
 

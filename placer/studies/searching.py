@@ -56,7 +56,7 @@ def search(
     function that builds one for so many GPUs. Raises DoesNotFitError if nothing fits.
     """
     flags, report = validate(_Flags, {"top": top, "seed": seed}, None), progress or (lambda _: None)
-    gpus = count_gpus(gpus, *(settings.get(axis) for axis in ("tp", "pp", "dp", "cp")))
+    gpus = count_gpus(settings | {"gpus": gpus}, fabric if isinstance(fabric, Fabric) else None)
     given = {name: value for name, value in settings.items() if value is not None}
     fixed = validate(Settings, given | {"gpus": gpus}, None)
     shape = model if isinstance(model, Model) else load_model(model)

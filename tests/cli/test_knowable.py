@@ -47,7 +47,7 @@ def test_an_allocation_gives_the_gpus_and_the_jobs_size(placer_cli, allocation, 
     run = placer_cli("plan --model llama-8b --fabric slurm")
     assert run.out.startswith("llama-8b on 16 A100 GPUs")
     assert Path("placement/mpich.hostfile").read_text().split() == ["n3:4", "n4:4", "n5:4", "n6:4"]
-    assert run.out.endswith("Next: sh placement/srun.sh\n")
+    assert run.out.endswith("Next: launch as you do now. (The plan's own: sh placement/srun.sh)\n")
     assert hardware(placer.load_plan("placement").placement.fabric) == (4, "a100", 64)
     assert placer_cli("plan --model llama-8b --fabric slurm --spares 2 --json").json["spares"]
     assert len(Path("placement/hosts.txt").read_text().split()) == 2
@@ -64,11 +64,81 @@ def test_flags_win_and_other_clusters_are_left_alone(allocation, tmp_path):
     allocation("SLURM_GPUS_PER_NODE", "a100:4")
     (tmp_path / "ours.conf").write_text(TOPOLOGY)
     (tmp_path / "other.conf").write_text("SwitchName=a Nodes=m[1-8]")
-    assert hardware(placer.load_fabric(tmp_path / "ours.conf")) == (4, "a100", 80)
+    assert hardware(placer.load_fabric(tmp_path / "ours.conf", available="n[3-4]")) == (
+        4,
+        "a100",
+        80,
+    )
+    # Four GPUs of a host do not show how many the other hosts have.
+    assert hardware(placer.load_fabric(tmp_path / "ours.conf")) == (8, "a100", 80)
     assert hardware(placer.load_fabric(tmp_path / "other.conf")) == (8, "h100", 80)
     assert hardware(placer.load_fabric()) == (8, "h100", 80)
     given = placer.load_fabric("slurm", gpu="b200", gpus_per_host=8)
     assert (*hardware(given), given.free.sum()) == (8, "b200", 180, 4 * 4)
+
+
+@pytest.mark.parametrize("available", ["", "--available n[3-6]"])
+def test_a_fabric_file_in_an_allocation_plans_on_its_hosts(placer_cli, allocation, available):
+    allocation("SLURM_GPUS_ON_NODE", "4")
+    Path("t.conf").write_text(TOPOLOGY)
+    found = placer_cli("plan --model llama-8b --fabric t.conf --json", available).json
+    assert found["verdict"]["against"] == "launcher-order"
+    assert Path("placement/mpich.hostfile").read_text().split() == ["n3:4", "n4:4", "n5:4", "n6:4"]
+
+
+def test_a_small_allocation_does_not_shrink_the_clusters_hosts(placer_cli, allocation):
+    allocation("SLURM_GPUS_ON_NODE", "1")
+    Path("t.conf").write_text(TOPOLOGY)
+    run = placer_cli("plan --model llama-8b --gpus 16 --fabric t.conf")
+    assert "larger than this Slurm allocation" in run.out
+    assert Path("placement/mpich.hostfile").read_text().count(":8\n") == 2
+
+
+def test_the_allocation_sizes_a_search_and_a_job_with_fewer_ranks_a_host(placer_cli, allocation):
+    allocation("SLURM_GPUS_ON_NODE", "4")
+    run = placer_cli("plan --model llama-8b --fabric slurm --ranks-per-host 2")
+    assert run.out.startswith(f"llama-8b on {4 * 2} H100 GPUs")
+    assert f"{4 * 4} H100" in placer_cli("search --model llama-8b --fabric slurm --top 1").out
+
+
+def test_blocks_of_gb200s_are_racks_and_other_blocks_may_be(allocation, tmp_path):
+    (tmp_path / "b.conf").write_text("BlockName=a Nodes=n[1-3]\nBlockName=b Nodes=n[4-6]\n")
+    allocation("SLURM_GPUS_PER_NODE", "gb200:4")
+    assert placer.load_fabric(tmp_path / "b.conf", available="slurm").domain_gpus == 3 * 4
+    plain = placer.load_fabric(tmp_path / "b.conf", gpus_per_host=4, hosts_per_domain=1)
+    assert plain.domain_gpus == 4
+
+    # Ranks 0 and 4 talk. In name order they are on n3 and n4, which no rack joins.
+    unknown = placer.load_fabric(tmp_path / "b.conf", gpu="h100", available="slurm")
+    plan = placer.plan(table([(0, 4, GB)], 16), unknown)
+    (guess,) = [each for each in plan.what_if.guesses if each.flag == "--hosts-per-domain"]
+    assert (guess.other, guess.use_plan) == ("18", True)
+
+
+def test_an_imported_trees_cables_stay_a_guess_and_follow_the_flags(placer_cli):
+    tree = "SwitchName=a Nodes=n[1-4]\nSwitchName=b Nodes=n[5-8]\nSwitchName=s Switches=a,b\n"
+    Path("t.conf").write_text(tree)
+    assert placer_cli("fabric import t.conf --out t.toml").code == 0
+    assert "oversubscription" in [guess.flag for guess in placer.load_fabric("t.toml").guesses]
+    for flags, uplink_gbps in (
+        ({"nic_gbps": 200}, 4 * 8 * 200),
+        ({"gpus_per_host": 4}, 4 * 4 * 400),
+        ({"oversubscription": 2}, 4 * 8 * 400 / 2),
+    ):
+        links = placer.load_fabric("t.toml", **flags).description.links
+        assert [link.cables * link.gbps for link in links] == [uplink_gbps] * 2
+
+
+def test_the_next_command_on_a_preset_keeps_the_flags(placer_cli):
+    flags = "--spares 2 --ranks-per-host 4 --command 'python pre.py' --out mine"
+    run = placer_cli("plan --model llama-8b --gpus 16", flags)
+    assert run.out.endswith(
+        f"Next: placer plan --model llama-8b --gpus 16 {flags} --fabric slurm\n"
+    )
+
+
+def test_fsdp_and_dp_give_the_size():
+    assert placer.load_workload("llama-8b", dp=64, zero="fsdp").ranks == 64
 
 
 def test_sinfo_gives_them_too_and_an_unknown_gpu_is_the_main_risk(tmp_path):

@@ -67,10 +67,15 @@ def _next(plan: Plan, verdict: Verdict, folder: Path, job_flags: Sequence[str]) 
         cluster = "nodes.json" if plan.launch.image else "slurm"
         again = shlex.join(["placer", "plan", *job_flags, "--fabric", cluster])
         return "These hosts are made up, so plan on your own cluster.", again
-    if plan.repair and not plan.repair.replacements and verdict.gain < -verdict.error:
-        return "", f"placer plan --from {shlex.quote(str(folder / NAME))}"
-    why = "Launch as you do now, unless you want the plan all the same." * (not verdict.use_plan)
-    return why, launch_command(plan.launchable(folder), folder)
+    afresh = f"placer plan --from {shlex.quote(str(folder / NAME))}"
+    launch = launch_command(plan.launchable(folder), folder)
+    if plan.repair and verdict.gain < -verdict.error:
+        if not plan.repair.replacements:
+            return "", afresh
+        return f"A fresh plan may be faster, but moves any rank: {afresh}", launch
+    if plan.repair and not verdict.use_plan:
+        return "", "launch as before."
+    return "", launch if verdict.use_plan else f"launch as you do now. (The plan's own: {launch})"
 
 
 def _print_evidence(console: Console, plan: Plan) -> None:

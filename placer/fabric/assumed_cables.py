@@ -1,0 +1,33 @@
+"""Keeps the cabling that an import assumed in step with the flags, as the site's own file would."""
+
+import math
+
+from placer.fabric.description import MIN_GBPS, Description, HostType, ratio_at
+from placer.fabric.graph import compile_fabric
+from placer.fabric.shape import oversubscription
+
+
+def is_imported_tree(description: Description) -> bool:
+    """Whether the source said only what is under what, so that every cable is assumed."""
+    return description.listed is not None and all(link.assumed for link in description.links)
+
+
+def resized_links(
+    saved: Description, host: HostType, ratios: tuple[float, ...] | None
+) -> Description:
+    """The links at speeds that give other hosts the saved oversubscription, or `ratios`."""
+    speedup = host.nic_count * host.nic_gbps / (saved.host.nic_count * saved.host.nic_gbps)
+    if speedup == 1 and not ratios:
+        return saved
+    fabric = compile_fabric(saved)
+    changes = [
+        max(before or 1, 1) / ratio_at(ratios, tier) if ratios else 1
+        for tier, before in enumerate(oversubscription(fabric))
+    ]
+    tier_of = dict(zip(fabric.switches.names, fabric.switches.tier.tolist(), strict=True))
+    links = []
+    for link in saved.links:
+        gbps = (link.gbps or saved.host.nic_gbps) * speedup
+        gbps *= math.prod(changes[: tier_of[link.lower] + 1])
+        links.append(link.model_copy(update={"gbps": max(gbps, MIN_GBPS)}))
+    return saved.model_copy(update={"links": tuple(links)})
