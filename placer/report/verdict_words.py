@@ -29,21 +29,22 @@ def _guesses(plan: Plan, verdict: Verdict) -> list[str]:
     """Those that could not be tried or that change the answer, and then the rest."""
     guesses = plan.what_if.guesses
     sentences = [f"{x.assumed} ({x.flag})." for x in guesses if x.gain is None]
-    chosen = [note.partition(":")[0] for note in plan.assumptions if note.startswith(CHOSEN)]
-    sentences += [_changed_answer(x, verdict, bool(chosen)) for x in guesses if x.changes_answer]
+    sentences += [_changed_answer(each, verdict) for each in guesses if each.changes_answer]
     if harmless := [x.assumed for x in guesses if x.gain is not None and not x.changes_answer]:
         sentences.append(f"{', '.join(harmless)} (other values agree).")
     if not plan.repair:
-        sentences += [f"placer chose {note.removeprefix(CHOSEN)}." for note in chosen]
+        chosen = (note.partition(":")[0] for note in plan.assumptions if note.startswith(CHOSEN))
+        caveat = "; under another guess it may choose otherwise"
+        caveat *= any(each.changes_answer for each in guesses)
+        sentences += [f"placer chose {note.removeprefix(CHOSEN)}{caveat}." for note in chosen]
     return sentences
 
 
-def _changed_answer(guess: TriedGuess, verdict: Verdict, has_open_degrees: bool) -> str:
+def _changed_answer(guess: TriedGuess, verdict: Verdict) -> str:
     effect = f"the plan gains {whole_percent(guess.gain or 0)}" if guess.use_plan else "no gain"
     if guess.use_plan and verdict.use_plan:
         effect += f", not {whole_percent(verdict.gain)}"
-    same = " and these degrees" * has_open_degrees
-    return f"{guess.assumed}; with {guess.flag} {guess.other}{same}, {effect}."
+    return f"{guess.assumed}; with {guess.flag} {guess.other}, {effect}."
 
 
 def _network(plan: Plan, verdict: Verdict) -> str:
