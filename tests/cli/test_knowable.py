@@ -130,7 +130,7 @@ def test_an_imported_trees_cables_stay_a_guess_and_follow_the_flags(placer_cli):
 
 
 def test_the_next_command_on_a_preset_keeps_the_flags(placer_cli):
-    flags = "--spares 2 --ranks-per-host 4 --command 'python pre.py' --out mine"
+    flags = "--spares 2 --ranks-per-host 4 --command ./pre.py --out mine"
     run = placer_cli("plan --model llama-8b --gpus 16", flags)
     assert run.out.endswith(
         f"Next: placer plan --model llama-8b --gpus 16 {flags} --fabric slurm\n"
