@@ -207,7 +207,7 @@ def test_each_guess_is_tried_with_its_other_value(written):
 
 
 def test_a_guess_that_would_change_the_job_itself_is_always_shown(placer_cli, written):
-    blocks = written("BlockName=a Nodes=n[1-4]")
+    blocks = written("BlockName=a Nodes=n[1-12]")
     shown = " ".join(placer_cli("plan --model llama-8b --gpus 16 --fabric", blocks).out.split())
     assert "Guessed: 8 GPUs a host (--gpus-per-host). NVLink ends at the host (--hosts-per" in shown
 
