@@ -44,7 +44,8 @@ def evaluate(
         from .plan_inputs import from_plan
 
         if not job.is_given and (ranks.lower().endswith(".json") or os.path.isdir(ranks)):
-            saved, site, _ = from_plan(Path(ranks), job, fabric, cluster, background)
+            flags.refuse_given({"fabric": fabric}, f"{ranks} gives the workload and the fabric")
+            saved, site, _ = from_plan(Path(ranks), job, None, cluster, background)
             workload = saved.workload
         else:
             workload, site = load(

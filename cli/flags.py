@@ -258,6 +258,9 @@ class LaunchFlags:
     )
     master_port: Annotated[int | None, _run("Rank 0's port.", "PORT", "29500")] = None
     image: Annotated[str | None, _run("The container image, for Kubernetes.", "IMAGE")] = None
+    pod_template: Annotated[
+        Path | None, _run("Your pod, with its RDMA devices and volumes, to build on.", "FILE")
+    ] = None
 
 
 FABRIC_HELP = (

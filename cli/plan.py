@@ -38,7 +38,11 @@ def plan(
     fabric: flags.FabricName = None,
     earlier: Annotated[
         Path | None,
-        typer.Option("--from", metavar="PLAN", help="Plan this job again, on --available."),
+        typer.Option(
+            "--from",
+            metavar="PLAN",
+            help="Plan this job again, on --available or another --fabric.",
+        ),
     ] = None,
     jobs: Annotated[
         Path | None,
@@ -128,11 +132,10 @@ def _carried_over(
     job: flags.WorkloadFlags, cluster: flags.ClusterFlags, preset: "Fabric"
 ) -> dict[str, object]:
     """The flags that still hold when the job is planned on a real cluster instead of a preset."""
-    values = asdict(job) | {name: getattr(cluster, name) for name in _OF_ANY_CLUSTER}
-    if (hosts := preset.domain_gpus // preset.gpus_per_host) > 1:
-        values |= {"gpu": preset.gpu.name, "gpus_per_host": preset.gpus_per_host}
-        values["hosts_per_domain"] = hosts
-    return values
+    from placer.launch.made_up import rack_flags
+
+    of_cluster = {name: getattr(cluster, name) for name in _OF_ANY_CLUSTER}
+    return asdict(job) | of_cluster | rack_flags(preset)
 
 
 def _other_folder(out: Path) -> dict[str, Path]:

@@ -1,21 +1,29 @@
 """Where a command gets its job: from the flags, or from an earlier plan."""
 
+import functools
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from placer.errors import InputError
+from placer.fabric.availability import without
 from placer.fabric.graph import Fabric, with_network
 from placer.fabric.hardware import exported_qps
 from placer.planning.plan_file import load_plan
 from placer.planning.results import Plan
-from placer.planning.surroundings import Plans, fabric_now, read_plans, surrounded
+from placer.planning.surroundings import (
+    Plans,
+    big_enough_for_all,
+    fabric_now,
+    read_plans,
+    surrounded,
+)
 from placer.solve.slots import Rules
 from placer.workload.workload import Workload
 
 from .flags import ClusterFlags, WorkloadFlags, refuse_given
-from .loading import load
+from .loading import fabric_to_launch_on, load
 
 # What may have changed since a plan was made.
 _CHANGEABLE = ("available", "exclude", "partition", "fail")
@@ -41,19 +49,34 @@ def from_plan(
     cluster: ClusterFlags,
     background: Plans | None = None,
 ) -> tuple[Plan, Fabric, dict[str, Any]]:
-    """The plan, its fabric with the hosts that are free now, and its other flags."""
-    flags = asdict(job) | asdict(cluster) | {"fabric": source}
-    fixed = {name: value for name, value in flags.items() if name not in _CHANGEABLE}
-    refuse_given(fixed, f"{path} gives the workload and the fabric")
+    """The plan, its fabric with the hosts that are free now or another, and its other flags."""
+    refuse_given(asdict(job), f"{path} gives the workload")
+    if source is None:
+        fixed = {name: value for name, value in asdict(cluster).items() if name not in _CHANGEABLE}
+        refuse_given(fixed, f"{path} gives the fabric, unless you give --fabric")
     plan = load_plan(path)
-    fabric = fabric_now(plan, cluster.available, cluster.exclude, cluster.partition)
-    if qps := exported_qps():
-        fabric = with_network(fabric, qps=qps)
+    if source is not None:
+        fabric = _other_fabric(plan, source, cluster, background)
+        plan = replace(plan, failed=tuple(x for x in plan.failed if x in fabric.host_index))
+        fabric = without(fabric, plan.failed, "the plan's failed hosts")
+    else:
+        fabric = fabric_now(plan, cluster.available, cluster.exclude, cluster.partition)
+        if qps := exported_qps():
+            fabric = with_network(fabric, qps=qps)
     fabric = surrounded(fabric, cluster.fail, read_plans(background))
     saved = plan.choices.model_dump()
     healthy = int((fabric.free.all(axis=1) & fabric.nic_up.all(axis=1)).sum())
     saved["spares"] = max(0, min(len(plan.spares), healthy - len(plan.placement.slots)))
     return plan, fabric, saved.pop("rules") | saved | plan.launch.model_dump()
+
+
+def _other_fabric(
+    plan: Plan, source: str, cluster: ClusterFlags, background: Plans | None
+) -> Fabric:
+    fabric_for = functools.partial(fabric_to_launch_on, source, cluster)
+    workload, rules, others = plan.workload, plan.choices.rules, read_plans(background)
+    fabric = fabric_for(workload.ranks)
+    return big_enough_for_all(fabric, workload, rules, fabric_for, len(plan.spares), others)
 
 
 def refuse_file(out: Path) -> None:

@@ -5,7 +5,15 @@ from collections.abc import Iterator
 
 from placer.errors import counted
 from placer.fabric.bill import Bill
-from placer.fabric.description import Description, Hosts, Link, Network, Switch, ratios_in_words
+from placer.fabric.description import (
+    MADE_UP_NAMES,
+    Description,
+    Hosts,
+    Link,
+    Network,
+    Switch,
+    ratios_in_words,
+)
 
 
 def wire_bill(bill: Bill) -> Description:
@@ -100,7 +108,7 @@ def _assumptions(bill: Bill) -> Iterator[str]:
     gpus, size = needs.hosts * needs.gpus_per_host, needs.hosts_per_domain
     yield (
         f"A host has {counted(needs.gpus_per_host, 'GPU')} and "
-        f"{counted(needs.host.nic_count, 'NIC')} of {needs.nic_gbps:g} Gb/s; names are made up."
+        f"{counted(needs.host.nic_count, 'NIC')} of {needs.nic_gbps:g} Gb/s; {MADE_UP_NAMES}."
     )
     if gpus > needs.gpus:
         whole = "NVLink domains" if size > 1 else "hosts"

@@ -5,6 +5,7 @@ import math
 
 from placer.errors import InputError, counted
 from placer.fabric.description import (
+    MADE_UP_NAMES,
     Clos,
     Description,
     Hosts,
@@ -62,7 +63,7 @@ def wire_clos(
         tiers = _EqualTiers(clos, host, leaves, group_hosts * nics_on_leaf)
         ratios, switches = clos.oversubscription, f"{clos.ports}-port switches in "
     summary = (
-        f"{recipe.name} is built with {counted(hosts, 'host')}, whose names are made up: "
+        f"{recipe.name} is built with {counted(hosts, 'host')}, whose {MADE_UP_NAMES}: "
         f"{switches}{counted(tiers.count, 'tier')}, {counted(group_hosts, 'host')} per "
         f"leaf group, {ratios_in_words(ratios, tiers.count)}."
     )

@@ -79,6 +79,9 @@ Ratios = Annotated[
 ]
 
 
+MADE_UP_NAMES = "names are made up"  # in the assumptions of a fabric whose hosts placer named
+
+
 class HostType(Schema):
     """What every host holds."""
 

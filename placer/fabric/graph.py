@@ -1,6 +1,7 @@
 """A cluster: its hosts, their NICs and NVLink domains, its switches, and which GPUs are free."""
 
 import functools
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -10,7 +11,14 @@ import numpy as np
 from placer.arrays import Bools, Floats, Ints, relabel
 from placer.calibration import Calibration
 from placer.errors import InputError, quoted
-from placer.fabric.description import Description, Hosts, HostType, Network, check_host_count
+from placer.fabric.description import (
+    MADE_UP_NAMES,
+    Description,
+    Hosts,
+    HostType,
+    Network,
+    check_host_count,
+)
 from placer.fabric.grouping import usual_groups
 from placer.fabric.hostlist import expand_hosts, natural_key
 from placer.fabric.routes import Routes
@@ -88,6 +96,15 @@ class Fabric:
     def domain_gpus(self) -> int:
         """GPUs in the largest NVLink domain."""
         return int(np.bincount(self.domain).max()) * self.gpus_per_host
+
+    @functools.cached_property
+    def has_made_up_hosts(self) -> bool:
+        """Whether the hosts still have the names that a preset or a recipe gave them."""
+        return (
+            not self.is_allocated
+            and any(MADE_UP_NAMES in note for note in self.description.assumptions)
+            and all(re.fullmatch(r"gpu\d+", name) for name in self.hosts)
+        )
 
     @functools.cached_property
     def host_index(self) -> dict[str, int]:

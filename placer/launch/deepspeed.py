@@ -1,6 +1,7 @@
 """The script for DeepSpeed's launcher."""
 
 from placer.launch import shell
+from placer.launch.allocation import CHECK_ALLOCATION
 from placer.launch.settings import Launchable
 
 _BODY = r"""# DeepSpeed hands paths and arguments to a remote shell unquoted.
@@ -36,4 +37,4 @@ def deepspeed_script(job: Launchable) -> str:
     if reason := obstacle(job):
         return shell.refusal(reason)
     purpose = "Starts the ranks with DeepSpeed and pdsh: sh deepspeed.sh [COMMAND...]"
-    return shell.launcher(job, purpose, _BODY)
+    return shell.launcher(job, purpose, CHECK_ALLOCATION + _BODY)

@@ -8,7 +8,8 @@ from placer.launch import deepspeed, environment, hostfiles, mpi, preflight, slu
 from placer.launch.frameworks import framework_script, megatron_flags, torchtitan_flags
 from placer.launch.guide import launch_guide
 from placer.launch.identity import CHECK, check_script
-from placer.launch.kubernetes import KUBERNETES_FILE_NAMES, kubernetes_files
+from placer.launch.kubernetes import KUBERNETES_FILE_NAMES, kubernetes_caveats, kubernetes_files
+from placer.launch.made_up import command_for_real_hosts
 from placer.launch.paths_table import PATHS, PathsTable
 from placer.launch.probe import probe_script
 from placer.launch.ranks_table import ranks_csv
@@ -61,13 +62,23 @@ def launch_files(job: Launchable) -> dict[str, str]:
     }
 
 
+def launch_warnings(job: Launchable) -> list[str]:
+    """What may keep the launch from starting, or from running as scored."""
+    return list(kubernetes_caveats(job)) if job.is_for_kubernetes else []
+
+
 def _is_pinned(job: Launchable) -> bool:
     return job.placement.fabric.network.routing == "pinned"
 
 
 def launch_command(job: Launchable, folder: Path) -> str:
-    """The one that suits where the plan was made; `folder` as the user typed it."""
-    if job.settings.image:
+    """The one that suits where the plan was made; `folder` as the user typed it.
+
+    No launcher knows made-up hosts, so such a plan's command plans it on the real cluster.
+    """
+    if job.placement.fabric.has_made_up_hosts:
+        return command_for_real_hosts(job, folder)
+    if job.is_for_kubernetes:
         program, name = "kubectl create -f", KUBERNETES_FILE_NAMES[0]
     elif job.placement.fabric.is_allocated:
         program, name = "sh", "srun.sh"

@@ -5,6 +5,7 @@ import shlex
 from placer.errors import counted
 from placer.launch import deepspeed, shell
 from placer.launch.frameworks import Flags
+from placer.launch.made_up import MADE_UP, command_for_real_hosts
 from placer.launch.paths_table import PATHS, PathsTable
 from placer.launch.settings import Launchable
 
@@ -23,11 +24,17 @@ def launch_guide(
         ("MPICH", 'sh "$P"/mpich.sh', split),
         ("DeepSpeed", 'sh "$P"/deepspeed.sh', deepspeed.obstacle(job)),
     ]
+    example = ""
+    if placement.fabric.has_made_up_hosts:
+        ways = [way for way in ways if "sbatch" not in way[1]]
+        again = _code(command_for_real_hosts(job, job.folder))
+        example = f"{MADE_UP} The commands further down are only examples.\n\n{again}\n\n"
     rows = "".join(f"| {way} | {reason or f'`{command}`'} |\n" for way, command, reason in ways)
     spares = f", with {counted(len(job.spares), 'spare')}" if job.spares else ""
     return f"""\
 # Launching this plan
 
+{example}\
 {counted(placement.ranks, "rank")} on {counted(len(set(placement.hosts)), "host")}{spares}. \
 Rank 0 listens on `{placement.hosts[0]}:{job.settings.master_port}`.
 Every host must see this folder at the same path.

@@ -1,27 +1,31 @@
 """Kubernetes manifests that pin each rank to its host."""
 
+import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 import yaml
 
-from placer.errors import counted, some
+from placer.errors import InputError, counted, some
+from placer.files.yaml_documents import field
 from placer.launch import shell
 from placer.launch.kubernetes_pods import (
     DEFAULT_IMAGE,
     JOB_LABEL,
-    Object,
-    Text,
     hosts_table,
     job_name,
-    pod_template,
+    shared_pod,
     single_pod,
 )
+from placer.launch.pod_template import Object, Text, gpus_asked
 from placer.launch.settings import Launchable
 
 MOST_HOSTS_WITHOUT_IMAGE = 1024
-_KUEUE_POD_SETS = 8
+_KUEUE_POD_SETS = 8  # the most that every version admits
+_HOSTS_PER_TEMPLATE = 256  # each pod stores its template's hosts
+_MOST_OBJECT_BYTES = 3 * 2**19  # etcd's default
 _LEADER = "leader"
 _NODE_NAME = re.compile(r"[a-z0-9]+(?:(?:\.|-+)[a-z0-9]+)*")
 _HOST_FIELD, _RANK_FIELD = "<placer-host>", "placer-node-rank-field"
@@ -40,56 +44,72 @@ def _documents(*objects: Object) -> str:
     return yaml.dump_all(objects, Dumper=_DUMPER, explicit_start=True, sort_keys=False, width=2**20)
 
 
-def _object(
-    version: str, kind: str, name: str, spec: Object, labels: Object | None = None
-) -> Object:
-    metadata = {"name": name, **({"labels": labels} if labels else {})}
-    return {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}
+def _object(job: Launchable, version: str, kind: str, body: Object, suffix: str = "") -> Object:
+    metadata = {"name": job_name(job) + suffix} | body.get("metadata", {})
+    if namespace := job.settings.of_pod("metadata", "namespace"):
+        metadata["namespace"] = Text(namespace)
+    return {"apiVersion": version, "kind": kind, "metadata": metadata} | {
+        key: value for key, value in body.items() if key != "metadata"
+    }
 
 
 def _pods(job: Launchable, labels: Object | None = None, spec: Object | None = None) -> str:
     """A Service that gives the pods their addresses, and a pod for each host."""
     name = job_name(job)
     service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {JOB_LABEL: name}}
-    texts = [_documents(_object("v1", "Service", name, service))]
+    texts = [_documents(_object(job, "v1", "Service", {"spec": service}))]
     # Writing YAML is slow, so each shape of pod is written once and then filled in.
     shapes: dict[tuple[int, ...], str] = {}
     for rank, (host, gpus) in enumerate(job.placement.slots):
         if gpus not in shapes:
-            pod = f"{name}-{_RANK_FIELD}"
-            own = single_pod(job, f"{name}-0.{name}", _HOST_FIELD, _RANK_FIELD, gpus)
-            own = {**(spec or {}), "hostname": pod, "subdomain": name, **own}
-            shapes[gpus] = _documents(
-                _object("v1", "Pod", pod, own, {JOB_LABEL: name, **(labels or {})})
-            )
+            pod = single_pod(job, f"{name}-0.{name}", _HOST_FIELD, _RANK_FIELD, gpus)
+            pod["metadata"]["labels"] |= labels or {}
+            pod["spec"] |= {"hostname": f"{name}-{_RANK_FIELD}", "subdomain": name, **(spec or {})}
+            shapes[gpus] = _documents(_object(job, "v1", "Pod", pod, f"-{_RANK_FIELD}"))
         texts.append(shapes[gpus].replace(_RANK_FIELD, str(rank)).replace(_HOST_FIELD, host))
     return "".join(texts)
 
 
 def _koordinator(job: Launchable) -> str:
-    name, spec = job_name(job), {"minMember": len(job.placement.slots)}
-    group = _object("scheduling.sigs.k8s.io/v1alpha1", "PodGroup", name, spec)
-    labels = {"pod-group.scheduling.sigs.k8s.io": name}
+    body = {"spec": {"minMember": len(job.placement.slots)}}
+    group = _object(job, "scheduling.sigs.k8s.io/v1alpha1", "PodGroup", body)
+    labels = {"pod-group.scheduling.sigs.k8s.io": job_name(job)}
     return _documents(group) + _pods(job, labels, {"schedulerName": "koord-scheduler"})
 
 
-def _roles(job: Launchable, master: str) -> Iterator[tuple[str, int, Object]]:
-    """Name, pod count and template: rank 0's host, then the others by their number of GPUs.
+def _host_sets(job: Launchable, most: float = math.inf) -> list[tuple[str, int, list[str]]]:
+    """Name, GPUs per pod and hosts of each set of pods that share a template.
 
-    Rank 0 is apart so that its address is known. A template per host would pass Kueue's limit on
-    pod sets and, at scale, the API server's on the size of an object.
+    Rank 0's host is apart so that its address is known. The others are grouped by their number
+    of GPUs, and large groups are cut as far as `most` sets allow.
     """
     (first, gpus), *others = job.placement.slots
-    yield _LEADER, 1, pod_template(job, master, [first], len(gpus))
     alike = defaultdict(list)
-    for host, gpus in others:
-        alike[len(gpus)].append(host)
-    for count, hosts in alike.items():
-        yield f"gpus{count}", len(hosts), pod_template(job, master, hosts, count)
+    for host, own in others:
+        alike[len(own)].append(host)
+    sets = [(_LEADER, len(gpus), [first])]
+    spare = max(0, most - 1 - len(alike))
+    for count, hosts in sorted(alike.items(), key=lambda group: -len(group[1])):
+        parts = int(min(math.ceil(len(hosts) / _HOSTS_PER_TEMPLATE), 1 + spare))
+        spare -= parts - 1
+        sets += [
+            (f"gpus{count}" + f"-{at}" * bool(at), count, hosts[at::parts]) for at in range(parts)
+        ]
+    return sets
+
+
+def _with_hosts_table(job: Launchable, gang: Object) -> str:
+    if (size := len(json.dumps(gang, separators=",:"))) > _MOST_OBJECT_BYTES:
+        return shell.comment(
+            f"Kubernetes cannot store this {gang['kind']}: it has {size:,} bytes, and etcd takes "
+            f"{_MOST_OBJECT_BYTES:,}. Use k8s-pods.yaml or k8s-koordinator.yaml."
+        )
+    table = _object(job, "v1", "ConfigMap", {"data": {"hosts": hosts_table(job)}}, "-hosts")
+    return _documents(table, gang)
 
 
 def _volcano(job: Launchable) -> str:
-    name = job_name(job)
+    master = f"{job_name(job)}-{_LEADER}-0.{job_name(job)}"
     spec = {
         "schedulerName": "volcano",
         "queue": "default",
@@ -97,63 +117,98 @@ def _volcano(job: Launchable) -> str:
         "plugins": {"svc": ["--publish-not-ready-addresses=true"]},
         "policies": [{"event": "PodFailed", "action": "TerminateJob"}],
         "tasks": [
-            {"name": role, "replicas": pods, "template": template}
-            for role, pods, template in _roles(job, f"{name}-{_LEADER}-0.{name}")
+            {"name": name, "replicas": len(hosts), "template": shared_pod(job, master, hosts, gpus)}
+            for name, gpus, hosts in _host_sets(job)
         ],
     }
-    return _documents(hosts_table(job), _object("batch.volcano.sh/v1alpha1", "Job", name, spec))
+    return _with_hosts_table(job, _object(job, "batch.volcano.sh/v1alpha1", "Job", {"spec": spec}))
 
 
 def _jobset(job: Launchable) -> str:
-    name, jobs = job_name(job), []
-    for role, pods, template in _roles(job, f"{name}-{_LEADER}-0-0.{name}"):
-        indexed = {"completionMode": "Indexed", "completions": pods, "parallelism": pods}
-        indexed |= {"backoffLimit": 0, "template": template}
-        jobs.append({"name": role, "replicas": 1, "template": {"spec": indexed}})
+    master, jobs = f"{job_name(job)}-{_LEADER}-0-0.{job_name(job)}", []
+    for name, gpus, hosts in _host_sets(job, _KUEUE_POD_SETS):
+        indexed = {
+            "completionMode": "Indexed",
+            "completions": len(hosts),
+            "parallelism": len(hosts),
+        }
+        indexed |= {"backoffLimit": 0, "template": shared_pod(job, master, hosts, gpus)}
+        jobs.append({"name": name, "replicas": 1, "template": {"spec": indexed}})
     network = {"enableDNSHostnames": True, "publishNotReadyAddresses": True}
-    spec = {"network": network, "replicatedJobs": jobs}
-    labels = {"kueue.x-k8s.io/queue-name": "default"}
-    text = _documents(
-        hosts_table(job), _object("jobset.x-k8s.io/v1alpha2", "JobSet", name, spec, labels)
-    )
-    if len(jobs) > _KUEUE_POD_SETS:
-        warning = f"This has {len(jobs)} pod sets; some Kueue versions admit {_KUEUE_POD_SETS}."
-        return shell.comment(warning) + text
-    return text
+    body = {
+        "metadata": {"labels": {"kueue.x-k8s.io/queue-name": "default"}},
+        "spec": {"network": network, "replicatedJobs": jobs},
+    }
+    return _with_hosts_table(job, _object(job, "jobset.x-k8s.io/v1alpha2", "JobSet", body))
 
 
 _FORMS: dict[str, tuple[str, Callable[[Launchable], str]]] = {
     "k8s-pods.yaml": ("A pod per host, each bound on its own by the default scheduler.", _pods),
     "k8s-koordinator.yaml": ("A pod per host, which Koordinator binds together.", _koordinator),
     "k8s-volcano.yaml": ("A Volcano job in the queue named default.", _volcano),
-    "k8s-jobset.yaml": ("A JobSet that Kueue admits from the LocalQueue named default.", _jobset),
+    "k8s-jobset.yaml": (
+        "A JobSet that Kueue admits from the LocalQueue named default. With topology-aware "
+        "scheduling it needs Kueue 0.13.10, 0.14.5 or later; older ones may assign other nodes.",
+        _jobset,
+    ),
 }
 KUBERNETES_FILE_NAMES = tuple(_FORMS)
 
 
 def kubernetes_files(job: Launchable) -> dict[str, str]:
     """Texts by file name. A very large job gets them only if it names an image."""
-    if len(job.placement.slots) > MOST_HOSTS_WITHOUT_IMAGE and not job.settings.image:
+    if len(job.placement.slots) > MOST_HOSTS_WITHOUT_IMAGE and not job.settings.own_image:
         return {}
     if reason := _refusal(job):
-        return dict.fromkeys(_FORMS, shell.comment(f"Kubernetes cannot follow this plan. {reason}"))
-    caveats = "".join(map(shell.comment, _caveats(job)))
+        return dict.fromkeys(_FORMS, shell.comment(reason))
+    caveats = "".join(map(shell.comment, kubernetes_caveats(job)))
+    start = "# Start it with: kubectl create -f {}\n"
+    if job.placement.fabric.has_made_up_hosts:
+        start = "# An example only: its host names are made up. Plan with --fabric nodes.json.\n"
     return {
-        name: f"# {purpose}\n# Start it with: kubectl create -f {name}\n{caveats}{write(job)}"
+        name: shell.comment(purpose) + start.format(name) + caveats + write(job)
         for name, (purpose, write) in _FORMS.items()
     }
 
 
+def check_pod_template(job: Launchable) -> None:
+    """Refuse a template that placer's part cannot be added to."""
+    if job.settings.pod_template:
+        shared_pod(job, "", ["host"], 1)
+    counts = sorted({str(len(gpus)) for _, gpus in job.placement.slots})
+    if (asked := gpus_asked(job.settings.container)) and [asked] != counts:
+        raise InputError(
+            f"The pod template asks for {asked} GPUs, but the plan has {' or '.join(counts)} ranks "
+            "on a host; take that out, and each pod asks for its own."
+        )
+
+
 def _refusal(job: Launchable) -> str | None:
+    reason = shell.split_host(job)
     if wrong := [host for host in job.placement.hosts if not _NODE_NAME.fullmatch(host)]:
-        return f"No node can be named {some(wrong)}; plan from `kubectl get nodes -o json`."
-    return shell.split_host(job)
+        reason = f"No node can be named {some(wrong)}; plan from `kubectl get nodes -o json`."
+    return reason and f"Kubernetes cannot follow this plan. {reason}"
 
 
-def _caveats(job: Launchable) -> Iterator[str]:
-    if not job.settings.image:
+def kubernetes_caveats(job: Launchable) -> Iterator[str]:
+    """What may keep the manifests from starting, or from running as scored."""
+    if reason := _refusal(job):
+        yield reason
+        return
+    if not job.settings.own_image:
         yield f"The default image, {DEFAULT_IMAGE}, lacks your code; give --image."
-    yield "Add your cluster's RDMA devices and networks, or NCCL falls back to TCP."
+    security = job.settings.container.get("securityContext")
+    if not job.settings.pod_template:
+        yield (
+            "Without RDMA devices and the IPC_LOCK capability NCCL falls back to TCP; add yours "
+            "with --pod-template."
+        )
+    elif not field(security, "privileged") and "IPC_LOCK" not in str(
+        field(security, "capabilities", "add")
+    ):
+        yield "The pod template lacks IPC_LOCK, so RDMA fails unless the nodes allow locked memory."
+    if (sets := len(_host_sets(job, _KUEUE_POD_SETS))) > _KUEUE_POD_SETS:
+        yield f"The JobSet has {sets} pod sets; some Kueue versions admit {_KUEUE_POD_SETS}."
     size = job.placement.fabric.gpus_per_host
     if parts := [host for host, gpus in job.placement.slots if len(gpus) < size]:
         yield (

@@ -3,17 +3,18 @@
 import re
 import zlib
 from collections.abc import Sequence
-from typing import Any
 
 from placer.fabric.importers.kubernetes_states import GPU_RESOURCE
 from placer.launch.environment import nccl_variables
+from placer.launch.pod_template import REQUIRED, Object, Text, on_template
 from placer.launch.settings import Launchable
 
 DEFAULT_IMAGE = "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime"
 JOB_LABEL = "placer-job"
 HOSTS_FOLDER = "/etc/placer"
 
-Object = dict[str, Any]
+# These name a host's devices, which a pod has only on the host's network.
+_HOST_DEVICES = ("NCCL_SOCKET_IFNAME", "NCCL_IB_HCA")
 
 # Pods made from one template land on its hosts in any order, so each looks up its own.
 _LOOK_UP = f"""\
@@ -24,10 +25,6 @@ done < {HOSTS_FOLDER}/hosts
 [ -z "$gpus" ] || export CUDA_VISIBLE_DEVICES="$gpus"
 exec torchrun --node-rank="$rank" "$@"
 """
-
-
-class Text(str):
-    """A string that is always quoted. Kubernetes reads a bare `1e3` or `y` as no string."""
 
 
 def job_name(job: Launchable) -> str:
@@ -45,39 +42,41 @@ def gpu_order(job: Launchable, gpus: tuple[int, ...]) -> str:
     return ",".join(map(str, gpus)) if is_whole and gpus != tuple(sorted(gpus)) else ""
 
 
-def hosts_table(job: Launchable) -> Object:
-    """The ConfigMap in which a pod finds its node rank and GPU order."""
+def hosts_table(job: Launchable) -> Text:
+    """The lines in which a pod finds its node rank and GPU order."""
     lines = (
         f"{host} {rank} {gpu_order(job, gpus)}".rstrip() + "\n"
         for rank, (host, gpus) in enumerate(job.placement.slots)
     )
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": f"{job_name(job)}-hosts"},
-        "data": {"hosts": Text("".join(lines))},
-    }
+    return Text("".join(lines))
 
 
 def single_pod(job: Launchable, master: str, host: str, rank: str, gpus: tuple[int, ...]) -> Object:
-    """The spec of a pod for one host."""
+    """The metadata and spec of a pod for one host."""
     spec = _spec(job, master, [host], len(gpus), ["torchrun", f"--node-rank={rank}"])
     if order := gpu_order(job, gpus):
         spec["containers"][0]["env"].append({"name": "CUDA_VISIBLE_DEVICES", "value": Text(order)})
-    return spec
+    return _pod(job, spec)
 
 
-def pod_template(job: Launchable, master: str, hosts: Sequence[str], gpus: int) -> Object:
+def shared_pod(job: Launchable, master: str, hosts: Sequence[str], gpus: int) -> Object:
     """A template whose pods take one of these hosts each."""
     name = job_name(job)
     spec = _spec(job, master, hosts, gpus, ["sh", "-c", Text(_LOOK_UP), "sh"])
     others = {"matchLabels": {JOB_LABEL: name}}
-    spec["affinity"]["podAntiAffinity"] = _required(
-        [{"labelSelector": others, "topologyKey": "kubernetes.io/hostname"}]
-    )
-    spec["volumes"].append({"name": "hosts", "configMap": {"name": f"{name}-hosts"}})
-    spec["containers"][0]["volumeMounts"].append({"name": "hosts", "mountPath": HOSTS_FOLDER})
-    return {"metadata": {"labels": {JOB_LABEL: name}}, "spec": spec}
+    spec["affinity"]["podAntiAffinity"] = {
+        REQUIRED: [{"labelSelector": others, "topologyKey": "kubernetes.io/hostname"}]
+    }
+    _mount(spec, "placer-hosts", HOSTS_FOLDER, {"configMap": {"name": f"{name}-hosts"}})
+    return _pod(job, spec)
+
+
+def _pod(job: Launchable, spec: Object) -> Object:
+    ours = {"metadata": {"labels": {JOB_LABEL: job_name(job)}}, "spec": spec}
+    pod = on_template(job.settings.pod_template, ours)
+    # A flag is the later word.
+    pod["spec"]["containers"][0]["image"] = Text(job.settings.own_image or DEFAULT_IMAGE)
+    return pod
 
 
 def _spec(
@@ -88,35 +87,43 @@ def _spec(
         {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [Text(host)]}]}
         for host in hosts
     ]
-    settings = nccl_variables(job.placement)
+    is_on_host_network = job.settings.of_pod("spec", "hostNetwork")
+    settings = [
+        {"name": name, "value": Text(value)}
+        for name, value in nccl_variables(job.placement).items()
+        if is_on_host_network or name not in _HOST_DEVICES
+    ]
     container = {
         "name": "train",
-        "image": Text(job.settings.image or DEFAULT_IMAGE),
+        "image": DEFAULT_IMAGE,
         "command": [*start, *_torchrun_arguments(job, master, gpus)],
         "env": [
             {"name": "PLACER_HOST", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
-            *({"name": name, "value": Text(value)} for name, value in settings.items()),
+            *settings,
         ],
         "resources": {"limits": {GPU_RESOURCE: gpus}},
-        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
     }
-    return {
+    spec = {
         "restartPolicy": "Never",
-        "affinity": {"nodeAffinity": _required({"nodeSelectorTerms": terms})},
+        "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}},
         "tolerations": [{"key": GPU_RESOURCE, "operator": "Exists"}],
         "containers": [container],
-        # NCCL needs more shared memory than a container's 64 MB.
-        "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+        # Otherwise a pod on the host's network could not look up rank 0's pod.
+        **({"dnsPolicy": "ClusterFirstWithHostNet"} if is_on_host_network else {}),
     }
+    # NCCL needs more shared memory than a container's 64 MB.
+    _mount(spec, "placer-shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}})
+    return spec
 
 
-def _required(rule: Any) -> Object:
-    return {"requiredDuringSchedulingIgnoredDuringExecution": rule}
+def _mount(spec: Object, name: str, path: str, source: Object) -> None:
+    spec.setdefault("volumes", []).append({"name": name, **source})
+    spec["containers"][0].setdefault("volumeMounts", []).append({"name": name, "mountPath": path})
 
 
 def _torchrun_arguments(job: Launchable, master: str, gpus: int) -> list[str]:
-    # Kubernetes would expand $(NAME) and turn $$ into $.
-    command = re.sub(r"\$(?=[$(])", "$$", job.settings.command)
+    # Kubernetes turns $$ into $, and then torchrun does. Each would expand a lone $.
+    command = job.settings.command.replace("$", "$$$$")
     return [
         "--rdzv-backend=static",
         f"--nnodes={len(job.placement.slots)}",

@@ -1,13 +1,16 @@
 """What the launch files need besides the placement."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from placer.fabric.placement import Placement
-from placer.files.documents import Schema
+from placer.files.documents import Schema, validate
+from placer.files.yaml_documents import field
+from placer.launch.pod_template import read_pod_template, training_container
 from placer.workload.workload import Workload
 
 Word = Annotated[str, Field(pattern=r"^[^\s\x00-\x1f]+$", max_length=255)]
@@ -20,6 +23,28 @@ class Launch(Schema):
     master_port: Annotated[int, Field(gt=0, lt=65536)] = 29500
     image: Word | None = None
     partition: Word | None = None
+    pod_template: dict[str, Any] | None = None  # the file's content, so that a repair keeps it
+
+    def of_pod(self, *keys: str) -> Any:
+        """The value under these keys of the pod template, or None."""
+        return field(self.pod_template, *keys)
+
+    @property
+    def container(self) -> dict[str, Any]:
+        """The pod template's training container; empty if there is none."""
+        return training_container(self.of_pod("spec") or {})
+
+    @property
+    def own_image(self) -> str | None:
+        return self.image or self.container.get("image")
+
+
+def launch_settings(arguments: Mapping[str, Any]) -> Launch:
+    """The settings among a call's arguments, with the pod template read from its file."""
+    given = {name: arguments[name] for name in Launch.model_fields if arguments[name] is not None}
+    if not isinstance(template := given.get("pod_template", {}), dict):
+        given["pod_template"] = read_pod_template(template)
+    return validate(Launch, given, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,3 +56,9 @@ class Launchable:
     settings: Launch
     spares: tuple[str, ...]
     folder: Path  # absolute; where the files go
+
+    @property
+    def is_for_kubernetes(self) -> bool:
+        scheduler = self.placement.fabric.description.scheduler
+        is_kueue = scheduler and scheduler.kind == "kueue"
+        return bool(self.settings.image or self.settings.pod_template or is_kueue)

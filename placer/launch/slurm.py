@@ -4,12 +4,18 @@ import shlex
 
 from placer.fabric.hostlist import compress, natural_key
 from placer.launch import shell
+from placer.launch.allocation import CHECK_ALLOCATION
 from placer.launch.settings import Launchable
 
 JOB = "job.sbatch"
 REPLAN = "replan.sbatch"
 # In sbatch files and preflight.sh, the script that starts the ranks.
 LAUNCH_SCRIPT = "${PLACER_LAUNCHER:-srun}.sh"
+_USERS_BINDING = """\
+# Inside a step, SLURM_CPU_BIND is that step's mask and not the user's wish.
+binding=
+[ -n "${SLURM_CPU_BIND_TYPE+set}" ] || binding=$SLURM_CPU_BIND
+"""
 
 
 def srun_script(job: Launchable) -> str:
@@ -24,21 +30,22 @@ def srun_script(job: Launchable) -> str:
 def srun_torchrun_script(job: Launchable) -> str:
     if reason := shell.split_host(job):
         return shell.refusal(reason)
-    flags = f"--ntasks={len(job.placement.slots)} --cpu-bind=none"
+    flags = f'--ntasks={len(job.placement.slots)} --cpu-bind="${{binding:-none}}"'
     return shell.launcher(
         job,
         "In a Slurm allocation, starts torchrun on each host: sh srun-torchrun.sh [COMMAND...]",
-        _srun("hosts.txt", flags, '"$here/torchrun.sh"'),
+        _USERS_BINDING + _srun("hosts.txt", flags, '"$here/torchrun.sh"'),
     )
 
 
 def _srun(hostfile: str, flags: str, task: str) -> str:
     return f"""\
+{CHECK_ALLOCATION}\
 # The hostfile alone says how many tasks each host gets.
 unset SLURM_NTASKS_PER_NODE
 export SLURM_HOSTFILE="$here/{hostfile}"
-exec srun --distribution=arbitrary {flags} --kill-on-bad-exit=1 $PLACER_FLAGS \\
-  sh {task} "$@"
+exec srun --distribution=arbitrary {flags} \\
+  --kill-on-bad-exit="${{SLURM_KILL_BAD_EXIT:-1}}" $PLACER_FLAGS sh {task} "$@"
 """
 
 

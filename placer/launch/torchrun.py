@@ -14,6 +14,17 @@ _FIND_SLOT = """\
   }
   END { print exact ? exact : nears == 1 ? near : "" }"""
 
+_KEEP_DOLLARS = """\
+# torchrun reads the program's arguments as templates, in which $$ stands for $.
+program=$1
+shift
+for word; do
+  shift
+  case $word in (*'$'*) word=$(printf %s. "$word" | sed 's/[$]/&&/g') && word=${word%.} ;; esac
+  set -- "$@" "$word"
+done
+"""
+
 
 def torchrun_script(job: Launchable) -> str:
     if reason := shell.split_host(job):
@@ -30,9 +41,11 @@ if [ -z "$slot" ]; then
 fi
 export PLACER_DIR="$here"
 . "$here/nccl.env"
+{_KEEP_DOLLARS}\
 # The c10d rendezvous would ignore --node-rank and sort the hosts.
 exec sh "$here/bind.sh" torchrun --rdzv-backend=static --nnodes={len(job.placement.slots)} \\
   --node-rank="${{slot% *}}" --nproc-per-node="${{slot#* }}" \\
-  --master-addr="$master" --master-port="$port" $PLACER_TORCHRUN_FLAGS --no-python "$@"
+  --master-addr="$master" --master-port="$port" $PLACER_TORCHRUN_FLAGS --no-python \\
+  "$program" "$@"
 """,
     )

@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from placer.fabric.graph import Fabric
 from placer.files.documents import lower_case, validate
 from placer.files.text import PathLike
-from placer.launch.settings import Launch
+from placer.launch.kubernetes import check_pod_template
+from placer.launch.settings import Launchable, launch_settings
 from placer.limits import MAX_GPUS
 from placer.planning.results import Choices, Plan, Sampling
 from placer.planning.steps import (
@@ -56,6 +58,7 @@ def plan(
     command: str | None = None,
     master_port: int | None = None,
     image: str | None = None,
+    pod_template: PathLike | dict[str, Any] | None = None,
     partition: str | None = None,
     fail: str | Sequence[str] | None = None,
     background: Plans | None = None,
@@ -71,8 +74,7 @@ def plan(
     arguments, report = locals(), progress or (lambda _: None)
     flags = validate(_Flags, {name: arguments[name] for name in _Flags.model_fields}, None)
     rules = validate(Rules, {name: arguments[name] for name in Rules.model_fields}, None)
-    given = {name: arguments[name] for name in Launch.model_fields if arguments[name] is not None}
-    launch = validate(Launch, given, None)
+    launch = launch_settings(arguments)
     names = baseline_names([*USUAL, *baseline_names(baselines)])
     workload, cluster = prepare(workload, fabric, rules, fail, background, flags.spares)
     if workload.job:
@@ -86,6 +88,7 @@ def plan(
     # A scattered job is no plan, however lucky its hashing.
     sound = (each for name, each in others.candidates.items() if name != "random")
     leaders = judge.leaders([first_valid(sites[0], judge), *sound])
+    check_pod_template(Launchable(workload, leaders.chosen.placement, launch, (), Path()))
     if spares:
         # Refuse now, not after the search, if there are too few.
         choose_spares(workload, leaders.chosen.placement, spares)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from placer.errors import counted
-from placer.planning.causes import cause_of_gain, cause_of_loss, main_risk
+from placer.launch.files import launch_warnings
+from placer.planning.causes import WARNING, cause_of_gain, cause_of_loss, main_risk
 from placer.planning.results import Plan, Segment, Verdict
 from placer.planning.steps import Baselines, place_baselines
 from placer.score.paths import find_paths
@@ -43,6 +45,7 @@ def time_in_words(score: Score) -> str:
 def with_verdict(plan: Plan, others: Baselines, judge: Judge) -> Plan:
     """The plan with these baselines, of which the first is its rival, and the decision."""
     plan = replace(plan, baselines=others.scores(), baseline_placements=others.placements())
+    plan = _with_launch_warnings(plan)
     name, rival = next(iter(others.candidates.items()))
     broken = {} if rival.is_valid else broken_rules(find_paths(plan.workload, rival.placement))
     # A job that cannot run never ends its step, so the plan saves all of its time.
@@ -84,6 +87,7 @@ def judged_afresh(plan: Plan, baselines: Iterable[str] = USUAL) -> Plan:
 
 def with_repair_verdict(plan: Plan) -> Plan:
     """A repair is needed whatever it costs, so it is set against the plan before."""
+    plan = _with_launch_warnings(plan)
     before, changes = plan.baselines[BEFORE], plan.repair.replacements if plan.repair else ()
     saved, error = gain(plan.score, before), gain_error(plan.score, before)
     times = f"{time_in_words(plan.score)} against {duration(before.seconds)} before"
@@ -103,6 +107,11 @@ def with_repair_verdict(plan: Plan) -> Plan:
         risk=risk,
     )
     return replace(plan, verdict=verdict)
+
+
+def _with_launch_warnings(plan: Plan) -> Plan:
+    warnings = (WARNING + each for each in launch_warnings(plan.launchable(Path())))
+    return replace(plan, assumptions=tuple(dict.fromkeys([*plan.assumptions, *warnings])))
 
 
 def _decision(

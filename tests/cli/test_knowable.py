@@ -239,7 +239,8 @@ def test_a_second_plan_says_what_it_replaced_and_the_first_pages_command_fails(p
         return subprocess.run(words, capture_output=True, text=True)
 
     program("sbatch", 'echo submitted "$1"')
-    job = "plan --model llama-8b --gpus 16 --tp 8 --pp 1"
+    Path("t.conf").write_text(TOPOLOGY)
+    job = "plan --model llama-8b --gpus 16 --tp 8 --pp 1 --fabric t.conf"
     assert "Replaced" not in placer_cli(job, "--report first.html").out
     first = Path("placement/plan.json").read_bytes()
     assert placer_cli("report placement --out again.html").code == 0

@@ -20,3 +20,17 @@ def save_plan():
         return folder
 
     return save
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """Puts a shell script on the path; by default it prints its arguments, one a line."""
+    tools = tmp_path / "bin"
+    tools.mkdir()
+    monkeypatch.setenv("PATH", str(tools), prepend=":")
+
+    def add(name, body='printf "%s\\n" "$@"'):
+        (tools / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tools / name).chmod(0o755)
+
+    return add

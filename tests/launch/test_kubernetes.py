@@ -3,7 +3,9 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
+from string import Template
 
 import jsonschema
 import numpy as np
@@ -13,12 +15,15 @@ import yaml
 from placer.fabric.availability import restrict
 from placer.fabric.placement import Placement
 from placer.files.text import read_text
-from placer.launch.kubernetes import KUBERNETES_FILE_NAMES, kubernetes_files
+from placer.launch.files import launch_warnings
+from placer.launch.kubernetes import KUBERNETES_FILE_NAMES, kubernetes_caveats, kubernetes_files
+from placer.launch.pod_template import read_pod_template
 from placer.launch.settings import Launch, Launchable
 from tests.builders import fabric, table
 from tests.fabric.test_availability import free
 from tests.fabric.test_kubernetes_states import GPU, node, taint
 from tests.launch import kube_cluster
+from tests.launch.plans import launchable
 
 # Not in name order, with names that YAML would take for numbers, a changed GPU order, and a
 # host that is used in part.
@@ -28,7 +33,7 @@ NAME = "placer-run-7"
 
 def job(slots=SLOTS, **settings):
     site = fabric(
-        host={"gpus": 4, "nics": 1, "nic_names": ["mlx5_1:1"]},
+        host={"gpus": 4, "nics": 1, "nic_names": ["mlx5_1:1"], "socket_ifname": "bond0"},
         switches=[{"name": "a"}],
         hosts=[{"names": ",".join([*slots, "spare1", "spare2"]), "leaves": ["a"]}],
     )
@@ -38,13 +43,13 @@ def job(slots=SLOTS, **settings):
     return Launchable(workload, placement, Launch(**settings), (), Path("/plans/Run_7"))
 
 
-def objects(form, launchable=None):
-    return list(yaml.safe_load_all(kubernetes_files(launchable or job())[f"k8s-{form}.yaml"]))
+def objects(form, planned=None):
+    return list(yaml.safe_load_all(kubernetes_files(planned or job())[f"k8s-{form}.yaml"]))
 
 
-def pod_specs(form, launchable=None):
+def pod_specs(form, planned=None):
     """Each pod's address, as its controller would name it, and its spec."""
-    found = objects(form, launchable)
+    found = objects(form, planned)
     if form == "volcano":
         tasks = found[-1]["spec"]["tasks"]
         roles = [(t["name"], t["replicas"], t["template"]) for t in tasks]
@@ -83,10 +88,10 @@ def started(spec, host, folder):
 def test_each_host_runs_torchrun_with_its_planned_rank(form, tmp_path):
     (tmp_path / "torchrun").write_text("#!/bin/sh\nprintf '%s\\0' \"$@\" ''\nenv\n")
     (tmp_path / "torchrun").chmod(0o755)
-    command = "python x.py --pid $$ --at \"$(date)\" # 'é': ✓"
-    launchable = job(command=command, master_port=1234, image="1e3")
+    command = "python x.py --pid $$ $local_rank --at \"$(date)\" # 'é': ✓"
+    planned = job(command=command, master_port=1234, image="1e3")
     (tmp_path / "hosts").write_text(objects(form)[0].get("data", {}).get("hosts", ""))
-    specs, address_of, masters = pod_specs(form, launchable), {}, set()
+    specs, address_of, masters = pod_specs(form, planned), {}, set()
     for address, spec in specs.items():
         # The least convenient choice that the scheduler may make.
         host = [host for host in allowed_hosts(spec) if host not in address_of][-1]
@@ -101,9 +106,12 @@ def test_each_host_runs_torchrun_with_its_planned_rank(form, tmp_path):
             "--rdzv-backend": "static",
             "--master-port": "1234",
         }
-        assert arguments[-4:] == ["--no-python", "sh", "-c", command]
+        # torchrun puts each argument through Python's templates.
+        run = [Template(word).safe_substitute(local_rank=0) for word in arguments[-4:]]
+        assert run == ["--no-python", "sh", "-c", command]
         assert env.get("CUDA_VISIBLE_DEVICES") == ("0,1,3,2" if host == "1e3" else None)
-        assert (env["PLACER_HOST"], env["NCCL_IB_HCA"]) == (host, "=mlx5_1:1")
+        assert env["PLACER_HOST"] == host
+        assert not env.keys() & {"NCCL_IB_HCA", "NCCL_SOCKET_IFNAME"}
         assert spec["containers"][0]["resources"]["limits"] == {GPU: len(SLOTS[host])}
         assert spec["containers"][0]["image"] == "1e3"
     assert address_of.keys() == SLOTS.keys()
@@ -134,6 +142,29 @@ def test_a_very_large_job_gets_files_only_with_an_image():
     slots = {f"n{at}": (0,) for at in range(1025)}
     assert kubernetes_files(job(slots)) == {}
     assert kubernetes_files(job(slots, image="mine"))["k8s-pods.yaml"].count("kind: Pod") == 1025
+
+
+def test_a_large_jobs_pods_each_store_few_hosts_and_every_host_has_one_pod():
+    slots = {f"n{at}": (0,) for at in range(2101)}
+    planned = job(slots, image="mine")
+    volcano = objects("volcano", planned)[-1]["spec"]["tasks"]
+    jobset = objects("jobset", planned)[-1]["spec"]["replicatedJobs"]
+    jobset = [each["template"]["spec"] for each in jobset]
+    # 2,100 hosts besides rank 0's: nine tasks of at most 256, or seven sets of 300 for Kueue.
+    for sets, count, sizes in ((volcano, "replicas", {233, 234}), (jobset, "parallelism", {300})):
+        hosts = [allowed_hosts(each["template"]["spec"]) for each in sets]
+        assert [each[count] for each in sets] == [len(each) for each in hosts]
+        assert {len(each) for each in hosts[1:]} == sizes
+        assert sorted(host for each in hosts for host in each) == sorted(slots)
+
+
+def test_too_many_pod_sets_and_an_old_kueue_are_named():
+    slots = {f"n{count}": tuple(range(count or 8)) for count in range(9)}
+    site = fabric(switches=[{"name": "a"}], hosts=[{"names": "n[0-8]", "leaves": ["a"]}])
+    crowded = launchable(list(slots.items()), fabric=site, image="mine")
+    assert "The JobSet has 9 pod sets" in " ".join(launch_warnings(crowded))
+    assert "0.13.10" in kubernetes_files(job())["k8s-jobset.yaml"]
+    assert "IPC_LOCK" in " ".join(kubernetes_caveats(job()))
 
 
 def closed(schema):
@@ -223,3 +254,32 @@ def test_pods_from_a_shared_template_take_a_host_each(cluster):
             cluster.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
     nodes = bound(cluster, "task-")
     assert (nodes["task-leader-0"], sorted(nodes.values())) == ("m4", sorted(slots))
+
+
+def test_a_real_server_takes_the_users_pod_and_still_binds_it_as_planned(cluster, tmp_path):
+    (tmp_path / "pod.yaml").write_text(
+        """
+        apiVersion: v1
+        kind: Pod
+        spec:
+          affinity:
+            nodeAffinity:
+              requiredDuringSchedulingIgnoredDuringExecution:
+                nodeSelectorTerms:
+                - matchExpressions: [{key: kubernetes.io/hostname, operator: Exists}]
+          containers:
+          - name: main
+            image: mine
+            ports: [{containerPort: 6006}]
+            securityContext: {capabilities: {add: [IPC_LOCK]}}
+            volumeMounts: [{name: shm, mountPath: /dev/shm}]
+          volumes: [{name: shm, emptyDir: {sizeLimit: 1Gi}}]
+        """
+    )
+    slots = dict.fromkeys(["t3", "t1", "t2"], (0,))
+    for name in slots:
+        add_node(cluster, name)
+    planned = job(slots, pod_template=read_pod_template(tmp_path / "pod.yaml"))
+    for item in objects("pods", replace(planned, folder=Path("/own"))):
+        cluster.create(item)
+    assert bound(cluster, "placer-own") == {f"placer-own-{i}": host for i, host in enumerate(slots)}

@@ -12,6 +12,7 @@ from tests.launch.plans import SHUFFLED, UNEQUAL
 from tests.launch.rig import MPIS, SHOW, add_hosts, expected, seen
 
 AWKWARD = """it's "$HOME" %h *"""
+DOLLARS = "$$ $local_rank ${local_rank} $\n"
 ALL_REDUCE = """
 import os, torch, torch.distributed as dist
 dist.init_process_group("gloo")
@@ -49,6 +50,17 @@ def test_mpi(hosts, needs, save_plan, tmp_path, script, program, slots):
     check(run.stdout + run.stderr, folder, slots)
 
 
+@pytest.mark.parametrize(("script", "program"), MPIS)
+def test_every_mpi_rank_gets_the_users_settings(hosts, needs, save_plan, tmp_path, script, program):
+    needs(shutil.which(program), program)
+    folder = save_plan(UNEQUAL, tmp_path)
+    own = ("NCCL_DEBUG=a b", "CUDA_DEVICE_MAX_CONNECTIONS=1", "LD_LIBRARY_PATH=/opt/x")
+    task = ("sh", "-c", 'echo "has $NCCL_DEBUG $CUDA_DEVICE_MAX_CONNECTIONS $LD_LIBRARY_PATH."')
+    launch = ("on-host", "n2", "sh", f"{folder}/{script}", *task)
+    run = hosts.run(f"PLACER_MPIRUN={program}", *own, *launch)
+    assert run.stdout.count("has a b 1 /opt/x") == 3, run.stdout + run.stderr
+
+
 def test_verify_catches_open_mpi_moving_its_own_host_first(hosts, needs, save_plan, tmp_path):
     needs(shutil.which("mpirun.openmpi"), "Open MPI")
     folder = save_plan([("n5", (0, 1)), ("n1", (0, 1)), ("n6", (0, 1))], tmp_path)
@@ -62,7 +74,15 @@ def test_verify_catches_open_mpi_moving_its_own_host_first(hosts, needs, save_pl
 def test_torchrun_alone_reduces_over_gloo(hosts, needs, save_plan, tmp_path):
     needs(importlib.util.find_spec("torch"), "PyTorch")
     folder = save_plan(UNEQUAL, tmp_path, master_port=29511)
-    task = ("sh", "probe.sh", "sh", "-c", f'{SHOW}; exec python -c "$0"', ALL_REDUCE)
+    task = (
+        "sh",
+        "probe.sh",
+        "sh",
+        "-c",
+        f'{SHOW}; echo "<$1>"; exec python -c "$0"',
+        ALL_REDUCE,
+        DOLLARS,
+    )
 
     def start(host):
         return hosts.run("on-host", host, "sh", "torchrun.sh", *task, cwd=folder)
@@ -71,6 +91,7 @@ def test_torchrun_alone_reduces_over_gloo(hosts, needs, save_plan, tmp_path):
         output = "".join(run.stdout + run.stderr for run in pool.map(start, ["n2", "n4"]))
     check(output, folder, UNEQUAL, port=29511)
     assert output.count(f"total={1 + 2 + 3}\n") == 3
+    assert output.count(f"<{DOLLARS}>") == 3
 
 
 def test_deepspeed_keeps_hosts_gpus_and_arguments(hosts, needs, save_plan, tmp_path):

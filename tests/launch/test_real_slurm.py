@@ -122,6 +122,7 @@ launch first
 lost=$(sed -n '1p;3p' first/hosts.txt | paste -sd,)
 scontrol update NodeName=$lost State=DOWN Reason=lost
 placer repair first/plan.json --failed $lost --out second
+sh first/srun.sh true || echo "stale plan: exit $?"
 launch second
 placer verify first second.log || echo "old plan: exit $?"
 """
@@ -139,3 +140,5 @@ def test_a_day_of_plan_launch_loss_repair_and_restart(slurm, tmp_path):
     assert len({host for host, _ in first + second}) == 6
     assert re.findall(r"As planned: (\d) of 8", run.stdout) == ["8", "8", "4"]
     assert "old plan: exit 4" in run.stdout
+    assert "stale plan: exit 2" in run.stdout
+    assert f"This plan needs {first[0][0]}, {first[2][0]}, which" in run.stderr

@@ -14,20 +14,6 @@ NAMED = [("n3", (0, 1)), ("n1", (3, 2)), ("n2.lab", (1, 0)), ("esac", (3, 2))]
 SLURM_TASK = {"SLURM_PROCID": "3", "SLURM_LOCALID": "1", "SLURM_STEP_NUM_TASKS": "8"}
 
 
-@pytest.fixture
-def stand_in(tmp_path, monkeypatch):
-    """Puts a shell script on the path; by default it prints its arguments, one a line."""
-    tools = tmp_path / "bin"
-    tools.mkdir()
-    monkeypatch.setenv("PATH", str(tools), prepend=":")
-
-    def add(name, body='printf "%s\\n" "$@"'):
-        (tools / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tools / name).chmod(0o755)
-
-    return add
-
-
 @pytest.mark.parametrize("slots", [SHUFFLED, [("n1", (0,))], [("n1", (0,)), ("n2", (0, 1))]])
 def test_every_plan_writes_the_same_names_and_valid_shell(slots):
     files = launch_files(launchable(slots))

@@ -8,6 +8,7 @@ from typing import Any
 from placer.errors import counted
 from placer.launch.files import launch_command
 from placer.launch.identity import CHECK, check_command
+from placer.launch.made_up import MADE_UP
 from placer.planning.results import Plan, Verdict
 from placer.report.figures import UNSEEN, gigabytes
 from placer.report.verdict_words import verdict_notes
@@ -28,10 +29,11 @@ def opening(plan: Plan, verdict: Verdict, folder: Path, has_check: bool) -> dict
         check_command(job, folder) if has_check else f"[ ! -e {shlex.quote(str(folder / CHECK))} ]"
     )
     caption = "Launch it" if verdict.use_plan else "To launch this plan all the same"
+    caption = f"{caption} (LAUNCH.md has other launchers):"
     return {
         "verdict": verdict.sentence,
         "notes": verdict_notes(plan, verdict),
-        "launch_caption": f"{caption} (LAUNCH.md has other launchers):",
+        "launch_caption": MADE_UP if job.placement.fabric.has_made_up_hosts else caption,
         "launch": f"{guard} && {launch_command(job, folder)}",
     }
 

@@ -9,6 +9,7 @@ from rich.console import Console
 from placer.errors import counted
 from placer.fabric.hostlist import compress
 from placer.launch.files import launch_command
+from placer.launch.made_up import MADE_UP, real_fabric
 from placer.planning.causes import WARNING
 from placer.planning.plan_file import NAME, replaced_by
 from placer.planning.results import Evaluation, Plan, Repair, Verdict
@@ -63,12 +64,13 @@ def print_plan(
 
 def _next(plan: Plan, verdict: Verdict, folder: Path, job_flags: Sequence[str]) -> tuple[str, str]:
     """A sentence, if the step needs one, and the command."""
-    if plan.placement.fabric.is_resizable and job_flags:
-        cluster = "nodes.json" if plan.launch.image else "slurm"
-        again = shlex.join(["placer", "plan", *job_flags, "--fabric", cluster])
-        return "These hosts are made up, so plan on your own cluster.", again
+    job = plan.launchable(folder)
     afresh = f"placer plan --from {shlex.quote(str(folder / NAME))}"
-    launch = launch_command(plan.launchable(folder), folder)
+    launch = launch_command(job, folder)
+    if job.placement.fabric.has_made_up_hosts:
+        # From the flags, what was left open is chosen again for the real hardware.
+        again = shlex.join(["placer", "plan", *job_flags, "--fabric", real_fabric(job)])
+        return MADE_UP, again if job_flags else launch
     if plan.repair and verdict.gain < -verdict.error:
         if not plan.repair.replacements:
             return "", afresh
