@@ -20,6 +20,7 @@ class Gpu:
     memory_tb_per_s: float
     nvlink_gb_per_s: float
     multiprocessors: int
+    generation: int  # the compute capability's major number: 8 Ampere, 9 Hopper, 10 Blackwell
 
     @property
     def memory_rate(self) -> float:
@@ -29,15 +30,15 @@ class Gpu:
 GPUS = {
     gpu.name: gpu
     for gpu in (
-        Gpu("a100", 312, 271, False, 80, 2.0, 300, 108),
-        Gpu("a100-40gb", 312, 271, False, 40, 1.555, 300, 108),
-        Gpu("h100", 989, 795, True, 80, 3.35, 450, 132),
+        Gpu("a100", 312, 271, False, 80, 2.0, 300, 108, 8),
+        Gpu("a100-40gb", 312, 271, False, 40, 1.555, 300, 108, 8),
+        Gpu("h100", 989, 795, True, 80, 3.35, 450, 132, 9),
         # Power grows with about the cube of the clock.
-        Gpu("h100-96gb-500w", 989, 795 * (500 / 700) ** (1 / 3), True, 96, 2.4, 450, 132),
-        Gpu("h800", 989, 795, True, 80, 3.35, 200, 132),
-        Gpu("h200", 989, 795, True, 141, 4.8, 450, 132),
-        Gpu("b200", 2250, 1745, True, 180, 8.0, 900, 148),
-        Gpu("gb200", 2500, 1822, True, 186, 8.0, 900, 152),
+        Gpu("h100-96gb-500w", 989, 795 * (500 / 700) ** (1 / 3), True, 96, 2.4, 450, 132, 9),
+        Gpu("h800", 989, 795, True, 80, 3.35, 200, 132, 9),
+        Gpu("h200", 989, 795, True, 141, 4.8, 450, 132, 9),
+        Gpu("b200", 2250, 1745, True, 180, 8.0, 900, 148, 10),
+        Gpu("gb200", 2500, 1822, True, 186, 8.0, 900, 152, 10),
     )
 }
 

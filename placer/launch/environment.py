@@ -1,17 +1,23 @@
-"""What each rank runs with: NCCL's settings, its GPUs, and the variables that PyTorch reads."""
+"""What each rank runs with: NCCL's settings, and the variables that PyTorch reads."""
 
-import itertools
 import shlex
-from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
+from placer.errors import counted
+from placer.fabric.graph import with_network
 from placer.fabric.hardware import QPS_VARIABLE
 from placer.fabric.placement import Placement
+from placer.fabric.routing import NO_ROUTE
 from placer.launch import shell
-from placer.launch.probe import HOST_IN_SHELL, VARIABLES
+from placer.launch.probe import VARIABLES
+from placer.launch.wrapper import then_exec
+from placer.score.paths import find_paths
+from placer.workload.workload import Workload
 
 _MOST_HCAS = 32  # NCCL reads no more entries
+_HCA = "NCCL_IB_HCA"
 
 
 def nccl_variables(placement: Placement) -> dict[str, str]:
@@ -22,70 +28,59 @@ def nccl_variables(placement: Placement) -> dict[str, str]:
     variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     if 0 < len(nics := dict.fromkeys(host.nic_names)) <= _MOST_HCAS:
         # Without the "=", mlx5_1 also matches mlx5_10.
-        variables["NCCL_IB_HCA"] = "=" + ",".join(nics)
+        variables[_HCA] = "=" + ",".join(nics)
     if host.socket_ifname:
         variables["NCCL_SOCKET_IFNAME"] = host.socket_ifname
+    if _has_separate_rails(placement):
+        # By default a ring may leave a host on one rail and enter the next on another.
+        variables["NCCL_CROSS_NIC"] = "0"
     return variables
+
+
+def _has_separate_rails(placement: Placement) -> bool:
+    """Whether two working NICs of a host have no route between them, in a job that uses NICs."""
+    fabric, hosts = placement.fabric, np.unique(placement.host)
+    leaves, is_up = fabric.nic_leaf[hosts], fabric.nic_up[hosts]
+    first = leaves[np.arange(len(hosts)), is_up.argmax(axis=1)]
+    tiers = fabric.router.climb(np.repeat(first, is_up.sum(axis=1)), leaves[is_up])
+    return len(np.unique(placement.domain)) > 1 and bool((tiers == NO_ROUTE).any())
+
+
+def relay_warnings(workload: Workload, placement: Placement) -> list[str]:
+    """A sentence if the score sends through GPUs that NCCL would not use."""
+    if not placement.fabric.network.relay:
+        return []
+    fabric = with_network(placement.fabric, relay=False)
+    scored = find_paths(workload, placement)
+    plain = find_paths(workload, replace(placement, fabric=fabric))
+    relayed = (scored.sender != plain.sender) | (scored.receiver != plain.receiver)
+    if not relayed.any():
+        return []
+    stranded = int((plain.tier[relayed] == NO_ROUTE).sum())
+    fate = f"{stranded:,} have no route, and the job hangs" if stranded else "they are slower"
+    return [
+        f"Warning: the score relays {counted(int(relayed.sum()), 'connection')} through GPUs "
+        f"outside their group, which NCCL does not do. Without a transport that does, {fate}."
+    ]
 
 
 def nccl_env(placement: Placement) -> str:
     return (
         "# The settings that the plan's score assumes. Every rank sources this file.\n"
-        + "".join(
-            f"export {name}={shlex.quote(value)}\n"
-            for name, value in nccl_variables(placement).items()
-        )
+        "# A variable that is already set stays as it is.\n"
+        + "".join(_default(name, value) for name, value in nccl_variables(placement).items())
     )
 
 
-def unusual_gpu_orders(placement: Placement) -> dict[tuple[int, ...], list[str]]:
-    """The hosts on which local rank i does not run on GPU i, by their GPU order."""
-    on_host: dict[str, tuple[int, ...]] = defaultdict(tuple)
-    for host, gpus in placement.slots:
-        on_host[host] += gpus
-    hosts = defaultdict(list)
-    for host, gpus in on_host.items():
-        if gpus != tuple(range(len(gpus))):
-            hosts[gpus].append(host)
-    return hosts
-
-
-def _working_nics(placement: Placement) -> dict[str, list[str]]:
-    """The hosts with a NIC down, by the NCCL_IB_HCA that keeps NCCL off it."""
-    fabric, hosts = placement.fabric, defaultdict(list)
-    for host in np.unique(placement.host) if "NCCL_IB_HCA" in nccl_variables(placement) else ():
-        if not fabric.nic_up[host].all():
-            names = itertools.compress(fabric.description.host.nic_names, fabric.nic_up[host])
-            hosts["=" + ",".join(dict.fromkeys(names))].append(fabric.hosts[host])
-    return hosts
-
-
-def bind_script(placement: Placement) -> str:
-    """A wrapper that runs inside each task, because Slurm overwrites an inherited GPU list."""
-    orders = {",".join(map(str, gpus)): x for gpus, x in unusual_gpu_orders(placement).items()}
-    lookups = _by_host("CUDA_VISIBLE_DEVICES", orders) + _by_host(
-        "NCCL_IB_HCA", _working_nics(placement)
-    )
-    find_host = f'host=$(printf %s "{HOST_IN_SHELL}" | tr A-Z a-z)\n' * bool(lookups)
-    return shell.script(
-        "Runs a command with this host's GPUs in the planned order: sh bind.sh COMMAND...",
-        f'export CUDA_DEVICE_ORDER=PCI_BUS_ID\n{find_host}{lookups}exec "$@"\n',
-    )
-
-
-def _by_host(variable: str, hosts_by_value: dict[str, list[str]]) -> str:
-    cases = "".join(
-        f"  ({'|'.join(dict.fromkeys(f.lower() for h in hosts for f in (h, _other_form(h))))})\n"
-        f"    export {variable}={shlex.quote(value)} ;;\n"
-        for value, hosts in hosts_by_value.items()
-    )
-    return f"case $host in\n{cases}esac\n" * bool(cases)
-
-
-def _other_form(host: str) -> str:
-    """A pattern for the short name of a full one, or for the full name of a short one."""
-    short = host.split(".")[0]
-    return host if short.isdecimal() else short if "." in host else f"{host}.*"
+def _default(name: str, value: str) -> str:
+    word = shlex.quote(value)
+    # bind.sh may narrow the plan's own list of NICs, but not the user's.
+    mark = f" PLACER_IB_HCA={word}" * (name == _HCA)
+    return f"""\
+[ -n "${{{name}+set}}" ] || export{mark} {name}={word}
+[ "${name}" = {word} ] || [ "${{RANK:-0}}" != 0 ] ||
+  printf 'placer: Keeping your {name}=%s; the plan assumes %s.\\n' "${name}" {word} >&2
+"""
 
 
 def rank_script() -> str:
@@ -99,15 +94,18 @@ def rank_script() -> str:
     )
     return shell.script(
         "The launch scripts run this as each rank: sh rank.sh LAUNCHER COMMAND...",
-        f"""{shell.FIND_FOLDER}\
+        then_exec(f"""{shell.FIND_FOLDER}\
 launcher=$1
 shift
 case $launcher in
 {cases}\
-  (deepspeed) eval "set -- $(echo "$1" | base64 -d)" ;;
+  (deepspeed)
+    eval "set -- $(echo "$1" | base64 -d)"
+    # DeepSpeed has just set this to its own slots.
+    unset CUDA_VISIBLE_DEVICES ;;
 esac
 export PLACER_DIR="$here"
 . "$here/nccl.env"
-exec sh "$here/bind.sh" "$@"
-""",
+set -- sh "$here/bind.sh" "$@"
+"""),
     )

@@ -4,8 +4,17 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from placer.launch import deepspeed, environment, hostfiles, mpi, preflight, slurm, torchrun
-from placer.launch.frameworks import framework_script, megatron_flags, torchtitan_flags
+from placer.launch import (
+    binding,
+    deepspeed,
+    environment,
+    hostfiles,
+    mpi,
+    preflight,
+    slurm,
+    torchrun,
+)
+from placer.launch.frameworks import FRAMEWORKS, plan_flags
 from placer.launch.guide import launch_guide
 from placer.launch.identity import CHECK, check_script
 from placer.launch.kubernetes import KUBERNETES_FILE_NAMES, kubernetes_caveats, kubernetes_files
@@ -14,6 +23,7 @@ from placer.launch.paths_table import PATHS, PathsTable
 from placer.launch.probe import probe_script
 from placer.launch.ranks_table import ranks_csv
 from placer.launch.settings import Launchable
+from placer.launch.wrapper import framework_script
 
 _WRITERS: dict[str, Callable[[Launchable], str]] = {
     "ranks.csv": lambda job: ranks_csv(job.workload, job.placement),
@@ -22,7 +32,7 @@ _WRITERS: dict[str, Callable[[Launchable], str]] = {
     "mpich.hostfile": lambda job: hostfiles.mpich_hostfile(job.placement),
     "deepspeed.hostfile": lambda job: hostfiles.deepspeed_hostfile(job.placement),
     "nccl.env": lambda job: environment.nccl_env(job.placement),
-    "bind.sh": lambda job: environment.bind_script(job.placement),
+    "bind.sh": lambda job: binding.bind_script(job.placement),
     "rank.sh": lambda _: environment.rank_script(),
     "probe.sh": lambda _: probe_script(),
     CHECK: check_script,
@@ -35,11 +45,10 @@ _WRITERS: dict[str, Callable[[Launchable], str]] = {
     "mpich.sh": mpi.mpich_script,
     "deepspeed.sh": deepspeed.deepspeed_script,
 }
-_FRAMEWORKS = {"megatron": megatron_flags, "torchtitan": torchtitan_flags}
 _GUIDE, _PREFLIGHT = "LAUNCH.md", "preflight.sh"
 FILE_NAMES = (
     *_WRITERS,
-    *(f"{name}.sh" for name in _FRAMEWORKS),
+    *(f"{name}.sh" for name in FRAMEWORKS),
     _PREFLIGHT,
     *KUBERNETES_FILE_NAMES,
     PATHS,
@@ -49,7 +58,7 @@ FILE_NAMES = (
 
 def launch_files(job: Launchable) -> dict[str, str]:
     """Texts by file name. A script that cannot follow the plan says why, and refuses to run."""
-    flags = {name: find(job.workload.job) for name, find in _FRAMEWORKS.items()}
+    flags = plan_flags(job.workload.job, job.placement)
     predicted = preflight.prediction(job.placement)
     paths = PathsTable(job.workload, job.placement) if _is_pinned(job) else None
     return {

@@ -4,10 +4,10 @@ import shlex
 
 from placer.errors import counted
 from placer.launch import deepspeed, shell
-from placer.launch.frameworks import Flags
 from placer.launch.made_up import MADE_UP, command_for_real_hosts
 from placer.launch.paths_table import PATHS, PathsTable
 from placer.launch.settings import Launchable
+from placer.launch.wrapper import Flags
 
 
 def launch_guide(
@@ -75,7 +75,7 @@ transport applies the paths; left to ECMP, flows will collide.
 
 
 def _framework(name: str, flags: Flags) -> str:
-    use = f'Put `sh "$P"/{name}.sh` before the training command to add:\n\n'
+    use = f'Put `sh "$P"/{name}.sh` before the training command to add what it lacks of:\n\n'
     parts = [use + _code("\n".join(flags.words))] if flags.words else []
     return "\n\n".join([f"\n## Flags for {name}", *parts, *filter(None, [flags.note])]) + "\n"
 

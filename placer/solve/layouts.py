@@ -9,10 +9,10 @@ from placer.errors import InputError
 from placer.fabric.graph import Fabric
 from placer.workload.job import Job
 from placer.workload.model import Model
-from placer.workload.parallelism import DEFAULT_ORDER, Parallelism
+from placer.workload.parallelism import DEFAULT_ORDER, PIPELINE_INSIDE, Parallelism
 from placer.workload.settings import Settings
+from placer.workload.starting import megatron_obstacle, torchtitan_obstacle
 
-PIPELINE_INSIDE = "tp-cp-ep-pp-dp"
 # Beyond these the model goes on seeing gains, since it has no cost for launching small kernels.
 _MOST_INTERLEAVING = 16
 _MOST_CP = 64
@@ -36,7 +36,22 @@ class Layouts:
         self.most_vpp = most_vpp
         # What does not divide, each with the sentence that says so.
         self.refusals: list[tuple[Parallelism | None, str]] = []
-        self.jobs = list(self._jobs())
+        # Those that the flags force are kept, for `estimate`, even if no framework starts them.
+        graded = [(self._obstacles(job), job) for job in self._jobs()]
+        least = min((tuple(map(bool, found)) for found, _ in graded), default=())
+        self.jobs: list[Job] = []
+        self.unstartable: list[tuple[Job, str]] = []
+        for found, job in graded:
+            if tuple(map(bool, found)) == least:
+                self.jobs.append(job)
+            else:
+                self.unstartable.append((job, next(filter(None, reversed(found)))))
+
+    def _obstacles(self, job: Job) -> tuple[str | None, ...]:
+        """The gravest first: to both frameworks, to Megatron-LM, and to whole rounds."""
+        megatron = megatron_obstacle(job)
+        ragged = None if self.settings.global_batch else _ragged_rounds(job)
+        return megatron and torchtitan_obstacle(job), megatron, ragged
 
     def refusal(self) -> InputError:
         """Why there are no jobs."""
@@ -52,7 +67,7 @@ class Layouts:
     def _jobs(self) -> Iterator[Job]:
         for tp, pp, dp, cp in self._dense_degrees():
             for (ep, etp), vpp in itertools.product(
-                self._expert_degrees(tp, tp * cp * dp), self._interleavings(pp)
+                self._expert_degrees(tp, pp, tp * cp * dp), self._interleavings(pp)
             ):
                 degrees = None
                 try:
@@ -77,12 +92,8 @@ class Layouts:
                 yield replace(sized, parallelism=replace(degrees, order=PIPELINE_INSIDE))
 
     def _check_rounds(self, job: Job) -> None:
-        pp, vpp = job.parallelism.pp, job.parallelism.vpp
-        if vpp > 1 and job.micro_batches % pp and not self._is_interleaving_given:
-            raise InputError(
-                f"Interleaving runs micro batches in rounds of pp = {pp}, and there are "
-                f"{job.micro_batches:,} per step; change --global-batch."
-            )
+        if not self._is_interleaving_given and (reason := _ragged_rounds(job)):
+            raise InputError(reason)
 
     @property
     def _is_interleaving_given(self) -> bool:
@@ -123,15 +134,16 @@ class Layouts:
             if not rest and dp == (settings.dp or dp):
                 yield tp, pp, dp, cp
 
-    def _expert_degrees(self, tp: int, stage: int) -> list[tuple[int, int]]:
+    def _expert_degrees(self, tp: int, pp: int, stage: int) -> list[tuple[int, int]]:
         experts, settings = self.model.experts, self.settings
         if not experts:
             return [(settings.ep or 1, settings.etp or tp)]
         eps = [settings.ep] if settings.ep else _divisors(experts.count, min(stage, _MOST_EP))
         if settings.etp:
             return [(ep, settings.etp) for ep in eps]
-        # Megatron's default is etp = tp.
-        if settings.ep and stage % (tp * settings.ep) == 0:
+        # Megatron's default is etp = tp. What only torchtitan starts needs its etp.
+        suits_megatron = settings.sequence_parallel and (settings.zero != 3 or pp == 1)
+        if suits_megatron and settings.ep and stage % (tp * settings.ep) == 0:
             return [(settings.ep, tp)]
         return list(itertools.product(eps, sorted({1, tp})))
 
@@ -143,6 +155,16 @@ class Layouts:
         slots = range(layers, layers + 4)
         most = 1 if self.is_plain or pp == 1 else self.most_vpp
         return [v for v in range(1, most + 1) if v == 1 or any(n % (pp * v) == 0 for n in slots)]
+
+
+def _ragged_rounds(job: Job) -> str | None:
+    pp, vpp = job.parallelism.pp, job.parallelism.vpp
+    if vpp == 1 or job.micro_batches % pp == 0:
+        return None
+    return (
+        f"Interleaving runs micro batches in rounds of pp = {pp}, and there are "
+        f"{job.micro_batches:,} per step; change --global-batch."
+    )
 
 
 def suits_hosts(degrees: Parallelism, fabric: Fabric) -> bool:

@@ -95,14 +95,11 @@ class Ranking:
     def _fitted(self, layout: Job) -> list[Choice]:
         """Sharding beyond ZeRO-1 and recomputation only cost time, so take the least that fits."""
         zero, recompute = self.settings.zero, self.settings.recompute
-        # In a pipeline, ZeRO-2 is ZeRO-1.
-        zeros = [zero] if zero is not None else [1, 3] if layout.parallelism.pp > 1 else [1, 2, 3]
+        # In a pipeline, ZeRO-2 is ZeRO-1, and Megatron cannot start ZeRO-3.
+        zeros = [zero] if zero is not None else [1] if layout.parallelism.pp > 1 else [1, 2, 3]
         recomputes: list[Recompute] = [recompute] if recompute else ["none", "selective", "full"]
         limit, found = self.fabric.gpu.memory_gb * MEMORY_SHARE, list[Choice]()
         for stage in zeros:
-            # Megatron cannot shard weights in a pipeline, so that is a last resort.
-            if found and layout.parallelism.pp > 1:
-                break
             for at, what in enumerate(recomputes):
                 job = replace(layout, zero=stage, recompute=what)
                 if (size := peak_memory(job) / GB) <= limit:

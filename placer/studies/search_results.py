@@ -7,7 +7,8 @@ from typing import Any
 
 from placer.fabric.graph import Fabric
 from placer.files.documents import Schema
-from placer.launch.frameworks import Flags, megatron_flags, torchtitan_flags
+from placer.launch.frameworks import complete_flags
+from placer.launch.wrapper import Flags
 from placer.planning import planner
 from placer.planning.results import Plan
 from placer.score.records import Score
@@ -18,7 +19,7 @@ from placer.workload.workload import Workload
 
 
 class RuledOut(Schema):
-    reason: str  # divisibility, memory, hard-rules, slower or not-placed
+    reason: str  # divisibility, cannot-start, memory, hard-rules, slower or not-placed
     count: int
     example: str
 
@@ -42,10 +43,7 @@ class Configuration:
 
     @property
     def frameworks(self) -> dict[str, Flags]:
-        return {
-            "megatron": megatron_flags(self.job, is_complete=True),
-            "torchtitan": torchtitan_flags(self.job, is_complete=True),
-        }
+        return complete_flags(self.job, self.fabric)
 
     def plan(self, **options: Any) -> Plan:
         """Place it with the solver's full effort. `options` are those of `placer.plan`."""
@@ -85,7 +83,10 @@ class Found:
             "settings": each.settings,
             "contention_free_seconds": each.contention_free_seconds,
             "score": each.score.model_dump(mode="json"),
-            **{k: {"flags": list(x.words), "note": x.note} for k, x in each.frameworks.items()},
+            **{
+                name: {"flags": list(x.words), "variables": dict(x.variables), "note": x.note}
+                for name, x in each.frameworks.items()
+            },
             "plan_command": self.plan_command(each),
         }
 

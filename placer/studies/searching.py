@@ -161,6 +161,9 @@ def _ruled_out(layouts: Layouts, ranking: Ranking, shortlist: Shortlist) -> Iter
         degrees, why = refusals[0]
         label = f"{degrees_label(degrees, bool(layouts.model.experts))}: " if degrees else ""
         yield RuledOut(reason="divisibility", count=len(refusals), example=label + why)
+    if unstartable := layouts.unstartable:
+        example = f"{layout_in_words(unstartable[0][0])}: {unstartable[0][1]}"
+        yield RuledOut(reason="cannot-start", count=len(unstartable), example=example)
     if too_big := ranking.too_big:
         example = (
             f"{layout_in_words(too_big[0].job)} needs {too_big[0].memory_gb:,.1f} GB per GPU, and "

@@ -130,6 +130,21 @@ class Job:
         return self.global_batch // (self.parallelism.dp * self.micro_batch)
 
     @property
+    def round_size(self) -> int:
+        """Micro batches that an interleaved chunk runs in a row: the fewest that Megatron allows.
+
+        No round, the last included, may be shorter than pp.
+        """
+        pp, batches = self.parallelism.pp, self.micro_batches
+        return next((size for size in range(pp, batches + 1) if not 0 < batches % size < pp), pp)
+
+    @property
+    def optimizer_copies(self) -> int:
+        """More than one with hybrid sharding."""
+        replicas = self.parallelism.dp * self.parallelism.cp
+        return replicas // self.shards(replicas) if self.zero else 1
+
+    @property
     def tokens(self) -> int:
         """Tokens of one micro batch that a tensor-parallel group sees."""
         return self.micro_batch * self.seq_len // self.parallelism.cp

@@ -86,5 +86,5 @@ def _micro_batches_in_flight(job: Job, index: int) -> float:
     pp, vpp = job.parallelism.pp, job.parallelism.vpp
     if vpp == 1:
         return min(job.micro_batches, pp - index)
-    warm_up_chunks = 2 * (pp - index - 1) + (vpp - 1) * pp
+    warm_up_chunks = 2 * (pp - index - 1) + (vpp - 1) * job.round_size
     return min(job.micro_batches, (warm_up_chunks + 1) / vpp)

@@ -10,6 +10,7 @@ from placer.errors import InputError, quoted
 
 AXES = ("tp", "cp", "ep", "dp", "pp")
 DEFAULT_ORDER = "-".join(AXES)
+PIPELINE_INSIDE = "tp-cp-ep-pp-dp"
 _DENSE_GROUPS = ("tp", "cp", "dp", "dp-cp", "pp", "tp-pp", "tp-cp", "tp-dp-cp")
 _EXPERT_GROUPS = {"expert-tp": "tp", "ep": "ep", "expert-dp": "dp", "expert-tp-ep": "tp-ep"}
 GROUP_NAMES = (*_DENSE_GROUPS, "embedding", "position-embedding", *_EXPERT_GROUPS)

@@ -88,7 +88,13 @@ class Settings(Degrees):
         tokens = max(TOKENS_PER_GPU * self.gpus, FEWEST_TOKENS)
         wanted = math.ceil(tokens / (self.seq_len or model.seq_len) / self.micro_batch)
         replicas = self.dp or self.gpus // ((self.tp or 1) * (self.pp or 1) * (self.cp or 1))
-        if wanted >= replicas or self.dp or (self.tp and self.pp):
+        if self.pp and (self.tp or self.dp):
+            # A pipeline needs a micro batch for each stage, and whole rounds to interleave them.
+            batches = max(math.ceil(wanted / replicas), self.pp)
+            is_interleaved = (self.vpp or len(self.stage_layers or ()) // self.pp) > 1
+            batches += -batches % self.pp * is_interleaved
+            return batches * replicas * self.micro_batch
+        if wanted >= replicas or self.dp:
             return math.ceil(wanted / replicas) * replicas * self.micro_batch
         even = next(size for size in range(wanted, replicas + 1) if replicas % size == 0)
         return even * self.micro_batch

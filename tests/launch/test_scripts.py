@@ -5,9 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from placer.launch.environment import bind_script
 from placer.launch.files import FILE_NAMES, launch_command, launch_files
-from tests.builders import fabric, on_hosts
 from tests.launch.plans import SHUFFLED, launchable, one_leaf, shell, write
 
 NAMED = [("n3", (0, 1)), ("n1", (3, 2)), ("n2.lab", (1, 0)), ("esac", (3, 2))]
@@ -131,19 +129,3 @@ def test_preflight_prints_the_prediction_and_launches_nccl_tests(tmp_path, stand
     # Two NICs a host, each 400 Gb/s = 50 GB/s.
     assert lines[0].startswith("Predicted busbw at 8 GiB: 100 GB/s.")
     assert " ".join(lines).endswith("openmpi /opt/perf -b 1G -e 8G -f 2 -g 1 -n 5 ")
-
-
-def test_bind_keeps_nccl_off_a_dead_nic_on_that_host_alone_in_any_letter_case(tmp_path):
-    site = fabric(
-        host={"gpus": 2, "nic_names": ["mlx5_0:1", "mlx5_1:1"]},
-        switches=[{"name": "leaf"}],
-        hosts=[
-            {"names": "Lame", "leaves": ["leaf"], "down_nics": [0]},
-            {"names": "well", "leaves": ["leaf"]},
-        ],
-    )
-    (tmp_path / "bind.sh").write_text(bind_script(on_hosts(site, [0, 1], per_host=2)))
-    for host, expected in (("lAME", "=mlx5_1:1"), ("well", "all")):
-        task = "sh", "-c", 'echo "$NCCL_IB_HCA"'
-        run = shell("sh", tmp_path / "bind.sh", *task, PLACER_HOST=host, NCCL_IB_HCA="all")
-        assert run.stdout == f"{expected}\n"

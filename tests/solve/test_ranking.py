@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import placer
-from placer.launch.frameworks import megatron_flags
+from placer.launch.frameworks import cannot_start
 from placer.score.step_time import estimate_seconds
 from placer.solve.layouts import Layouts
 from placer.solve.ranking import Ranking
@@ -35,7 +35,7 @@ def test_the_floor_is_a_lower_bound_and_megatron_runs_every_layout(model, gpus, 
     for layout in random.sample(jobs, 20):
         job = replace(layout, recompute=what)
         assert ranking.floor(job) <= estimate_seconds(job, fabric) * (1 + 1e-9)
-        assert megatron_flags(job).words
+        assert "megatron" not in cannot_start(job)
 
 
 def test_the_lazy_order_equals_trying_every_memory_setting_of_every_layout():
@@ -47,7 +47,7 @@ def test_the_lazy_order_equals_trying_every_memory_setting_of_every_layout():
         variants = [replace(layout, zero=zero, recompute=what) for zero, what in ways]
         fitting = [job for job in variants if peak_memory(job) <= 0.9 * 40 * 2**30]
         usual = [job for job in fitting if job.zero < 3 or job.parallelism.pp == 1]
-        times = [estimate_seconds(job, fabric) for job in usual or fitting]
+        times = [estimate_seconds(job, fabric) for job in usual]
         expected += [min(times)] if times else []
     assert [choice.seconds for choice in ranking] == pytest.approx(sorted(expected))
     assert {choice.job.recompute for choice in ranking} == {"none", "selective", "full"}

@@ -7,7 +7,7 @@ from tests.workload import jobs
 from tests.workload.jobs import job, model
 
 # One FLOP a second, memory so fast that it never limits a product, and no idle tiles.
-SLOW = Gpu("slow", 1e-12, 1e-12, True, 80, 1e-6, 1, 0)
+SLOW = Gpu("slow", 1e-12, 1e-12, True, 80, 1e-6, 1, 0, 9)
 EXACT = Calibration(matmul_share=1, attention_share=1, memory_passes=2)
 MATRICES = 8 * (jobs.ATTENTION + jobs.MLP)
 ATTENTION = 8 * 32 * 32 * (16 + 16)  # layers, tokens, half the sequence x 2 FLOPs, two products

@@ -12,6 +12,7 @@ from placer.workload.parallelism import DEFAULT_ORDER
 
 _REASONS = {
     "divisibility": "do not divide evenly",
+    "cannot-start": "would not start",
     "memory": "need too much memory",
     "hard-rules": "break a hard rule on these hosts",
     "slower": "are slower",
@@ -40,6 +41,8 @@ def print_search(console: Console, found: Found, shown: int = 1) -> None:
     console.print(plain(found.plan_command(listed[shown - 1])), soft_wrap=True)
     for name, flags in listed[shown - 1].frameworks.items():
         console.print(plain(f"\nFlags for {_FRAMEWORKS[name]}", "bold"))
+        for variable, value in flags.variables.items():
+            console.print(plain(f"export {variable}={value}"))
         if flags.words:
             console.print(plain(shlex.join(flags.words)), soft_wrap=True)
         if flags.note:

@@ -1,0 +1,106 @@
+"""Why Megatron-LM or torchtitan would stop on a job, before or in its first step.
+
+A `Job` itself accepts all of these, since published runs used other trainers too.
+"""
+
+from dataclasses import replace
+
+from placer.errors import InputError
+from placer.workload.job import Job
+from placer.workload.parallelism import DEFAULT_ORDER, PIPELINE_INSIDE
+
+
+def refuse_if_cannot_start(job: Job) -> None:
+    """A rank order is no reason: a trainer's own code can pass any to Megatron-Core."""
+    if (megatron := megatron_obstacle(job)) and (torchtitan := torchtitan_obstacle(job)):
+        raise InputError(f"Neither framework can start this job. {megatron} {torchtitan}")
+
+
+def megatron_obstacle(job: Job) -> str | None:
+    degrees = job.parallelism
+    if job.zero == 3 and degrees.pp > 1:
+        return (
+            f"Megatron-LM's FSDP spreads dp x cp x tp = {degrees.world // degrees.pp:,} ranks over "
+            f"all {degrees.world:,}, so ZeRO-3 cannot have pp {degrees.pp}; use --pp 1 or --zero 1."
+        )
+    if job.model.experts and degrees.tp > 1 and not job.sequence_parallel:
+        return (
+            f"Megatron-LM trains experts with tp {degrees.tp} only with sequence parallelism; "
+            "leave out --no-sequence-parallel, or use --tp 1."
+        )
+    if degrees.expert_dp % job.optimizer_copies and job.model.experts:
+        return (
+            f"Megatron-LM keeps dp x cp / shard group = {job.optimizer_copies:,} copies of the "
+            f"optimizer, which does not divide the {degrees.expert_dp:,} replicas of an expert; "
+            "change --shard-group or --ep."
+        )
+    return None
+
+
+def torchtitan_obstacle(job: Job) -> str | None:
+    degrees, shards, batches = job.parallelism, torchtitan_shards(job), job.micro_batches
+    if shards % degrees.cp:
+        return (
+            f"torchtitan shards over all {degrees.cp} context-parallel ranks; plan with a "
+            f"--shard-group that is a multiple of {degrees.cp}."
+        )
+    etp = 1 if degrees.ep > 1 else degrees.tp
+    if job.model.experts and (degrees.etp != etp or shards * degrees.tp % degrees.ep):
+        return (
+            f"torchtitan needs etp {etp} here, and an ep that divides tp x the ranks that "
+            f"share a shard, {shards * degrees.tp}; change --etp, --ep or --zero."
+        )
+    count = f"{job.global_batch:,} / (dp {degrees.dp:,} x micro batch {job.micro_batch})"
+    whole = degrees.dp * job.micro_batch * degrees.pp
+    if batches < degrees.pp:
+        return (
+            f"torchtitan needs at least pp = {degrees.pp} micro batches, and {count} is "
+            f"{batches}; use a --global-batch of {whole:,} or more."
+        )
+    if degrees.vpp > 1 and batches % (rounds := batches // degrees.pp):
+        return (
+            f"torchtitan interleaves {count} = {batches:,} micro batches in {rounds:,} equal "
+            f"rounds, which does not divide; use a --global-batch that is a multiple of {whole:,}."
+        )
+    return None
+
+
+def torchtitan_shards(job: Job) -> int:
+    """It always shards over cp, and counts that apart from its shard degree."""
+    degrees = job.parallelism
+    return job.shards(degrees.dp * degrees.cp) if job.zero else degrees.cp
+
+
+def megatron_order_obstacle(job: Job) -> str | None:
+    if numbers_ranks_like(job, DEFAULT_ORDER):
+        return None
+    if not numbers_ranks_like(job, PIPELINE_INSIDE):
+        return _wrong_order(job, "Megatron-LM", f"{DEFAULT_ORDER} or {PIPELINE_INSIDE}")
+    # Megatron lays out expert groups for a dense model too, with etp = tp.
+    if job.parallelism.cp > 1 and not job.model.experts:
+        return (
+            f"Megatron-LM refuses the order {PIPELINE_INSIDE} for a dense model with "
+            f"cp {job.parallelism.cp}; plan with --order {DEFAULT_ORDER}."
+        )
+    return None
+
+
+def torchtitan_order_obstacle(job: Job) -> str | None:
+    is_usual = numbers_ranks_like(job, DEFAULT_ORDER)
+    return None if is_usual else _wrong_order(job, "torchtitan", DEFAULT_ORDER)
+
+
+def numbers_ranks_like(job: Job, order: str) -> bool:
+    """Two orders give the same groups if they differ only in axes of size 1."""
+    degrees, other = job.parallelism, replace(job.parallelism, order=order)
+    sizes = {"tp": degrees.tp, "cp": degrees.cp, "dp": degrees.dp, "pp": degrees.pp}
+    if job.model.experts:
+        sizes |= {"ep-tp": degrees.etp, "ep": degrees.ep, "ep-dp": degrees.expert_dp}
+    return all(degrees.stride(axis) == other.stride(axis) for axis in sizes if sizes[axis] > 1)
+
+
+def _wrong_order(job: Job, framework: str, orders: str) -> str:
+    return (
+        f"{framework} cannot number ranks in the order {job.parallelism.order}; plan with "
+        f"--order {orders}."
+    )
