@@ -17,12 +17,15 @@ from placer.files.documents import (
     validate,
     without_version,
 )
-from placer.files.text import PathLike, read_text, refuse_if_empty
+from placer.files.text import PathLike, read_text, refuse_if_empty, unfinished_notes
 from placer.limits import MAX_FABRIC_ITEMS
 
 # What was read, and those of its sources that also say which hosts are free.
 Reading = tuple[Description | Tree, Sequence[PathLike]]
 
+# placer writes a fabric between these, so that a copy that was cut short is known as one.
+LAST_LINE = "# end of fabric"
+FIRST_LINE = f"# This file is whole if it has the line '{LAST_LINE}'."
 READER_FLAGS = ("topology", "levels", "guid_map")
 _TOML = re.compile(r"^[ \t]*+(?:\[\[?[A-Za-z][^\n,]*\]|format[ \t]*+=)", re.MULTILINE)
 
@@ -51,6 +54,11 @@ def read_source(text: str, path: Path, options: Options) -> Reading:
     """Whatever the text describes."""
     from placer.fabric.importers import ib_dump, slurm_conf, slurm_yaml
 
+    if text.startswith(FIRST_LINE) and f"\n{LAST_LINE}" not in text:
+        raise InputError(
+            f"{path} is cut short, as it lacks the line '{LAST_LINE}'; copy it again, or add "
+            "that line if you removed it."
+        )
     ends = _ends(text)
     if slurm_conf.is_slurm_conf(ends):
         _takes_only(options, path)
@@ -68,7 +76,9 @@ def read_source(text: str, path: Path, options: Options) -> Reading:
             return reading
     if description := parse_description(text, path):
         _takes_only(options, path)
-        return description, []
+        notes = [] if looks_like_json(text) else unfinished_notes(text, path)
+        assumptions = (*description.assumptions, *notes)
+        return description.model_copy(update={"assumptions": assumptions}), []
     from placer.fabric.importers.switch_table import is_switch_table, read_switch_table
 
     if not looks_like_json(text) and is_switch_table(text, options.level_names):
@@ -109,7 +119,9 @@ def _read_slurm_conf(text: str, path: Path) -> Tree:
 
     records = read_records(text, path)
     is_tree = any("switchname" in fields for _, fields in records)
-    return read_switches(records) if is_tree else read_blocks(records)
+    tree = read_switches(records) if is_tree else read_blocks(records)
+    tree.notes += unfinished_notes(text, path)
+    return tree
 
 
 def _read_kubernetes(texts: dict[Path, str], options: Options) -> Reading | None:

@@ -25,11 +25,7 @@ class Schema(BaseModel):
 
 SchemaT = TypeVar("SchemaT", bound=Schema)
 
-# JSON saved from an editor often has comments or a comma before a closing bracket.
-# Strings and comments match even if unclosed, so that no text is scanned twice.
-_STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
-_JSON_COMMENT = re.compile(_STRING + r"|//[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*+[}\]])", re.DOTALL)
+_MOST_TYPED = 2**18  # characters of JSON with comments; json5 takes seconds on as many
 _JSON_OPENING = re.compile(r"\s*+(?://[^\n]*+\n\s*+|/\*.*?\*/\s*+)*+(?:\{|\[\s*+\{)", re.DOTALL)
 
 
@@ -57,10 +53,16 @@ def parse_json(text: str) -> Any:
     """JSON, forgiving comments and last commas. Raises ValueError."""
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError:
-        for extra in (_JSON_COMMENT, _LAST_COMMA):
-            text = extra.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
-        return json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        if len(text) > _MOST_TYPED or not text.startswith(("/", ",", "]", "}"), error.pos):
+            raise
+    import json5
+
+    try:
+        return json5.loads(text, object_pairs_hook=_without_repeats)
+    except ValueError as error:
+        problem = repr(str(error))[1:-1]  # it may quote a line break
+        raise ValueError(problem.replace("<string>:", "at line ")) from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Document:

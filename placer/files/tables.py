@@ -1,33 +1,29 @@
 """Tables from CSV or Parquet, with errors that name the line."""
 
-import csv
+import contextlib
 import io
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import itertools
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from placer.arrays import Floats, Ints
-from placer.errors import InputError, quoted
-from placer.files.text import PathLike, decode, refuse_if_empty
+from placer.errors import InputError, counted, quoted, some
+from placer.files.csv_rows import Columns, Rows, find_header, fold_title, names_by_title
+from placer.files.numbers import AMBIGUOUS, read_number, read_numbers
+from placer.files.text import PathLike, refuse_if_empty, text_blocks, unfinished_notes
 from placer.limits import MAX_FILE_BYTES, MAX_MATRIX_ENTRIES
 
-Columns = Mapping[str, Sequence[str]]  # each column's name, and its other accepted titles
-
-_SEPARATORS = (",", ";", "\t", "|", " ")
-_HEADER_SEARCH_LINES = 200
-_HEADER_SEARCH_CHARACTERS = 200_000
-# A spreadsheet's error cell, such as #N/A or #DIV/0!, opens no comment.
-_NO_CONTENT = re.compile(r'[\s,;|"]*+(?:#(?!N/A\b|[A-Z/0]{3,}[!?]|#+[,;\t]\d)|$)|[\s|:+=-]++$')
-_END_COMMENT = re.compile(r'^([^"#]*[^"#\s])\s++#\s.*')
 _FORMULA_STARTS = ("=", "+", "-", "@")
-_GROUPED = re.compile(r"\d{1,3}(?:([,.' _\u2019])\d{3})(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
-_AMBIGUOUS = r"^[1-9]\d{0,2}[.,]\d{3}$"
+_ROWS_AT_ONCE = 16_384
+TOTALS = ("total", "totals", "sum", "grand total")
+_ADDED_UP = "added up the other rows"
 
 
 @dataclass(frozen=True)
@@ -36,8 +32,22 @@ class Table:
 
     path: PathLike
     columns: dict[str, Any]
-    row_numbers: Sequence[int]
+    row_numbers: Ints
     row_word: str
+    # By reason, the lines that look like rows and were not read as such.
+    passed_over: Mapping[str, list[int]] = field(default_factory=dict)
+    last_line: str = ""
+
+    @property
+    def notes(self) -> list[str]:
+        """What was left out, and whether the file may be cut short."""
+        notes = [
+            f"Left out {counted(len(lines), 'row')} of {Path(self.path).name} that "
+            f"{reason if len(lines) == 1 else reason.replace('was', 'were')}: "
+            f"line{'s' * (len(lines) > 1)} {some([str(line) for line in lines])}."
+            for reason, lines in self.passed_over.items()
+        ]
+        return notes + unfinished_notes(self.last_line, self.path)
 
     def refuse(self, row: int, problem: str) -> InputError:
         """An error that points at one row."""
@@ -48,13 +58,41 @@ class Table:
         coded = pc.dictionary_encode(self._text(name))
         return coded.dictionary.to_pylist(), coded.indices.to_numpy().astype(np.int64)
 
-    def numbers(self, name: str, most: float) -> Floats:
+    def texts(self, name: str) -> list[str]:
+        """Each row's cell."""
+        words, index = self.words(name)
+        texts = [from_text_cell(word) for word in words]
+        return [texts[at] for at in index.tolist()]
+
+    def labels(self, name: str) -> tuple[list[str], Ints]:
+        """`words` that put rows into groups, where a comment taken as text would split one."""
+        words, index = self.words(name)
+        known = set(words)
+        for at, word in enumerate(words):
+            if " # " in word and word.partition(" # ")[0].rstrip() in known:
+                raise self.refuse(
+                    int(np.argmax(index == at)),
+                    f"{name} is {quoted(word)}, which could be a name or end in a comment; give "
+                    "the comment its own line, or take a space from beside the #.",
+                )
+        return words, index
+
+    def settings(self, name: str, is_whole: bool = True) -> list[str]:
+        """Each row's cell, with a number in any spelling as plain digits, for a schema to check."""
+        words, index = self.words(name)
+        plain = [
+            f"{value:.15g}" if math.isfinite(value) else word
+            for word, value in zip(words, self._spelled(name, words, index, is_whole), strict=True)
+        ]
+        return [plain[at] for at in index.tolist()]
+
+    def numbers(self, name: str, most: float, is_whole: bool = False) -> Floats:
         """A column of numbers from 0 to `most`."""
         column = self.columns[name]
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             values = np.asarray(column.to_numpy(zero_copy_only=False), dtype=np.float64)
         else:
-            values = self._parse_numbers(name)
+            values = self._parse_numbers(name, is_whole)
         wrong = np.flatnonzero(~((values >= 0) & (values <= most)))
         if len(wrong):
             cell = quoted(self._text(name)[wrong[0]].as_py())
@@ -63,7 +101,7 @@ class Table:
 
     def whole_numbers(self, name: str, most: int) -> Ints:
         """A column of integers from 0 to `most`."""
-        values = self.numbers(name, most)
+        values = self.numbers(name, most, is_whole=True)
         wrong = np.flatnonzero(values % 1)
         if len(wrong):
             raise self.refuse(wrong[0], f"{name} is {values[wrong[0]]}; give a whole number.")
@@ -76,20 +114,24 @@ class Table:
             raise InputError(f"{self.path}: column {name} must hold text or numbers.") from None
         return pc.utf8_trim_whitespace(pc.fill_null(text, ""))
 
-    def _parse_numbers(self, name: str) -> Floats:
+    def _parse_numbers(self, name: str, is_whole: bool) -> Floats:
         text = self._text(name)
-        row = pc.index(pc.match_substring_regex(text, _AMBIGUOUS), True).as_py()
-        if row >= 0:
+        if not pc.any(pc.match_substring_regex(text, AMBIGUOUS)).as_py():
+            with contextlib.suppress(pa.ArrowInvalid):
+                return np.asarray(pc.cast(text, pa.float64()).to_numpy(), dtype=np.float64)
+        words, index = self.words(name)
+        return np.array(self._spelled(name, words, index, is_whole))[index]
+
+    def _spelled(self, name: str, words: list[str], index: Ints, is_whole: bool) -> list[float]:
+        values = read_numbers(words, is_whole)
+        if None in values:
+            at = values.index(None)
             raise self.refuse(
-                row,
-                f"{name} is {quoted(text[row].as_py())}, which could have a decimal mark or a "
-                "thousands separator; write plain digits.",
+                int(np.argmax(index == at)),
+                f"{name} is {quoted(words[at])}, which could have a decimal mark or a thousands "
+                "separator; write plain digits.",
             )
-        try:
-            return np.asarray(pc.cast(text, pa.float64()).to_numpy(), dtype=np.float64)
-        except pa.ArrowInvalid:
-            cells, index = self.words(name)
-            return np.array([_typed_number(cell) for cell in cells])[index]
+        return [value for value in values if value is not None]
 
 
 def as_text_cell(name: str) -> str:
@@ -102,63 +144,40 @@ def from_text_cell(cell: str) -> str:
     return cell.removeprefix("'") if cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
-def _typed_number(cell: str) -> float:
-    """A number with thousands separators or a decimal comma; NaN if it is none."""
-    if grouped := _GROUPED.fullmatch(cell):
-        cell = cell.replace(grouped[1], "")
-    try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        return float("nan")
-
-
-def parse_table(data: bytes, path: PathLike, required: Columns, optional: Columns) -> Table:
-    """Read the named columns of a CSV or Parquet file."""
-    titles = {
-        title: name
-        for name, others in {**required, **optional}.items()
-        for title in (name, *others)
+def parse_table(
+    data: bytes, path: PathLike, required: Columns, optional: Columns, text: Collection[str] = ()
+) -> Table:
+    """Read the named columns of a CSV or Parquet file. Those in `text` may hold any text."""
+    *others, last = parts = list(table_parts(data, path, required, optional, text))
+    if not others:
+        return last
+    columns = {
+        name: pa.concat_arrays([part.columns[name] for part in parts]) for name in last.columns
     }
+    numbers = np.concatenate([part.row_numbers for part in parts])
+    return replace(last, columns=columns, row_numbers=numbers)
+
+
+def table_parts(
+    data: bytes, path: PathLike, required: Columns, optional: Columns, text: Collection[str] = ()
+) -> Iterator[Table]:
+    """The same table, some rows at a time. The last part has the notes."""
+    titles = names_by_title({**required, **optional})
     if data.startswith(b"PAR1"):
-        table = _parse_parquet(data, path, titles)
+        parts = iter([_parse_parquet(data, path, titles)])
     else:
-        table = _parse_csv(decode(data, path), path, titles, required)
-    if missing := [name for name in required if name not in table.columns]:
-        raise InputError(f"{path} has no column {missing[0]}; it needs {', '.join(required)}.")
-    if not table.row_numbers:
-        raise InputError(f"{path} has a header but no rows; check how it was exported.")
-    return table
+        parts = _csv_parts(data, path, titles, required, text)
+    for part in parts:
+        if missing := [name for name in required if name not in part.columns]:
+            raise InputError(f"{path} has no column {missing[0]}; it needs {', '.join(required)}.")
+        if not len(part.row_numbers):
+            raise InputError(f"{path} has a header but no rows; check how it was exported.")
+        yield part
 
 
 def has_header(text: str, required: Columns) -> bool:
     """Whether one of the first lines names all these columns."""
-    return _find_header(text, required) is not None
-
-
-def _find_header(text: str, required: Columns) -> tuple[int, str, str] | None:
-    """The header's line number, text and separator."""
-    titles = {title: name for name, others in required.items() for title in (name, *others)}
-    head = text[:_HEADER_SEARCH_CHARACTERS].split("\n")[:_HEADER_SEARCH_LINES]
-    # NumPy writes the header as a comment; such a line counts only if there is no other.
-    for is_comment in (False, True):
-        for number, line in enumerate(head, start=1):
-            if line.lstrip().startswith("#") != is_comment:
-                continue
-            header = _without_comment(line.lstrip("# ") if is_comment else line)
-            for separator in _SEPARATORS:
-                if set(required) <= {
-                    titles.get(fold_title(cell)) for cell in header.split(separator)
-                }:
-                    return number, header, separator
-    return None
-
-
-def _without_comment(line: str) -> str:
-    return _END_COMMENT.sub(r"\1", line)
-
-
-def fold_title(title: str) -> str:
-    return re.sub(r"[\s-]+", "_", title.strip(' \t"').lower())
+    return find_header(text, required) is not None
 
 
 def _positions(header: Sequence[str], titles: Mapping[str, str], path: PathLike) -> dict[str, int]:
@@ -188,68 +207,55 @@ def _parse_parquet(data: bytes, path: PathLike, titles: Mapping[str, str]) -> Ta
         columns = {name: table.column(title).combine_chunks() for name, title in wanted.items()}
     except (pa.ArrowException, OSError, UnicodeDecodeError, KeyError):
         raise InputError(f"{path} is a damaged or truncated Parquet file; copy it again.") from None
-    return Table(path, columns, range(1, table.num_rows + 1), "row")
+    return Table(path, columns, np.arange(1, table.num_rows + 1), "row")
 
 
-def _parse_csv(text: str, path: PathLike, titles: Mapping[str, str], required: Columns) -> Table:
-    refuse_if_empty(text, path)
-    if (count := text.count("\n")) > MAX_MATRIX_ENTRIES + _HEADER_SEARCH_LINES:
-        raise InputError(
-            f"{path} has {count:,} lines, past the limit of {MAX_MATRIX_ENTRIES:,} rows; "
-            "add up repeated rows."
-        )
-    if not (found := _find_header(text, required)):
+def _csv_parts(
+    data: bytes, path: PathLike, titles: Mapping[str, str], required: Columns, text: Collection[str]
+) -> Iterator[Table]:
+    blocks = text_blocks(data, path)
+    refuse_if_empty(head := next(blocks, ""), path)
+    if not (header := find_header(head, required)):
         raise InputError(f"{path} has no header row; start it with {','.join(required)}.")
-    first, header, separator = found
-    lines = text.split("\n")
-    if "#" in text:
-        lines = [_without_comment(line) if "#" in line else line for line in lines]
-    numbers = [
-        number
-        for number, line in enumerate(lines, start=1)
-        if line[:1].isdigit() or not _NO_CONTENT.match(line)
-    ]
-    # Joined exports repeat their header.
-    numbers = [number for number in numbers if number > first and lines[number - 1] != header]
-    rows = [header, *(lines[number - 1] for number in numbers)]
-    if separator == " ":
-        rows = [" ".join(row.split()) for row in rows]
-    try:
-        cells = _split_cells(rows, separator)
-    except pa.ArrowInvalid:
-        cells = _split_ragged_cells(rows, separator, [first, *numbers], path)
-    positions = _positions([column[0].as_py() for column in cells], titles, path)
-    return Table(path, {name: cells[at][1:] for name, at in positions.items()}, numbers, "line")
+    positions = _positions(header.titles, titles, path)
+    # A comment after an unread last column takes nothing away.
+    typed = {at for name, at in positions.items() if name not in text}
+    typed |= {len(header.cells) - 1} - set(positions.values())
+    lines = itertools.chain.from_iterable(map(io.StringIO, itertools.chain([head], blocks)))
+    rows = Rows(lines, path, header, set(range(len(header.cells))) - typed)
+    numbers: list[int] = []
+    cells: list[str] = []  # row after row
+    width, done = len(header.cells), 0
 
+    def part() -> Table:
+        columns = {name: pa.array(cells[at::width], pa.string()) for name, at in positions.items()}
+        return Table(path, columns, np.array(numbers), "line")
 
-def _split_cells(rows: list[str], separator: str) -> list[Any]:
-    names = [str(position) for position in range(rows[0].count(separator) + 1)]
-    table = pyarrow.csv.read_csv(
-        io.BytesIO("\n".join([*rows, ""]).encode()),
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=separator),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    )
-    if table.num_rows != len(rows):
-        raise pa.ArrowInvalid("a quote joined several lines")
-    return [column.combine_chunks() for column in table.columns]
-
-
-def _split_ragged_cells(
-    rows: list[str], separator: str, numbers: list[int], path: PathLike
-) -> list[Any]:
-    """The slow road: rows may lack their last cells, or end in empty ones or a comment."""
-    table: list[list[str]] = []
-    for number, row in zip(numbers, rows, strict=True):
-        try:
-            cells = next(csv.reader([row], delimiter=separator, skipinitialspace=True))
-        except csv.Error as error:
-            raise InputError(f"{path}, line {number}: {error}; correct the line.") from None
-        width = len(table[0]) if table else len(cells)
-        if "".join(cells[width:]).strip()[:1] not in ("", "#"):
+    for number, row in rows:
+        numbers.append(number)
+        cells += row
+        if len(numbers) > _ROWS_AT_ONCE:
+            # Two rows stay behind, so that the last part has one even without a total.
+            kept = numbers[-2:], cells[-2 * width :]
+            del numbers[-2:], cells[-2 * width :]
+            done += len(numbers)
+            yield part()
+            numbers, cells = kept
+        if done + len(numbers) > MAX_MATRIX_ENTRIES:
             raise InputError(
-                f"{path}, line {number}: {len(cells)} cells under {width} column titles; "
-                "quote any cell that holds the separator."
+                f"{path} is past the limit of {MAX_MATRIX_ENTRIES:,} rows; add up repeated rows."
             )
-        table.append((cells + [""] * width)[:width])
-    return [pa.array(column, pa.string()) for column in zip(*table, strict=True)]
+    if len(numbers) > 1 and _is_total(cells, width, () if done else positions.values()):
+        rows.passed_over[_ADDED_UP].append(numbers.pop())
+        del cells[-width:]
+    yield replace(part(), passed_over=dict(rows.passed_over), last_line=rows.last_line)
+
+
+def _is_total(cells: list[str], width: int, checked: Collection[int]) -> bool:
+    """Whether the last row is titled as a total, and has only sums in these columns."""
+    label, *filled = [at for at, cell in enumerate(cells[-width:]) if cell.strip()] or [0]
+    if cells[label - width].strip(" :").lower() not in TOTALS:
+        return False
+    columns = (cells[at::width] for at in filled if at in checked)
+    values = ([read_number(cell.strip() or "0") for cell in column] for column in columns)
+    return all(math.isclose(sum(above), total, rel_tol=1e-3) for *above, total in values)

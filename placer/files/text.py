@@ -1,6 +1,5 @@
 """Turns a file into clean text, whatever saved it."""
 
-import codecs
 import functools
 import gzip
 import io
@@ -11,21 +10,15 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from placer.errors import InputError
+from placer.errors import InputError, quoted
 from placer.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES
 
 PathLike = str | os.PathLike[str]
 
-_MARKED_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_BLOCK_CHARACTERS = 2**20
 # What editors, terminals and web pages leave behind in pasted text.
 _PLAIN = {
-    "\r\n": "\n",
-    "\r": "\n",
     "\ufeff": "",
     "\u200b": "",
     "\x1a": "",
@@ -68,41 +61,50 @@ _read_pipe = functools.lru_cache(maxsize=8)(_read_file)
 
 
 def _read_capped(file: io.BufferedIOBase, path: PathLike, most: int) -> bytes:
-    data = bytearray()
-    while chunk := file.read(2**20):
-        data += chunk
-        if len(data) > most:
+    data = io.BytesIO()  # gives up its bytes without a copy
+    while data.write(file.read(2**20)):
+        if data.tell() > most:
             raise InputError(
                 f"{path} holds more than {most // 2**20} MiB, the limit for such a file; "
                 "check that it is the right one."
             )
-    return bytes(data)
+    return data.getvalue()
 
 
 def decode(data: bytes, path: PathLike) -> str:
     """Text with LF line ends and no byte-order mark."""
-    try:
-        text = data.decode(encoding_of(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise InputError(f"{path} is not a text file; save it as plain text or CSV.")
-    for found, plain in _PLAIN.items():
-        text = text.replace(found, plain)
-    text = _COLOUR_CODE.sub("", text) if "\x1b" in text else text
-    return _CODE_FENCE.sub("", text) if "```" in text else text
+    return "".join(text_blocks(data, path))
+
+
+def text_blocks(data: bytes, path: PathLike) -> Iterator[str]:
+    """The same text in runs of whole lines, so that a large file is not held twice."""
+    stream = io.TextIOWrapper(io.BytesIO(data), encoding_of(data), errors="replace")
+    while text := stream.read(_BLOCK_CHARACTERS) + stream.readline():
+        if "\0" in text:
+            raise InputError(f"{path} is not a text file; save it as plain text or CSV.")
+        for found, plain in _PLAIN.items():
+            text = text.replace(found, plain)
+        text = _COLOUR_CODE.sub("", text) if "\x1b" in text else text
+        yield _CODE_FENCE.sub("", text) if "```" in text else text
 
 
 def encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKED_ENCODINGS:
-        if data.startswith(mark):
-            return encoding
-    # Unmarked UTF-16 shows as a zero in every other byte of ASCII text.
-    head = data[:200]
-    for zeros, encoding in ((head[1::2], "utf-16-le"), (head[::2], "utf-16-be")):
-        if zeros.count(0) > 0.8 * len(zeros):
-            return encoding
-    return "utf-8"
+    import chardet
+
+    found = chardet.detect(
+        data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS, compat_names=False
+    )
+    return found["encoding"] or "utf-8"  # it names none for binary data
+
+
+def unfinished_notes(text: str, path: PathLike) -> list[str]:
+    """A file that was cut short has no last line break, but neither have some typed ones."""
+    if not (line := text[text.rfind("\n") + 1 :].strip()):
+        return []
+    return [
+        f"{Path(path).name} ends in {quoted(line[-40:])} with no line break; it is taken to be "
+        "whole, not cut short."
+    ]
 
 
 def read_text(path: PathLike, most: int = MAX_TEXT_BYTES) -> str:

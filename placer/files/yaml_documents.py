@@ -95,7 +95,6 @@ def _json_documents(text: str) -> list[Any]:
             if len(documents) > MAX_YAML_VALUES:
                 raise ValueError(f"it holds more than {MAX_YAML_VALUES:,} documents")
     except json.JSONDecodeError:
-        # Comments and last commas are mended only in files small enough to have been typed.
         if len(text) > _MOST_TYPED:
             raise
         return [parse_json(text)]

@@ -103,7 +103,6 @@ def _from_table(table: Table, fabric: Fabric, ranks: int) -> tuple[Placement, li
     by_rank = np.argsort(rank)
     host = find_hosts(fabric, names, table.path)[which][by_rank]
     if "gpu" not in table.columns:
-        return in_gpu_order(fabric, host), [_NO_GPU_ORDER]
-    return Placement(
-        fabric, host, table.whole_numbers("gpu", fabric.gpus_per_host - 1)[by_rank]
-    ), []
+        return in_gpu_order(fabric, host), [*table.notes, _NO_GPU_ORDER]
+    gpu = table.whole_numbers("gpu", fabric.gpus_per_host - 1)[by_rank]
+    return Placement(fabric, host, gpu), table.notes

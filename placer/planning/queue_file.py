@@ -1,14 +1,14 @@
 """The table of waiting jobs that `placer plan --jobs` reads. docs/queue.md explains it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from placer.errors import InputError, located, quoted
 from placer.fabric.graph import Fabric
 from placer.files.documents import Schema, validate
-from placer.files.tables import Table, from_text_cell, has_header, parse_table
+from placer.files.tables import Table, has_header, parse_table
 from placer.files.text import PathLike, decode, exists, read_bytes
 from placer.limits import MAX_TEXT_BYTES, MAX_WAITING_JOBS
 from placer.solve.sizing import count_gpus, load_workload, sized_for
@@ -26,7 +26,7 @@ _SETTINGS_OF = {
     "traffic": ("gpus",),
 }
 _SETTINGS = tuple(dict.fromkeys(name for names in _SETTINGS_OF.values() for name in names))
-_COUNTS = ("gpus", "dp", "seq_len", "global_batch", "shard_group")  # may be typed as 1 024
+_TEXT = (*_NAMES, "trace", "traffic", "command")
 _COLUMNS = {
     **_NAMES,
     **{name: (name.replace("_", ""),) for name in (*_SETTINGS_OF, *_SETTINGS)},
@@ -51,12 +51,16 @@ class QueuedJob:
     priority: int = 0
     command: str | None = None
     where: str = "jobs"
+    notes: tuple[str, ...] = ()  # on how the table was read
 
     def workload(self, fabric: Fabric) -> Workload:
         if isinstance(self.source, Workload):
-            return sized_for(self.source, fabric)
-        with located(self.where):
-            return load_workload(self.source, fabric=fabric, **self.settings)
+            found = sized_for(self.source, fabric)
+        else:
+            with located(self.where):
+                found = load_workload(self.source, fabric=fabric, **self.settings)
+        notes = (*self.notes, *found.assumptions)
+        return replace(found, assumptions=notes) if self.notes else found
 
 
 def read_queue(path: PathLike) -> list[QueuedJob]:
@@ -70,7 +74,7 @@ def read_queue(path: PathLike) -> list[QueuedJob]:
     for at, row in enumerate(_rows(table)):
         where = f"{path}, {table.row_word} {table.row_numbers[at]}"
         with located(where):
-            job = _job(row, Path(path).parent, where)
+            job = replace(_job(row, Path(path).parent, where), notes=tuple(table.notes))
         if jobs.setdefault(job.name, job) is not job:
             raise table.refuse(at, f"an earlier job is also named {quoted(job.name)}; rename one.")
     return list(jobs.values())
@@ -82,22 +86,19 @@ def _parse(path: PathLike) -> Table:
         return parse_table(data, path, {}, _COLUMNS)
     has_ids = has_header(decode(data, path), {"job_id": _NAMES["job_id"]})
     key = "job_id" if has_ids else "name"
-    return parse_table(data, path, {key: _NAMES[key]}, _COLUMNS)
+    return parse_table(data, path, {key: _NAMES[key]}, _COLUMNS, _TEXT)
 
 
 def _rows(table: Table) -> list[dict[str, Any]]:
     """Each row's cells that are not empty."""
     rows: list[dict[str, Any]] = [{} for _ in table.row_numbers]
-    for name, column in table.columns.items():
-        words, index = table.words(name)
-        filled = [at for at, word in enumerate(index) if words[word]]
-        cells: list[Any] = [from_text_cell(words[index[at]]) for at in filled]
-        if name in _COUNTS and filled:
-            numbers = [table.row_numbers[at] for at in filled]
-            part = Table(table.path, {name: column.take(filled)}, numbers, table.row_word)
-            cells = part.whole_numbers(name, 2**26).tolist()
-        for at, cell in zip(filled, cells, strict=True):
-            rows[at][name] = cell
+    for name in table.columns:
+        if name in (*_TEXT, "model", "stage_layers"):
+            cells = table.texts(name)
+        else:
+            cells = table.settings(name, is_whole=name != "steps")
+        for row, cell in zip(rows, cells, strict=True):
+            row.update({name: cell} if cell else {})
     return rows
 
 
@@ -136,7 +137,7 @@ def _size(settings: dict[str, Any]) -> int:
 
 def _recorded(kind: str, cell: str, folder: Path, settings: dict[str, Any]) -> Workload:
     if kind == "traffic":
-        return load_traffic(folder / cell, settings.get("gpus"))
+        return load_traffic(folder / cell, validate(Overrides, settings, None).gpus)
     from placer.tracing.load import load_trace
 
     return load_trace(cell if cell.lower().startswith("sample:") else folder / cell, **settings)

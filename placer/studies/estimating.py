@@ -70,6 +70,7 @@ def _estimate_run(run: Run) -> RunEstimate:
     return RunEstimate(
         run_id=run.run_id,
         fits=run.fits,
+        assumptions=run.notes,
         filled={name: value for name, value in chosen.items() if name in run.blanks},
         parallelism=Workload(run.run_id, job).degrees(),
         **figures_of(job, run.fabric, estimate_breakdown(job, run.fabric)),

@@ -14,7 +14,7 @@ from placer.fabric.description import NicGbps
 from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
 from placer.files.documents import Schema, lower_case, validate
-from placer.files.tables import from_text_cell, parse_table
+from placer.files.tables import parse_table
 from placer.files.text import PathLike, read_bytes
 from placer.gpus import GB, GPUS, find_gpu
 from placer.limits import MAX_RUNS
@@ -89,6 +89,7 @@ class Run:
     fabric: Fabric
     jobs: tuple[Job, ...]  # just the smallest, if none fits
     blanks: tuple[str, ...]
+    notes: tuple[str, ...] = ()  # on how the table was read
 
     @property
     def fits(self) -> bool:
@@ -105,24 +106,22 @@ class Run:
 def load_runs(path: PathLike, calibration: PathLike | None = None) -> list[Run]:
     """Columns that describe no job, such as measurements, are not read."""
     optional = dict.fromkeys(_Row.model_fields.keys() - set(_REQUIRED), ())
-    table = parse_table(read_bytes(path), path, dict.fromkeys(_REQUIRED, ()), optional)
+    table = parse_table(read_bytes(path), path, dict.fromkeys(_REQUIRED, ()), optional, ["run_id"])
     if len(table.row_numbers) > MAX_RUNS:
         raise InputError(f"{path} has more than {MAX_RUNS:,} runs, the limit; split it.")
-    columns = {name: table.words(name) for name in table.columns}
+    columns = {
+        name: table.texts(name) if name == "run_id" else table.settings(name, name != "nic_gbps")
+        for name in table.columns
+    }
     constants = Calibration() if calibration is None else load_calibration(calibration)
     runs = []
     for at, number in enumerate(table.row_numbers):
-        cells = {name: words[index[at]] for name, (words, index) in columns.items()}
+        cells = {name: column[at] for name, column in columns.items() if column[at]}
         where = f"{path}, {table.row_word} {number}"
-        row = validate(_Row, {name: _plain(cell) for name, cell in cells.items() if cell}, where)
+        row = validate(_Row, cells, where)
         with located(where):
-            runs.append(_run(row, from_text_cell(row.run_id) or f"{table.row_word} {number}"))
-    return [run.with_calibration(constants) for run in runs]
-
-
-def _plain(cell: str) -> str:
-    """pandas writes a column of whole numbers with blanks as 1.0."""
-    return cell.removesuffix(".0") if re.fullmatch(r"[01]\.0", cell) else cell
+            runs.append(_run(row, row.run_id or f"{table.row_word} {number}"))
+    return [replace(run.with_calibration(constants), notes=tuple(table.notes)) for run in runs]
 
 
 def _run(row: _Row, run_id: str) -> Run:

@@ -1,6 +1,7 @@
 """Traffic tables in CSV and Parquet."""
 
 import io
+import math
 import unicodedata
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,8 +11,9 @@ import numpy as np
 from placer.arrays import Bools, Ints
 from placer.errors import InputError, quoted
 from placer.files.atomic import write_files
-from placer.files.tables import Table, as_text_cell, from_text_cell, parse_table
-from placer.files.text import PathLike, read_bytes
+from placer.files.numbers import read_number
+from placer.files.tables import Table, as_text_cell, from_text_cell, table_parts
+from placer.files.text import PathLike, read_bytes, unfinished_notes
 from placer.limits import MAX_ENTRY_BYTES, MAX_GPUS, MAX_PHASES
 from placer.workload.matrix import KINDS, Traffic
 from placer.workload.workload import Workload
@@ -24,7 +26,9 @@ _REQUIRED = {
     "dst": ("destination", "dest", "dst_rank", "to"),
     "bytes": (),
 }
-_OPTIONAL = {"kind": (), "phase": ()}
+_ROW_COUNT = "rows_written"  # in the first row of a CSV that placer wrote
+_OPTIONAL = {"kind": (), "phase": (), _ROW_COUNT: ()}
+_KEY_SHAPE = (MAX_PHASES, len(KINDS), MAX_GPUS, MAX_GPUS)
 
 
 def load_traffic(path: PathLike, gpus: int | None = None) -> Workload:
@@ -33,32 +37,103 @@ def load_traffic(path: PathLike, gpus: int | None = None) -> Workload:
 
 
 def parse_traffic(data: bytes, path: PathLike, gpus: int | None) -> Workload:
-    table = parse_table(data, path, _REQUIRED, _OPTIONAL)
-    src, dst = (table.whole_numbers(name, MAX_GPUS - 1) for name in ("src", "dst"))
-    size = table.numbers("bytes", MAX_ENTRY_BYTES)
-    named = int(max(src.max(), dst.max())) + 1
+    rows = _Rows()
+    for table in table_parts(data, path, _REQUIRED, _OPTIONAL, ["phase"]):
+        rows.add(table)
+    del data  # as large as the matrix that is about to be built
+    named = int(np.flatnonzero(rows.is_named)[-1]) + 1
     if gpus is not None and not named <= gpus <= MAX_GPUS:
         raise InputError(
             f"--gpus is {gpus:,}, but {path} names ranks up to {named - 1:,}; give "
             f"{named:,} to {MAX_GPUS:,}, or leave it out."
         )
-    kind = _kinds(table)
-    phases, phase = _phases(table, kind, (size > 0) & (src != dst))
-    traffic = Traffic(gpus or named, src, dst, size, kind, phase, phases).merged()
+    notes = [*_missing_rows(rows, table), *table.notes]
+    traffic = rows.into_traffic(gpus or named)
     if traffic.bytes.max(initial=0) > MAX_ENTRY_BYTES:
         raise InputError(
             f"{path} has rows for one connection that add up to more than "
             f"{MAX_ENTRY_BYTES:,.0f} bytes; check the unit."
         )
-
-    notes = []
-    if (kind == KINDS.index("other")).all():
+    if not rows.has_kinds:
         notes.append("The table gives no kinds, so the TP and DP rules do not apply.")
     if "phase" not in table.columns:
         notes.append("The table has no phase column: each kind runs at once, kinds in turn.")
-    if silent := traffic.ranks - np.count_nonzero(np.bincount(np.concatenate([src, dst]))):
+    if silent := traffic.ranks - np.count_nonzero(rows.is_named):
         notes.append(f"{silent:,} of the {traffic.ranks:,} ranks are in no row and send nothing.")
     return Workload(Path(path).name, traffic, tuple(notes))
+
+
+class _Rows:
+    """The rows so far, in 16 bytes each: a number that stands for the connection, and its size."""
+
+    def __init__(self) -> None:
+        self.is_named = np.zeros(MAX_GPUS, dtype=bool)
+        self.has_kinds = False
+        self.count = self.written = 0
+        self._phases: dict[str, int] = {}  # numbered as they appear
+        self._keys, self._sizes = bytearray(), bytearray()
+
+    def add(self, table: Table) -> None:
+        src, dst = (table.whole_numbers(name, MAX_GPUS - 1) for name in ("src", "dst"))
+        size, kind = table.numbers("bytes", MAX_ENTRY_BYTES), _kinds(table)
+        self.is_named[src] = self.is_named[dst] = True
+        self.has_kinds |= bool((kind != KINDS.index("other")).any())
+        self.count += len(src)
+        if _ROW_COUNT in table.columns:
+            words, index = table.words(_ROW_COUNT)
+            self.written += int(np.nan_to_num([read_number(word) for word in words])[index].sum())
+        sends = (size > 0) & (src != dst)
+        columns = (self._phase(table, kind, sends), kind[sends], src[sends], dst[sends])
+        self._keys += np.ravel_multi_index(columns, _KEY_SHAPE).tobytes()
+        self._sizes += size[sends].tobytes()
+
+    def _phase(self, table: Table, kind: Ints, sends: Bools) -> Ints:
+        """For each row that sends. A row without a phase takes its kind."""
+        names, index = list(KINDS), kind
+        if "phase" in table.columns:
+            words, given = table.labels("phase")
+            names += [_phase_name(word) for word in words]
+            is_given = np.array([bool(word) for word in words])[given]
+            index = np.where(is_given, len(KINDS) + given, kind)
+        for code in np.unique(index[sends]):
+            self._phases.setdefault(names[code], len(self._phases))
+        if len(self._phases) > MAX_PHASES:
+            raise InputError(
+                f"{table.path} has {len(self._phases):,} phases or more, past the limit of "
+                f"{MAX_PHASES}; merge phases that repeat."
+            )
+        return np.array([self._phases.get(name, 0) for name in names])[index[sends]]
+
+    def into_traffic(self, ranks: int) -> Traffic:
+        """As `Traffic.merged` would give it, but each array is freed once it is used up."""
+        key, size = np.frombuffer(self._keys, np.int64), np.frombuffer(self._sizes, np.float64)
+        del self._keys, self._sizes
+        phases, per_phase = sorted(self._phases), math.prod(_KEY_SHAPE[1:])
+        shifts = [phases.index(name) - code for name, code in self._phases.items()]
+        key += (np.array(shifts, dtype=np.int64) * per_phase)[key // per_phase]
+        size = size[np.argsort(key, kind="stable")]
+        key.sort()
+        firsts = np.flatnonzero(np.diff(key, prepend=-1))
+        size = np.add.reduceat(size, firsts)
+        key = key[firsts]
+        del firsts
+        dst, src, kind = (np.divmod(key, base, out=(key, None))[1] for base in _KEY_SHAPE[:0:-1])
+        return Traffic(ranks, src, dst, size, kind, key, tuple(phases))
+
+
+def _missing_rows(rows: _Rows, last: Table) -> list[str]:
+    """Rows may have been removed on purpose, but not so as to end in the middle of one."""
+    if rows.count >= rows.written:
+        return []
+    if unfinished_notes(last.last_line, last.path):
+        raise InputError(
+            f"{last.path} is cut short, in row {rows.count:,} of {rows.written:,}; copy it again, "
+            f"or empty {_ROW_COUNT} if you removed rows."
+        )
+    return [
+        f"Warning: {Path(last.path).name} was written with {rows.written:,} rows and now has "
+        f"{rows.count:,}; check that it was not cut short."
+    ]
 
 
 def _kinds(table: Table) -> Ints:
@@ -73,23 +148,6 @@ def _kinds(table: Table) -> Ints:
                 f"kind is {quoted(words[code])}; use one of {', '.join(KINDS)}.",
             )
     return np.array([KINDS.index(kind) for kind in kinds])[index]
-
-
-def _phases(table: Table, kind: Ints, sends: Bools) -> tuple[tuple[str, ...], Ints]:
-    """The phases that send, sorted, and each row's index. A row without one takes its kind."""
-    names, index = list(KINDS), kind
-    if "phase" in table.columns:
-        words, given = table.words("phase")
-        names += [_phase_name(word) for word in words]
-        index = np.where(np.array([bool(word) for word in words])[given], len(KINDS) + given, kind)
-    phases = sorted({names[code] for code in np.unique(index[sends])})
-    if len(phases) > MAX_PHASES:
-        raise InputError(
-            f"{table.path} has {len(phases):,} phases, past the limit of {MAX_PHASES}; "
-            "merge phases that repeat."
-        )
-    position = {name: at for at, name in enumerate(phases)}
-    return tuple(phases), np.array([position.get(name, 0) for name in names])[index]
 
 
 def _phase_name(cell: str) -> str:
@@ -108,6 +166,7 @@ def write_traffic(
     frame["bytes"] = frame["bytes"].round().astype(np.int64)
     if target.suffix.lower() == ".csv":
         frame["phase"] = frame["phase"].map(as_text_cell)
+        frame[_ROW_COUNT] = [str(len(frame)), *[""] * (len(frame) - 1)]
         content = frame.to_csv(index=False, lineterminator="\n").encode()
     else:
         import pyarrow as pa

@@ -184,7 +184,7 @@ def test_a_new_id_avoids_those_in_use(read):
         (f"{HEADER}\na,0,1,1\nb,0,-5,1\n", "line 3: duration is '-5'"),
         (f"{HEADER}\na,0,1.200,1\n", "decimal mark or a thousands separator"),
         (f"{HEADER}\na,01/02/2024 10:00,1,1\n", "line 2: .* year first"),
-        (f"{HEADER}\na,0,1,1\nb,1,1,2\nTotal,1,2,3\n", "line 4: this row adds up"),
+        (f"{HEADER}\na,0,1,1\nb,1,1,2\nTotal,1,1,3\n", "line 4: this row adds up"),
         (f"{HEADER}\n,0,1,1\n", "line 2: job_id is blank"),
         (f"{HEADER},hosts\na,0,1,8,n1:4\n", "line 2: .* add up to the job's 8 GPUs"),
         (f"{HEADER},tp\na,0,1,12,8\n", "line 2: tp 8"),

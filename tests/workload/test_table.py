@@ -95,7 +95,7 @@ def test_a_written_table_reads_back(load, tmp_path, name, gpus):
 
 def test_a_phase_stays_text_in_a_spreadsheet(load, tmp_path):
     write_traffic(load("src,dst,bytes,phase\n0,1,5,=1+1\n").traffic(), tmp_path / "out.csv")
-    assert (tmp_path / "out.csv").read_text().splitlines()[1] == "0,1,5,other,'=1+1"
+    assert (tmp_path / "out.csv").read_text().splitlines()[1] == "0,1,5,other,'=1+1,1"
 
 
 def test_parquet_errors_name_the_row_or_the_damage(tmp_path):

@@ -33,6 +33,11 @@ def read_switches(records: Iterable[Record]) -> Tree:
                 "line of its own; add it, or check that the file is complete."
             )
     _point_links_up(tree)
+    if (parts := nx.number_weakly_connected_components(tree.graph())) > 1:
+        tree.notes.append(
+            f"Warning: no switch joins the topology's {parts:,} parts, so no job spans two; "
+            "check that the file was not cut short above its upper switches."
+        )
     if any(names and names[0].startswith("0x") for names in tree.hosts.values()):
         tree.notes.append("Names that look like port GUIDs are each taken to be a whole host.")
     return tree

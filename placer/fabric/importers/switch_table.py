@@ -6,7 +6,8 @@ from pathlib import Path
 from placer.errors import InputError, located
 from placer.fabric.hostlist import expand_hosts
 from placer.fabric.tree import Tree, tree_from_paths
-from placer.files.tables import Columns, fold_title, has_header, parse_table
+from placer.files.csv_rows import Columns, fold_title
+from placer.files.tables import has_header, parse_table
 from placer.limits import MAX_LEAVES, MAX_NAMES
 
 _HOST = {"host": ("hostname", "host_name", "hosts", "node", "nodes", "nodename", "ip", "host_ip")}
@@ -31,11 +32,12 @@ def read_switch_table(text: str, path: Path, levels: Sequence[str]) -> Tree:
     if not has_header(text, required):
         raise InputError(f"{path} lacks a column of --levels {','.join(levels)}; check the titles.")
     optional = {} if named else _TIERS
-    table = parse_table(text.encode(), path, required, {**optional, **_DOMAIN})
+    names = [*named, *_TIERS, *_DOMAIN]
+    table = parse_table(text.encode(), path, required, {**optional, **_DOMAIN}, names)
     tiers = [name for name in named or _TIERS if name in table.columns]
     cells = {}
     for name in table.columns:
-        words, index = table.words(name)
+        words, index = table.labels(name)
         cells[name] = [words[at] for at in index.tolist()]
         if name != "domain" and "" in words:
             raise table.refuse(cells[name].index(""), f"{name} is empty; fill it in.")
@@ -52,6 +54,7 @@ def read_switch_table(text: str, path: Path, levels: Sequence[str]) -> Tree:
                 domains[host] = cells["domain"][row]
     tree = tree_from_paths(paths)
     tree.domains.update(domains)
+    tree.notes += table.notes
     tree.notes.append(
         f"The columns for {', '.join(tiers)} are the tiers, widest first; a name that recurs "
         "under another parent is another switch."

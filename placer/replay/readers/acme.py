@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from placer.files.tables import Columns
+from placer.files.csv_rows import Columns
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
 from placer.replay.readers import cells
@@ -16,7 +16,8 @@ SUMMARY_COLUMNS: Columns = dict.fromkeys(("job_num", "gpu_job_num"), ())
 def read_acme(data: bytes, path: PathLike) -> Listing:
     table = cells.job_table(data, path, COLUMNS, {"vc": ()})
     listing = Listing("an Acme or Helios table")
-    submit, start, end = (cells.moments(table, name) for name in _TIMES)
+    listing.note(table)
+    submit, start, end = cells.moments(table, *_TIMES)
     gpus = table.whole_numbers("gpu_num", MAX_GPUS)
     ids, quotas = cells.texts(table, "job_id"), cells.texts(table, "vc")
     # Kalos's own duration column includes the wait in the queue.

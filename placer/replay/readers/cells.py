@@ -1,12 +1,10 @@
 """The columns of a job table: times, lengths of time, and text."""
 
 import contextlib
-import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,35 +12,28 @@ import pyarrow.compute as pc
 
 from placer.arrays import Floats
 from placer.errors import InputError, quoted
-from placer.files.tables import Columns, Table, from_text_cell, parse_table
-from placer.files.text import PathLike, decode
+from placer.files.csv_rows import Columns
+from placer.files.numbers import read_numbers
+from placer.files.tables import Table, parse_table
+from placer.files.text import PathLike
 from placer.limits import MAX_HISTORY_SECONDS
+from placer.replay.readers.dates import UNKNOWN, moment, possible_orders
 from placer.replay.readers.listing import check_job_count
 
 T = TypeVar("T")
 
-UNKNOWN = ("", "Unknown", "None", "NaT", "N/A")
-_DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ]+(\d\d?)(:.*?)(?: ?UTC)?)?", re.ASCII)
-_LOOKS_DATED = re.compile(r"\d{1,4}([-/.])\d\d?\1\d|.*[A-Za-z]{3}.*\d{4}")
+_LOOKS_DATED = re.compile(r"\d{1,4}([-/.])\d\d?\1\d|.*[A-Za-z]{3}.*\d\d")
 _CLOCK = re.compile(r"(?:(\d{1,5})(?:-| days?,? ))?(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
-_ROW = re.compile(r'(?:(?<![^,;\t|\n])"(?:[^"]++|"")*+"(?![^,;\t|\n])|[^"\n]++|")++')
-# A cell that no thousands separator explains, which settles 1.234 for its whole column.
-_DECIMAL_POINT = r"^(\d*\.(\d{1,2}|\d{4,})|(0|\d{4,})\.\d{3})$"
+# These hold any text, so a # in them opens no comment.
+_TEXT = ("job_id", "quota", "vc", "job_name", "worker_name", "tenant_id", "res")
 
 
 def job_table(data: bytes, path: PathLike, required: Columns, optional: Columns) -> Table:
     if not data.startswith(b"PAR1"):
         check_job_count(data.count(b"\n") - 1, path)
-        if b'"' in data:
-            data = _ROW.sub(_on_one_line, decode(data, path)).encode()
-    table = parse_table(data, path, required, optional)
+    table = parse_table(data, path, required, optional, _TEXT)
     check_job_count(len(table.row_numbers), path)
     return table
-
-
-def _on_one_line(row: re.Match[str]) -> str:
-    """Moves the line breaks in quoted cells to the row's end, so later lines keep their numbers."""
-    return row[0].replace("\n", " ") + "\n" * row[0].count("\n")
 
 
 def converted(table: Table, name: str, convert: Callable[[str], T]) -> list[T]:
@@ -61,39 +52,37 @@ def converted(table: Table, name: str, convert: Callable[[str], T]) -> list[T]:
 
 
 def texts(table: Table, name: str) -> list[str]:
-    return converted(table, name, from_text_cell)
+    return table.texts(name) if name in table.columns else [""] * len(table.row_numbers)
 
 
 def priority(cell: str) -> int:
-    if not (
-        found := re.fullmatch(r"([+-]?\d{1,15})(?:[.,]0{1,2})?", cell.replace("\u2212", "-") or "0")
-    ):
+    (value,) = read_numbers([cell or "0"], is_whole=True)
+    if value is None or not value.is_integer() or abs(value) >= 1e15:
         raise InputError("give a whole number, higher for the jobs that go first.")
-    return int(found[1])
+    return int(value)
 
 
-def moment(cell: str) -> float:
-    """A timestamp as seconds since 1970, or NaN if unknown. Without a zone it is UTC."""
-    if cell in UNKNOWN:
-        return math.nan
-    if found := _DATE.fullmatch(cell):
-        year, month, day, hour, rest = found.groups("")
-        with contextlib.suppress(ValueError):
-            time = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}")
-            return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-    raise InputError("write a time with the year first, as in 2024-03-01 14:30:00.")
+def moments(table: Table, *names: str) -> list[Floats]:
+    """Columns of timestamps, which share an order of day and month."""
+    found = {name: _iso_moments(table.columns[name]) for name in names}
+    others = [name for name, values in found.items() if values is None]
+    orders = possible_orders(word for name in others for word in table.words(name)[0])
+    return [
+        np.array(converted(table, name, lambda cell: moment(cell, orders)))
+        if values is None
+        else values
+        for name, values in found.items()
+    ]
 
 
-def moments(table: Table, name: str) -> Floats:
-    """A column of timestamps."""
-    column = table.columns[name]
+def _iso_moments(column: Any) -> Floats | None:
     if pa.types.is_string(column.type):
         known = pc.if_else(pc.is_in(column, pa.array(UNKNOWN)), None, column)
         for zone in (None, "UTC"):
             with contextlib.suppress(pa.ArrowInvalid):
                 stamps = pc.cast(pc.cast(known, pa.timestamp("s", zone)), pa.int64())
                 return np.asarray(stamps.to_numpy(zero_copy_only=False), dtype=np.float64)
-    return np.array(converted(table, name, moment))
+    return None
 
 
 def is_dated(table: Table, name: str) -> bool:
@@ -115,10 +104,6 @@ def seconds(table: Table, name: str) -> Floats:
     column = table.columns[name]
     if pa.types.is_duration(column.type):
         column = pa.array(column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
-    elif pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        if ":" in (column[0].as_py() or ""):
-            column = pa.array(converted(table, name, clock_seconds))
-        elif pc.any(pc.match_substring_regex(column, _DECIMAL_POINT)).as_py():
-            with contextlib.suppress(pa.ArrowInvalid):
-                column = pc.cast(pc.utf8_trim_whitespace(column), pa.float64())
+    elif ":" in str(column[0].as_py()):
+        column = pa.array(converted(table, name, clock_seconds))
     return replace(table, columns={name: column}).numbers(name, MAX_HISTORY_SECONDS)

@@ -9,7 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from placer.errors import InputError
-from placer.files.tables import Columns, fold_title, has_header
+from placer.files.csv_rows import Columns, fold_title
+from placer.files.tables import has_header
 from placer.files.text import PathLike, decode, read_bytes
 from placer.replay.readers import acme, lingjun, philly, plain, sacct
 from placer.replay.readers.listing import Listing

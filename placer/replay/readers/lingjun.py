@@ -9,7 +9,7 @@ import numpy as np
 
 from placer.errors import InputError
 from placer.fabric.hostlist import check_host_name
-from placer.files.tables import Columns
+from placer.files.csv_rows import Columns
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
 from placer.replay.readers import cells
@@ -30,15 +30,16 @@ def read_lingjun(job_files: Files, worker_files: Files) -> Listing:
         "Lingjun states no ranks: a job's master is taken as its first host, then its workers "
         "by number. Each tenant is a quota."
     )
-    pods = _pods(worker_files)
+    pods = _pods(worker_files, listing)
     listed: set[str] = set()
     for data, path in job_files:
         table = cells.job_table(data, path, JOB_COLUMNS, _OPTIONAL)
         names, quotas = cells.texts(table, "job_name"), cells.texts(table, "tenant_id")
         priorities = cells.converted(table, "priority", cells.priority)
-        submit, start, end = (cells.moments(table, name) for name in _TIMES)
-        if "gmt_job_stopped" in table.columns:
-            end = np.where(np.isnan(end), cells.moments(table, "gmt_job_stopped"), end)
+        listing.note(table)
+        stops = {"gmt_job_stopped"} & table.columns.keys()
+        submit, start, end, *stopped = cells.moments(table, *_TIMES, *stops)
+        end = np.where(np.isnan(end), stopped[0], end) if stopped else end
         gpus = np.array([sum(count for _, count in pods.get(name, ())) for name in names])
         if gpus.max() > MAX_GPUS:
             problem = f"its workers have {gpus.max():,} GPUs, past the limit of {MAX_GPUS:,}"
@@ -54,11 +55,12 @@ def read_lingjun(job_files: Files, worker_files: Files) -> Listing:
     return listing
 
 
-def _pods(files: Files) -> dict[str, Hosts]:
+def _pods(files: Files, listing: Listing) -> dict[str, Hosts]:
     """Each job's pods in rank order, as a host (blank if unknown) and its GPUs."""
     jobs: dict[str, dict[str, tuple[str, int]]] = defaultdict(dict)
     for data, path in files:
         table = cells.job_table(data, path, WORKER_COLUMNS, {})
+        listing.assumptions += table.notes
         for job, worker, host, gpus in zip(
             cells.texts(table, "job_name"),
             cells.texts(table, "worker_name"),

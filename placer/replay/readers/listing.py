@@ -10,6 +10,8 @@ import numpy as np
 from placer.arrays import Floats, Ints
 from placer.errors import InputError, quoted
 from placer.fabric.hostlist import expand_hosts
+from placer.files.tables import Table
+from placer.files.text import unfinished_notes
 from placer.limits import MAX_HISTORY_HOSTS, MAX_HISTORY_JOBS
 
 Hosts = tuple[tuple[str, int], ...]
@@ -43,6 +45,11 @@ class Listing:
     assumptions: list[str] = field(default_factory=list)
     has_rank_order: bool = False
     is_synthetic: bool = False
+
+    def note(self, table: Table) -> None:
+        """Count the rows that reading the table left out, and say if it may be cut short."""
+        self.skipped.update({reason: len(lines) for reason, lines in table.passed_over.items()})
+        self.assumptions += unfinished_notes(table.last_line, table.path)
 
     def keep(self, reasons: Mapping[str, Any]) -> list[int]:
         """The rows that no mask marks. Every other row is counted under its first reason."""

@@ -9,7 +9,7 @@ from placer.errors import InputError, located, quoted
 from placer.fabric.hostlist import check_host_name
 from placer.files.text import PathLike, decode
 from placer.limits import MAX_GPUS
-from placer.replay.readers.cells import moment
+from placer.replay.readers.dates import moment
 from placer.replay.readers.listing import Listing, Row, check_job_count, unusable
 
 

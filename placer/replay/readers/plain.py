@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from placer.arrays import Floats
 from placer.errors import InputError, located
+from placer.files.csv_rows import Columns
 from placer.files.documents import validate
-from placer.files.tables import Columns, Table
+from placer.files.tables import TOTALS, Table
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
 from placer.replay.readers import cells
+from placer.replay.readers.dates import SERIAL, SERIAL_DAYS
 from placer.replay.readers.listing import NO_GPU, NO_SETTINGS, NO_TIME, Listing, Row, host_reader
 from placer.workload.settings import Settings
 
@@ -24,7 +27,7 @@ SETTINGS = ("model", *(name for name in Settings.model_fields if name != "gpus")
 _OPTIONAL: Columns = dict.fromkeys(
     ("priority", "quota", "best_effort", "hosts", "rank_order", "synthetic", *SETTINGS), ()
 )
-_TOTALS = ("total", "totals", "sum", "grand total")
+_NO_NUMBERS = ("model", "stage_layers")
 _FLAGS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True) | dict.fromkeys(
     ("false", "no", "n", "0", "0.0", ""), False
 )
@@ -34,8 +37,10 @@ def read_plain(data: bytes, path: PathLike) -> Listing:
     table = cells.job_table(data, path, COLUMNS, _OPTIONAL)
     is_dated = cells.is_dated(table, "submit")
     listing = Listing(f"a job table with {'timestamps' if is_dated else 'times in seconds'}")
-    submit = (cells.moments if is_dated else cells.seconds)(table, "submit")
+    listing.note(table)
+    submit = cells.moments(table, "submit")[0] if is_dated else cells.seconds(table, "submit")
     duration = cells.seconds(table, "duration")
+    listing.assumptions += _unless_serial(table, submit, duration)
     gpus = table.whole_numbers("gpus", MAX_GPUS)
     kept = listing.keep(
         {NO_GPU: gpus == 0, "had no submission time": np.isnan(submit), NO_TIME: duration == 0}
@@ -43,7 +48,7 @@ def read_plain(data: bytes, path: PathLike) -> Listing:
     ids, counts = cells.texts(table, "job_id"), gpus.tolist()
     if "" in ids:
         raise table.refuse(ids.index(""), "job_id is blank; give every job a name or number.")
-    if ids[-1].lower() in _TOTALS and counts[-1] == sum(counts[:-1]):
+    if ids[-1].lower() in TOTALS and counts[-1] == sum(counts[:-1]):
         raise table.refuse(len(ids) - 1, "this row adds up the others; remove it.")
     hostlists, read_hosts = cells.texts(table, "hosts"), host_reader()
     settings = _settings(table, counts, kept)
@@ -66,6 +71,16 @@ def read_plain(data: bytes, path: PathLike) -> Listing:
     return listing
 
 
+def _unless_serial(table: Table, submit: Floats, duration: Floats) -> list[str]:
+    """Refuses days since 1900 that pass for seconds, and remarks on seconds that could be such."""
+    if not SERIAL_DAYS[0] <= submit.min() < submit.max() < SERIAL_DAYS[1]:
+        return []
+    if np.ptp(submit) < duration.max() / 10 or (submit != submit.round(3)).any():
+        advice = "or count seconds from the first submission"
+        raise table.refuse(0, f"submit is {submit[0]:.12g}; {SERIAL}, {advice}.")
+    return ["submit is taken as seconds, though its values could be a spreadsheet's serial dates."]
+
+
 def _flag(cell: str) -> bool:
     if cell.lower() not in _FLAGS:
         raise InputError("write true or false.")
@@ -74,7 +89,11 @@ def _flag(cell: str) -> bool:
 
 def _settings(table: Table, gpus: list[int], kept: list[int]) -> dict[int, Mapping[str, Any]]:
     """The checked workload settings of each row that has any."""
-    columns = {name: cells.texts(table, name) for name in SETTINGS if name in table.columns}
+    columns = {
+        name: table.texts(name) if name in _NO_NUMBERS else table.settings(name)
+        for name in SETTINGS
+        if name in table.columns
+    }
     if not columns:
         return {}
     keys = list(zip(gpus, *columns.values(), strict=True))

@@ -11,6 +11,7 @@ from placer.files.tables import Table
 from placer.files.text import PathLike, decode
 from placer.limits import MAX_GPUS
 from placer.replay.readers import cells
+from placer.replay.readers.dates import UNKNOWN, moment
 from placer.replay.readers.listing import Listing, Row, host_reader, unusable
 from placer.replay.readers.sacct_records import EXPORT, find_layout, split_records
 
@@ -22,6 +23,7 @@ _NEEDED = {
     "End": ("end",),
     "AllocTRES": ("alloctres", "allocgres", "reqtres"),
 }
+_EPOCH = re.compile(r"\d{1,4}|\d{6,11}")  # five digits are a spreadsheet's date
 _GPU_COUNT = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^,=]+?)?[=:](\d{1,18})(?=,|\(|$)")
 
 
@@ -35,7 +37,7 @@ def read_sacct(data: bytes, path: PathLike) -> Listing:
             raise InputError(f"{path} has no {name} field; export it with: {EXPORT}")
     table = split_records(text, path, layout)
     ids = cells.converted(table, "jobid" if "jobid" in table.columns else "jobidraw", _job_id)
-    submit, start, end = (_times(table, name) for name in ("submit", "start", "end"))
+    submit, start, end = _times(table, "submit", "start", "end")
     hostlists = cells.texts(table, "nodelist")
     # A job cancelled while it waited has a Start, but no hosts.
     start = np.where([hosts.startswith("None") for hosts in hostlists], np.nan, start)
@@ -48,6 +50,7 @@ def read_sacct(data: bytes, path: PathLike) -> Listing:
     reasons = {"listed a step of a job": np.array(["." in job for job in ids])}
     reasons |= unusable(submit, start, start + duration, np.array(gpus))
     listing = Listing("sacct output")
+    listing.note(table)
     priorities, quotas = cells.converted(table, "priority", cells.priority), _quotas(table)
     submits, durations, read_hosts = submit.tolist(), duration.tolist(), host_reader()
     for at in listing.keep(reasons):
@@ -70,19 +73,19 @@ def _job_id(cell: str) -> str:
     return cell
 
 
-def _times(table: Table, name: str) -> Floats:
+def _times(table: Table, *names: str) -> list[Floats]:
     """Timestamps, or the seconds that SLURM_TIME_FORMAT=%s prints."""
-    if not table.columns["submit"][0].as_py().isdecimal():
-        return cells.moments(table, name)
-    return np.array(cells.converted(table, name, _epoch_seconds))
+    if not _EPOCH.fullmatch(table.columns["submit"][0].as_py()):
+        return cells.moments(table, *names)
+    return [np.array(cells.converted(table, name, _epoch_seconds)) for name in names]
 
 
 def _epoch_seconds(cell: str) -> float:
-    return float(cell) if cell.isdecimal() and len(cell) < 12 else cells.moment(cell)
+    return float(cell) if _EPOCH.fullmatch(cell) else moment(cell)
 
 
 def _elapsed(cell: str) -> float:
-    if cell in (*cells.UNKNOWN, "INVALID"):
+    if cell in (*UNKNOWN, "INVALID"):
         return math.nan
     return cells.clock_seconds("0:" * (cell.count(":") == 1) + cell)
 

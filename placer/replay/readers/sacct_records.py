@@ -1,15 +1,18 @@
-"""Splits sacct's output into records. Nothing is quoted, so free text can hold anything."""
+"""Splits sacct's output into records. It quotes nothing, so free text can hold anything."""
 
-import csv
+import io
 import itertools
 import operator
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from placer.errors import InputError
+from placer.files.csv_rows import COMMENTED_OUT, Header, Rows, split_rows
 from placer.files.tables import Table
 from placer.files.text import PathLike
 from placer.replay.readers.listing import check_job_count
@@ -75,9 +78,19 @@ def split_records(text: str, path: PathLike, layout: Layout) -> Table:
     check_job_count(len(lines), path)
     wanted = {title: at for at, title in enumerate(layout.titles) if title in _SHAPES}
     pick = operator.itemgetter(*wanted.values())
-    split = _aligned_records if layout.delimiter == " " else _delimited_records
+    passed_over: Mapping[str, list[int]] = {}
+    rows: Iterable[tuple[int, list[str]]]
+    if layout.delimiter == " ":
+        rows = _aligned_records(lines, path, layout)
+    elif _is_quoted(text, layout):
+        cells = next(split_rows([layout.header], layout.delimiter))
+        header = Header(layout.first_line - 1, cells, layout.delimiter)
+        rows = Rows(io.StringIO(text), path, header, range(1, len(cells)))
+        passed_over = rows.passed_over
+    else:
+        rows = _delimited_records(lines, path, layout, passed_over := defaultdict(list))
     numbers, records = [], []
-    for number, cells in split(lines, path, layout):
+    for number, cells in rows:
         numbers.append(number)
         records.append(pick(cells))
     if not records:
@@ -86,7 +99,14 @@ def split_records(text: str, path: PathLike, layout: Layout) -> Table:
         title: pa.array([record[at] for record in records], pa.string())
         for at, title in enumerate(wanted)
     }
-    return Table(path, columns, numbers, "line")
+    return Table(path, columns, np.array(numbers), "line", passed_over, lines[-1])
+
+
+def _is_quoted(text: str, layout: Layout) -> bool:
+    """Whether it has been through a spreadsheet, and so is an ordinary table."""
+    if len(layout.delimiter) > 1 or not layout.header:
+        return False
+    return '"' in layout.header or (layout.delimiter in ",;\t" and f'{layout.delimiter}"' in text)
 
 
 def _body(lines: list[str], layout: Layout) -> Iterator[tuple[int, str]]:
@@ -113,14 +133,13 @@ def _aligned_records(
 
 
 def _delimited_records(
-    lines: list[str], path: PathLike, layout: Layout
+    lines: list[str], path: PathLike, layout: Layout, passed_over: dict[str, list[int]]
 ) -> Iterator[tuple[int, list[str]]]:
     titles, delimiter, width = layout.titles, layout.delimiter, len(layout.titles)
     free = [titles.index(title) for title in _FREE_TEXT.split() if title in titles]
-    may_be_quoted = delimiter in (",", ";", "\t") or '"' in layout.header
     first, pending = 0, list[str]()
     for number, line in _body(lines, layout):
-        cells = _unquoted(line, delimiter) if may_be_quoted else line.split(delimiter)
+        cells = _CELL_WITH_COMMAS.findall(f"{line},") if delimiter == "," else line.split(delimiter)
         if pending:
             if len(cells) >= width:
                 break
@@ -129,6 +148,9 @@ def _delimited_records(
         else:
             first = number
             if line == layout.header or not any(cells) or line.isspace():
+                continue
+            if len(cells) >= width and titles[0].startswith("jobid") and line.startswith("#"):
+                passed_over[COMMENTED_OUT].append(number)
                 continue
             # A comment, or more of the last record's last field.
             if len(cells) == 1 and (line.lstrip().startswith("#") or {0, width - 1} & set(free)):
@@ -150,16 +172,6 @@ def _delimited_records(
             f"{path}, line {first}: {len(pending):,} fields where {width} belong; "
             f"export it again with: {EXPORT}"
         )
-
-
-def _unquoted(line: str, delimiter: str) -> list[str]:
-    """The cells of a line that may have been through a spreadsheet."""
-    if delimiter == "," and '"' not in line:
-        return _CELL_WITH_COMMAS.findall(line + ",")
-    try:
-        return next(csv.reader([line], delimiter=delimiter)) or [""]
-    except (csv.Error, TypeError):
-        return line.split(delimiter)
 
 
 def _rejoined(cells: list[str], titles: list[str], free: list[int]) -> list[str] | None:

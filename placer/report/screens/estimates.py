@@ -56,6 +56,7 @@ def print_runs(console: Console, runs: Sequence[RunEstimate]) -> None:
     notes = [
         "No switch slows a run, and its hosts hold consecutive ranks.",
         "A blank setting is the fastest that fits in memory; --json lists them under `filled`.",
+        *dict.fromkeys(note for run in runs for note in run.assumptions),
     ]
     if too_big := sum(not run.fits for run in runs):
         notes.append(f"Warning: {counted(too_big, 'run')}, marked !, would not fit in memory.")

@@ -23,7 +23,7 @@ def print_traffic(
     rows = []
     for code, kind in enumerate(KINDS):
         if (mine := matrix.kind == code).any():
-            sent = np.bincount(matrix.src[mine], matrix.bytes[mine])
+            sent = np.bincount(matrix.src, matrix.bytes * mine)
             rows.append([kind, f"{mine.sum():,}", gigabytes(sent.sum()), gigabytes(sent.max())])
     print_table(console, ["per step", "connections", "GB in all", "most GB from one GPU"], rows)
     if predicted:
