@@ -44,6 +44,12 @@ def split_rows(lines: Iterable[str], separator: str, strict: bool = False) -> "R
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
+def is_quoted(text: str, header: str, separator: str) -> bool:
+    """Whether Slurm's output, which quotes nothing, has been through a spreadsheet."""
+    has_quotes = separator in ",;\t" and (f'{separator}"' in text or '\n"' in text)
+    return len(separator) == 1 and (has_quotes or '"' in header)
+
+
 def fold_title(title: str) -> str:
     return re.sub(r"[\s-]+", "_", title.strip().lower())
 

@@ -23,7 +23,7 @@ from placer.limits import MAX_FILE_BYTES, MAX_MATRIX_ENTRIES
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _ROWS_AT_ONCE = 16_384
 TOTALS = ("total", "totals", "sum", "grand total")
-_ADDED_UP = "added up the other rows"
+ADDED_UP = "added up the other rows"
 
 
 @dataclass(frozen=True)
@@ -246,7 +246,7 @@ def _csv_parts(
                 f"{path} is past the limit of {MAX_MATRIX_ENTRIES:,} rows; add up repeated rows."
             )
     if len(numbers) > 1 and _is_total(cells, width, () if done else positions.values()):
-        rows.passed_over[_ADDED_UP].append(numbers.pop())
+        rows.passed_over[ADDED_UP].append(numbers.pop())
         del cells[-width:]
     yield replace(part(), passed_over=dict(rows.passed_over), last_line=rows.last_line)
 

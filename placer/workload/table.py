@@ -111,7 +111,7 @@ class _Rows:
         phases, per_phase = sorted(self._phases), math.prod(_KEY_SHAPE[1:])
         shifts = [phases.index(name) - code for name, code in self._phases.items()]
         key += (np.array(shifts, dtype=np.int64) * per_phase)[key // per_phase]
-        size = size[np.argsort(key, kind="stable")]
+        size = size[np.argsort(key)]
         key.sort()
         firsts = np.flatnonzero(np.diff(key, prepend=-1))
         size = np.add.reduceat(size, firsts)

@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 
 from placer import InputError, load_fabric
+from placer.fabric.importers.ib_hosts import read_guid_map
 from tests.fabric.samples import guid_of, ib_ports, ib_records, rail_cables, tiers
 
 NAMELESS = "MT4129 ConnectX7 Mellanox Technologies"
@@ -118,3 +119,8 @@ def test_real_dumps_that_need_more(dumps):
         load_fabric(dumps / "x5-site.txt")
     with pytest.raises(InputError, match="1 adapter but no switch"):
         load_fabric(dumps / "gb200-no-switch.txt")
+
+
+def test_a_guid_map_with_titles_may_have_other_columns(tmp_path):
+    (tmp_path / "map").write_text('note,host,GUID\n"new, #2",n1,0xa1\nold,n2,0xa2\n')
+    assert read_guid_map(tmp_path / "map") == {0xA1: ("n1", ""), 0xA2: ("n2", "")}

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -19,6 +19,8 @@ GuidMap = Mapping[int, tuple[str, str]]  # a host, and its name for the adapter 
 _HOST_AND_DEVICE = re.compile(r"(\w[\w.-]{0,252})\s+([A-Za-z][\w-]{0,30}\d\w{0,9})", re.ASCII)
 _NO_HOST = re.compile(r"localhost(\..*)?|MT\d+|Mellanox|NVIDIA", re.IGNORECASE)
 _GUID = re.compile(r"(?:0x|H-)([0-9a-f]{1,16})|([0-9a-f]{12,16})", re.IGNORECASE)
+_MAP_COLUMNS = {"guid": ("node_guid", "port_guid"), "host": ("hostname", "host_name", "node")}
+_MAP_DEVICE = {"device": ("dev", "hca", "nic", "adapter", "ca")}
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,7 @@ def read_guid_map(path: PathLike) -> GuidMap:
     text = read_text(path)
     if text.count("\n") > MAX_DUMP_LINES:
         raise InputError(f"{path} has more than {MAX_DUMP_LINES:,} lines; check the file.")
-    for number, line in content_lines(text):
-        cells = re.findall(r"""[^\s,;|"']+""", line[:1000])
+    for number, cells in _map_rows(text, path):
         guids = [(_GUID.fullmatch(cell.replace(":", "")), cell) for cell in cells[:2]]
         guid, cell = next((pair for pair in guids if pair[0]), (None, ""))
         # Titles may come before the first GUID.
@@ -55,7 +56,7 @@ def read_guid_map(path: PathLike) -> GuidMap:
             continue
         with located(f"{path}, line {number}"):
             if not guid or len(cells) < 2:
-                raise InputError(f"{quoted(line)} is not a GUID and a host; correct it.")
+                raise InputError(f"{quoted(' '.join(cells))} is not a GUID and a host; correct it.")
             cells.remove(cell)
             name = check_host_name(cells[0]), "".join(cells[1:2])[:64]
             if names.setdefault(int(guid[1] or guid[2], 16), name) != name:
@@ -63,6 +64,21 @@ def read_guid_map(path: PathLike) -> GuidMap:
     if not names:
         raise InputError(f"{path} has no GUIDs; write lines such as `0x0002c90300080e84 node01`.")
     return names
+
+
+def _map_rows(text: str, path: PathLike) -> Iterator[tuple[int, list[str]]]:
+    """A table with titles may have other columns; a bare list has only words."""
+    from placer.files.tables import has_header, parse_table
+
+    # A comment above a bare list does not rule out a device after the host.
+    if has_header(re.sub(r"#.*", "", text[:20_000]), _MAP_COLUMNS):
+        table = parse_table(text.encode(), path, _MAP_COLUMNS, _MAP_DEVICE)
+        columns = [table.texts(x) for x in (*_MAP_COLUMNS, *_MAP_DEVICE) if x in table.columns]
+        for number, *cells in zip(table.row_numbers.tolist(), *columns, strict=True):
+            yield number, cells
+        return
+    for number, line in content_lines(text):
+        yield number, re.findall(r"""[^\s,;|"']+""", line[:1000])
 
 
 def name_adapter(dump: Dump, port: Port, guid_map: GuidMap) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Host states from the output of `sinfo`, in any layout that has hosts and states."""
 
+import io
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -9,7 +10,9 @@ from placer.errors import InputError, located, quoted
 from placer.fabric.importers.host_file import SLURM_STATES
 from placer.fabric.importers.host_states import check_records, listed_hosts
 from placer.fabric.importers.slurm_states import GpusByGres, Row, host_state
+from placer.files.csv_rows import Header, Rows, is_quoted, split_rows
 from placer.files.text import PathLike
+from placer.limits import MAX_CELL_CHARACTERS
 
 _DEFAULT = ["partition", "avail", "timelimit", "nodes", "state", "nodelist"]
 _NODE_LONG = ["nodelist", "nodes", "partition", "state", *[""] * 6, "reason"]  # sinfo -Nl
@@ -29,7 +32,7 @@ _GRES = re.compile(r"\(null\)$|(?:.*,)?gpu:", re.IGNORECASE)
 _RULE = re.compile(r"[-=+|,;\s]*+$")
 _NAME = re.compile(r"[A-Za-z][\w.-]*\*?")
 _NUMBERED = re.compile(r"[A-Za-z][A-Za-z_.-]*+[0-9\[][\w.,\[\]-]*")
-_COMMA_CELL = re.compile(r'"[^"]*+"|(?:[^,\[(]++|\[[^\]]*+\]?|\([^)]*+\)?)++')
+_COMMA_CELL = re.compile(r"((?:[^,\[(]++|\[[^\]]*+\]?|\([^)]*+\)?)*+)(?:,|$)")
 _AGAIN = "save the output of sinfo again"
 
 
@@ -51,7 +54,9 @@ def read_sinfo(text: str, path: PathLike, is_host: Callable[[str], bool]) -> lis
     with located(path):
         check_records(count := text.count("\n"), "lines", _MOST_LINES)
         lines = [(number, line) for number, line in _lines(text) if number >= start.line]
-        sample = (_cells(line, start.separator) for _, line in lines[:_SAMPLE_ROWS])
+        sample = (
+            _cells(_before_comment(line), start.separator) for _, line in lines[:_SAMPLE_ROWS]
+        )
         titles = start.titles or _guess(list(sample), is_host)
         check_records(count * len(titles), "cells", _MOST_CELLS)
         if "state" not in titles:
@@ -60,12 +65,9 @@ def read_sinfo(text: str, path: PathLike, is_host: Callable[[str], bool]) -> lis
     columns = {title: titles.index(title) for title in _READ if title in titles}
     rows: list[Row] = []
     names, gpus_in = 0, GpusByGres()
-    header = lines[0][1].split() if start.titles else None
-    for number, line in lines:
-        if header and line.startswith(header[0]) and line.split(None, len(header)) == header:
-            continue
+    for number, found in _records(text, path, lines, start, titles):
         try:
-            cells = _fitted(titles, _cells(line, start.separator), start.separator)
+            cells = _fitted(titles, found, start.separator)
             rows.append(_row({title: cells[at] for title, at in columns.items()}, names, gpus_in))
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
@@ -75,29 +77,57 @@ def read_sinfo(text: str, path: PathLike, is_host: Callable[[str], bool]) -> lis
     return rows
 
 
+def _records(
+    text: str, path: PathLike, lines: list[tuple[int, str]], start: _Start, titles: list[str]
+) -> Iterator[tuple[int, list[str]]]:
+    first, separator = lines[0][1], start.separator
+    if start.titles and separator and is_quoted(text, first, separator):
+        header = Header(start.line - 1, next(split_rows([first], separator)), separator)
+        free_text = [at for at, title in enumerate(titles) if title not in _READ]
+        for number, cells in Rows(io.StringIO(text), path, header, free_text):
+            yield number, [cell.strip() for cell in cells]
+        return
+    words = _before_comment(first).split() if start.titles else None
+    for number, line in lines:
+        if _before_comment(line).split(None, _MOST_COLUMNS) == words:
+            continue
+        # A reason may hold a #, and other columns may follow it.
+        cells = _cells(_before_comment(line), separator)
+        is_text = len(cells) < len(titles) or (separator is None and "reason" in titles[:-1])
+        yield number, _cells(line, separator) if is_text and "reason" in titles else cells
+
+
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(text.split("\n"), 1):
         line = line.strip()
         if _RULE.match(line) is None and not line.startswith("#"):
-            # A # that follows a state, or that is inside a cell, opens no comment.
-            comment = line.find(" #", line.rfind("|") + 1)
-            yield number, line if comment < 0 else line[:comment]
+            yield number, line
+
+
+def _before_comment(line: str) -> str:
+    """A # that follows a state, or that is inside a cell, opens no comment."""
+    comment = line.find(" #", line.rfind("|") + 1)
+    return line if comment < 0 else line[:comment]
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
     if separator is None:
         return line.split(None, _MOST_COLUMNS)
-    if separator == "," and any(mark in line for mark in '[("'):
-        cells = [cell[0] for cell in itertools.islice(_COMMA_CELL.finditer(line), _MOST_COLUMNS)]
+    line = line.removeprefix(separator)
+    if '"' in line and separator != "|":
+        cells = next(split_rows([line[:MAX_CELL_CHARACTERS]], separator))[:_MOST_COLUMNS]
+    elif separator == ",":  # sinfo does not quote the commas of its lists
+        found = itertools.islice(_COMMA_CELL.finditer(line), _MOST_COLUMNS)
+        cells = [cell[1] for cell in found if cell[0] or line.endswith(",")]
     else:
-        cells = line.removeprefix(separator).split(separator, _MOST_COLUMNS)
+        cells = line.split(separator, _MOST_COLUMNS)
     return [cell.strip().strip('"').strip() for cell in cells]
 
 
 def _start(text: str) -> _Start | None:
     for number, line in _lines(text[:20_000]):
         for separator in [mark for mark in "|;" if mark in line] + [None, ","]:
-            cells = _cells(line, separator)
+            cells = _cells(_before_comment(line), separator)
             while len(cells) > 1 and not cells[-1]:
                 cells.pop()
             titles = _titles(cells)

@@ -19,7 +19,8 @@ def read_acme(data: bytes, path: PathLike) -> Listing:
     listing.note(table)
     submit, start, end = cells.moments(table, *_TIMES)
     gpus = table.whole_numbers("gpu_num", MAX_GPUS)
-    ids, quotas = cells.texts(table, "job_id"), cells.texts(table, "vc")
+    ids = [job.removesuffix(".0") for job in cells.texts(table, "job_id")]  # as pandas may save it
+    quotas = cells.texts(table, "vc")
     # Kalos's own duration column includes the wait in the queue.
     submits, durations, counts = submit.tolist(), (end - start).tolist(), gpus.tolist()
     listing.rows = [

@@ -32,11 +32,11 @@ Orders = tuple[str, ...]
 
 def possible_orders(cells: Iterable[str]) -> Orders:
     """The orders of day, month and year that most of these cells' dates allow."""
-    dates = {_TIME.sub(" ", cell.lower()).strip() for cell in cells}
+    dates = {_TIME.sub(" ", cell.lower()).strip() for cell in cells if cell not in UNKNOWN}
     days = {order: [day for x in dates if (day := _day(x, order))] for order in _ORDERS}
     most = max(map(len, days.values()))
     orders = [order for order, found in days.items() if len(found) == most]
-    if _DAY_FIRST in orders and _MONTH_FIRST in orders and all("." in x for x in dates if x):
+    if _DAY_FIRST in orders and _MONTH_FIRST in orders and all("." in x for x in dates):
         orders.remove(_MONTH_FIRST)  # where dates have dots, the day comes first
     # Read in the wrong order, the days of 14/03/24 and 28/03/24 become decades.
     years = {order: [day.year for day in days[order]] or [0] for order in orders}
@@ -44,11 +44,12 @@ def possible_orders(cells: Iterable[str]) -> Orders:
     return tuple(near or orders)
 
 
-def moment(cell: str, orders: Orders = (_DAY_FIRST, _MONTH_FIRST)) -> float:
+def moment(cell: str, orders: Orders = ()) -> float:
     """Seconds since 1970, or NaN if unknown. Without a zone it is UTC."""
     if cell in UNKNOWN:
         return math.nan
     date = _TIME.sub(" ", cell.lower()).strip()
+    orders = orders or possible_orders([date])
     days = sorted({day for order in orders if (day := _day(date, order))})
     if len(days) > 1:
         raise InputError(

@@ -5,15 +5,15 @@ import itertools
 import operator
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from placer.errors import InputError
-from placer.files.csv_rows import COMMENTED_OUT, Header, Rows, split_rows
-from placer.files.tables import Table
+from placer.files.csv_rows import COMMENTED_OUT, Header, Rows, is_quoted, split_rows
+from placer.files.tables import ADDED_UP, TOTALS, Table
 from placer.files.text import PathLike
 from placer.replay.readers.listing import check_job_count
 
@@ -78,21 +78,24 @@ def split_records(text: str, path: PathLike, layout: Layout) -> Table:
     check_job_count(len(lines), path)
     wanted = {title: at for at, title in enumerate(layout.titles) if title in _SHAPES}
     pick = operator.itemgetter(*wanted.values())
-    passed_over: Mapping[str, list[int]] = {}
+    passed_over: dict[str, list[int]] = defaultdict(list)
     rows: Iterable[tuple[int, list[str]]]
     if layout.delimiter == " ":
         rows = _aligned_records(lines, path, layout)
-    elif _is_quoted(text, layout):
+    elif layout.header and is_quoted(text, layout.header, layout.delimiter):
         cells = next(split_rows([layout.header], layout.delimiter))
         header = Header(layout.first_line - 1, cells, layout.delimiter)
         rows = Rows(io.StringIO(text), path, header, range(1, len(cells)))
         passed_over = rows.passed_over
     else:
-        rows = _delimited_records(lines, path, layout, passed_over := defaultdict(list))
+        rows = _delimited_records(lines, path, layout, passed_over)
     numbers, records = [], []
     for number, cells in rows:
         numbers.append(number)
         records.append(pick(cells))
+    if records and records[-1][0].lower() in TOTALS:
+        passed_over[ADDED_UP].append(numbers.pop())
+        records.pop()
     if not records:
         raise InputError(f"{path} has a header but no rows; check sacct's --starttime.")
     columns = {
@@ -100,13 +103,6 @@ def split_records(text: str, path: PathLike, layout: Layout) -> Table:
         for at, title in enumerate(wanted)
     }
     return Table(path, columns, np.array(numbers), "line", passed_over, lines[-1])
-
-
-def _is_quoted(text: str, layout: Layout) -> bool:
-    """Whether it has been through a spreadsheet, and so is an ordinary table."""
-    if len(layout.delimiter) > 1 or not layout.header:
-        return False
-    return '"' in layout.header or (layout.delimiter in ",;\t" and f'{layout.delimiter}"' in text)
 
 
 def _body(lines: list[str], layout: Layout) -> Iterator[tuple[int, str]]:

@@ -20,11 +20,11 @@ def print_traffic(
     predicted: Traffic | None = None,
 ) -> None:
     console.print(plain(f"{job_title(workload)}\n", "bold"))
-    rows = []
-    for code, kind in enumerate(KINDS):
-        if (mine := matrix.kind == code).any():
-            sent = np.bincount(matrix.src, matrix.bytes * mine)
-            rows.append([kind, f"{mine.sum():,}", gigabytes(sent.sum()), gigabytes(sent.max())])
+    rows, sent = [], np.zeros((len(KINDS), matrix.ranks))
+    np.add.at(sent, (matrix.kind, matrix.src), matrix.bytes)  # copies no column of a large table
+    for kind, count, mine in zip(KINDS, np.bincount(matrix.kind), sent, strict=False):
+        if count:
+            rows.append([kind, f"{count:,}", gigabytes(mine.sum()), gigabytes(mine.max())])
     print_table(console, ["per step", "connections", "GB in all", "most GB from one GPU"], rows)
     if predicted:
         console.print()
