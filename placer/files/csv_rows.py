@@ -64,7 +64,7 @@ def find_header(text: str, required: Columns) -> Header | None:
     head = [f"{line}\n" for line in text[:_HEADER_SEARCH_CHARACTERS].split("\n")]
     head = head[:_HEADER_SEARCH_LINES]
     # NumPy writes the header as a comment; such a line counts only if there is no other.
-    for at in sorted(range(len(head)), key=lambda at: head[at].lstrip().startswith("# ")):
+    for at in sorted(range(len(head)), key=lambda at: head[at].lstrip().startswith("#")):
         for separator in _SEPARATORS:
             cells = next(split_rows([head[at].lstrip("# "), *head[at + 1 :]], separator))
             if separator == " ":

@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -65,7 +65,7 @@ def parse_json(text: str) -> Any:
         raise ValueError(problem.replace("<string>:", "at line ")) from None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Document:
+def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> Document:
     document: Document = {}
     for key, value in pairs:
         if key in document and document[key] != value:

@@ -117,7 +117,9 @@ class _Rows:
         size = np.add.reduceat(size, firsts)
         key = key[firsts]
         del firsts
-        dst, src, kind = (np.divmod(key, base, out=(key, None))[1] for base in _KEY_SHAPE[:0:-1])
+        dst, src, kind = (np.empty_like(key) for _ in range(3))
+        for column, base in zip((dst, src, kind), reversed(_KEY_SHAPE), strict=False):
+            np.divmod(key, base, out=(key, column))
         return Traffic(ranks, src, dst, size, kind, key, tuple(phases))
 
 

@@ -173,7 +173,7 @@ def test_dotted_dates_have_the_day_first(saved):
     ("first", "second", "words"),
     [
         ("01/03/2024", "02/03/2024", "line 2: .* ambiguous, 03 Jan 2024 or 01 Mar 2024"),
-        ("13/03/2024", "03/14/2024", "another order"),
+        ("13/03/2024,1,1\nc,14/03/2024", "03/15/2024", "line 4: .* another order"),
         ("45352.25", "45353.0277777778", "line 2: .* serial date"),
         ("45352", "45355", "line 2: .* serial date"),
         ("2024-03-01", "45355", "line 3: .* serial date"),

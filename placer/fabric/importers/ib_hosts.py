@@ -10,6 +10,7 @@ from placer.errors import InputError, counted, located, quoted, some
 from placer.fabric.description import Hosts, HostType
 from placer.fabric.hostlist import check_host_name, compress, natural_key
 from placer.fabric.importers.ib_dump import Dump, Port
+from placer.files.csv_rows import find_header, names_by_title
 from placer.files.text import PathLike, content_lines, read_text
 from placer.limits import MAX_DUMP_LINES
 
@@ -67,11 +68,11 @@ def read_guid_map(path: PathLike) -> GuidMap:
 
 
 def _map_rows(text: str, path: PathLike) -> Iterator[tuple[int, list[str]]]:
-    """A table with titles may have other columns; a bare list has only words."""
-    from placer.files.tables import has_header, parse_table
+    """A table may have other columns, with any text; a list has only words."""
+    header = find_header(re.sub(r"#.*", "", text[:20_000]), _MAP_COLUMNS)
+    if header and set(header.titles) - {"", *names_by_title(_MAP_COLUMNS | _MAP_DEVICE)}:
+        from placer.files.tables import parse_table
 
-    # A comment above a bare list does not rule out a device after the host.
-    if has_header(re.sub(r"#.*", "", text[:20_000]), _MAP_COLUMNS):
         table = parse_table(text.encode(), path, _MAP_COLUMNS, _MAP_DEVICE)
         columns = [table.texts(x) for x in (*_MAP_COLUMNS, *_MAP_DEVICE) if x in table.columns]
         for number, *cells in zip(table.row_numbers.tolist(), *columns, strict=True):
