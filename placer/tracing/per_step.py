@@ -1,5 +1,6 @@
 """Chooses which of each rank's totals make one training step."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +20,13 @@ class Step(NamedTuple):
     wall_seconds: float | None
 
 
-def one_step(
-    summary: Summary, layout: Layout, given: float | None
-) -> tuple[dict[int, Step], list[str]]:
+class Steps(NamedTuple):
+    by_rank: dict[int, Step]
+    notes: list[str]
+    shortfall: str | None  # why this is no whole step; completes "The recording ..."
+
+
+def one_step(summary: Summary, layout: Layout, given: float | None) -> Steps:
     """A rank is left out if another of its stage shows a step better."""
     degrees, active = layout.degrees, [each for each in summary.ranks if each.whole]
     has_replicas = bool(degrees and degrees.dp * degrees.cp > 1)
@@ -30,6 +35,7 @@ def one_step(
     source = summary.steps_from
     if given or (is_short and source == "repetition"):
         source = None
+    is_cut = not summary.steps_from and _ends_inside_a_call(summary)
     kept = _best_of_each_stage(active, summary, layout, source is not None)
     found = {each.rank: _step(each, None if source and each.steps else given or 1) for each in kept}
 
@@ -44,10 +50,10 @@ def one_step(
         notes = [f"The trace marks {steps}; bytes are per step."]
     elif source:
         notes = [f"The trace marks no steps, so bytes come from {steps} in which its calls repeat."]
-    elif is_short:
+    elif is_short or is_cut:
         notes = ["Warning: the recording covers less than a step, so bytes per step are too low."]
     else:
-        notes = ["The trace shows no steps, so it is taken as one; --steps corrects that."]
+        notes = ["Warning: the trace shows no steps, so it is taken as one; --steps corrects that."]
     if lacks_gradients:
         notes.append(
             "Warning: it holds no gradient traffic, so the placement does not weigh DP; record "
@@ -63,7 +69,26 @@ def one_step(
             f"Left out {counted(len(dropped), 'rank')} with no whole step, or with unnamed groups: "
             f"{some(dropped)}."
         )
-    return found, notes
+    shortfall = None
+    if lacks_gradients:
+        shortfall = "holds no gradient traffic"
+    elif is_cut:
+        shortfall = "shows no whole step, and lacks calls on some ranks that their peers made"
+    return Steps(found, notes, shortfall)
+
+
+def _ends_inside_a_call(summary: Summary) -> bool:
+    """Every member makes each collective call, so only skipped calls may explain a missing one."""
+    recorded = {each.rank for each in summary.ranks}
+    made: dict[tuple[int, str], list[int]] = defaultdict(list)
+    for total in (total for each in summary.ranks for total in each.whole):
+        if total.operation in REDUCTIONS and not summary.groups[total.group].is_assumed:
+            made[total.group, total.operation].append(total.calls)
+    missing = sum(
+        max(calls) * len(recorded.intersection(summary.groups[group].ranks)) - sum(calls)
+        for (group, _), calls in made.items()
+    )
+    return missing > sum(summary.skipped.values())
 
 
 def _best_of_each_stage(

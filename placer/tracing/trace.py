@@ -26,6 +26,16 @@ class Trace(Recorded):
     summary: Summary
     overrides: Overrides
     ranks_seen: int
+    shortfall: str | None  # why the calls are no whole step; completes "The recording ..."
+
+    def refuse_unless_whole(self, name: str) -> None:
+        """A placement would ignore what is missing. Whoever gives --steps vouches for the calls."""
+        if self.shortfall and not self.overrides.steps:
+            raise InputError(
+                f"The recording {name} {self.shortfall}, so a plan would ignore part of the job; "
+                "record whole steps of two replicas or more, plan from --model, or give --trace "
+                "with --steps to place it as it is."
+            )
 
     def coverage(self) -> dict[str, Any]:
         return {
@@ -46,7 +56,7 @@ class Trace(Recorded):
 
 def build_workload(name: str, summary: Summary, overrides: Overrides) -> Workload:
     layout = find_layout(summary, overrides)
-    steps, step_notes = one_step(summary, layout, overrides.steps)
+    steps, step_notes, shortfall = one_step(summary, layout, overrides.steps)
     unit = (overrides.element_bytes or _USUAL_ELEMENT_BYTES) if summary.counts_elements else 1
     if overrides.element_bytes and not summary.counts_elements:
         raise InputError(f"{name} gives its sizes in bytes; leave out --element-bytes.")
@@ -64,6 +74,8 @@ def build_workload(name: str, summary: Summary, overrides: Overrides) -> Workloa
             )
         calls, larger = scale(calls, degrees, gpus)
         notes += _scaling_notes(degrees, larger)
+        if degrees.dp * degrees.cp == 1:
+            shortfall = "is of one replica, and holds no gradient traffic"
         degrees = larger
     if any(call.rings is not None for call in calls):
         notes.append("Rings follow NCCL's log where hosts hold the same ranks as in the recording.")
@@ -77,7 +89,7 @@ def build_workload(name: str, summary: Summary, overrides: Overrides) -> Workloa
             notes.append("Two stages are taken not to interleave; --vpp corrects that.")
     else:
         notes.append("The trace has no GPU compute time, so only time on the wire is predicted.")
-    trace = Trace(gpus, tuple(calls), degrees, schedule, summary, overrides, len(steps))
+    trace = Trace(gpus, tuple(calls), degrees, schedule, summary, overrides, len(steps), shortfall)
     return Workload(name, trace, (*notes, *summary.notes))
 
 

@@ -97,13 +97,14 @@ def test_flags_that_do_not_suit_the_trace_are_refused(placer_cli, trace, flags, 
     assert (refusal.code, words in refusal.err) == (2, True)
 
 
-def test_the_megatron_dump_plans_with_its_warnings(placer_cli, shared):
+def test_the_megatron_dump_has_no_gradients_and_plans_only_with_steps(placer_cli, shared):
     dumps = shared / "data/comm-traces/flight-recorder/megatron-moe-16rank"
-    planned = placer_cli("plan --json --trace", dumps).json
+    refusal = placer_cli("plan --trace", dumps)
+    assert (refusal.code, "holds no gradient traffic" in refusal.err) == (2, True)
+    assert "covers less than a step" in str(placer_cli("traffic --json --trace", dumps).json)
+    planned = placer_cli("plan --json --steps 1 --trace", dumps).json
     assert [planned["parallelism"][axis] for axis in ("tp", "pp", "dp", "ep")] == [4, 2, 2, 8]
-    notes = " ".join(planned["assumptions"])
-    assert "covers less than a step" in notes
-    assert "holds no gradient traffic" in notes
+    assert "holds no gradient traffic" in " ".join(planned["assumptions"])
 
 
 def test_public_samples_give_their_arithmetic(placer_cli, shared):
