@@ -1,11 +1,29 @@
 """Array types, and the few array idioms that several packages share."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
+
+BLOCK = 2**17
+
+
+def blocks(count: int, size: int = BLOCK) -> Iterator[slice]:
+    """A long array in pieces, whose temporaries are small and stay in the cache."""
+    return (slice(first, first + size) for first in range(0, count, size))
+
+
+def distinct(keys: Ints) -> tuple[Ints, Ints]:
+    """The values in order, and each key's place among them. Dense keys need no sorting."""
+    if (highest := int(keys.max(initial=0))) >= len(keys):
+        return np.unique(keys, return_inverse=True)
+    is_present = np.zeros(highest + 1, dtype=np.bool_)
+    is_present[keys] = True
+    return np.flatnonzero(is_present), (np.cumsum(is_present) - 1)[keys]
 
 
 def sum_by(index: Ints, values: Floats, size: int) -> Floats:
@@ -45,12 +63,8 @@ def members_of(labels: Ints) -> list[Ints]:
 
 def components(size: int, a: Ints, b: Ints) -> Ints:
     """Label each vertex with the lowest vertex that the edges a[i]-b[i] connect it to."""
-    root = np.arange(size)
-    while True:
-        apart = root[a] != root[b]
-        if not apart.any():
-            return root
-        a, b = root[a[apart]], root[b[apart]]
-        np.minimum.at(root, np.maximum(a, b), np.minimum(a, b))
-        while not np.array_equal(above := root[root], root):
-            root = above
+    from scipy.sparse import coo_array, csgraph  # slow to import, and help has no use for it
+
+    graph = coo_array((np.ones(len(a), dtype=np.bool_), (a, b)), shape=(size, size))
+    _, label = csgraph.connected_components(graph, directed=False)
+    return np.unique(label, return_index=True)[1][label]

@@ -1,6 +1,5 @@
 """Orders of a region's units in which a run of neighbours is a compact piece of the job."""
 
-import heapq
 import itertools
 import math
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, relabel, sum_by
+from placer.arrays import Floats, Ints, components, relabel, sum_by
 from placer.solve.grid import Grid, grow, neighbours
 from placer.solve.problem import merge_edges
 
@@ -121,30 +120,28 @@ def _general(
 ) -> Iterator[Ints]:
     size = len(region.units)
     yield np.argsort(coordinates(grid, region.units)[1])
-    graph = neighbours(size, region.a, region.b, weight)
     yield np.argsort(region.units)
+    graph = neighbours(size, region.a, region.b, weight)
     while True:
         noisy = weight * random.uniform(1, 1.02, len(weight))
         yield _by_clusters(size, region.a, region.b, noisy)
         yield np.argsort(_fiedler(size, region.a, region.b, noisy, np.ones(size)), kind="stable")
-        far = int(_by_distance(graph, int(random.integers(size)))[-1])
-        yield _by_distance(graph, far)
+        far = int(_by_distance(size, region.a, region.b, weight, int(random.integers(size)))[-1])
+        yield _by_distance(size, region.a, region.b, weight, far)
         yield grow(graph, far, newest_first=False)
 
 
-def _by_distance(graph: list[list[tuple[int, float]]], first: int) -> Ints:
-    """A sweep outward from one vertex, in which heavy edges are short."""
-    order: dict[int, None] = {}
-    for start in (first, *range(len(graph))):
-        waiting = [(0.0, start)]
-        while waiting:
-            distance, vertex = heapq.heappop(waiting)
-            if vertex not in order:
-                order[vertex] = None
-                for other, weight in graph[vertex]:
-                    if other not in order and weight:
-                        heapq.heappush(waiting, (distance + 1 / weight, other))
-    return np.array(list(order))
+def _by_distance(size: int, a: Ints, b: Ints, weight: Floats, first: int) -> Ints:
+    """A sweep outward from one vertex, in which heavy edges are short; then the other parts."""
+    from scipy.sparse import coo_array, csgraph
+
+    a, b, weight = (x[weight > 0] for x in (a, b, weight))
+    part = components(size, a, b)
+    part[part == part[first]] = -1
+    sources = np.append(np.unique(part)[1:], first)
+    lengths = coo_array((1 / weight, (a, b)), shape=(size, size))
+    distance = csgraph.dijkstra(lengths, directed=False, indices=sources, min_only=True)
+    return np.lexsort((distance, part))
 
 
 def _match(size: int, a: Ints, b: Ints, merit: Floats) -> Ints:
