@@ -26,6 +26,7 @@ MAX_SLURM_LINE_LENGTH = 4 * 2**20
 MAX_DUMP_LINES = 200_000
 MAX_MATCHES = 10_000_000  # HyperNode selectors times nodes
 MAX_SAMPLES = 1_000_000
+MAX_SAMPLED_FLOWS = 10_000_000_000  # --samples times the flows of a job
 MAX_COMPARED = 256  # variants of one fabric in a comparison
 MAX_CABLE_CHOICES = 50_000_000  # in one hop of a phase that is routed cable by cable
 MAX_PINNED_FLOWS = 4_000_000  # in one phase; past it, flows of a connection share paths

@@ -14,8 +14,10 @@ from placer.planning.plan_file import parse_plan, plan_path
 from placer.planning.results import Evaluation, Sampling
 from placer.planning.steps import Baselines, all_assumptions, first_valid, place_baselines, prepare
 from placer.planning.surroundings import Plans
+from placer.progress import Progress, announce, listening
 from placer.score import faults
 from placer.score.background import neighbours_of, refuse_overlap
+from placer.score.effort import check_samples
 from placer.score.paths import find_paths
 from placer.score.rules import broken_rules
 from placer.score.scorer import score_paths
@@ -24,7 +26,6 @@ from placer.solve.degrees import refuse_if_too_big
 from placer.solve.fitting import fitting_sites, strictest_fit
 from placer.solve.judge import Judge
 from placer.solve.slots import Rules, usual_slot_size
-from placer.solve.solver import Progress
 from placer.workload.workload import Workload
 
 
@@ -54,18 +55,22 @@ def evaluate(
         workload, cluster = prepare(workload, fabric, rules, fail, background)
         placement, notes = _read(ranks, cluster, workload, rules)
     refuse_overlap(placement, "The placement", neighbours_of(cluster))
-    paths = find_paths(workload, placement)
-    others = Baselines([], {}, [])
-    if names:
-        sites = fitting_sites(workload, cluster, rules, flags.seed)
-        judge = Judge(workload, rules, "time", flags.seed, flags.samples)
-        others = place_baselines(names, cluster, sites[0].slots.sizes, judge)
-    score = score_paths(workload, paths, flags.seed, flags.samples)
+    check_samples(workload, placement, flags.samples)
+    with listening(progress) as report:
+        others = Baselines([], {}, [])
+        if names:
+            report("Placing the baselines")
+            sites = fitting_sites(workload, cluster, rules, flags.seed)
+            judge = Judge(workload, rules, "time", flags.seed, flags.samples)
+            others = place_baselines(names, cluster, sites[0].slots.sizes, judge)
+        report("Scoring")
+        scores, paths = others.scores(), find_paths(workload, placement)
+        score = score_paths(workload, paths, flags.seed, flags.samples)
     return Evaluation(
         workload=workload,
         placement=placement,
         score=score.without_step() if paths.stops_job else score,
-        baselines=others.scores(),
+        baselines=scores,
         baseline_placements=others.placements(),
         violations=tuple(broken_rules(paths).values()),
         assumptions=all_assumptions(workload, cluster, notes + others.notes),
@@ -80,6 +85,7 @@ def quick_evaluation(workload: Workload, fabric: Fabric | PathLike | None) -> Ev
     workload, cluster = prepare(workload, fabric, Rules(), None, None)
     if workload.job:
         refuse_if_too_big(workload.job, cluster)
+    announce("Fitting the job to the free hosts")
     sites, rules = strictest_fit(workload, cluster, Rules(), 0, 0)
     judge = Judge(workload, rules, "time", 0, None)
     found = first_valid(sites[0], judge)

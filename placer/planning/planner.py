@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,26 +14,32 @@ from placer.files.text import PathLike
 from placer.launch.kubernetes import check_pod_template
 from placer.launch.settings import Launchable, launch_settings
 from placer.limits import MAX_GPUS
-from placer.planning.results import Choices, Plan, Sampling
+from placer.planning.results import FEWEST_SAMPLES, Choices, Plan, Sampling
 from placer.planning.steps import (
+    Baselines,
     all_assumptions,
     first_valid,
+    is_out_of_time,
     place_baselines,
     prepare,
     solver_report,
 )
 from placer.planning.surroundings import Plans
 from placer.planning.verdict import with_verdict
+from placer.progress import Progress, listening
 from placer.score import faults
+from placer.score.effort import check_samples, is_beyond_usual, is_costly
 from placer.score.paths import find_paths
 from placer.score.rules import broken_rules
 from placer.solve.baselines.registry import USUAL, baseline_names
 from placer.solve.degrees import refuse_if_too_big
 from placer.solve.fitting import strictest_fit
-from placer.solve.judge import Judge, Objective
+from placer.solve.judge import Candidate, Judge, Objective
+from placer.solve.site import Site
 from placer.solve.slots import Rules
-from placer.solve.solver import Progress, Solver
-from placer.solve.spares import choose_spares, spare_warnings
+from placer.solve.solver import Solver, Standing
+from placer.solve.spares import check_spares, choose_spares, spare_warnings
+from placer.tracing.trace import Trace
 from placer.workload.workload import Workload
 
 
@@ -71,52 +78,91 @@ def plan(
     `fail` names parts to take out, and `background` other jobs' plans to keep clear of.
     """
     started = time.monotonic()
-    arguments, report = locals(), progress or (lambda _: None)
+    arguments = locals()
     flags = validate(_Flags, {name: arguments[name] for name in _Flags.model_fields}, None)
     rules = validate(Rules, {name: arguments[name] for name in Rules.model_fields}, None)
     launch = launch_settings(arguments)
     names = baseline_names([*USUAL, *baseline_names(baselines)])
-    workload, cluster = prepare(workload, fabric, rules, fail, background, flags.spares)
-    if workload.job:
-        refuse_if_too_big(workload.job, cluster)
+    with listening(progress) as report:
+        workload, cluster = prepare(workload, fabric, rules, fail, background, flags.spares)
+        if workload.job:
+            refuse_if_too_big(workload.job, cluster)
+        if isinstance(workload.source, Trace):
+            workload.source.refuse_unless_whole(workload.name)
 
-    report("Fitting the job to the free hosts")
-    sites, kept_rules = strictest_fit(workload, cluster, rules, flags.seed, flags.spares)
-    judge = Judge(workload, kept_rules, flags.objective, flags.seed, flags.samples)
-    report("Placing the baselines")
-    others = place_baselines(names, cluster, sites[0].slots.sizes, judge, with_rival=True)
-    # A scattered job is no plan, however lucky its hashing.
-    sound = (each for name, each in others.candidates.items() if name != "random")
-    leaders = judge.leaders([first_valid(sites[0], judge), *sound])
-    check_pod_template(Launchable(workload, leaders.chosen.placement, launch, (), Path()))
-    if spares:
-        # Refuse now, not after the search, if there are too few.
-        choose_spares(workload, leaders.chosen.placement, spares)
-    standing, ended_by = Solver(sites, judge, leaders, report).run(started, flags.time_limit)
-    solver = solver_report(standing, ended_by, time.monotonic() - started)
+        report("Fitting the job to the free hosts")
+        sites, kept_rules = strictest_fit(workload, cluster, rules, flags.seed, flags.spares)
+        judge = Judge(workload, kept_rules, flags.objective, flags.seed, flags.samples)
+        first = first_valid(sites[0], judge)
+        # Refuse now, not after the search.
+        check_samples(workload, first.placement, flags.samples)
+        check_pod_template(Launchable(workload, first.placement, launch, (), Path()))
+        if spares:
+            check_spares(workload, first.placement, spares)
+        report("Placing the baselines")
+        others = place_baselines(names, cluster, sites[0].slots.sizes, judge, with_rival=True)
+        # A scattered job is no plan, however lucky its hashing.
+        sound = [each for name, each in others.candidates.items() if name != "random"]
+        if flags.time_limit:
+            others = _scored_in_time(others, judge, started + flags.time_limit)
+        standing, ended_by = _search(sites, judge, [first, *sound], started, flags, report)
+        solver = solver_report(standing, ended_by, time.monotonic() - started)
 
-    report("Scoring")
-    chosen = standing.leaders.chosen
-    kept_spares = choose_spares(workload, chosen.placement, spares) if spares else ()
-    warnings = spare_warnings(workload, chosen.placement, kept_spares)
-    # The checker has the last word, whichever stage made the placement.
-    violations = broken_rules(find_paths(workload, chosen.placement))
-    found = Plan(
-        workload=workload,
-        placement=chosen.placement,
-        score=chosen.score,
-        baselines={},
-        violations=tuple(violations.values()),
-        assumptions=all_assumptions(
-            workload, cluster, [*sites[0].slots.notes, *others.notes, *warnings]
-        ),
-        solver=solver,
-        choices=Choices(objective=flags.objective, seed=flags.seed, samples=samples, rules=rules),
-        fewest_bytes=standing.leaders.passed_over,
-        launch=launch,
-        spares=kept_spares,
-        worst_failures=faults.worst_failures(workload, chosen.placement, report)
-        if worst_failures
-        else None,
-    )
-    return with_verdict(found, others, judge)
+        report("Scoring")
+        chosen = standing.leaders.chosen
+        kept_spares = choose_spares(workload, chosen.placement, spares) if spares else ()
+        notes = [*sites[0].slots.notes, *others.notes]
+        notes += spare_warnings(workload, chosen.placement, kept_spares)
+        if is_out_of_time(workload, chosen.placement, ended_by):
+            notes.append("To keep to --time-limit, guesses and more queue pairs were not tried.")
+        # The checker has the last word, whichever stage made the placement.
+        violations = broken_rules(find_paths(workload, chosen.placement))
+        found = Plan(
+            workload=workload,
+            placement=chosen.placement,
+            score=chosen.score,
+            baselines={},
+            violations=tuple(violations.values()),
+            assumptions=all_assumptions(workload, cluster, notes),
+            solver=solver,
+            choices=Choices(
+                objective=flags.objective, seed=flags.seed, samples=samples, rules=rules
+            ),
+            fewest_bytes=standing.leaders.passed_over,
+            launch=launch,
+            spares=kept_spares,
+            worst_failures=faults.worst_failures(workload, chosen.placement, report)
+            if worst_failures
+            else None,
+        )
+        return with_verdict(found, others, judge)
+
+
+def _scored_in_time(others: Baselines, judge: Judge, deadline: float) -> Baselines:
+    """Before the search, so that the limit covers it. Nothing rests on the costliest, `random`."""
+    found = dict(others.candidates)
+    for name, each in found.items():
+        is_late = time.monotonic() > deadline
+        if name == "random" and is_late and is_costly(judge.workload, each.placement):
+            found[name] = judge.with_samples(FEWEST_SAMPLES).again(each)
+        _ = found[name].score
+    return others._replace(candidates=found)
+
+
+def _search(
+    sites: list[Site],
+    judge: Judge,
+    starts: list[Candidate],
+    started: float,
+    flags: _Flags,
+    report: Progress,
+) -> tuple[Standing, str]:
+    """Many --samples are spent only on the placements that may be chosen in the end."""
+    is_rough = is_beyond_usual(judge.workload, starts[0].placement, judge.samples)
+    quick = judge.with_samples(None) if is_rough else judge
+    solver = Solver(sites, quick, quick.leaders(map(quick.again, starts)), report)
+    standing, ended_by = solver.run(started, flags.time_limit)
+    if is_rough:
+        finalists = [*starts, *map(judge.again, standing.leaders.contenders)]
+        standing = replace(standing, leaders=judge.leaders(finalists))
+    return standing, ended_by

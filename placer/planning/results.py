@@ -22,6 +22,8 @@ from placer.solve.slots import Rules
 from placer.tracing.trace import Trace
 from placer.workload.workload import Workload
 
+FEWEST_SAMPLES = 2  # that give an error
+
 
 class Stage(Schema):
     """The fewest tier bytes known when a stage of the search ended."""
@@ -45,7 +47,7 @@ class SolverReport(Schema):
 
 class Sampling(Schema):
     seed: Annotated[int, Field(ge=0)]
-    samples: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] | None
+    samples: Annotated[int, Field(ge=FEWEST_SAMPLES, le=MAX_SAMPLES)] | None
 
 
 class Choices(Sampling):

@@ -15,6 +15,7 @@ from placer.planning.results import SolverReport, Stage
 from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.score import step_time
 from placer.score.background import BACKGROUND_ASSUMPTION, neighbours_of
+from placer.score.effort import is_costly
 from placer.score.records import Score
 from placer.solve.baselines.plain import plain_sites
 from placer.solve.baselines.registry import run_baselines
@@ -96,6 +97,11 @@ def place_baselines(
 def first_valid(site: Site, judge: Judge) -> Candidate:
     tries = (judge.examine("fit", placement) for placement in first_tries(site))
     return next(each for each in tries if each.is_valid)
+
+
+def is_out_of_time(workload: Workload, placement: Placement, ended_by: str) -> bool:
+    """Whether scores that the plan can do without would overrun the time limit noticeably."""
+    return ended_by == "time-limit" and is_costly(workload, placement)
 
 
 def solver_report(standing: Standing, ended_by: str, seconds: float) -> SolverReport:

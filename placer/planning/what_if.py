@@ -12,6 +12,8 @@ from placer.fabric.hardware import QPS_VARIABLE
 from placer.fabric.placement import Placement
 from placer.gpus import GB
 from placer.planning.results import Advice, Plan, TriedGuess, Verdict, WhatIf
+from placer.planning.steps import is_out_of_time
+from placer.progress import announce
 from placer.score.background import neighbours_of, with_neighbours
 from placer.score.queue_pairs import with_queue_pairs
 from placer.score.records import Score
@@ -36,11 +38,11 @@ def what_if(plan: Plan) -> WhatIf:
     if not plan.verdict or plan.solver.ended_by == "interrupt":
         return WhatIf()
     guesses = () if plan.repair else plan.placement.fabric.guesses
+    may_score = not is_out_of_time(plan.workload, plan.placement, plan.solver.ended_by)
+    advice = _advice(plan, plan.verdict, may_score)
     return WhatIf(
-        guesses=tuple(_tried(plan, plan.verdict, guess) for guess in guesses),
-        advice=tuple(
-            sorted(_advice(plan, plan.verdict), key=lambda each: (each.is_counted, -each.gain))
-        ),
+        guesses=tuple(_tried(plan, plan.verdict, guess, may_score) for guess in guesses),
+        advice=tuple(sorted(advice, key=lambda each: (each.is_counted, -each.gain))),
     )
 
 
@@ -49,16 +51,20 @@ def _scored(plan: Plan, placement: Placement, usual: Score) -> Score:
     return score(plan.workload, placement, seed=plan.choices.seed, samples=samples)
 
 
-def _tried(plan: Plan, verdict: Verdict, guess: Guess) -> TriedGuess:
+def _tried(plan: Plan, verdict: Verdict, guess: Guess, may_score: bool) -> TriedGuess:
     untried = TriedGuess(flag="--" + guess.flag.replace("_", "-"), assumed=guess.assumed)
-    if guess.other is None or verdict.gain == 1:
+    if guess.other is None or verdict.gain == 1 or not may_score:
         return untried
-    fabric = plan.placement.fabric
-    try:
-        other = with_neighbours(with_other_value(fabric, guess), neighbours_of(fabric))
-    except InputError:  # a failed part that the other fabric does not have
-        return untried
-    saved = _gain_on(other, plan, verdict)
+    saved = 0.0
+    # One placement is as fast as itself on any fabric.
+    if _can_place(plan) or plan.baseline_placements[verdict.against].slots != plan.placement.slots:
+        announce(f"Trying {untried.flag} {guess.other}")
+        fabric = plan.placement.fabric
+        try:
+            other = with_neighbours(with_other_value(fabric, guess), neighbours_of(fabric))
+        except InputError:  # a failed part that the other fabric does not have
+            return untried
+        saved = _gain_on(other, plan, verdict)
     use_plan = saved > verdict.error
     moves = use_plan and abs(saved - verdict.gain) > max(verdict.error, verdict.gain / 4)
     return untried.model_copy(
@@ -71,16 +77,19 @@ def _tried(plan: Plan, verdict: Verdict, guess: Guess) -> TriedGuess:
     )
 
 
+def _can_place(plan: Plan) -> bool:
+    return plan.choices.rules == Rules() and plan.workload.ranks <= MOST_GPUS_PLACED
+
+
 def _gain_on(fabric: Fabric, plan: Plan, verdict: Verdict) -> float:
     """Of the same placement; or, if that ties where another might gain, of a quick one."""
     rival = replace(plan.baseline_placements[verdict.against], fabric=fabric)
     theirs, saved = _scored(plan, rival, plan.baselines[verdict.against]), 0.0
     if rival.slots != plan.placement.slots:
         saved = gain(_scored(plan, replace(plan.placement, fabric=fabric), plan.score), theirs)
-    can_place = plan.choices.rules == Rules() and plan.workload.ranks <= MOST_GPUS_PLACED
     has_more_nvlink = fabric.domain_gpus > plan.placement.fabric.domain_gpus
     has_room = has_more_nvlink or _lost_to_switches(plan.workload, fabric, theirs) > verdict.error
-    if can_place and has_room and saved <= verdict.error:
+    if _can_place(plan) and has_room and saved <= verdict.error:
         with contextlib.suppress(DoesNotFitError):
             saved = gain(quick_placement(plan.workload, fabric, plan.choices.seed).score, theirs)
     return saved
@@ -94,14 +103,14 @@ def _lost_to_switches(workload: Workload, fabric: Fabric, found: Score) -> float
     return 1 - sum(parts.values()) / found.seconds if found.seconds else 0
 
 
-def _advice(plan: Plan, verdict: Verdict) -> Iterator[Advice]:
+def _advice(plan: Plan, verdict: Verdict, may_score: bool) -> Iterator[Advice]:
     """For the layout that the verdict recommends, where the gain is beyond the model's error."""
     placement, now = plan.placement, plan.score
     if not (verdict.use_plan or plan.repair):
         placement, now = plan.baseline_placements[verdict.against], plan.baselines[verdict.against]
     network, job = placement.fabric.network, plan.workload.job
     collisions = sum(phase.seconds - phase.even_seconds for phase in now.phases.values())
-    if network.routing == "ecmp" and collisions > MODEL_ERROR * now.seconds:
+    if may_score and network.routing == "ecmp" and collisions > MODEL_ERROR * now.seconds:
         qps = min(network.qps * _MORE_QUEUE_PAIRS, 128)
         tuned = _scored(plan, with_queue_pairs(placement, qps), now)
         if (saved := gain(tuned, now)) > gain_error(tuned, now):

@@ -16,6 +16,7 @@ from placer.fabric.loader import fabric_loader
 from placer.files.documents import Schema, validate
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
+from placer.progress import Progress
 from placer.replay.as_run import score_as_run
 from placer.replay.cluster_policy import ClusterPolicy, load_cluster_policy
 from placer.replay.engine import simulate
@@ -29,7 +30,6 @@ from placer.replay.remarks import policy_notes, window_notes
 from placer.replay.results import PolicyRun, Replay
 from placer.replay.shapes import Shapes
 from placer.replay.synthetic import synthetic_history
-from placer.solve.solver import Progress
 
 SYNTHETIC = "synthetic"
 USUAL_POLICIES = ("placer", "slurm-tree", "binpack", "spread")

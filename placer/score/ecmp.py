@@ -9,6 +9,7 @@ import numpy as np
 from placer.arrays import Bools, Floats, Ints, ranges, starts, sum_by
 from placer.fabric.routing import Hop
 from placer.fabric.switches import Switches
+from placer.progress import announce
 from placer.score.loads import ROUNDING, PhaseLoad, cable_rates
 from placer.score.records import Ecmp
 from placer.score.sharing import Sharing
@@ -175,11 +176,16 @@ class _Hasher:
         if not entries:
             return np.zeros(samples)
         together = max(1, _BATCH // max(entries * self.flows, cables))
-        found = []
+        found, is_long = [], samples * _flow_hops([self.load]) > _WORK
         for done in range(0, samples, together):
             count = min(together, samples - done)
-            carried = sum(self._throw(batch, count, random) for batch in self.batches)
-            found.append((np.reshape(carried, (count, cables)) / self.rate).max(axis=1))
+            carried = np.zeros(count * cables)
+            for batch in self.batches:
+                if is_long:
+                    share = (done + count * batch.start / entries) / samples
+                    announce(f"Hashing the {self.load.name} phase {samples:,} times: {share:.1%}")
+                carried += self._throw(batch, count, random)
+            found.append((carried.reshape(count, cables) / self.rate).max(axis=1))
         return np.concatenate(found)
 
     def paths(self, random: np.random.Generator) -> Ints:

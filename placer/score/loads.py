@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, sum_by
+from placer.arrays import BLOCK, Bools, Floats, Ints, blocks, distinct, sum_by
 from placer.fabric.graph import Fabric
 from placer.fabric.routing import Hop
 from placer.fabric.switches import Switches
+from placer.progress import announce
 from placer.score.paths import NVLINK, Paths
 from placer.score.records import LinkLoad
 
@@ -114,34 +115,64 @@ def phase_loads(paths: Paths) -> Iterator[PhaseLoad]:
 
 
 def phase_load(paths: Paths, phase: int) -> PhaseLoad:
-    placement, traffic, fabric = paths.placement, paths.traffic, paths.placement.fabric
-    entries = np.flatnonzero(traffic.phase == phase)
-    src, dst, size = traffic.src[entries], traffic.dst[entries], traffic.bytes[entries]
-    gpu_id = placement.host * fabric.gpus_per_host + placement.gpu
-    inside, outside = paths.tier[entries] == NVLINK, paths.on_network[entries]
-
-    # A relay only lends its NIC.
-    moved, gpu_ends = size * (inside | outside), (gpu_id[src], gpu_id[dst])
-    nic_id = fabric.gpu_nic + fabric.nic_leaf.shape[1] * np.arange(len(fabric.hosts))[:, None]
-    nic_ends = nic_id.ravel()[paths.sender[entries]], nic_id.ravel()[paths.receiver[entries]]
-
-    leaves = paths.src_leaf[entries[outside]], paths.dst_leaf[entries[outside]]
+    traffic, fabric = paths.traffic, paths.placement.fabric
+    if len(traffic.src) > BLOCK:
+        announce(f"Routing {len(traffic.src):,} connections: the {traffic.phases[phase]} phase")
+    is_mine = traffic.phase == phase
+    sent = np.flatnonzero(is_mine & paths.on_network)
+    pair, leaves = _leaf_pairs(paths, sent)
     shares, first_state, hops = fabric.router.hops(*leaves)
-    by_plane = shares * size[outside, None]
-    row, plane = np.nonzero(first_state >= 0)
-    ports = (sum_by(end[outside], sent, 1).max() for end in nic_ends for sent in by_plane.T)
+
+    nic_id = fabric.gpu_nic + fabric.nic_leaf.shape[1] * np.arange(len(fabric.hosts))[:, None]
+    port = np.zeros((2, fabric.router.planes, fabric.nic_leaf.size))
+    rows = int(np.bincount(pair, minlength=len(shares)) @ (first_state >= 0).sum(axis=1))
+    entry, state, size = np.empty(rows, np.int64), np.empty(rows, np.int64), np.empty(rows)
+    filled = slice(0, 0)
+    for some in blocks(len(sent)):
+        entries, states = sent[some], first_state[pair[some]]
+        by_plane = shares[pair[some]] * traffic.bytes[entries, None]
+        for by_nic, end in zip(port, (paths.sender, paths.receiver), strict=True):
+            for total, part in zip(by_nic, by_plane.T, strict=True):
+                np.add.at(total, nic_id.ravel()[end[entries]], part)
+        row, plane = np.nonzero(states >= 0)
+        filled = slice(filled.stop, filled.stop + len(row))
+        entry[filled], state[filled] = entries[row], states[row, plane]
+        size[filled] = by_plane[row, plane]
     return PhaseLoad(
         name=traffic.phases[phase],
         fabric=fabric,
-        gpu=np.array([sum_by(end, moved, fabric.free.size) for end in gpu_ends]),
-        nic=np.array([sum_by(end, size * outside, fabric.nic_leaf.size) for end in nic_ends]),
-        link=_spread(fabric.router.switches, by_plane[row, plane], first_state[row, plane], hops),
-        port_bytes=float(max(ports)),
-        flow_entry=entries[outside][row],
-        flow_bytes=by_plane[row, plane],
-        flow_state=first_state[row, plane],
+        gpu=_on_gpus(paths, is_mine & (paths.on_network | (paths.tier == NVLINK))),
+        nic=port.sum(axis=1),
+        link=_spread(fabric.router.switches, size, state, hops),
+        port_bytes=float(port.max()),
+        flow_entry=entry,
+        flow_bytes=size,
+        flow_state=state,
         hops=hops,
     )
+
+
+def _leaf_pairs(paths: Paths, entries: Ints) -> tuple[Ints, tuple[Ints, Ints]]:
+    """Each entry's pair of leaves, and the two ends of each pair. Many entries share a route."""
+    leaf = paths.placement.fabric.gpu_leaf.ravel()
+    keys, leaves = np.empty_like(entries), leaf.max() + 1
+    for some in blocks(len(entries)):
+        these = entries[some]
+        keys[some] = leaf[paths.sender[these]] * leaves + leaf[paths.receiver[these]]
+    pairs, pair = distinct(keys)
+    return pair, np.divmod(pairs, leaves)
+
+
+def _on_gpus(paths: Paths, moves: Bools) -> Floats:
+    """What each GPU sends, and receives. A relay only lends its NIC."""
+    placement, traffic = paths.placement, paths.traffic
+    gpu_id = placement.host * placement.fabric.gpus_per_host + placement.gpu
+    found = np.zeros((2, placement.fabric.free.size))
+    for some in blocks(len(moves)):
+        if (mine := moves[some]).any():
+            for total, end in zip(found, (traffic.src, traffic.dst), strict=True):
+                np.add.at(total, gpu_id[end[some]], traffic.bytes[some] * mine)
+    return found
 
 
 def _spread(switches: Switches, size: Floats, state: Ints, hops: list[Hop]) -> Floats:

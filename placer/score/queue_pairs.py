@@ -38,7 +38,10 @@ def ecmp_spreads(
         loads = list(phase_loads(paths))
         # The fabric's own count is sampled as its score was, so that the two agree.
         is_own = hashed.fabric.network == placement.fabric.network
-        count = samples if samples or is_own else min(usual_samples(loads), _ENOUGH_SAMPLES)
+        count = samples
+        if not is_own:
+            usual = usual_samples(loads)
+            count = min(samples or min(usual, _ENOUGH_SAMPLES), max(usual, _ENOUGH_SAMPLES))
         _, times = time_phases(paths, loads, count, seed)
         if not len(each := slowdowns(loads, times)):
             return []

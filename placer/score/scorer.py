@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from placer.arrays import sum_by
+from placer.arrays import blocks, sum_by
 from placer.fabric.placement import Placement
 from placer.fabric.routing import NO_ROUTE
 from placer.score.ecmp import Times, hashed_stretches, sample_phases, summarise
@@ -25,7 +25,6 @@ def score(
 
 
 def score_paths(workload: Workload, paths: Paths, seed: int, samples: int | None) -> Score:
-    traffic = paths.traffic
     loads = list(phase_loads(paths))
     routed, times = time_phases(paths, loads, samples, seed)
     phases = {
@@ -39,8 +38,8 @@ def score_paths(workload: Workload, paths: Paths, seed: int, samples: int | None
     links = [link for load in routed for link in load.busiest()]
     return Score(
         tier_bytes=round(paths.tier_bytes),
-        cross_spine_bytes=round(traffic.bytes[paths.on_network & (paths.tier > 0)].sum()),
-        cross_rail_bytes=round(traffic.bytes[paths.crosses_rails].sum()),
+        cross_spine_bytes=paths.bytes_where(paths.on_network & (paths.tier > 0)),
+        cross_rail_bytes=paths.bytes_where(paths.crosses_rails),
         comm_seconds=sum(wire_seconds.values()),
         step_seconds=sum(breakdown.values()) if breakdown else None,
         ecmp=summarise(loads, times),
@@ -81,9 +80,11 @@ def tier_name(tier: int) -> str:
 def _bytes_by_tier(paths: Paths) -> dict[str, dict[str, int]]:
     """Bytes of each kind, by the highest tier that they reach."""
     traffic, rows = paths.traffic, paths.placement.fabric.switches.tiers + 1
-    routed = paths.tier != NO_ROUTE
-    cell = (paths.tier[routed] + 1) * len(KINDS) + traffic.kind[routed]
-    table = sum_by(cell, traffic.bytes[routed], rows * len(KINDS)).reshape(rows, -1)
+    table = np.zeros((rows, len(KINDS)))
+    for some in blocks(len(paths.tier)):
+        routed = paths.tier[some] != NO_ROUTE
+        cell = ((paths.tier[some] + 1) * len(KINDS) + traffic.kind[some])[routed]
+        table += sum_by(cell, traffic.bytes[some][routed], table.size).reshape(rows, -1)
     return {
         tier_name(row - 1): {kind: round(size) for kind, size in zip(KINDS, sizes, strict=True)}
         for row, sizes in enumerate(table)

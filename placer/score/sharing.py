@@ -20,13 +20,13 @@ class Sharing:
     def __init__(self, paths: Paths, load: PhaseLoad) -> None:
         self._paths, self._load = paths, load
         traffic = paths.traffic
-        entries = np.flatnonzero(traffic.phase == traffic.phases.index(load.name))
+        is_mine = traffic.phase == traffic.phases.index(load.name)
         # These counts do not depend on where hosts are, so rival placements are timed alike.
-        flows = len(entries) * load.flows_per_row * load.fabric.router.planes
-        self.applies = len(entries) <= MAX_SHARED_CONNECTIONS and flows <= MAX_SHARED_FLOWS
+        connections = int(np.count_nonzero(is_mine))
+        flows = connections * load.flows_per_row * load.fabric.router.planes
+        self.applies = connections <= MAX_SHARED_CONNECTIONS and flows <= MAX_SHARED_FLOWS
         if self.applies:
-            moves = (paths.tier == NVLINK) | paths.on_network
-            self._entries = entries[moves[entries]]
+            self._entries = np.flatnonzero(is_mine & ((paths.tier == NVLINK) | paths.on_network))
             size = traffic.bytes[self._entries]
             self.applies = len(size) > 0 and bool(size.max() > _ALIKE * size.min())
 

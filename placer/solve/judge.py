@@ -1,12 +1,14 @@
 """Checks and scores each candidate placement, and remembers the best."""
 
 import functools
+import hashlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
+from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.score.paths import Paths, find_paths
 from placer.score.records import Score, rounded_seconds
@@ -18,6 +20,10 @@ from placer.solve.trouble import strained_bytes
 from placer.workload.workload import Workload
 
 Objective = Literal["time", "bytes"]
+
+
+def fingerprint(placement: Placement) -> bytes:
+    return hashlib.sha256(placement.host.tobytes() + placement.gpu.tobytes()).digest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +38,15 @@ class Candidate:
     network_bytes: int
     strained_bytes: int = 0
     stops_job: bool = False  # some traffic has no route, and is missing from the score
+    # By samples. Candidates that have one placement share it.
+    _scores: dict[int | None, Score] = field(default_factory=dict, repr=False)
 
     @functools.cached_property
     def score(self) -> Score:
-        paths = find_paths(self.workload, self.placement)
-        return score_paths(self.workload, paths, self.seed, self.samples)
+        if self.samples not in self._scores:
+            paths = find_paths(self.workload, self.placement)
+            self._scores[self.samples] = score_paths(self.workload, paths, self.seed, self.samples)
+        return self._scores[self.samples]
 
     @functools.cached_property
     def groups_broken(self) -> int:
@@ -84,8 +94,24 @@ class Judge:
     objective: Objective
     seed: int
     samples: int | None
+    _known: dict[tuple[Fabric, bytes], Candidate] = field(
+        default_factory=dict, repr=False, compare=False
+    )
+
+    def with_samples(self, samples: int | None) -> "Judge":
+        """The two share what they find."""
+        return replace(self, samples=samples)
 
     def examine(self, origin: str, placement: Placement) -> Candidate:
+        """Baselines often agree with each other and with the search, and then share one score."""
+        if (key := (placement.fabric, fingerprint(placement))) not in self._known:
+            self._known[key] = self._checked(origin, placement)
+        return replace(self._known[key], origin=origin, samples=self.samples)
+
+    def again(self, candidate: Candidate) -> Candidate:
+        return self.examine(candidate.origin, candidate.placement)
+
+    def _checked(self, origin: str, placement: Placement) -> Candidate:
         paths: Paths = find_paths(self.workload, placement)
         return Candidate(
             origin=origin,
@@ -95,7 +121,7 @@ class Judge:
             samples=self.samples,
             is_valid=not breaches(paths, self.rules),
             tier_bytes=round(paths.tier_bytes),
-            network_bytes=round(paths.traffic.bytes[paths.on_network].sum()),
+            network_bytes=paths.bytes_where(paths.on_network),
             strained_bytes=strained_bytes(paths),
             stops_job=paths.stops_job,
         )
@@ -116,7 +142,7 @@ class Tried:
         self._candidates: dict[bytes, Candidate] = {}
 
     def examine(self, origin: str, placement: Placement) -> Candidate:
-        if (key := placement.host.tobytes() + placement.gpu.tobytes()) not in self._candidates:
+        if (key := fingerprint(placement)) not in self._candidates:
             self._candidates[key] = self._judge.examine(origin, placement)
         return self._candidates[key]
 

@@ -1,26 +1,24 @@
 """Runs the searches in the background, and keeps the best placement and bound so far."""
 
-import hashlib
 import itertools
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
 from placer.fabric.placement import Placement
+from placer.progress import Progress, listening
 from placer.solve import weightings
 from placer.solve.budget import Budget, StoppedError
 from placer.solve.certificate import bound_for, rings_reroute
 from placer.solve.fitting import is_loosest, loosest_sites
 from placer.solve.for_time import TimeSearch, is_uncontended
-from placer.solve.judge import Candidate, Judge, Leaders
+from placer.solve.judge import Candidate, Judge, Leaders, fingerprint
 from placer.solve.search.schedule import TOLERANCE, Search
 from placer.solve.site import Site
 from placer.solve.trouble import quiet_sites
-
-Progress = Callable[[str], None]
 
 _THREADS = 2
 # Gaps that the default effort does not try hard to close.
@@ -57,6 +55,8 @@ class Solver:
         self._started = started
         done: Future[None] = Future()
         deadline = math.inf if time_limit is None else started + time_limit
+        if time.monotonic() >= deadline:
+            return self.standing, "time-limit"
         try:
             threading.Thread(target=self._work, args=(done, time_limit is not None)).start()
             # Short waits let Ctrl-C through on every platform.
@@ -73,7 +73,7 @@ class Solver:
 
     def _work(self, done: Future[None], endless: bool) -> None:
         try:
-            with ThreadPoolExecutor(_THREADS) as self._pool:
+            with listening(self._report), ThreadPoolExecutor(_THREADS) as self._pool:
                 self._search(endless)
             done.set_result(None)
         except StoppedError:
@@ -149,8 +149,7 @@ class Solver:
     def _examine(self, origin: str, placement: Placement) -> Candidate:
         """Let a placement challenge the leaders, unless it has done so before."""
         self.budget.check()
-        key = hashlib.sha256(placement.host.tobytes() + placement.gpu.tobytes()).digest()
-        if key not in self._seen:
+        if (key := fingerprint(placement)) not in self._seen:
             self._seen[key] = self.judge.examine(origin, placement)
             leaders = self.judge.leaders([*self.standing.leaders.contenders, self._seen[key]])
             self.standing = replace(self.standing, leaders=leaders)
@@ -167,5 +166,9 @@ class Solver:
             if len(standing.stages) < _STAGES_KEPT or fewest < standing.stages[-1][1]:
                 record = stage, fewest, time.monotonic() - self._started
                 self.standing = replace(standing, stages=(*standing.stages, record))
-            self.budget.check()
-            self.progress(f"Searching: {fewest / 1e9:,.0f} tier GB after the {stage} stage")
+            self._report(f"Searching: {fewest / 1e9:,.0f} tier GB after the {stage} stage")
+
+    def _report(self, message: str) -> None:
+        """A long score reports as it goes, so it too ends when the search is stopped."""
+        self.budget.check()
+        self.progress(message)

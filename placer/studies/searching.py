@@ -13,6 +13,7 @@ from placer.files.text import PathLike
 from placer.limits import MAX_LISTED
 from placer.planning.steps import all_assumptions
 from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
+from placer.progress import Progress
 from placer.score.step_time import estimate_seconds
 from placer.solve.degrees import refuse_if_too_big
 from placer.solve.layouts import Layouts, degrees_label, layout_in_words
@@ -20,7 +21,6 @@ from placer.solve.ranking import MEMORY_SHARE, Choice, Ranking
 from placer.solve.shortlist import Effort, Placed, Shortlist, degrees_of
 from placer.solve.sizing import count_gpus, default_notes
 from placer.solve.slots import Rules
-from placer.solve.solver import Progress
 from placer.studies.estimating import Estimate, figures_of
 from placer.studies.search_results import Configuration, Found, RuledOut
 from placer.units import duration

@@ -1,0 +1,26 @@
+"""Lets a long loop say how far it is, without a callback in every function above it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+
+Progress = Callable[[str], None]
+
+_listener: ContextVar[Progress | None] = ContextVar("listener", default=None)
+
+
+def announce(message: str) -> None:
+    """The listener may raise an exception, to end the work."""
+    if listener := _listener.get():
+        listener(message)
+
+
+@contextlib.contextmanager
+def listening(progress: Progress | None) -> Iterator[Progress]:
+    """What this thread announces goes to `progress`, or with None where it went before."""
+    listener = progress or _listener.get() or (lambda _: None)
+    token = _listener.set(listener)
+    try:
+        yield listener
+    finally:
+        _listener.reset(token)

@@ -1,0 +1,41 @@
+"""What a score costs, and how many ECMP hashings a job can afford."""
+
+from placer.errors import InputError
+from placer.fabric.placement import Placement
+from placer.limits import MAX_SAMPLED_FLOWS
+from placer.workload.workload import Workload
+
+# Past this many flows, or GPUs in the fabric, one score takes a noticeable part of a second.
+_MANY_FLOWS = 500_000
+# The default effort takes up to this many hashings of the largest jobs, or this many flows in all.
+_USUAL_SAMPLES, _USUAL_FLOWS = 12, 4_000_000
+
+
+def _flows(workload: Workload, placement: Placement) -> int:
+    """Of every connection, so that the count does not depend on where the hosts are."""
+    network = placement.fabric.network
+    connections = len(workload.traffic_on(placement.domain, placement.rail).src)
+    return max(connections, 1) * network.qps * network.channels
+
+
+def is_costly(workload: Workload, placement: Placement) -> bool:
+    return max(_flows(workload, placement), placement.fabric.free.size) > _MANY_FLOWS
+
+
+def is_beyond_usual(workload: Workload, placement: Placement, samples: int | None) -> bool:
+    """Whether so many hashings cost more than the default would."""
+    if not samples or samples <= _USUAL_SAMPLES or placement.fabric.network.routing != "ecmp":
+        return False
+    return samples * _flows(workload, placement) > _USUAL_FLOWS
+
+
+def check_samples(workload: Workload, placement: Placement, samples: int | None) -> None:
+    if not (samples and is_beyond_usual(workload, placement, samples)):
+        return
+    flows = _flows(workload, placement)
+    if samples * flows > MAX_SAMPLED_FLOWS:
+        raise InputError(
+            f"--samples is {samples:,}, but that many hashings of this job's {flows:,} flows are "
+            f"past the limit of {MAX_SAMPLED_FLOWS:,} in all; give at most "
+            f"{max(MAX_SAMPLED_FLOWS // flows, _USUAL_SAMPLES):,}."
+        )
