@@ -21,10 +21,10 @@ from placer.planning.queue_file import QueuedJob, read_queue
 from placer.planning.results import Plan
 from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.planning.verdict import judged_afresh
+from placer.progress import Progress
 from placer.solve.baselines.registry import USUAL, baseline_names
 from placer.solve.preference import gain_needed
 from placer.solve.slots import Rules, big_enough, usual_slot_size
-from placer.solve.solver import Progress
 from placer.workload.workload import Workload
 
 Placed = dict[str, Plan]
