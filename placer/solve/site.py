@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, members_of, occurrence, relabel, starts
+from placer.arrays import Floats, Ints, blocks, members_of, occurrence, relabel, starts
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.fabric.routing import NO_ROUTE
@@ -124,14 +124,16 @@ def unit_traffic(workload: Workload, fabric: Fabric, slots: Slots, rail: Ints) -
     slot = slots.slot_of_rank
     unit = slots.unit[slot]
     traffic = workload.traffic_on(unit, rail)
-    remote = np.flatnonzero(unit[traffic.src] != unit[traffic.dst])
-    src, dst, size = traffic.src[remote], traffic.dst[remote], traffic.bytes[remote]
-    floor = _rail_changes(fabric)[rail[src], rail[dst]]
-    if floor.any():
-        floor *= ~has_relay(traffic, slot, slots.position_of_rank)[remote]
-    rows = [size * (traffic.kind[remote] == kind) for kind in range(len(KINDS))]
-    rows += [size * (floor >= max(tier, 1)) * bool(tier) for tier in range(fabric.switches.tiers)]
-    a, b, sums = merge_edges(unit[src], unit[dst], np.array(rows))
+    changes, parts = _rail_changes(fabric), []
+    has_pxn = has_relay(traffic, slot, slots.position_of_rank) if changes.any() else None
+    for some in blocks(max(len(traffic.src), 1)):
+        remote = some.start + np.flatnonzero(unit[traffic.src[some]] != unit[traffic.dst[some]])
+        src, dst, size = traffic.src[remote], traffic.dst[remote], traffic.bytes[remote]
+        floor = changes[rail[src], rail[dst]] * (has_pxn is None or ~has_pxn[remote])
+        rows = [size * (traffic.kind[remote] == kind) for kind in range(len(KINDS))]
+        rows += [size * (floor >= max(x, 1)) * bool(x) for x in range(fabric.switches.tiers)]
+        parts.append(merge_edges(unit[src], unit[dst], np.array(rows)))
+    a, b, sums = merge_edges(*(np.concatenate(x, axis=-1) for x in zip(*parts, strict=True)))
     return UnitTraffic(np.bincount(unit), a, b, sums[: len(KINDS)], traffic, sums[len(KINDS) :])
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from placer.arrays import Bools, Floats, Ints, occurrence, relabel, starts
+from placer.arrays import BLOCK, Bools, Floats, Ints, blocks, occurrence, relabel, starts
 from placer.errors import InputError
 from placer.limits import MAX_MATRIX_ENTRIES
 from placer.workload.collectives import RING_OPERATIONS, Collective, bytes_sent
-from placer.workload.matrix import KINDS, Traffic
+from placer.workload.matrix import KINDS, Traffic, merged_traffic
 
 Entries = tuple[Ints, Ints, Floats]  # source, destination, bytes
 
@@ -18,13 +18,11 @@ def lower(collectives: Sequence[Collective], domain: Ints, rail: Ints) -> Traffi
     """The matrix of these collectives, given each rank's NVLink domain and rail."""
     check_entries(sum(_most_entries(call) for call in _distinct(collectives)))
     phases = tuple(dict.fromkeys(collective.phase for collective in collectives))
-    none = np.zeros(0, dtype=np.int64)
-    parts = [(none, none, np.zeros(0), none, none)]
-    for kind, phase, (src, dst, size) in _all_entries(collectives, domain, rail):
-        labels = np.full(len(src), KINDS.index(kind)), np.full(len(src), phases.index(phase))
-        parts.append((src, dst, size, *labels))
-    src, dst, size, kinds, phase_of = (np.concatenate(part) for part in zip(*parts, strict=True))
-    return Traffic(len(domain), src, dst, size, kinds, phase_of, phases).merged()
+    parts = (
+        (*entries, KINDS.index(kind), phases.index(phase))
+        for kind, phase, entries in _all_entries(collectives, domain, rail)
+    )
+    return merged_traffic(len(domain), parts, phases)
 
 
 def _all_entries(
@@ -92,9 +90,14 @@ def _entries(
         yield members[:, 0], members[:, 1], sent
     else:
         peers = size - 1 if pattern == "all_to_all" else 1
-        for distance in range(1, peers + 1):
-            receivers = np.roll(members, -distance, axis=1)
-            yield members.ravel(), receivers.ravel(), np.repeat(sent / peers, size)
+        receivers = np.sort((np.arange(size)[:, None] + np.arange(1, peers + 1)) % size)
+        for rows in blocks(len(members), BLOCK // receivers.size + 1):
+            each = np.repeat(sent[rows] / peers, receivers.size)
+            yield (
+                np.repeat(members[rows], peers),
+                members[rows][:, receivers].ravel(),
+                each,
+            )
 
 
 def _uneven(call: Collective, shares: Floats) -> Entries:

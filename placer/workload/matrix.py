@@ -1,11 +1,12 @@
 """A sparse traffic matrix."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, components, sum_by
+from placer.arrays import BLOCK, Floats, Ints, blocks, components, sum_by
 
 KINDS = ("tp", "cp", "dp", "pp", "ep", "other")
 
@@ -24,13 +25,8 @@ class Traffic:
 
     def merged(self) -> "Traffic":
         """One entry per connection, in a fixed order, without those that send nothing."""
-        sends = (self.src != self.dst) & (self.bytes > 0)
-        shape = (max(len(self.phases), 1), len(KINDS), self.ranks, self.ranks)
-        columns = (self.phase[sends], self.kind[sends], self.src[sends], self.dst[sends])
-        keys, entry = np.unique(np.ravel_multi_index(columns, shape), return_inverse=True)
-        phase, kind, src, dst = np.unravel_index(keys, shape)
-        total = sum_by(entry, self.bytes[sends], len(keys))
-        return Traffic(self.ranks, src, dst, total, kind, phase, self.phases)
+        part = self.src, self.dst, self.bytes, self.kind, self.phase
+        return merged_traffic(self.ranks, [part], self.phases)
 
     def bytes_by_kind(self) -> dict[str, int]:
         totals = sum_by(self.kind, self.bytes, len(KINDS))
@@ -39,7 +35,36 @@ class Traffic:
     @functools.cached_property
     def group_of_rank(self) -> dict[str, Ints]:
         """For each kind, a label per rank; ranks joined by traffic of that kind share one."""
-        return {
-            kind: components(self.ranks, self.src[self.kind == code], self.dst[self.kind == code])
-            for code, kind in enumerate(KINDS)
-        }
+        found = {}
+        for code, kind in enumerate(KINDS):
+            # Block by block, only the entries that join two groups are kept.
+            label = np.arange(self.ranks)
+            for some in blocks(len(self.src), max(BLOCK, 4 * self.ranks)):
+                mine = self.kind[some] == code
+                a, b = label[self.src[some][mine]], label[self.dst[some][mine]]
+                if (joins := a != b).any():
+                    label = components(self.ranks, a[joins], b[joins])[label]
+            found[kind] = label
+        return found
+
+
+Part = tuple[Ints, Ints, Floats, Ints | int, Ints | int]  # source, destination, bytes, kind, phase
+
+
+def merged_traffic(ranks: int, parts: Iterable[Part], phases: tuple[str, ...]) -> Traffic:
+    """Until the end an entry is only a key and its bytes, since there may be many millions."""
+    all_keys, all_sizes = [np.zeros(0, dtype=np.int64)], [np.zeros(0)]
+    for src, dst, size, kind, phase in parts:
+        sends = (src != dst) & (size > 0)
+        all_keys.append((((phase * len(KINDS) + kind) * ranks + src) * ranks + dst)[sends])
+        all_sizes.append(size[sends])
+    keys, size = np.concatenate(all_keys), np.concatenate(all_sizes)
+    del all_keys, all_sizes
+    size = size[np.argsort(keys, kind="stable")]
+    keys.sort()
+    if not (is_first := np.append(True, keys[1:] != keys[:-1])).all():
+        keys, size = keys[is_first], sum_by(np.cumsum(is_first) - 1, size, 0)
+    dst, src, kind = (np.empty_like(keys) for _ in range(3))
+    for column, count in ((dst, ranks), (src, ranks), (kind, len(KINDS))):
+        np.divmod(keys, count, out=(keys, column))
+    return Traffic(ranks, src, dst, size, kind, keys, phases)
