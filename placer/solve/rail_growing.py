@@ -39,11 +39,14 @@ def grow_rails(
         rail[lane[loose]] = _assign(gains[is_loose], usual, np.array(list(left.elements())))
         return not Counter(rail[lane[ranks]].tolist()) - offers[len(ranks)]
 
-    order = list(_heaviest_first(len(slots), slot[a], slot[b], size))
+    # A slot that wishes for nothing and shares no lane keeps its order.
+    is_single = np.bincount(lane)[lane] == 1
+    is_tied = np.bincount(slot, ~is_single) + np.diff(first_wish) > 0
+    rail[lane[~is_tied[slot]]] = in_order[~is_tied[slot]]
+    order = [at for at in _heaviest_first(len(slots), slot[a], slot[b], size) if is_tied[at]]
     if not all(settle(at, rail[lane[slots[at]]] < 0) for at in order):
         return None
-    is_single = np.bincount(lane)[lane] == 1
-    for _ in range(min(_MOST_SWEEPS, _MOST_VISITS // len(order))):
+    for _ in range(min(_MOST_SWEEPS, _MOST_VISITS // max(len(order), 1))):
         before = rail.copy()
         for at in order:
             settle(at, is_single[slots[at]])

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import placer
 from placer.arrays import relabel
+from placer.solve import rail_growing
 from placer.solve.rail_growing import bytes_on_rail, grow_rails
 from tests.builders import GB, table
 
@@ -51,3 +52,15 @@ def test_lanes_and_offers_hold_and_no_slot_alone_can_do_better(data):
             changed = np.where(slot == at, np.array(order)[position], rail)
             assert bytes_on_rail(changed, wishes) <= bytes_on_rail(rail, wishes)
     assert rail is None or not any(Counter(rail[slot == at]) - Counter(rails) for at in range(3))
+
+
+def test_slots_that_wish_for_nothing_cost_nothing(monkeypatch):
+    solved, assign = [], rail_growing._assign
+    monkeypatch.setattr(rail_growing, "_assign", lambda *x: solved.append(x) or assign(*x))
+    slot, in_order = np.divmod(np.arange(8000), 8)
+    wishes = np.array([0]), np.array([7999]), np.array([100.0])
+    rail = grow_rails(np.arange(8000), slot, in_order, {8: Counter(range(8))}, wishes)
+    assert rail[0] == rail[7999]
+    assert (rail == in_order)[8:-8].all()
+    # Two slots, in the first pass and in up to four sweeps.
+    assert len(solved) <= 2 * 5
