@@ -6,16 +6,20 @@ import json
 import os
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
+
+from placer.progress import announce, listening
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 _QUIET_SECONDS = 2
+_LONGEST_SILENCE = 10
+_FIRST_MESSAGE = "Reading the inputs"
 _BAR_WIDTH = 30
 _FEW_BYTES = 10**6
 
@@ -68,16 +72,13 @@ def wrote(path: object, err: bool = False) -> None:
     print(printable(f"Wrote {path}"), file=sys.stderr if err else sys.stdout)
 
 
-_report: ContextVar[Callable[[str], None]] = ContextVar("report")
-
-
 def report_reading(done: int, total: int) -> None:
     """Show a bar in the progress line that is open."""
     if total < _FEW_BYTES:
         return
     share = min(done / max(total, 1), 1)
     bar = ("━" * round(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, "·")
-    _report.get(lambda _: None)(f"Reading the trace {bar} {share:.0%} of {total / 1e6:,.0f} MB")
+    announce(f"Reading the trace {bar} {share:.0%} of {total / 1e6:,.0f} MB")
 
 
 @contextlib.contextmanager
@@ -86,17 +87,29 @@ def progress() -> Iterator[Callable[[str], None]]:
     if sys.stderr.isatty():
         from rich.console import Console
 
-        with Console(stderr=True).status("Reading the inputs") as status:
-            _report.set(status.update)
+        with Console(stderr=True).status(_FIRST_MESSAGE) as status, listening(status.update):
             yield status.update
         return
-    last_line = time.monotonic()
+    started = last_line = time.monotonic()
+    latest, ended = _FIRST_MESSAGE, threading.Event()
+
+    def show(line: str, after: float) -> None:
+        nonlocal last_line
+        if time.monotonic() - last_line > after:
+            last_line = time.monotonic()
+            print(line, file=sys.stderr, flush=True)
 
     def log(message: str) -> None:
-        nonlocal last_line
-        if time.monotonic() - last_line > _QUIET_SECONDS:
-            last_line = time.monotonic()
-            print(message, file=sys.stderr, flush=True)
+        nonlocal latest
+        show(latest := message, _QUIET_SECONDS)
 
-    _report.set(log)
-    yield log
+    def repeat() -> None:
+        while not ended.wait(_LONGEST_SILENCE / 10):
+            show(f"{latest} (running for {time.monotonic() - started:,.0f} s)", _LONGEST_SILENCE)
+
+    threading.Thread(target=repeat, daemon=True).start()
+    try:
+        with listening(log):
+            yield log
+    finally:
+        ended.set()
