@@ -23,7 +23,7 @@ COMMANDS = {
     "scale-1x": "plan --model llama-405b --gpus 10240 --tp 8 --pp 16",
     "scale-10x": "plan --model llama-405b --gpus 102400 --tp 8 --pp 16",
     "plan-16k": "plan --model llama-405b --gpus 16384 --tp 8 --pp 16 --hosts 2304",
-    "repair-16k": "repair PLAN.json --failed EIGHT_HOSTS",
+    "repair-16k": "repair PLAN.json --available gpu[0000-2303] --failed EIGHT_HOSTS",
 }
 _REPEATS = 3
 
@@ -54,7 +54,7 @@ def time_command(case: str) -> Row:
 def _repair_of_eight(folder: Path) -> list[str]:
     measure([*PLACER, *COMMANDS["plan-16k"].split(), "--out", folder])
     failed = random.Random(1).sample((folder / "hosts.txt").read_text().split(), 8)
-    return ["repair", str(folder), "--failed", ",".join(failed)]
+    return ["repair", str(folder), "--available", "gpu[0000-2303]", "--failed", ",".join(failed)]
 
 
 def _healthy_moved(before: Path, after: Path, failed: str) -> int:

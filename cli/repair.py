@@ -22,7 +22,7 @@ def repair(
         typer.Option(
             metavar="HOSTS",
             help="Hosts that are free now, besides the plan's spares.",
-            show_default="those free for the plan",
+            show_default="none",
         ),
     ] = None,
     exclude: Annotated[

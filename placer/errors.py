@@ -17,6 +17,10 @@ class DoesNotFitError(PlacerError):
     """The input is sound, but the cluster cannot hold the job under the hard rules."""
 
 
+class UndecidedError(DoesNotFitError):
+    """No placement was found, but there may be one."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A clause that offers the nearest choice, or all of them if none is near."""
     names = list(choices)

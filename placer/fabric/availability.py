@@ -31,6 +31,7 @@ from placer.fabric.importers.sinfo import is_sinfo, read_sinfo
 from placer.fabric.importers.slurm_states import report
 from placer.fabric.live import SLURM, allocated_names, slurm_hosts
 from placer.fabric.names import HostFinder, no_such_hosts
+from placer.fabric.states import OUTSIDE, is_down
 from placer.files.text import PathLike, exists, read_text, refuse_if_empty
 from placer.limits import MAX_NAMES
 
@@ -72,17 +73,21 @@ def with_offers(
     finder = HostFinder(fabric)
     lines, reports, notes = list(offers.lines), offers.reports, list(offers.notes)
     busy: dict[int, str] = {}
+    down: dict[int, str] = {}
     for each in reports:
         found = free_gpus(each, fabric, finder)
         lines += found.lines
         busy |= found.busy
+        down |= {host: state for host, state in found.busy.items() if is_down(state)}
         notes += [*each.notes, *found.notes]
     fabric = replace(fabric, assumptions=(*fabric.assumptions, *notes))
     if is_complete:
-        # Sources add up, so a host that one of them offers is not busy.
+        # Sources add up, so a host that one of them offers is not busy, unless it is down.
+        lines = [line for line in lines if finder.find(line.name) not in down] if down else lines
+        busy |= down
         is_allocated = offers.is_allocation(finder)
         if is_allocated and reports:
-            busy = dict.fromkeys(range(len(fabric.hosts)), "outside the allocation") | busy
+            busy = dict.fromkeys(range(len(fabric.hosts)), OUTSIDE) | busy
         offered = {finder.find(line.name) for line in lines} if busy else set()
         states = {host: reason for host, reason in busy.items() if host not in offered}
         reasons = dict(Counter(states.values()).most_common())

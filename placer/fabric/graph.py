@@ -143,6 +143,26 @@ class Fabric:
     def gpu_rail(self) -> Ints:
         return np.take_along_axis(self.nic_rail, self.gpu_nic, axis=1)
 
+    @functools.cached_property
+    def leaf_rail(self) -> Ints:
+        """NICs on one leaf are one rail, numbered as the first of them usually is."""
+        hosts, nics = self.nic_leaf.shape
+        first = (self.nic_leaf[:, :, None] == self.nic_leaf[:, None, :]).argmax(axis=2)
+        rail = self.nic_rail[np.arange(hosts)[:, None], first]
+        votes = np.zeros((len(self.switches.names), max(nics, rail.max() + 1)), dtype=np.int64)
+        np.add.at(votes, (self.nic_leaf, rail), 1)
+        usual: Ints = votes.argmax(axis=1)
+        return usual
+
+    def changes_rails(self, one: Ints, other: Ints) -> Bools:
+        """Between GPUs that are numbered through the fabric."""
+        rail, leaf = self.gpu_rail.ravel(), self.gpu_leaf.ravel()
+        changes: Bools = rail[one] != rail[other]
+        changes[changes] = (
+            self.leaf_rail[leaf[one[changes]]] != self.leaf_rail[leaf[other[changes]]]
+        )
+        return changes
+
     def _usual_positions(self) -> Ints:
         """The commonest NIC position on each leaf that takes one NIC per host; else -1."""
         leaves, (hosts, nics) = len(self.switches.names), self.nic_leaf.shape

@@ -45,6 +45,12 @@ class Placement:
         return self.fabric.gpu_rail[self.host, self.gpu]
 
     @property
+    def wide_rail(self) -> Ints | None:
+        """The rail of each rank's leaf, if there are several and they join some NICs of a host."""
+        rail = self.fabric.leaf_rail[self.leaf]
+        return rail if np.ptp(rail) and not np.array_equal(rail, self.rail) else None
+
+    @property
     def leaf(self) -> Ints:
         return self.fabric.gpu_leaf[self.host, self.gpu]
 

@@ -60,7 +60,7 @@ def evaluate(
         others = Baselines([], {}, [])
         if names:
             report("Placing the baselines")
-            sites = fitting_sites(workload, cluster, rules, flags.seed)
+            sites = fitting_sites(workload, cluster, rules, flags.seed, is_thorough=True)
             judge = Judge(workload, rules, "time", flags.seed, flags.samples)
             others = place_baselines(names, cluster, sites[0].slots.sizes, judge)
         report("Scoring")

@@ -3,12 +3,11 @@
 import contextlib
 import inspect
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from placer.errors import DoesNotFitError, InputError, quoted, some
+from placer.errors import DoesNotFitError, InputError, UndecidedError, quoted
 from placer.fabric.graph import Fabric
 from placer.fabric.loader import fabric_loader
 from placer.files.documents import validate
@@ -19,10 +18,17 @@ from placer.planning.joint_results import JointPlan, Waiting, folder_names
 from placer.planning.planner import plan as plan_one
 from placer.planning.queue_file import QueuedJob, read_queue
 from placer.planning.results import Plan
-from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
+from placer.planning.surroundings import (
+    Plans,
+    big_enough_for_all,
+    read_plans,
+    surrounded,
+    without_shared_hosts,
+)
 from placer.planning.verdict import judged_afresh
 from placer.progress import Progress
 from placer.solve.baselines.registry import USUAL, baseline_names
+from placer.solve.fitting import UNDECIDED
 from placer.solve.preference import gain_needed
 from placer.solve.slots import Rules, big_enough, usual_slot_size
 from placer.workload.workload import Workload
@@ -123,7 +129,11 @@ class _Planner:
         first = self._in_turn(self.workloads, {})
         if not first:
             name = next(iter(self.jobs))
-            raise DoesNotFitError(f"No job fits; for {quoted(name)}: {self.reasons[name]}")
+            is_sure = not any(why.startswith(UNDECIDED) for why in self.reasons.values())
+            error, outcome = (
+                (DoesNotFitError, "fits") if is_sure else (UndecidedError, "was placed")
+            )
+            raise error(f"No job {outcome}; for {quoted(name)}: {self.reasons[name]}")
         best = first = self._scored(first)
         interrupted = False
         try:
@@ -152,7 +162,7 @@ class _Planner:
             waiting=tuple(waiting),
             one_by_one={name: plan.score for name, plan in before.items()},
             folders=folder_names(self.jobs),
-            assumptions=(*_shared_hosts(plans), *_shared_assumptions(plans)),
+            assumptions=_shared_assumptions(plans),
             interrupted=interrupted,
         )
 
@@ -187,7 +197,8 @@ class _Planner:
         self.report(f"Placing {quoted(name)}")
         command = {"command": own} if (own := self.jobs[name].command) else {}
         options: dict[str, Any] = self.options | command | {"worst_failures": False}
-        plan = plan_one(self.workloads[name], self._beside(name, placed), **options)
+        fabric = without_shared_hosts(self._beside(name, placed), options.get("image"))
+        plan = plan_one(self.workloads[name], fabric, **options)
         if plan.solver.ended_by == "interrupt":
             raise KeyboardInterrupt
         return plan
@@ -267,16 +278,6 @@ def _with_own_ports(plans: Placed) -> Placed:
         port += int(before if port + len(plans) <= _LAST_PORT else -before)
         found[name] = replace(plan, launch=plan.launch.model_copy(update={"master_port": port}))
     return found
-
-
-def _shared_hosts(plans: Placed) -> list[str]:
-    users = Counter(host for plan in plans.values() for host in set(plan.placement.hosts))
-    if not (shared := sorted(host for host, count in users.items() if count > 1)):
-        return []
-    return [
-        f"Warning: jobs share {some(shared)}, but job.sbatch asks for whole hosts, so Slurm would "
-        "run them in turn; launch them inside one allocation instead."
-    ]
 
 
 def _shared_assumptions(plans: Placed) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ from placer.planning.steps import (
     prepare,
     solver_report,
 )
-from placer.planning.surroundings import Plans
+from placer.planning.surroundings import Plans, without_shared_hosts
 from placer.planning.verdict import with_verdict
 from placer.progress import Progress, listening
 from placer.score import faults
@@ -85,6 +85,7 @@ def plan(
     names = baseline_names([*USUAL, *baseline_names(baselines)])
     with listening(progress) as report:
         workload, cluster = prepare(workload, fabric, rules, fail, background, flags.spares)
+        cluster = without_shared_hosts(cluster, launch.image)
         if workload.job:
             refuse_if_too_big(workload.job, cluster)
         if isinstance(workload.source, Trace):

@@ -1,6 +1,5 @@
 """Works out which of a plan's slots are lost, and which hosts may replace them."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,13 +12,12 @@ from placer.fabric.availability import HostSource, read_named, without
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.fabric.routing import NO_ROUTE
+from placer.fabric.states import OUTSIDE, is_allocated, is_down
 from placer.planning.results import Plan
 from placer.planning.surroundings import fabric_now, surrounded
 from placer.score.paths import find_paths
 from placer.solve.trouble import island_options
 
-# Slurm's states for a healthy host that some job holds, which may well be ours.
-_ALLOCATED = re.compile(r"(alloc|allocated|mix|mixed|comp|completing)\+?")
 _IN_USE = "fully in use"
 
 
@@ -39,19 +37,21 @@ def replacement_pool(
     exclude: HostSource | None,
     partition: str | None,
 ) -> Pool:
-    if not (read_named(failed, "--failed", len(old.placement.fabric.hosts)) or fail):
-        raise InputError(
-            "--failed names no host; give a hostlist, or a file that has some, or --fail a switch."
-        )
     before, now = old.placement.fabric, fabric_now(old, available, None, partition)
     names = np.array(before.hosts)
     in_job, is_spare = np.isin(names, old.placement.hosts), np.isin(names, old.spares)
-    doubtful = {host: why for host, why in now.states.items() if not _ALLOCATED.fullmatch(why)}
-    unfit_spares = [host for host in doubtful if is_spare[host]]
-    is_spare[unfit_spares] = False
-
+    doubtful = {host: why for host, why in now.states.items() if not is_allocated(why)}
     # The job's own hosts look busy to the scheduler.
     held = in_job | is_spare
+    down = [host for host, why in doubtful.items() if is_down(why) and held[host]]
+    left = [host for host, why in doubtful.items() if why == OUTSIDE and in_job[host]]
+    gone = [host for host in sorted(down + left) if in_job[host]]
+    if not (read_named(failed, "--failed", len(names)) or fail or down or left):
+        raise InputError(
+            "--failed names no host; give a hostlist, or a file that has some, or --fail a switch."
+        )
+    unfit_spares = [host for host in doubtful if is_spare[host]]
+    held[unfit_spares] = False
     whole = replace(now, free=np.where(held[:, None], before.free, now.free), ruled_out=())
     fabric = without(whole, failed, "--failed")
     is_hit = (fabric.free != whole.free).any(axis=1) | (fabric.nic_up != whole.nic_up).any(axis=1)
@@ -59,7 +59,10 @@ def replacement_pool(
     is_failed[
         old.placement.host[_slot_starts(old.placement)][_lost_slots(old.placement, fabric)]
     ] = True
-    fabric = replace(fabric, free=fabric.free & ~is_failed[:, None])
+    unnamed = [host for host in gone if not is_failed[host]]
+    is_failed[[host for host in down if in_job[host]]] = True
+    is_out = is_failed | np.isin(np.arange(len(names)), left)
+    fabric = replace(fabric, free=fabric.free & ~is_out[:, None])
     fabric = without(fabric, exclude or (), "--exclude")
     if fail:
         fabric = _without_cut_off(old, surrounded(fabric, fail))
@@ -69,6 +72,8 @@ def replacement_pool(
 
     dropped = f"Warning: spares that cannot be used were dropped: {listed(unfit_spares)}."
     notes = [dropped] * bool(unfit_spares)
+    if unnamed:
+        notes.append(f"Warning: by --available, these are replaced as well: {listed(unnamed)}.")
     staying = in_job & fabric.free.any(axis=1)
     if suspects := [host for host, why in doubtful.items() if staying[host] and why != _IN_USE]:
         notes.append(

@@ -1,6 +1,5 @@
 """Replaces the failed hosts of a plan."""
 
-import contextlib
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from placer.arrays import Bools, starts
-from placer.errors import DoesNotFitError, counted, some
+from placer.errors import DoesNotFitError, UndecidedError, counted, some
 from placer.fabric.availability import HostSource
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
@@ -21,16 +20,19 @@ from placer.planning.plan_file import load_plan
 from placer.planning.repair_pool import replacement_pool
 from placer.planning.results import Plan, Repair, Replacement
 from placer.planning.steps import all_assumptions, solver_report
+from placer.planning.surroundings import without_shared_hosts
 from placer.planning.verdict import BEFORE, with_repair_verdict
 from placer.score.paths import find_paths
 from placer.score.rules import TP_RULE, broken_rules
 from placer.solve import weightings
 from placer.solve.budget import Budget
 from placer.solve.certificate import bound_for
-from placer.solve.fitting import breaches, loosest_sites
+from placer.solve.exact import ExactSearch
+from placer.solve.fitting import UNDECIDED, breaches, loosest_sites, site_of
 from placer.solve.in_place import InPlace, in_place
 from placer.solve.judge import Candidate, Judge, Leaders
 from placer.solve.repair import rearranged, replaced
+from placer.solve.site import Site
 from placer.solve.slots import tp_joined_slots
 from placer.solve.solver import Standing
 
@@ -51,8 +53,8 @@ def repair(
 ) -> Plan:
     """A new plan without the failed hosts. At most `max_moves` healthy ranks change host.
 
-    Replacements come from the plan's spares and `available`. Without `available` they come from
-    the spares, or if those are too few, also from the hosts that were free for the plan.
+    Replacements come from the plan's spares and `available`. Hosts that `available` shows to be
+    down are replaced too.
     `fail` takes out switches or cables; hosts that lose a NIC or a route by it are replaced too.
     """
     started = time.monotonic()
@@ -63,35 +65,19 @@ def repair(
     pool = replacement_pool(old, failed, fail, available, exclude, partition)
     fabric, lost, notes = pool.fabric, pool.lost, list(pool.notes)
 
-    def search(hosts: Bools) -> tuple[InPlace, Leaders, Candidate | None]:
-        narrowed = replace(fabric, free=fabric.free & hosts[:, None])
-        return _search(old.placement, narrowed, lost, judge, min(most, old.workload.ranks))
-
-    found = None
-    if available is None and old.spares:
-        with contextlib.suppress(DoesNotFitError):
-            found = search(pool.held)
-    if not found:
-        found = search(np.ones_like(pool.held))
-        if available is None and lost.any():
-            # The spares are sure to be there, so other hosts only make up the number.
-            others = np.setdiff1d(found[1].chosen.placement.host, np.flatnonzero(pool.held))
-            short = len(old.placement.slots) - int((fabric.free.any(axis=1) & pool.held).sum())
-            if 0 < short < len(others):
-                with contextlib.suppress(DoesNotFitError):
-                    found = search(pool.held | np.isin(np.arange(len(pool.held)), others[:short]))
-            notes.append(
-                "Warning: this takes hosts that were free for the first plan to be free still, "
-                "and open to your allocation; --available updates them."
-            )
-    around, leaders, simple = found
+    # Hosts that were free for the first plan may have been taken, or have failed, since.
+    usable = replace(fabric, free=fabric.free & pool.held[:, None]) if available is None else fabric
+    usable = without_shared_hosts(usable, old.launch.image, own=pool.held)
+    site, leaders, simple = _search(
+        old.placement, usable, lost, judge, min(most, old.workload.ranks), available is None
+    )
     if not lost.any():
         notes.append(
             "The plan uses none of the failed hosts, so no rank moves."
             if failed
             else "No host of the plan loses a NIC or a route, so no rank moves."
         )
-    if 0 < most < (smallest := int(around.site.slots.sizes.min())):
+    if 0 < most < (smallest := int(site.slots.sizes.min())):
         notes.append(
             f"Warning: --max-moves counts ranks, and a host has {smallest}; none may move."
         )
@@ -99,7 +85,7 @@ def repair(
     if lame := [fabric.hosts[host] for host in arrivals if not fabric.nic_up[host].all()]:
         notes.append(f"Warning: for want of others, hosts with a NIC down stand in: {some(lame)}.")
 
-    sites = loosest_sites(old.workload, replace(around.site, fabric=fabric), choices.rules)
+    sites = loosest_sites(old.workload, replace(site, fabric=fabric), choices.rules)
     standing = Standing(leaders, bound_for(old.workload, sites, Budget(choices.seed)))
     new = replace(leaders.chosen.placement, fabric=fabric)
     unused = set(np.array(fabric.hosts)[fabric.free.any(axis=1)]) - set(new.hosts)
@@ -126,8 +112,8 @@ def repair(
 
 
 def _search(
-    old: Placement, fabric: Fabric, lost: Bools, judge: Judge, most: int
-) -> tuple[InPlace, Leaders, Candidate | None]:
+    old: Placement, fabric: Fabric, lost: Bools, judge: Judge, most: int, only_spares: bool
+) -> tuple[Site, Leaders, Candidate | None]:
     """The best repair, and the one that takes the first replacements by name if that is valid."""
     faults: dict[str, str] = {}
     mates = 0
@@ -141,9 +127,14 @@ def _search(
             tried = _candidates(around, loose, judge, most)
             if any(candidate.is_valid for candidate in tried):
                 by_name = tried[0] if tried[0].is_valid and lost.any() else None
-                return around, judge.leaders(tried), by_name
+                return around.site, judge.leaders(tried), by_name
             faults = breaches(find_paths(judge.workload, tried[-1].placement), judge.rules)
-    raise _refusal(old, fabric, lost, faults, mates if mates > most else 0)
+    search = ExactSearch(judge.workload, fabric, judge.rules, judge.seed)
+    answer = search.around(old, lost, most)
+    if found := answer.placement:
+        return site_of(judge.workload, found), judge.leaders([judge.examine("repair", found)]), None
+    why = _refusal(old, fabric, lost, faults, mates if mates > most else 0, only_spares)
+    raise DoesNotFitError(why) if answer.is_proved else UndecidedError(f"{UNDECIDED} {why}")
 
 
 def _candidates(around: InPlace, loose: Bools, judge: Judge, most: int) -> list[Candidate]:
@@ -162,21 +153,26 @@ def _candidates(around: InPlace, loose: Bools, judge: Judge, most: int) -> list[
 
 
 def _refusal(
-    old: Placement, fabric: Fabric, lost: Bools, faults: dict[str, str], mates: int
-) -> DoesNotFitError:
+    old: Placement,
+    fabric: Fabric,
+    lost: Bools,
+    faults: dict[str, str],
+    mates: int,
+    only_spares: bool,
+) -> str:
     names = [host for host, is_lost in zip(old.hosts, lost, strict=True) if is_lost]
     replacing = f"Replacing {counted(len(names), 'host')} ({some(names)})"
+    more = "name more hosts with --available"
+    if only_spares:
+        more = "say which hosts are free now with --available, as in `--available slurm`"
     if TP_RULE in faults and mates:
-        return DoesNotFitError(
-            f"{replacing} would split a TP group between NVLink domains; free a host in the same "
-            f"rack, or give --max-moves {mates} so that the whole group can move."
+        return (
+            f"{replacing} would split a TP group between NVLink domains; give --max-moves {mates} "
+            f"so that the whole group can move, or to use one in the same rack, {more}."
         )
+    afresh = f"{more}, or start afresh with `placer plan --from`."
     if faults:
-        why = next(iter(faults.values()))[:-1]
-        return DoesNotFitError(
-            f"{replacing} breaks a hard rule: {why}; free other hosts, or start afresh with "
-            "`placer plan --from`."
-        )
+        return f"{replacing} breaks a hard rule: {next(iter(faults.values()))[:-1]}; {afresh}"
     size = max(len(gpus) for (_, gpus), is_lost in zip(old.slots, lost, strict=True) if is_lost)
     free = fabric.free.sum(axis=1) * ~np.isin(np.arange(len(fabric.hosts)), old.host)
     is_near = np.isin(fabric.host_groups[-1], fabric.host_groups[-1][old.host])
@@ -186,10 +182,10 @@ def _refusal(
         "are on another island": (free >= size) & ~is_near,
     }
     words = ", ".join(f"{x.sum():,} {why}" for why, x in counts.items() if why == "fit" or x.any())
-    return DoesNotFitError(
-        f"{replacing} needs as many with {counted(size, 'free GPU')}, but of the other free hosts "
-        f"{words}; name more with --available, or start afresh with `placer plan --from`."
-    )
+    has = f"of the {'spares' if only_spares else 'other free hosts'} {words}"
+    if only_spares and not free.any():
+        has = "the plan has no spare left"
+    return f"{replacing} needs as many with {counted(size, 'free GPU')}, but {has}; {afresh}"
 
 
 def _changes(old: Placement, new: Placement, lost: Bools) -> Repair:

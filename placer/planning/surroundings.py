@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from placer.arrays import Bools
 from placer.errors import InputError, counted, some
 from placer.fabric.availability import HostSource, restrict
 from placer.fabric.damage import intact, uplink_gbps
@@ -14,11 +15,9 @@ from placer.fabric.graph import Fabric
 from placer.files.text import PathLike
 from placer.planning.plan_file import load_plan
 from placer.planning.results import Plan
-from placer.score.background import Neighbour, with_neighbours
+from placer.score.background import Neighbour, neighbours_of, with_neighbours
 from placer.solve.slots import Rules, big_enough
 from placer.workload.workload import Workload
-
-ELSEWHERE = "Made for another cluster: "  # starts the warning about such a background plan
 
 Plans = Plan | PathLike | Iterable[Plan | PathLike]
 
@@ -65,26 +64,28 @@ def surrounded(
         for name, plan in (others or {}).items()
     ]
     shared = with_neighbours(take_out(fabric, fail) if fail else fabric, neighbours)
-    warnings = [
-        f"{ELSEWHERE}--background {name} was planned with {theirs}, not {ours}, so its load "
-        "here may be wrong; plan it again on this one."
-        for name, plan in (others or {}).items()
-        for theirs, ours in _differences(plan.placement.fabric, fabric)[:1]
-    ]
-    return replace(shared, assumptions=tuple(dict.fromkeys([*shared.assumptions, *warnings])))
+    for name, plan in (others or {}).items():
+        for theirs, ours in _differences(plan.placement.fabric, fabric):
+            raise InputError(
+                f"--background {name} was made for another cluster, with {theirs} and not {ours}; "
+                "plan both jobs with the same cluster flags."
+            )
+    return shared
 
 
 def _differences(theirs: Fabric, ours: Fabric) -> list[tuple[str, str]]:
     """Size is left out, since a preset grows to hold every job."""
     # One leaf group may need no uplinks.
-    facts = zip(_facts(theirs), _facts(ours), strict=False)
+    facts = list(zip(_facts(theirs), _facts(ours), strict=False))
+    # One site's files go by many names, such as slurm, topology.conf and fabric.toml.
+    if theirs.hosts != ours.hosts or set(theirs.switches.names) != set(ours.switches.names):
+        facts.insert(0, (f"the fabric {theirs.name}", f"the fabric {ours.name}"))
     return [(one, other) for one, other in facts if one != other]
 
 
 def _facts(fabric: Fabric) -> list[str]:
     host, network = fabric.description.host, fabric.network
     facts = [
-        f"the fabric {fabric.name}",
         f"hosts of {counted(host.gpus, fabric.gpu.name.upper())}",
         f"{counted(host.nic_count, 'NIC')} of {host.nic_gbps:g} Gb/s per host",
         f"--rails {len(set(fabric.nic_leaf[0].tolist()))}",
@@ -94,6 +95,24 @@ def _facts(fabric: Fabric) -> list[str]:
     if uplinks := uplink_gbps(intact(fabric.switches))[fabric.nic_leaf[0, 0]]:
         facts.append(f"{uplinks:,.0f} Gb/s up from a leaf")
     return facts
+
+
+def without_shared_hosts(fabric: Fabric, image: str | None, own: Bools | None = None) -> Fabric:
+    """job.sbatch asks for whole hosts, so Slurm would run two jobs that share one in turn.
+
+    In an allocation, or with an image for Kubernetes, a job is launched without that file.
+    The hosts that it holds already, `own`, stay.
+    """
+    if fabric.is_allocated or image or not (jobs := neighbours_of(fabric)):
+        return fabric
+    free = fabric.free.copy()
+    free[np.concatenate([job.find_hosts(fabric) for job in jobs])] = False
+    if own is not None:
+        free[own] = fabric.free[own]
+    if not (count := int((free != fabric.free).any(axis=1).sum())):
+        return fabric
+    reason = "partly held by --background, and job.sbatch takes whole hosts"
+    return replace(fabric, free=free, ruled_out=(*fabric.ruled_out, (reason, count)))
 
 
 def fabric_now(

@@ -3,7 +3,6 @@
 from placer.errors import counted, some
 from placer.fabric.damage import damage_notes
 from placer.planning.results import Evaluation
-from placer.planning.surroundings import ELSEWHERE
 from placer.score.faults import Failure
 from placer.score.rules import RAIL_RULE
 
@@ -15,7 +14,7 @@ def background(result: Evaluation) -> list[str]:
         f"{counted(others.gpus, 'GPU')} run {some(others.plans)}, which on average fill "
         f"{others.busiest_link_share * 100:.3g}% of their busiest link between switches."
     )
-    return [sentence, *_warnings(result)]
+    return [sentence]
 
 
 def failure_rows(result: Evaluation) -> list[list[str]]:
@@ -43,12 +42,8 @@ def failure_remarks(result: Evaluation) -> list[str]:
 
 def other_assumptions(result: Evaluation) -> list[str]:
     """Those that are not about failures or other jobs."""
-    shown = (*damage_notes(result.placement.fabric), *_warnings(result))
+    shown = damage_notes(result.placement.fabric)
     return [note for note in result.assumptions if note not in shown]
-
-
-def _warnings(result: Evaluation) -> list[str]:
-    return [note for note in result.assumptions if note.startswith(ELSEWHERE)]
 
 
 def _breach(failure: Failure) -> str:

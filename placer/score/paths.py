@@ -45,9 +45,9 @@ class Paths:
 
     @property
     def crosses_rails(self) -> Bools:
-        rail, found = self.placement.fabric.gpu_rail.ravel(), self.on_network.copy()
+        fabric, found = self.placement.fabric, self.on_network.copy()
         for some in blocks(len(found)):
-            found[some] &= rail[self.sender[some]] != rail[self.receiver[some]]
+            found[some] &= fabric.changes_rails(self.sender[some], self.receiver[some])
         return found
 
     @property
@@ -66,7 +66,7 @@ class Paths:
 def find_paths(workload: Workload, placement: Placement) -> Paths:
     """Lay a workload's traffic on a placement."""
     fabric, domain = placement.fabric, placement.domain
-    traffic = workload.traffic_on(domain, placement.rail)
+    traffic = workload.traffic_on(domain, placement.rail, placement.wide_rail)
     has_pxn = has_relay(traffic, placement.host, placement.gpu)
     first_gpu, leaf = placement.host * fabric.gpus_per_host, fabric.gpu_leaf.ravel()
     gpu = first_gpu + placement.gpu

@@ -71,9 +71,11 @@ def _tp_outside_domain(paths: Paths) -> str | None:
 
 
 def _dp_off_rail(paths: Paths) -> str | None:
-    traffic, rail = paths.traffic, paths.placement.rail
+    traffic, placement, fabric = paths.traffic, paths.placement, paths.placement.fabric
     wrong = (traffic.kind == KINDS.index("dp")) & (paths.tier != NVLINK)
     # A host with no NIC left is on no rail; that it has no route is another rule.
-    has_nic = paths.placement.fabric.nic_up[paths.placement.host].sum(axis=1) > 0
-    wrong &= (rail[traffic.src] != rail[traffic.dst]) & has_nic[traffic.src] & has_nic[traffic.dst]
+    has_nic = fabric.nic_up[placement.host].sum(axis=1) > 0
+    gpu = placement.host * fabric.gpus_per_host + placement.gpu
+    wrong &= has_nic[traffic.src] & has_nic[traffic.dst]
+    wrong[wrong] = fabric.changes_rails(gpu[traffic.src[wrong]], gpu[traffic.dst[wrong]])
     return _connections(paths, wrong, "DP traffic changes rails on")

@@ -8,26 +8,36 @@ from dataclasses import replace
 import numpy as np
 
 from placer.arrays import Ints, components, members_of, relabel
-from placer.errors import DoesNotFitError, counted
+from placer.errors import DoesNotFitError, UndecidedError, counted, some
 from placer.fabric.damage import damage_of, has_failures
 from placer.fabric.graph import Fabric
 from placer.fabric.grouping import joined_groups
 from placer.fabric.placement import Placement
 from placer.score.paths import Paths, find_paths
-from placer.score.rules import RAIL_RULE, TP_RULE, broken_rules
+from placer.score.rules import RAIL_RULE, broken_rules
 from placer.solve.baselines.simple import best_fit
-from placer.solve.rails import rails_for_ranks
+from placer.solve.exact import FULL_WORK, QUICK_WORK, Answer, ExactSearch
+from placer.solve.rails import gpus_for_ranks, rails_for_ranks
 from placer.solve.site import Site, roomy_islands, unit_traffic
-from placer.solve.slots import Rules, Slots, slot_options, tp_joined_slots
+from placer.solve.slots import (
+    Rules,
+    Slots,
+    rack_fillings,
+    size_notes,
+    slot_options,
+    tp_groups,
+    tp_joined_slots,
+)
 from placer.solve.trouble import island_options
 from placer.workload.matrix import KINDS
 from placer.workload.workload import Workload
 
+UNDECIDED = "No placement was found, but the search ended before it could rule one out."
+
 
 def breaches(paths: Paths, rules: Rules) -> dict[str, str]:
     """The broken rules that no flag has relaxed."""
-    relaxed = {RAIL_RULE: rules.allow_cross_rail, TP_RULE: rules.allow_tp_across_hosts}
-    return {rule: why for rule, why in broken_rules(paths).items() if not relaxed.get(rule)}
+    return {rule: why for rule, why in broken_rules(paths).items() if rule not in rules.relaxed}
 
 
 def strictest_fit(
@@ -39,33 +49,125 @@ def strictest_fit(
         for unused in itertools.combinations(flags, count):
             stricter = rules.model_copy(update=dict.fromkeys(unused, False))
             with contextlib.suppress(DoesNotFitError):
-                return fitting_sites(workload, fabric, stricter, seed, spares), stricter
-    return fitting_sites(workload, fabric, rules, seed, spares), rules
+                return fitting_sites(workload, fabric, stricter, seed, spares, True), stricter
+    return fitting_sites(workload, fabric, rules, seed, spares, True), rules
 
 
 def fitting_sites(
-    workload: Workload, fabric: Fabric, rules: Rules, seed: int, spares: int = 0
+    workload: Workload,
+    fabric: Fabric,
+    rules: Rules,
+    seed: int,
+    spares: int = 0,
+    is_thorough: bool = False,
 ) -> list[Site]:
-    """The islands that can hold the job, tightest first. On the first, a first try is valid."""
-    first_tried: Slots | None = None
-    broken: dict[str, str] = {}
-    labellings = island_options(fabric)
-    for slots in slot_options(workload, fabric, rules):
-        first_tried = first_tried or slots
-        if not (islands := _islands(fabric, slots, labellings, spares)):
-            continue
-        rail = rails_for_ranks(workload, slots, seed)
+    """The islands that can hold the job, tightest first. On the first, a first try is valid.
+
+    Callers that try many jobs are not thorough: they search briefly, and idle no GPU of a healthy
+    host to keep a rule. UndecidedError says that a placement may have been missed.
+    """
+    tries = _UsualTries(workload, fabric, rules, seed, spares)
+    if sites := tries.next_sites():
+        return sites
+    if tries.has_slots_left and not is_thorough:
+        raise tries.refusal(is_proved=False)
+    search = ExactSearch(workload, fabric, rules, seed, FULL_WORK if is_thorough else QUICK_WORK)
+    found = _in_full_racks(search)
+    answer = Answer(found) if found else search.anywhere()
+    if answer.placement:
+        return [site_of(workload, answer.placement)]
+    while tries.has_slots_left and not answer.is_proved:
+        if sites := tries.next_sites():
+            return sites
+    raise tries.refusal(answer.is_proved)
+
+
+class _UsualTries:
+    """Regular slots, the most desirable first, and what went wrong with them."""
+
+    def __init__(
+        self, workload: Workload, fabric: Fabric, rules: Rules, seed: int, spares: int
+    ) -> None:
+        self.workload, self.fabric, self.rules = workload, fabric, rules
+        self.seed, self.spares = seed, spares
+        self.has_slots_left = True
+        self._options = slot_options(workload, fabric, rules)
+        self._labellings = island_options(fabric)
+        self._first: Slots | None = None
+        self._broken: dict[str, str] = {}
+        self._why_no_slots = ""
+
+    def next_sites(self) -> list[Site]:
+        """It pauses where healthy hosts break a rule, since the slots after those idle GPUs."""
+        try:
+            for slots in self._options:
+                self._first = self._first or slots
+                if not (islands := _islands(self.fabric, slots, self._labellings, self.spares)):
+                    continue
+                if sites := self._valid_sites(slots, islands):
+                    return sites
+                is_damaged = has_failures(self.fabric.switches) and slots.leaves_hosts_out
+                if slots.is_healthy and not is_damaged:
+                    return []
+        except DoesNotFitError as error:
+            self._why_no_slots = str(error)
+        self.has_slots_left = False
+        return []
+
+    def _valid_sites(self, slots: Slots, islands: list[tuple[Ints, Ints]]) -> list[Site]:
+        workload, fabric = self.workload, self.fabric
+        rail = rails_for_ranks(workload, slots, self.seed)
         traffic = unit_traffic(workload, fabric, slots, rail)
         found = [Site(fabric, slots, rail, traffic, *x, fabric.host_groups) for x in islands]
         for at, site in enumerate(found):
             for placement in first_tries(site):
-                if not (faults := breaches(find_paths(workload, placement), rules)):
+                if not (faults := breaches(find_paths(workload, placement), self.rules)):
                     return found[at:] + found[:at]
-                broken = broken or faults
-        # If healthy hosts break a rule the job is at fault; only the user may choose to idle GPUs.
-        if slots.is_healthy and not (has_failures(fabric.switches) and slots.leaves_hosts_out):
-            break
-    raise _broken_rule(broken, fabric) if broken else _too_few(workload, fabric, first_tried)
+                self._broken = self._broken or faults
+        return []
+
+    def refusal(self, is_proved: bool) -> DoesNotFitError:
+        if self._broken:
+            why = _broken_rule(self._broken, self.fabric)
+            if is_proved:
+                return DoesNotFitError(f"No placement keeps the hard rules: {why}")
+        else:
+            why = self._why_no_slots or _too_few(
+                self.workload, self.fabric, self.rules, self._first
+            )
+            if is_proved:
+                return DoesNotFitError(why)
+        return UndecidedError(f"{UNDECIDED} {why}")
+
+
+def _in_full_racks(search: ExactSearch) -> Placement | None:
+    """The simplest use of partly taken racks, which needs no search among hosts."""
+    workload, fabric, rules = search.workload, search.fabric, search.rules
+    if fabric.domain_gpus == fabric.gpus_per_host or rules.ranks_per_host:
+        return None
+    for slots, hosts in rack_fillings(workload, fabric):
+        gpu = gpus_for_ranks(fabric, slots, hosts, rails_for_ranks(workload, slots, search.seed))
+        placement = Placement(fabric, hosts[slots.slot_of_rank], gpu)
+        if not breaches(find_paths(workload, placement), rules):
+            return placement
+        if found := search.on_hosts(hosts, slots.sizes).placement:
+            return found
+    return None
+
+
+def site_of(workload: Workload, placement: Placement) -> Site:
+    """Where the search can improve on a valid placement, with its slots and its rails."""
+    fabric, sizes = placement.fabric, np.array([len(gpus) for _, gpus in placement.slots])
+    room, notes = fabric.free.sum(axis=1).clip(max=sizes.max()), size_notes(sizes, fabric)
+    if lame := [
+        host for host in placement.hosts if not fabric.nic_up[fabric.host_index[host]].all()
+    ]:
+        notes += (f"Warning: for want of others, hosts with a NIC down may be used: {some(lame)}.",)
+    slots = Slots(sizes, np.arange(len(sizes)), (), room, is_healthy=False, notes=notes)
+    islands = roomy_islands(fabric, slots, fabric.host_groups[-1])
+    island = next(each for each in islands if placement.host[0] in each[0])
+    traffic = unit_traffic(workload, fabric, slots, placement.rail)
+    return Site(fabric, slots, placement.rail, traffic, *island, fabric.host_groups, placement)
 
 
 def _islands(
@@ -82,6 +184,8 @@ def _islands(
 
 
 def first_tries(site: Site) -> Iterator[Placement]:
+    if site.known:
+        yield site.known
     yield best_fit(site)
     if not site.slots.is_healthy:
         yield _alike_together(site)
@@ -146,12 +250,12 @@ def _loosened(workload: Workload, site: Site, rules: Rules) -> Slots:
     fabric, slots = site.fabric, site.slots
     unit = tp_joined_slots(workload, slots)
     is_regular = (np.diff(unit) >= 0).all() and len(np.unique(np.bincount(unit, slots.sizes))) == 1
-    if rules.allow_tp_across_hosts or not is_regular:
+    if rules.allow_tp_across_hosts or not is_regular or len(np.unique(slots.sizes)) > 1:
         unit = np.arange(len(unit))
     return replace(slots, unit=unit, room=np.minimum(fabric.free.sum(axis=1), slots.sizes.max()))
 
 
-def _broken_rule(broken: dict[str, str], fabric: Fabric) -> DoesNotFitError:
+def _broken_rule(broken: dict[str, str], fabric: Fabric) -> str:
     rule, why = next(iter(broken.items()))
     advice = "use hosts that the fabric connects"
     if rule == RAIL_RULE:
@@ -160,12 +264,10 @@ def _broken_rule(broken: dict[str, str], fabric: Fabric) -> DoesNotFitError:
     elif (damage := damage_of(fabric)) and damage.leaves_without_uplinks:
         advice += f", or also --fail {damage.leaves_without_uplinks[0]}, which has no uplink left, "
         advice += "so that its NICs are not used"
-    return DoesNotFitError(
-        f"No placement was found that keeps the hard rules: {why[:-1]}; {advice}."
-    )
+    return f"{why[:-1]}; {advice}."
 
 
-def _too_few(workload: Workload, fabric: Fabric, slots: Slots | None) -> DoesNotFitError:
+def _too_few(workload: Workload, fabric: Fabric, rules: Rules, slots: Slots | None) -> str:
     free = fabric.free.sum(axis=1)
     needed = f"The job needs {counted(workload.ranks, 'GPU')}"
     if slots:
@@ -182,11 +284,16 @@ def _too_few(workload: Workload, fabric: Fabric, slots: Slots | None) -> DoesNot
             f"largest with {counted(int(islands.max()), 'GPU')}"
         )
     if islands.max() >= workload.ranks:
-        limits.append("a TP group needs all its GPUs free in one NVLink domain")
+        if size := rules.ranks_per_host:
+            limits.append(
+                f"--ranks-per-host {size} suits {counted(int((free >= size).sum()), 'host')}"
+            )
+        if not rules.allow_tp_across_hosts and tp_groups(workload).max() + 1 < workload.ranks:
+            limits.append("a TP group needs all its GPUs free in one NVLink domain")
     advice = "free more hosts" + ", raise --hosts" * fabric.is_resizable
     hosts = len(slots.sizes) if slots else -(-workload.ranks // fabric.gpus_per_host)
     if fabric.is_resizable and hosts > len(fabric.hosts):
         advice = f"raise --hosts to {hosts} or more,"
-    return DoesNotFitError(
+    return (
         f"{needed}, and {fabric.name} has {'; '.join([has, *limits])}; {advice} or shrink the job."
     )

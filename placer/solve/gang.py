@@ -21,7 +21,7 @@ from placer.workload.workload import Workload
 
 def with_free(fabric: Fabric, free: Bools) -> Fabric:
     """Like `replace`, but it keeps the routes and rails that the fabric has worked out."""
-    _ = fabric.router, fabric.gpu_leaf, fabric.gpu_rail, fabric.host_groups
+    _ = fabric.router, fabric.gpu_leaf, fabric.gpu_rail, fabric.leaf_rail, fabric.host_groups
     changed = copy.copy(fabric)
     object.__setattr__(changed, "free", free)
     return changed

@@ -44,6 +44,7 @@ class Site:
     hosts: Ints  # place, slot; -1 pads a place with fewer hosts. In name order.
     room: Ints  # for each place, in ranks
     groups: Ints  # tier, host
+    known: Placement | None = None  # a valid one, where the usual first tries may not be
 
     @property
     def has_racks(self) -> bool:

@@ -9,11 +9,12 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from placer.arrays import Bools, Ints, components, relabel, starts
+from placer.arrays import Bools, Ints, components, members_of, relabel, starts
 from placer.errors import DoesNotFitError, InputError, counted, some
 from placer.fabric.graph import Fabric
 from placer.files.documents import Schema
 from placer.limits import MAX_GPUS
+from placer.score.rules import RAIL_RULE, TP_RULE
 from placer.workload.workload import Workload
 
 _MOST_PATTERNS = 2000
@@ -25,6 +26,11 @@ class Rules(Schema):
     ranks_per_host: Annotated[int, Field(gt=0)] | None = None
     allow_cross_rail: bool = False
     allow_tp_across_hosts: bool = False
+
+    @property
+    def relaxed(self) -> set[str]:
+        flags = {RAIL_RULE: self.allow_cross_rail, TP_RULE: self.allow_tp_across_hosts}
+        return {rule for rule, is_given in flags.items() if is_given}
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,12 +90,20 @@ def tp_cuts(workload: Workload, fabric: Fabric, rules: Rules) -> Bools:
     )
 
 
+def tp_groups(workload: Workload) -> Ints:
+    """A label for each rank; TP groups tie those of one label together."""
+    return _tp_joined(workload, np.arange(workload.ranks))
+
+
 def tp_joined_slots(workload: Workload, slots: Slots) -> Ints:
     """A label for each slot; TP groups tie those of one label together."""
-    slot = slots.slot_of_rank
+    return _tp_joined(workload, slots.slot_of_rank)
+
+
+def _tp_joined(workload: Workload, slot: Ints) -> Ints:
     firsts = np.concatenate(list(_group_labels(workload, "tp")))
     others = np.tile(slot, len(firsts) // len(slot))
-    return relabel(components(len(slots.sizes), slot[firsts], others))
+    return relabel(components(int(slot[-1]) + 1, slot[firsts], others))
 
 
 def units_of(sizes: Ints, cuts: Bools) -> Ints:
@@ -162,17 +176,15 @@ def _on_hosts(workload: Workload, fabric: Fabric, sizes: Ints, unit: Ints) -> It
     """First on healthy hosts alone, then on all that have enough free GPUs."""
     size = int(sizes.max())
     rails = _commonest_rails(_undamaged(fabric, size, len(sizes)), size)
-    notes = []
-    if size < min(fabric.gpus_per_host, workload.ranks):
-        notes.append(f"Each host runs {counted(size, 'rank')} on its {fabric.gpus_per_host} GPUs.")
+    notes = size_notes(np.full(len(sizes), size), fabric)
     free = np.minimum(fabric.free.sum(axis=1), size)
     healthy = room_on_rails(fabric, rails) if _has_dp(workload) else _working(fabric, size)
     lacking = [fabric.hosts[host] for host in np.flatnonzero((free == size) & (healthy < size))]
     if len(sizes) == 1:
-        yield Slots(sizes, unit, rails, free, notes=tuple(notes))
+        yield Slots(sizes, unit, rails, free, notes=notes)
         return
     if not lacking:
-        yield Slots(sizes, unit, rails, healthy, notes=tuple(notes))
+        yield Slots(sizes, unit, rails, healthy, notes=notes)
         return
     left_out = f"Left out {counted(len(lacking), 'host')} without a needed rail: {some(lacking)}."
     yield Slots(sizes, unit, rails, healthy, notes=(*notes, left_out), leaves_hosts_out=True)
@@ -205,9 +217,41 @@ def _uneven(workload: Workload, fabric: Fabric, cuts: Bools) -> Iterator[Slots]:
                 ends.append(ends[-1] + size)
         if ends[-1] == workload.ranks:
             sizes = np.diff(ends)
-            note = f"Hosts run unequal numbers of ranks, from {sizes.min()} to {sizes.max()}."
             first = (*shared, *(Counter(rails) - Counter(shared)).elements())
-            yield Slots(sizes, np.arange(len(sizes)), first, room, is_healthy=False, notes=(note,))
+            notes = size_notes(sizes, fabric)
+            yield Slots(sizes, np.arange(len(sizes)), first, room, is_healthy=False, notes=notes)
+
+
+def size_notes(sizes: Ints, fabric: Fabric) -> tuple[str, ...]:
+    if sizes.min() < sizes.max():
+        return (f"Hosts run unequal numbers of ranks, from {sizes.min()} to {sizes.max()}.",)
+    each = f"Each host runs {counted(int(sizes[0]), 'rank')} on its {fabric.gpus_per_host} GPUs."
+    return (each,) * bool(sizes[0] < min(fabric.gpus_per_host, sizes.sum()))
+
+
+def rack_fillings(workload: Workload, fabric: Fabric) -> Iterator[tuple[Slots, Ints]]:
+    """Slots and their hosts, with each rack as full as whole groups allow, the roomiest first.
+
+    Inside a rack a slot may end anywhere, so partly taken hosts are of use too.
+    """
+    free, cuts = fabric.free.sum(axis=1), allowed_cuts(workload, ("tp",))
+    rails = _commonest_rails(fabric, int(free.max()))
+    racks = [hosts[np.argsort(-free[hosts], kind="stable")] for hosts in members_of(fabric.domain)]
+    racks.sort(key=lambda hosts: -free[hosts].sum())
+    islands = members_of(fabric.host_groups[-1][[hosts[0] for hosts in racks]])
+    together = {x.tobytes(): x for x in (cuts & allowed_cuts(workload, ("ep",)), cuts)}.values()
+    for ends, island in itertools.product(together, islands):
+        rows, placed = [], 0
+        for rack in island.tolist():
+            left = int(np.flatnonzero(ends[placed : placed + free[racks[rack]].sum() + 1])[-1])
+            placed += left
+            for host in racks[rack].tolist():
+                if size := min(left, int(free[host])):
+                    rows.append((size, rack, host))
+                    left -= size
+        if placed == workload.ranks:
+            sizes, rack_of_slot, hosts = np.array(rows).T
+            yield Slots(sizes, relabel(rack_of_slot), rails, free), hosts
 
 
 def _has_dp(workload: Workload) -> bool:

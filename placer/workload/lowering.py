@@ -14,21 +14,27 @@ from placer.workload.matrix import KINDS, Traffic, merged_traffic
 Entries = tuple[Ints, Ints, Floats]  # source, destination, bytes
 
 
-def lower(collectives: Sequence[Collective], domain: Ints, rail: Ints) -> Traffic:
-    """The matrix of these collectives, given each rank's NVLink domain and rail."""
+def lower(
+    collectives: Sequence[Collective], domain: Ints, rail: Ints, leaf_rail: Ints | None = None
+) -> Traffic:
+    """The matrix of these collectives, given each rank's NVLink domain and rail.
+
+    `leaf_rail` is the rail of each rank's leaf, where a leaf takes several NICs of a host.
+    """
+    rails = [rail] if leaf_rail is None else [rail, leaf_rail]
     check_entries(sum(_most_entries(call) for call in _distinct(collectives)))
     phases = tuple(dict.fromkeys(collective.phase for collective in collectives))
     parts = (
         (*entries, KINDS.index(kind), phases.index(phase))
-        for kind, phase, entries in _all_entries(collectives, domain, rail)
+        for kind, phase, entries in _all_entries(collectives, domain, rails)
     )
     return merged_traffic(len(domain), parts, phases)
 
 
 def _all_entries(
-    collectives: Sequence[Collective], domain: Ints, rail: Ints
+    collectives: Sequence[Collective], domain: Ints, rails: list[Ints]
 ) -> Iterator[tuple[str, str, Entries]]:
-    regular = []
+    regular, rail = [], rails[0]
     for call in collectives:
         if call.shares is not None:
             yield call.kind, call.phase, _uneven(call, call.shares)
@@ -37,7 +43,7 @@ def _all_entries(
         else:
             regular.append(call)
     for (pattern, kind, phase, _), (members, sent) in _batch(regular).items():
-        yield from ((kind, phase, each) for each in _entries(pattern, members, sent, domain, rail))
+        yield from ((kind, phase, each) for each in _entries(pattern, members, sent, domain, rails))
 
 
 _Batches = dict[tuple[str, str, str, int], tuple[Ints, Floats]]
@@ -81,11 +87,11 @@ def check_entries(entries: int) -> None:
 
 
 def _entries(
-    pattern: str, members: Ints, sent: Floats, domain: Ints, rail: Ints
+    pattern: str, members: Ints, sent: Floats, domain: Ints, rails: list[Ints]
 ) -> Iterator[Entries]:
     size = members.shape[1]
     if pattern == "ring":
-        yield from _ring(members, sent, domain, rail)
+        yield from _ring(members, sent, domain, rails)
     elif pattern == "send":
         yield members[:, 0], members[:, 1], sent
     else:
@@ -131,7 +137,7 @@ def _logged_rings(call: Collective, rings: Ints, domain: Ints, rail: Ints) -> li
     return [(src.ravel(), sender, size), (sender, dst.ravel(), size)]
 
 
-def _ring(members: Ints, sent: Floats, domain: Ints, rail: Ints) -> Iterator[Entries]:
+def _ring(members: Ints, sent: Floats, domain: Ints, rails: list[Ints]) -> Iterator[Entries]:
     """Each channel visits a ring's domains in order of their first member, once each."""
     ring = np.repeat(np.arange(len(members)), members.shape[1])
     ranks = members.ravel()
@@ -147,7 +153,7 @@ def _ring(members: Ints, sent: Floats, domain: Ints, rail: Ints) -> Iterator[Ent
     share = np.where(leaves_domain, 1 - 1 / local[visit], 1)
     yield ranks, ranks[_next_in_run(visit)], sent[ring] * share
 
-    carries, lane = _carriers(ring, visit, rail[ranks], stops)
+    carries, lane = _carriers(ring, visit, [rail[ranks] for rail in rails], stops)
     chosen = np.flatnonzero(carries & leaves_domain)
     chosen = chosen[np.lexsort((lane[chosen], visit[chosen]))]
     channels = np.bincount(visit[chosen], minlength=len(local))
@@ -156,24 +162,27 @@ def _ring(members: Ints, sent: Floats, domain: Ints, rail: Ints) -> Iterator[Ent
     yield ranks[chosen], ranks[chosen[receiver]], sent[ring[chosen]] / channels[here]
 
 
-def _carriers(ring: Ints, visit: Ints, rail: Ints, stops: Ints) -> tuple[Bools, Ints]:
+def _carriers(ring: Ints, visit: Ints, rails: list[Ints], stops: Ints) -> tuple[Bools, Ints]:
     """The members whose NICs carry a ring between domains, and a key that pairs them up.
 
-    A ring uses the rails on which every stop has a member. If there is none it has to cross
-    rails, and uses the first members of each stop.
+    A ring uses the rails on which every stop has a member, by the first labelling that has any.
+    If there is none it has to cross rails, and uses the first members of each stop.
     """
-    rails = rail.max() + 1
-    lane = occurrence(visit * rails + rail) * rails + rail
-    _, same_lane, stops_on_lane = np.unique(
-        ring * (lane.max() + 1) + lane, return_inverse=True, return_counts=True
-    )
-    on_common_rail = stops_on_lane[same_lane] == stops[ring]
-    has_common_rail = (np.bincount(ring, on_common_rail) > 0)[ring]
-    position = occurrence(visit)
+    key = occurrence(visit)
     fewest = np.full(len(stops), len(ring))
     np.minimum.at(fewest, ring, np.bincount(visit)[visit])
-    carries = np.where(has_common_rail, on_common_rail, position < fewest[ring])
-    return carries, np.where(has_common_rail, lane, position)
+    carries = key < fewest[ring]
+    for rail in reversed(rails):
+        count = rail.max() + 1
+        lane = occurrence(visit * count + rail) * count + rail
+        _, same_lane, stops_on_lane = np.unique(
+            ring * (lane.max() + 1) + lane, return_inverse=True, return_counts=True
+        )
+        on_common_rail = stops_on_lane[same_lane] == stops[ring]
+        has_common_rail = (np.bincount(ring, on_common_rail) > 0)[ring]
+        carries = np.where(has_common_rail, on_common_rail, carries)
+        key = np.where(has_common_rail, lane, key)
+    return carries, key
 
 
 def _next_in_run(labels: Ints) -> Ints:

@@ -51,15 +51,17 @@ class Workload:
         host, position = np.divmod(np.arange(self.ranks), ranks_per_host)
         return self.traffic_on(host, position)
 
-    def traffic_on(self, domain: Ints, rail: Ints) -> Traffic:
+    def traffic_on(self, domain: Ints, rail: Ints, leaf_rail: Ints | None = None) -> Traffic:
         """The matrix when each rank has this NVLink domain and rail; rings depend on both."""
         if isinstance(self.source, Traffic):
             return self.source
         # Most placements of a job differ only in which hosts they use, and share one matrix.
         domain = relabel(domain)
-        key = domain.tobytes() + rail.tobytes()
+        key = (
+            domain.tobytes() + rail.tobytes() + (b"" if leaf_rail is None else leaf_rail.tobytes())
+        )
         if (traffic := self._last_lowered.get(key)) is None:
-            traffic = lower(self.collectives, domain, rail)
+            traffic = lower(self.collectives, domain, rail, leaf_rail)
             self._last_lowered.clear()
             self._last_lowered[key] = traffic
         return traffic

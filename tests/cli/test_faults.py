@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import placer
+from placer.fabric.availability import restrict
 from tests.builders import GB, on_hosts, table
 
 JOB = "--model llama-8b --gpus 256 --tp 8 --pp 1 --cp 1 --samples 4"
@@ -96,9 +97,7 @@ def test_mistakes(placer_cli, pair, command, code, words):
 def test_from_python_a_neighbour_that_never_pauses_halves_a_link():
     site = placer.load_fabric(gpus_per_host=1, hosts=64, uplinks=1, oversubscription=32)
     flow = table([(0, 1, 50 * GB)])
-    other = placer.plan(
-        flow, placer.load_fabric(gpus_per_host=1, hosts=64, available="gpu[0000,0032]")
-    )
+    other = placer.plan(flow, restrict(site, "gpu[0000,0032]"))
     ours = on_hosts(site, other.placement.host + 1)
     assert placer.evaluate(flow, ours).score.comm_seconds == pytest.approx(1)
     share = 1 / other.score.comm_seconds
@@ -150,17 +149,24 @@ def test_the_worst_failure_says_if_it_breaks_a_rule(placer_cli, fabric):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("", None),
-        ("--nic-gbps 200", "with 1 NIC of 400 Gb/s per host, not 1 NIC of 200"),
-        ("--gpu a100", "with hosts of 1 H100, not hosts of 1 A100"),
-        ("--fabric fat-tree", "with the fabric rail-optimized, not the fabric fat-tree"),
-        ("--oversubscription 2", "with 12,800 Gb/s up from a leaf, not 6,400"),
+        ("--nic-gbps 200", "with 1 NIC of 400 Gb/s per host and not 1 NIC of 200"),
+        ("--gpu a100", "with hosts of 1 H100 and not hosts of 1 A100"),
+        ("--routing adaptive", "with ecmp routing and not adaptive routing"),
+        ("--oversubscription 2", "with 12,800 Gb/s up from a leaf and not 6,400"),
     ],
 )
-def test_a_neighbour_from_another_cluster_is_pointed_out(placer_cli, pair, flags, words):
-    text = shown(placer_cli("plan", PAIR, "--samples 4 --background a", flags))
-    assert text.count("Made for another cluster") == bool(words)
-    assert (words or "Background") in text
+def test_a_neighbour_from_another_cluster_is_refused(placer_cli, pair, flags, words):
+    run = placer_cli("plan", PAIR, "--samples 4 --background a --out new", flags)
+    assert (run.code, Path("new").exists()) == (2, False)
+    assert words in run.err
+
+
+def test_a_neighbour_may_know_the_same_cluster_by_another_name(placer_cli):
+    for name in ("one.conf", "other.conf"):
+        Path(name).write_text("SwitchName=s Nodes=n[1-2]\n")
+    job = "plan --model llama-8b --gpus 8 --fabric"
+    assert placer_cli(job, "one.conf --out a").code == 0
+    assert placer_cli(job, "other.conf --background a").code == 0
 
 
 def test_a_repair_that_is_only_slower_suggests_planning_again(placer_cli, pair):

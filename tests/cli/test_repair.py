@@ -1,6 +1,10 @@
+import json
 from pathlib import Path
 
 import pytest
+
+import placer
+from tests.fabric.test_kubernetes_states import listed, node
 
 JOB = "--model llama-8b --gpus 64 --tp 4 --pp 2 --fabric fat-tree --hosts 16"
 
@@ -35,7 +39,8 @@ def test_repair_shows_the_score_before_and_after_and_who_moved(placer_cli, befor
 
 def test_a_repaired_plan_can_be_repaired_in_its_own_folder(placer_cli, before):
     for host in before[:3]:
-        found = placer_cli(f"repair placement --failed {host} --out placement --json").json
+        flags = "--available gpu[0000-0015] --out placement --json"
+        found = placer_cli(f"repair placement --failed {host}", flags).json
     assert {"parallelism", "solver", "score", "baselines", "assumptions"} <= found.keys()
     assert found["repair"]["replacements"][0]["old"] == before[2]
     assert hosts("placement")[3:] == before[3:]
@@ -89,11 +94,11 @@ def test_the_schedulers_word_rules_out_spares_and_other_partitions(placer_cli):
     used = hosts("placement")
     sinfo(alloc=[*used[2:], spares[0]], down=[*used[:2], spares[1]], idle=["gpu0012"])
     found = placer_cli(f"repair placement --failed {used[0]} --available sinfo.txt --json").json
-    assert hosts("repaired")[0] == spares[0]
+    assert sorted(hosts("repaired")[:2]) == [spares[0], "gpu0012"]
     assert found["spares"] == []
     notes = " ".join(found["assumptions"])
     assert f"dropped: {spares[1]} (down)" in notes
-    assert f"--failed omits them: {used[1]} (down)" in notes
+    assert f"replaced as well: {used[1]} (down)" in notes
     assert "--partition=p" in Path("repaired/job.sbatch").read_text()
 
 
@@ -120,3 +125,56 @@ def test_a_plan_can_be_evaluated_with_no_other_flag(placer_cli, before):
     assert (
         placer_cli("evaluate --ranks repaired/plan.json --json").json["score"] == repaired["score"]
     )
+
+
+DOWN = "down down* DOWN+DRAIN alloc* ALLOCATED+NOT_RESPONDING drain drained* IDLE+DRAIN fail unk"
+WORKING = "alloc allocated+ mix comp drng draining ALLOCATED+DRAIN MIXED+DRAIN failg idle idle~"
+
+
+@pytest.fixture(scope="module")
+def four_hosts():
+    return placer.plan(placer.load_workload("llama-8b", 32), placer.load_fabric(hosts=8), samples=2)
+
+
+@pytest.mark.parametrize("state", [*DOWN.split(), *WORKING.split()])
+def test_a_host_that_is_down_is_replaced_and_one_that_works_stays(four_hosts, tmp_path, state):
+    (tmp_path / "sinfo.txt").write_text(f"NODELIST STATE\ngpu0001 {state}\ngpu[0005-0006] idle\n")
+    new = placer.repair(four_hosts, "gpu0000", available=tmp_path / "sinfo.txt")
+    is_down = state in DOWN.split()
+    assert ("gpu0001" not in new.placement.hosts, "gpu0001" in new.failed) == (is_down, is_down)
+    assert new.placement.hosts[2:] == ["gpu0002", "gpu0003"]
+
+
+def test_the_scheduler_alone_can_say_what_to_replace(placer_cli, four_hosts):
+    four_hosts.save("a")
+    Path("sinfo.txt").write_text("NODELIST STATE\ngpu0001 down\ngpu0005 idle\n")
+    assert placer_cli("repair a --available sinfo.txt").code == 0
+    assert hosts("repaired") == ["gpu0000", "gpu0005", "gpu0002", "gpu0003"]
+    # Two hosts are lost, and one is free.
+    assert placer_cli("repair a --failed gpu0000 --available sinfo.txt --out b").code == 3
+
+
+def test_a_host_that_the_allocation_has_lost_is_replaced(four_hosts, monkeypatch):
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    monkeypatch.setenv("SLURM_JOB_NODELIST", "gpu[0002-0005]")
+    new = placer.repair(four_hosts, "gpu0000", available="slurm")
+    assert sorted(new.placement.hosts) == ["gpu0002", "gpu0003", "gpu0004", "gpu0005"]
+
+
+def test_a_list_of_names_does_not_bring_back_a_host_that_is_down(placer_cli, four_hosts):
+    four_hosts.save("a")
+    Path("sinfo.txt").write_text("NODELIST STATE\ngpu0001 down\ngpu0000 alloc\n")
+    both = "--available gpu[0000-0005] --available sinfo.txt"
+    found = placer_cli("plan --from a --spares 1 --json", both).json
+    assert sorted(hosts("placement") + found["spares"]) == [f"gpu000{n}" for n in (0, 2, 3, 4, 5)]
+
+
+@pytest.mark.parametrize(
+    ("spec", "stays"),
+    [({"unschedulable": True}, True), ({"ready": "Unknown"}, False), ({"gpus": "0"}, False)],
+)
+def test_a_kubernetes_node_stays_while_it_works(four_hosts, tmp_path, spec, stays):
+    nodes = [node("gpu0001", **{"gpus": "8"} | spec), node("gpu0005", "8"), node("gpu0006", "8")]
+    (tmp_path / "nodes.json").write_text(json.dumps(listed(nodes)))
+    new = placer.repair(four_hosts, "gpu0000", available=tmp_path / "nodes.json")
+    assert ("gpu0001" in new.placement.hosts) == stays

@@ -38,7 +38,7 @@ def test_the_baseline_on_the_map_is_the_one_that_was_scored(placer_cli):
 
 
 def test_a_repair_is_set_beside_the_plan_before_and_plans_share_a_page(placer_cli):
-    placer_cli(f"plan {JOB}")
+    placer_cli(f"plan {JOB} --spares 1")
     failed = Path("placement/hosts.txt").read_text().split()[0]
     assert placer_cli(f"repair placement --failed {failed} --report repair.html").code == 0
     assert captions("repair.html") == ["repaired", "before"]
@@ -53,13 +53,13 @@ def test_a_queue_gets_a_section_for_each_job_and_names_those_that_wait(placer_cl
     Path("jobs.csv").write_text(
         "name,model,gpus\none,llama-8b,4\ntwo,llama-8b,4\nbig,llama-8b,64\n"
     )
-    assert placer_cli("plan --jobs jobs.csv --hosts 1 --out plans --report plans.html").code == 0
+    assert placer_cli("plan --jobs jobs.csv --hosts 2 --out plans --report plans.html").code == 0
     assert placer_cli("report plans").code == 0
     for page in (Path(name).read_text() for name in ("report.html", "plans.html")):
         assert re.findall(r"sbatch (\S+\.sbatch)", page) == [
             f"plans/{x}/job.sbatch" for x in ("one", "two")
         ]
-    for words in ("Placed 2 of 3 jobs", "big (priority 0)", "Warning: jobs share gpu0000"):
+    for words in ("Placed 2 of 3 jobs", "big (priority 0)"):
         assert words in page
 
 

@@ -132,8 +132,17 @@ def test_it_exits_with_3_only_if_no_job_fits(placer_cli, queue):
 
 def test_small_jobs_on_one_host_get_ports_of_their_own():
     fabric = placer.load_fabric(hosts=1)
-    joint = placer.plan_jobs({"a": ring(4, GB), "b": ring(4, GB)}, fabric)
+    joint = placer.plan_jobs({"a": ring(4, GB), "b": ring(4, GB)}, fabric, image="train:1")
     assert [plan.launch.master_port for plan in joint.plans.values()] == [29500, 29501]
+
+
+def test_jobs_that_sbatch_will_launch_get_hosts_of_their_own():
+    joint = placer.plan_jobs(dict.fromkeys("abc", ring(2, GB)), placer.load_fabric(hosts=2))
+    assert sorted(plan.placement.hosts for plan in joint.plans.values()) == [
+        ["gpu0000"],
+        ["gpu0001"],
+    ]
+    assert "2 partly held by other jobs, and job.sbatch takes whole" in joint.waiting[0].reason
 
 
 def test_a_failed_save_leaves_every_earlier_plan(tmp_path, monkeypatch):
@@ -191,10 +200,9 @@ def test_mistakes_are_named(placer_cli, queue, text, flags, words):
     assert words in run.err
 
 
-def test_shared_hosts_and_older_plans_are_warned_of(placer_cli):
+def test_older_plans_are_warned_of(placer_cli):
     for names in (["old"], ["a", "b"]):
         rows = "".join(f"{name},llama-8b,4\n" for name in names)
         Path("queue.csv").write_text(f"name,model,gpus\n{rows}")
         notes = placer_cli("plan --jobs queue.csv --hosts 1 --json").json["assumptions"]
     assert "may use these GPUs: old." in notes[0]
-    assert "jobs share gpu0000" in notes[1]

@@ -31,7 +31,7 @@ def test_a_byte_counts_once_for_each_tier_above_the_leaf():
     result = score(table(rows, 8), on_hosts(site, range(4), per_host=2))
     assert result.tier_bytes == (4 + 2 * 8) * GB
     assert result.cross_spine_bytes == (4 + 8) * GB
-    assert result.cross_rail_bytes == 8 * GB
+    assert result.cross_rail_bytes == 0  # a host's NICs share its leaf
     found = {
         (tier, k): n for tier, row in result.bytes_by_tier.items() for k, n in row.items() if n
     }

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import placer
+from placer.fabric.availability import free_lines
 from tests.builders import GB, grid_rows, random_rows, table, tree, tree_cost, tree_shapes
 from tests.solve.test_hard_rules import (
     assert_rules_hold,
@@ -20,6 +21,11 @@ from tests.solve.test_hard_rules import (
 
 def planned(rows, site, ranks=None, **flags):
     return placer.plan(table(rows, ranks), site, objective="bytes", samples=2, **flags)
+
+
+def repair_anywhere(plan, failed, **flags):
+    """With the hosts that were free for the plan as --available."""
+    return placer.repair(plan, failed, available=free_lines(plan.placement.fabric), **flags)
 
 
 def as_placed(plan, hosts):
@@ -43,7 +49,7 @@ def test_the_replacements_are_the_best_by_brute_force(data):
     lost = sorted(data.draw(st.sets(st.integers(0, 5), min_size=1, max_size=3)))
     failed = [f"h{hosts[rank]}" for rank in lost]
 
-    repaired = placer.repair(plan, failed)
+    repaired = repair_anywhere(plan, failed)
 
     def cost(spares):
         where = dict(enumerate(hosts[:6])) | dict(zip(lost, spares, strict=True))
@@ -66,7 +72,7 @@ def test_a_repair_keeps_the_rules_and_its_move_limit(data):
     )
     failed = sorted(data.draw(st.sets(st.sampled_from(plan.placement.hosts), min_size=1)))
     most = data.draw(st.integers(0, 20))
-    still, moving = placer.repair(plan, failed), placer.repair(plan, failed, max_moves=most)
+    still, moving = repair_anywhere(plan, failed), repair_anywhere(plan, failed, max_moves=most)
     for repaired, limit in ((still, 0), (moving, most)):
         assert_rules_hold(repaired)
         assert not set(failed) & set(repaired.placement.hosts)
@@ -83,7 +89,7 @@ def test_a_healthy_rank_moves_only_when_allowed_and_worth_it():
     # edges; rank 0 would cut only its light one.
     site, _ = tree([4, 1])
     plan = as_placed(planned([(0, 1, GB), (1, 2, 5 * GB), (2, 3, 5 * GB)], site), [0, 1, 2, 3])
-    still, moving = placer.repair(plan, "h1"), placer.repair(plan, "h1", max_moves=3)
+    still, moving = repair_anywhere(plan, "h1"), repair_anywhere(plan, "h1", max_moves=3)
     assert (still.placement.hosts, still.score.tier_bytes) == (["h0", "h4", "h2", "h3"], 6 * GB)
     assert (moving.placement.hosts, moving.score.tier_bytes) == (["h4", "h0", "h2", "h3"], GB)
     assert still.baselines["before"].tier_bytes == 0
@@ -99,7 +105,7 @@ def test_a_replacement_with_swapped_cables_gets_its_own_gpu_order():
 
 def test_a_host_that_loses_one_nic_is_replaced():
     plan = plan_for(roomy(), tp=8, pp=1, dp=2)
-    assert placer.repair(plan, "gpu0001 nics=3").placement.hosts == ["gpu0000", "gpu0002"]
+    assert repair_anywhere(plan, "gpu0001 nics=3").placement.hosts == ["gpu0000", "gpu0002"]
 
 
 def test_a_tray_is_replaced_in_its_rack_or_its_tp_group_moves_whole():
@@ -128,11 +134,12 @@ def test_spares_are_used_first_and_failed_hosts_never_return():
     plan = plan_for(roomy(hosts=6), flags={"spares": 1}, tp=8, pp=1, dp=3)
     first = placer.repair(plan, "gpu0000")
     assert (first.placement.hosts[0], first.spares) == (plan.spares[0], ())
-    second = placer.repair(first, "gpu[0001-0002]")
+    with pytest.raises(placer.DoesNotFitError, match=r"no spare left; say .* with --available"):
+        placer.repair(first, "gpu[0001-0002]")
+    second = placer.repair(first, "gpu[0001-0002]", available="gpu[0000-0005]")
     assert sorted(second.placement.hosts) == ["gpu0003", "gpu0004", "gpu0005"]
-    assert any("--available updates them" in note for note in second.assumptions)
     with pytest.raises(placer.DoesNotFitError, match=r"Replacing 1 host \(gpu0004\)"):
-        placer.repair(second, "gpu0004")
+        placer.repair(second, "gpu0004", available="gpu[0000-0005]")
 
 
 def test_a_preset_grows_for_its_spares_and_a_cluster_that_cannot_is_refused():
@@ -144,21 +151,22 @@ def test_a_preset_grows_for_its_spares_and_a_cluster_that_cannot_is_refused():
 
 def test_a_host_with_a_failed_nic_does_not_replace_itself():
     with pytest.raises(placer.DoesNotFitError, match="0 fit"):
-        placer.repair(plan_for(roomy(hosts=2), tp=2, pp=1, dp=8), "gpu0001 nics=3")
+        repair_anywhere(plan_for(roomy(hosts=2), tp=2, pp=1, dp=8), "gpu0001 nics=3")
 
 
-def test_too_few_spares_are_still_all_used():
-    # Both lost ranks would rather go together to the empty leaf, but only the spare is held.
+def test_with_too_few_spares_it_asks_which_hosts_are_free_now():
     site, _ = tree([[4], [1], [4]])
     plan = replace(as_placed(planned(grid_rows(1, 4, GB, 0), site), [0, 1, 2, 3]), spares=("h4",))
-    assert "h4" in placer.repair(plan, "h[0-1]").placement.hosts
+    with pytest.raises(placer.DoesNotFitError, match=r"of the spares 1 fit; say .* --available"):
+        placer.repair(plan, "h[0-1]")
+    assert set(placer.repair(plan, "h[0-1]", available="h8").placement.hosts[:2]) == {"h4", "h8"}
 
 
 def test_spares_decide_the_island_and_a_refusal_counts_the_islands():
     plan = plan_for(islands(4, 8), flags={"spares": 2}, tp=1, pp=1, dp=4)
     assert {host[:2] for host in (*plan.placement.hosts, *plan.spares)} == {"i1"}
     with pytest.raises(placer.DoesNotFitError, match=r"0 fit, 8 are on another island.*--from"):
-        placer.repair(plan_for(islands(4, 8), tp=1, pp=1, dp=4), "i0-1")
+        repair_anywhere(plan_for(islands(4, 8), tp=1, pp=1, dp=4), "i0-1")
 
 
 def test_racks_without_a_spare_are_mentioned():

@@ -132,7 +132,7 @@ def test_repair_replaces_the_hosts_that_a_failure_cuts_off():
     old = placer.plan(table(grid_rows(1, 6, GB, 0)), clos(5, 2))
     first = min(groups_used(old, 2))
     for fail in (f"l{first}r0", f"l{first}r0:s0#all"):
-        new = placer.repair(old, fail=fail)
+        new = placer.repair(old, fail=fail, available=old.placement.fabric.hosts)
         assert first not in groups_used(new, 2)
         assert (len(new.repair.replacements), new.violations) == (2, ())
     assert not placer.repair(old, fail="spine").repair.replacements

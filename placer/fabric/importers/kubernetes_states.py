@@ -98,11 +98,11 @@ def _node_state(node: Object) -> HostState:
 
 
 def _why_not(node: Object) -> str:
-    if _text(node, "spec", "unschedulable").lower() == "true":
-        return "cordoned"
     ready = (c for c in mappings(node, "status", "conditions") if c.get("type") == "Ready")
     if not any(_text(condition, "status").lower() == "true" for condition in ready):
         return "not ready"
+    if _text(node, "spec", "unschedulable").lower() == "true":
+        return "cordoned"
     for taint in mappings(node, "spec", "taints"):
         key = _text(taint, "key")
         # The manifests that placer writes tolerate the usual taint of GPU nodes.

@@ -1,0 +1,22 @@
+"""What a scheduler's word for a host means to a job that may be on it."""
+
+import re
+
+OUTSIDE = "outside the allocation"
+
+_DEAD = {"down", "not_responding", "unk", "unknown", "inval", "invalid_reg", "futr", "future"}
+_CLOSED = {"drain", "drained", "fail"}
+_RUNS_JOBS = {"alloc", "allocated", "mix", "mixed", "comp", "completing"}
+
+
+def is_down(state: str) -> bool:
+    """A host that drains under a job still works. One that has drained takes no job again."""
+    words = set(re.split(r"\W", state))
+    if " " in state:
+        return state in ("not ready", "without GPUs")
+    return "*" in state or bool(words & _DEAD or (words & _CLOSED and not words & _RUNS_JOBS))
+
+
+def is_allocated(state: str) -> bool:
+    """Whether it is healthy and held by some job, which may well be ours."""
+    return set(state.rstrip("+").split("+")) <= _RUNS_JOBS
