@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from placer.fabric.hostlist import compress
-from placer.files.frames import write_frame
+from placer.files.frames import table_output, write_frame
 from placer.files.text import PathLike
 from placer.replay.history import History
 from placer.replay.readers.listing import Hosts
@@ -37,7 +37,7 @@ def write_history(history: History, path: PathLike) -> None:
     for name in filter(given.__contains__, SETTINGS):
         optional[name] = [_setting(job.settings.get(name)) for job in jobs]
     columns |= {name: values for name, values in optional.items() if any(values)}
-    write_frame(pd.DataFrame(columns), path)
+    write_frame(pd.DataFrame(columns), table_output("history", path))
 
 
 def _exact(seconds: float) -> str:

@@ -33,6 +33,7 @@ def calibrate(
     ] = None,
     fabric: flags.FabricName = None,
     out: Annotated[str, typer.Option(metavar="FILE", help="Where to save.")] = "calibration.toml",
+    force: flags.Force = False,
     json: flags.Json = False,
 ) -> None:
     """Fit predictions to your cluster, from nccl-tests output or a measured step time.
@@ -45,16 +46,17 @@ def calibrate(
         raise InputError(f"{more[0]} follows no flag; put --nccl-tests or --plan before it.")
     files = [*(nccl_tests or ()), *(more or ())]
     with output.progress():
-        from placer.calibrating.results import check_out
+        from placer.calibrating.results import calibration_output
+        from placer.files.saving import check
         from placer.report.screens.calibration import print_calibration
 
-        check_out(out)
+        check(calibration_output(out), force)
         if plan is None:
             found = _from_flags(job, fabric, cluster, files, step_seconds)
         else:
             others = asdict(job) | asdict(cluster) | {"fabric": fabric}
             found = _from_plan(plan, others, files, step_seconds)
-        found.save(out)
+        found.save(out, force=force)
     if json:
         output.print_json(found.to_dict() | {"out": out})
     else:

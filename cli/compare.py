@@ -8,8 +8,9 @@ import typer
 
 from placer.errors import DoesNotFitError
 
-from . import completion, exits, flags, output
+from . import completion, flags, output
 from .report import also_report, check_report
+from .saving import interrupted
 
 if TYPE_CHECKING:
     from placer.studies.lineup import Entrant
@@ -64,6 +65,7 @@ def compare(
         bool, typer.Option("--details", help="Also show each baseline and every assumption.")
     ] = False,
     report: flags.Report = None,
+    force: flags.Force = False,
     json: flags.Json = False,
 ) -> None:
     r"""Optimise one job on several fabrics, and set time beside cost.
@@ -72,15 +74,16 @@ def compare(
       placer compare --model llama-70b --gpus 1024 --report fabrics.html \
         --fabric rail-only --fabric rail-optimized:oversubscription=3
     """
-    check_report(report)
+    check_report(report, force)
     with output.progress() as progress:
+        from placer.files.saving import check
         from placer.report.screens.comparison import print_comparison
         from placer.score.cost import load_prices
         from placer.studies.comparing import run_comparison
-        from placer.studies.comparison import check_table_path
+        from placer.studies.comparison import comparison_output
 
         if out is not None:
-            check_table_path(out)
+            check(comparison_output(out), force)
         price_list = load_prices(prices)
         workload, entrants = _load(job, fabric, cluster)
         result = run_comparison(
@@ -103,13 +106,11 @@ def compare(
         print_comparison(output.console(), result, details)
     if result.interrupted:
         # Part of a table must not replace a whole one.
-        unwritten = "".join(f"; {path} was not written" for path in (out, report) if path)
-        typer.echo(f"Interrupted{unwritten}.", err=True)
-        raise typer.Exit(exits.INTERRUPTED)
+        interrupted(*(f"{path} was not written" for path in (out, report) if path))
     if out is not None:
-        result.save(out)
+        result.save(out, force=force)
         output.wrote(out, err=True)
-    also_report(result, report)
+    also_report(result, report, force)
     if not any(outcome.plan for outcome in result.outcomes):
         raise DoesNotFitError("None of these fabrics can hold the job; each row says why.")
 

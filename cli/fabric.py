@@ -61,6 +61,7 @@ def import_fabric(
     cluster: flags.ClusterFlags,
     out: Annotated[str, typer.Option(metavar="FILE", help="Where to save it.")] = "fabric.toml",
     gpus: Size = None,
+    force: flags.Force = False,
     json: flags.Json = False,
 ) -> None:
     """Save a fabric, with the flags applied, as a TOML file to keep and edit.
@@ -75,7 +76,7 @@ def import_fabric(
 
     refuse_free_hosts(cluster)
     site = load_fabric(fabric, gpus=gpus, **asdict(cluster))
-    save_fabric(site.description, out)
+    save_fabric(site.description, out, force)
     if json:
         output.print_json(fabric_facts(site) | {"out": out})
     else:

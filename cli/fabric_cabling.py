@@ -20,6 +20,7 @@ def cabling(
     out: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write the table to a .csv or .parquet.")
     ] = None,
+    force: flags.Force = False,
     json: flags.Json = False,
 ) -> None:
     """List every cable with the device and port at each end, as CSV.
@@ -29,14 +30,14 @@ def cabling(
     """
     from placer.fabric.cabling import cabling_assumptions, cabling_table
     from placer.fabric.load import load_fabric
-    from placer.files.frames import csv_text, write_frame
+    from placer.files.frames import csv_text, table_output, write_frame
     from placer.report.screens.terminal import plain, print_list
 
     refuse_free_hosts(cluster)
     site = load_fabric(fabric, gpus=gpus, **asdict(cluster))
     table, assumptions = cabling_table(site), cabling_assumptions(site)
     if out is not None:
-        write_frame(table, out)
+        write_frame(table, table_output("cabling table", out), force)
     if json:
         facts: dict[str, Any] = {"name": site.name, "cables": len(table)}
         facts |= {"rows": table.to_dict("records")} if out is None else {"out": out}

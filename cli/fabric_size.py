@@ -47,6 +47,7 @@ def size(
     out: Annotated[
         str | None, typer.Option(metavar="FILE", help="Save the fabric as TOML, for --fabric.")
     ] = None,
+    force: flags.Force = False,
     json: flags.Json = False,
 ) -> None:
     """Work out the tiers and the bill of materials of a new fabric.
@@ -66,7 +67,7 @@ def size(
     description = wire_bill(bill)
     facts = bill_facts(bill, description, price_list)
     if out is not None:
-        save_fabric(description, out)
+        save_fabric(description, out, force)
         facts["out"] = out
     if json:
         output.print_json(facts)

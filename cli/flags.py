@@ -51,6 +51,10 @@ _run = functools.partial(option, section="Launch")
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+Force = Annotated[
+    bool,
+    typer.Option("--force", help="Also replace files that placer did not write, or that changed."),
+]
 Report = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also draw the result on an HTML page.")
 ]

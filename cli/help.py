@@ -11,6 +11,8 @@ from typer.core import TyperCommand, TyperGroup
 
 from placer.errors import InputError
 
+from .saving import named_inputs
+
 _TERM_WIDTH, _MOST_COLUMNS = 26, 100
 _EXAMPLES = "\n\nExamples:\n"
 
@@ -27,6 +29,14 @@ class Command(TyperCommand):
                 names = " or ".join(flag.opts + flag.secondary_opts)
                 raise InputError(f"{names} is given {count} times, but takes one value; keep one.")
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        if "force" not in ctx.params:
+            return super().invoke(ctx)
+        from placer.files.saving import protecting
+
+        with protecting(named_inputs(ctx.params)):
+            return super().invoke(ctx)
 
     def get_help(self, ctx: Any) -> str:
         return _page(self, ctx.command_path, flag_sections(self))

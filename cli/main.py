@@ -1,108 +1,26 @@
-"""The `placer` command. Commands import the library only when they run, so that help is quick."""
+"""Starts the `placer` command, and ends it with a code and a sentence, whatever happens.
 
-import gc
-import io
-import os
-import sys
-from collections.abc import Callable
-from typing import Annotated, Any
-
-import typer
-
-from placer import __version__
-from placer.errors import DoesNotFitError, PlacerError
-
-from . import (
-    calibrate,
-    compare,
-    estimate,
-    evaluate,
-    exits,
-    fabric,
-    fabric_cabling,
-    fabric_size,
-    models,
-    paths,
-    plan,
-    repair,
-    replay,
-    report,
-    search,
-    traffic,
-    verify,
-)
-from .help import Command, Group
-
-
-def _group(commands: dict[str, Callable[..., None]], **more: Any) -> typer.Typer:
-    group = typer.Typer(
-        cls=Group,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
-        options_metavar="[FLAGS]",
-        **more,
-    )
-    for name, command in commands.items():
-        group.command(name, cls=Command)(command)
-    return group
-
-
-app = _group(
-    {
-        "plan": plan.plan,
-        "report": report.report,
-        "verify": verify.verify,
-        "repair": repair.repair,
-        "evaluate": evaluate.evaluate,
-        "compare": compare.compare,
-        "estimate": estimate.estimate,
-        "search": search.search,
-        "calibrate": calibrate.calibrate,
-        "replay": replay.replay,
-        "traffic": traffic.traffic,
-        "paths": paths.paths,
-        "models": models.models,
-    }
-)
-_FABRIC_COMMANDS: dict[str, Callable[..., None]] = {
-    "list": fabric.list_presets,
-    "show": fabric.show,
-    "import": fabric.import_fabric,
-    "check": fabric.check,
-    "cabling": fabric_cabling.cabling,
-    "size": fabric_size.size,
-}
-_FABRIC_HELP = """List, show, import, check, size and cable fabrics.
-
-Examples:
-  placer fabric show meta-roce-24k
+It imports almost nothing, so that Ctrl-C is handled from the start.
 """
-app.add_typer(_group(_FABRIC_COMMANDS, help=_FABRIC_HELP), name="fabric")
 
+import contextlib
+import errno
+import gc
+import os
+import signal
+import sys
+from collections.abc import Iterator
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"placer {__version__}")
-        raise typer.Exit
+from . import exits
 
-
-@app.callback()
-def _placer(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """Place the ranks of a training job on GPUs, and predict what the network will do to it.
-
-    Every command takes --help and --json. Exit codes: 0 done, 2 bad input, 3 does not fit, 4 a
-    check found faults.
-
-    Examples:
-      placer plan --model llama-70b --gpus 3072
-    """
+# How a lack of memory reaches us from the loader, from threads, and from C++.
+_NO_MEMORY = (
+    "failed to map segment",
+    "cannot allocate memory",
+    "can't start new thread",
+    "failed to launch worker thread",
+    "bad_alloc",
+)
 
 
 def tune_process() -> None:
@@ -113,18 +31,83 @@ def tune_process() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    if arguments is None:
-        tune_process()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A name that the terminal's encoding lacks must not cost the result.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    """With no `arguments` it is the program, and takes over the process's signals and streams."""
+    sys.exit(_as_program() if arguments is None else _run(arguments))
+
+
+def _as_program() -> int:
+    # Libraries turn KeyboardInterrupt into other errors or swallow it, so keep a record.
+    interrupts: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        interrupts.append(number)
+        sys.unraisablehook = lambda _: None
+        raise KeyboardInterrupt
+
+    is_heeded = signal.getsignal(signal.SIGINT) is not signal.SIG_IGN
     try:
+        try:
+            if is_heeded:
+                signal.signal(signal.SIGINT, interrupt)
+            tune_process()
+            from .streams import guard_streams, lost_output
+
+            guard_streams()
+            code = _run(None)
+            if reason := lost_output():
+                _say(f"Cannot write standard output: {reason}; the files asked for were written.")
+                code = code or exits.FAILED
+        finally:
+            if is_heeded:
+                signal.signal(signal.SIGINT, lambda *_: os._exit(exits.INTERRUPTED))
+    except BaseException as error:
+        if not (interrupts or isinstance(error, KeyboardInterrupt)):
+            raise
+        return exits.INTERRUPTED
+    # The process is ending, and a last collection of the libraries' objects is slow.
+    gc.freeze()
+    return exits.INTERRUPTED if interrupts else code
+
+
+def _run(arguments: list[str] | None) -> int:
+    from placer.errors import DoesNotFitError, PlacerError
+
+    try:
+        from .app import app
+
         app(arguments, prog_name="placer")
-    except PlacerError as error:
-        message = "".join(c if c.isprintable() else "?" for c in str(error))
-        print(f"Error: {message}", file=sys.stderr)
-        sys.exit(exits.DOES_NOT_FIT if isinstance(error, DoesNotFitError) else exits.BAD_INPUT)
-    finally:
-        if arguments is None:
-            # The process is ending, and a last collection of the libraries' objects is slow.
-            gc.freeze()
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except Exception as error:
+        if any(map(_is_lack_of_memory, _chain(error))):
+            code = exits.FAILED
+            message = "placer ran out of memory; run it where it has more, or on a smaller input."
+        elif isinstance(error, PlacerError):
+            code = exits.DOES_NOT_FIT if isinstance(error, DoesNotFitError) else exits.BAD_INPUT
+            message = str(error)
+        else:
+            raise
+    else:
+        return 0
+    # Out of the handler, so that what the failed work held is free again.
+    _say(message)
+    return code
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Readers take Arrow's lack of memory for a damaged file, and keep it as the context."""
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _is_lack_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
+    # A ValueError may quote the user's input.
+    return not isinstance(error, ValueError) and any(x in str(error).lower() for x in _NO_MEMORY)
+
+
+def _say(message: str) -> None:
+    with contextlib.suppress(MemoryError):
+        print("Error:", "".join(c if c.isprintable() else "?" for c in message), file=sys.stderr)

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import os
 import re
 import sys
 import threading
@@ -50,12 +49,8 @@ def print_json(value: object) -> None:
 
 
 def _print(text: str) -> None:
-    try:
-        sys.stdout.write(text)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # A reader such as `head` has had enough, but files and the exit code are still owed.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.stdout.write(text)
+    sys.stdout.flush()
 
 
 def plan_files(paths: list[Path]) -> dict[str, object]:

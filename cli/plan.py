@@ -10,6 +10,7 @@ from placer.errors import some
 
 from . import flags, output
 from .report import also_report, check_report
+from .saving import interrupted, save_unless_worse
 
 if TYPE_CHECKING:
     from placer.fabric.graph import Fabric
@@ -64,6 +65,7 @@ def plan(
     worst_failures: flags.WorstFailures = False,
     details: flags.Details = False,
     report: flags.Report = None,
+    force: flags.Force = False,
     json: flags.Json = False,
 ) -> None:
     """Choose hosts, assign ranks to GPUs and write hostfiles.
@@ -72,7 +74,7 @@ def plan(
       placer plan --model llama-70b --gpus 1024 --report report.html
       placer plan --trace sample:moe --gpus 256 --out from-trace
     """
-    check_report(report)
+    check_report(report, force)
     options: dict[str, Any] = {
         "objective": objective,
         "seed": seed,
@@ -90,8 +92,11 @@ def plan(
         flags.refuse_given(of_one_job, f"{jobs} lists the jobs")
         given |= {name: value for name, value in asdict(cluster).items() if value is not None}
         given |= {"time_limit": time_limit, "baselines": baseline, "background": background}
-        joint = _plan_jobs(jobs, fabric, given | {"worst_failures": worst_failures}, out, json)
-        also_report(joint, report, out)
+        given["worst_failures"] = worst_failures
+        joint = _plan_jobs(jobs, fabric, given, out, force, json)
+        also_report(joint, report, force, out)
+        if joint.interrupted:
+            interrupted()
         return
     with output.progress() as progress:
         from placer.planning import planner
@@ -101,7 +106,7 @@ def plan(
 
         from .plan_inputs import from_flags, from_plan
 
-        check_folder(out)
+        check_folder(out, force)
         failed: tuple[str, ...] = ()
         if earlier:
             old, site, saved = from_plan(earlier, job, fabric, cluster, background)
@@ -119,13 +124,15 @@ def plan(
         )
         progress("Writing the files")
         result = replace(result, failed=failed)
-        paths = result.save(out)
+        paths = save_unless_worse(result, out, force, earlier)
     if json:
         output.print_json(result.to_dict() | output.plan_files(paths))
     else:
         again = {} if earlier else _carried_over(job, cluster, site) | given | _other_folder(out)
         print_plan(output.console(), result, paths, details, flag_words(again))
-    also_report(result, report, out)
+    also_report(result, report, force, out)
+    if result.solver.ended_by == "interrupt":
+        interrupted()
 
 
 def _carried_over(
@@ -143,20 +150,25 @@ def _other_folder(out: Path) -> dict[str, Path]:
 
 
 def _plan_jobs(
-    jobs: Path, fabric: str | None, options: dict[str, Any], out: Path, json: bool
+    jobs: Path, fabric: str | None, options: dict[str, Any], out: Path, force: bool, json: bool
 ) -> "JointPlan":
     with output.progress() as progress:
+        from placer.planning.interrupted import are_no_worse
         from placer.planning.joint import plan_jobs
+        from placer.planning.queue_file import read_queue
+        from placer.planning.queue_folder import check_queue_folder, other_plans
         from placer.report.screens.queue import print_joint_plan
 
-        from .plan_inputs import refuse_file
-
-        refuse_file(out)
+        queue = sorted(read_queue(jobs), key=lambda job: -job.priority)
+        check_queue_folder(out, [job.name for job in queue], force)
         joint = plan_jobs(jobs, fabric, progress=progress, **options)
+        places = {out / joint.folders[name]: each for name, each in joint.plans.items()}
+        if joint.interrupted and are_no_worse(places, joint.fabric):
+            interrupted(f"{out} keeps its earlier plans, which are at least as good")
         progress("Writing the files")
-        written = joint.save(out)
-    if stale := joint.other_plans(out):
-        warning = f"Warning: {out} also holds older plans, which may use these GPUs: {some(stale)}."
+        written = joint.save(out, force=force)
+    if others := other_plans(joint, out):
+        warning = f"Warning: {out} also holds plans made alone, on these GPUs: {some(others)}."
         joint = replace(joint, assumptions=(warning, *joint.assumptions))
     if json:
         result = joint.to_dict()

@@ -1,7 +1,6 @@
 """Where a command gets its job: from the flags, or from an earlier plan."""
 
 import functools
-import os
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -77,9 +76,3 @@ def _other_fabric(
     workload, rules, others = plan.workload, plan.choices.rules, read_plans(background)
     fabric = fabric_for(workload.ranks)
     return big_enough_for_all(fabric, workload, rules, fabric_for, len(plan.spares), others)
-
-
-def refuse_file(out: Path) -> None:
-    """Before the work, not after it."""
-    if os.path.lexists(out) and not os.path.isdir(out):
-        raise InputError(f"{out} is a file; give a folder as --out.")

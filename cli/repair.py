@@ -7,6 +7,7 @@ import typer
 
 from . import flags, output
 from .report import also_report, check_report
+from .saving import save_unless_worse
 
 
 def repair(
@@ -36,6 +37,7 @@ def repair(
     ] = 0,
     details: flags.Details = False,
     report: flags.Report = None,
+    force: flags.Force = False,
     json: flags.Json = False,
 ) -> None:
     """Replace failed hosts with the best spares, and write new launch files.
@@ -44,13 +46,13 @@ def repair(
       placer plan --model llama-70b --gpus 256 --spares 2 --out first
       placer repair first --failed gpu0007,gpu0020 --out repaired
     """
-    check_report(report)
+    check_report(report, force)
     with output.progress():
         from placer.planning import repairing
         from placer.planning.plan_file import check_folder
         from placer.report.screens.plan import print_plan
 
-        check_folder(out)
+        check_folder(out, force)
         result = repairing.repair(
             plan,
             failed or (),
@@ -60,9 +62,9 @@ def repair(
             partition=partition,
             max_moves=max_moves,
         )
-        paths = result.save(out)
+        paths = save_unless_worse(result, out, force, plan)
     if json:
         output.print_json(result.to_dict() | output.plan_files(paths))
     else:
         print_plan(output.console(), result, paths, details)
-    also_report(result, report, out)
+    also_report(result, report, force, out)

@@ -8,6 +8,7 @@ import typer
 
 from . import completion, flags, output
 from .report import also_report, check_report
+from .saving import interrupted
 
 
 @flags.with_flag_groups
@@ -56,6 +57,7 @@ def replay(
         Path | None, typer.Option(metavar="DIR", help="Save each job's outcome, and the timeline.")
     ] = None,
     report: flags.Report = None,
+    force: flags.Force = False,
     json: flags.Json = False,
 ) -> None:
     """Replay a job history under several placement policies.
@@ -63,17 +65,15 @@ def replay(
     Examples:
       placer replay synthetic --jobs 50 --report replay.html
     """
-    check_report(report)
+    check_report(report, force)
     with output.progress() as progress:
+        from placer.files.saving import check
         from placer.replay.replaying import replay_history
-        from placer.replay.results import check_folder
+        from placer.replay.results import SUMMARY, replay_output
         from placer.report.screens.replay import print_replay
 
-        from .plan_inputs import refuse_file
-
         if out:
-            refuse_file(out)
-            check_folder(out)
+            check(replay_output(out), force)
         result = replay_history(
             history,
             fabric,
@@ -86,9 +86,14 @@ def replay(
             progress=progress,
             **asdict(cluster),
         )
-        paths = result.save(out) if out else []
+        # Part of a replay must not replace a whole one.
+        held = [path for path in (out and out / SUMMARY, report) if path and path.exists()]
+        spared = held if result.unfinished else []
+        paths = result.save(out, force=force) if out and out / SUMMARY not in spared else []
     if json:
         output.print_json(result.to_dict() | {"files": [str(path) for path in paths]})
     else:
         print_replay(output.console(), result, paths)
-    also_report(result, report)
+    also_report(result, None if report in spared else report, force)
+    if result.unfinished:
+        interrupted(*(f"{path} is left as it was" for path in spared))

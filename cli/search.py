@@ -10,6 +10,7 @@ import typer
 from placer.errors import InputError
 
 from . import flags, output
+from .saving import save_unless_worse
 
 
 @flags.with_flag_groups
@@ -24,6 +25,7 @@ def search(
     ] = None,
     seed: flags.Seed = 0,
     background: flags.Background = None,
+    force: flags.Force = False,
     json: flags.Json = False,
 ) -> None:
     """List the fastest ways to run a model on the free hosts.
@@ -48,7 +50,7 @@ def search(
 
         refuse_other_flags(job, ["model"])
         if out is not None:
-            check_folder(out)
+            check_folder(out, force)
         fabric_for = functools.cache(functools.partial(fabric_to_launch_on, fabric, cluster))
         gpus, _ = size_of(job, fabric_for)
         found = searching.search(
@@ -66,7 +68,8 @@ def search(
         paths = []
         if out is not None:
             best = found.configurations[0]
-            paths = best.plan(seed=seed, partition=cluster.partition, progress=progress).save(out)
+            plan = best.plan(seed=seed, partition=cluster.partition, progress=progress)
+            paths = save_unless_worse(plan, out, force)
     if json:
         output.print_json(found.to_dict() | output.plan_files(paths))
         return

@@ -21,6 +21,7 @@ def traffic(
         str | None, typer.Option(metavar="FILE", help="Write the matrix to a .csv or .parquet.")
     ] = None,
     ranks_per_host: flags.RanksPerHost = None,
+    force: flags.Force = False,
     json: flags.Json = False,
 ) -> None:
     """Show what a job sends in one step, and save its matrix.
@@ -31,12 +32,15 @@ def traffic(
       placer traffic --model llama-70b --gpus 3072 --tp 8 --pp 4 --out traffic.csv
     """
     with output.progress():
+        from placer.files.saving import check
         from placer.report.screens.traffic import print_traffic
         from placer.solve.slots import Rules, usual_slot_size
         from placer.tracing.saved import parquet_metadata
         from placer.tracing.trace import Trace
-        from placer.workload.table import write_traffic
+        from placer.workload.table import traffic_output, write_traffic
 
+        if out is not None:
+            check(traffic_output(out), force)
         workload, formula, site = _load(job, fabric, cluster, ranks_per_host)
         size = usual_slot_size(workload, site, Rules(ranks_per_host=ranks_per_host))
         matrix, assumptions = workload.traffic(size), workload.assumptions
@@ -47,7 +51,7 @@ def traffic(
             assumptions += (f"Rings are laid out for hosts of {size} consecutive ranks.",)
         trace = workload.source if isinstance(workload.source, Trace) else None
         if out is not None:
-            write_traffic(matrix, out, parquet_metadata(trace) if trace else None)
+            write_traffic(matrix, out, parquet_metadata(trace) if trace else None, force)
     if not json:
         print_traffic(output.console(), workload, matrix, assumptions, out, predicted)
         return

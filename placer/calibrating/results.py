@@ -6,11 +6,11 @@ from typing import Any
 import tomli_w
 
 from placer.calibration import FORMAT, VERSION, Calibration
-from placer.errors import InputError
-from placer.files.atomic import write_files
-from placer.files.documents import Schema, fold_keys, parse_document
-from placer.files.text import PathLike, exists, read_text
+from placer.files.documents import Schema
+from placer.files.saving import Output, one_file, save_file
+from placer.files.text import PathLike
 
+_OPENING = "# Give this file to --calibration. Constants that it leaves out keep their defaults.\n"
 _MEANINGS = {
     "network_share": "Share of line rate that NICs and switch cables deliver",
     "nvlink_share": "Share of NVLink's rate that a collective gets",
@@ -64,16 +64,15 @@ class Calibrated(Schema):
         """What `--json` prints."""
         return self.model_dump(mode="json", exclude_unset=True)
 
-    def save(self, out: PathLike = "calibration.toml") -> Path:
-        """Write the file whole or not at all. It may replace only another calibration."""
-        path = check_out(out)
-        write_files(path.parent, {path.name: self._toml().encode(errors="replace")})
-        return path
+    def save(self, out: PathLike = "calibration.toml", *, force: bool = False) -> Path:
+        """Write the file whole or not at all. `force` replaces even one that is not placer's."""
+        save_file(calibration_output(out), self._toml().encode(errors="replace"), force)
+        return Path(out)
 
     def _toml(self) -> str:
         values = self.calibration.model_dump(exclude_unset=True)
         parts = [
-            "# Give this file to --calibration. Constants that it leaves out keep their defaults.\n"
+            _OPENING
             + tomli_w.dumps({"format": FORMAT, "version": VERSION, "note": values.pop("note")})
         ]
         for name, value in values.items():
@@ -84,16 +83,5 @@ class Calibrated(Schema):
         return "\n".join(parts)
 
 
-def check_out(out: PathLike) -> Path:
-    path = Path(out)
-    if exists(path) and not _is_calibration_file(path):
-        raise InputError(f"{path} exists and is not a placer calibration; choose another --out.")
-    return path
-
-
-def _is_calibration_file(path: Path) -> bool:
-    try:
-        document = fold_keys(parse_document(read_text(path), path), path) if path.is_file() else {}
-    except InputError:
-        return False
-    return str(document.get("format")).strip().lower() == FORMAT
+def calibration_output(path: PathLike) -> Output:
+    return one_file("calibration", path, _OPENING.encode())

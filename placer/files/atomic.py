@@ -1,66 +1,189 @@
-"""Writes a set of files so that either all of them appear or none does."""
+"""Changes many files at once, however the process ends. docs/output.md states the limits.
+
+One rename changes one name. So each name first becomes a link, through `now`, to its old content.
+One rename turns `now` to the new contents, and each link then becomes a plain file again. At every
+step the names read as all old or all new, and the next writer tidies up after one that was killed.
+"""
 
 import contextlib
+import errno
 import os
+import secrets
 import shutil
 import signal
-import tempfile
+import stat
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from placer.errors import InputError
+from placer.files.locking import hidden, locked, make_shared, remove
 
-
-def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
-    """Put these files in `folder`, replacing those of the same names and touching no others."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if taken := [name for name in contents if (folder / name).is_dir()]:
-            raise InputError(f"{folder / taken[0]} is a folder; choose another --out.")
-        with tempfile.TemporaryDirectory(prefix=".placer-", dir=folder) as scratch:
-            _stage_and_swap(folder, Path(scratch), contents)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror}; choose another --out."
-        ) from None
-
-
-def _stage_and_swap(folder: Path, scratch: Path, contents: Mapping[str, bytes]) -> None:
-    for name, content in contents.items():
-        with (scratch / f"new-{name}").open("wb") as file:
-            file.write(content)
-            os.fsync(file.fileno())
-        if (folder / name).exists():
-            shutil.copy2(folder / name, scratch / f"old-{name}")
-    swapped: list[str] = []
-    with signals_held():
-        try:
-            for name in contents:
-                os.replace(scratch / f"new-{name}", folder / name)
-                swapped.append(name)
-        except BaseException:
-            for name in swapped:
-                if (scratch / f"old-{name}").exists():
-                    os.replace(scratch / f"old-{name}", folder / name)
-                else:
-                    (folder / name).unlink()
-            raise
+_ENDINGS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+_NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 @contextlib.contextmanager
-def signals_held() -> Iterator[None]:
-    """Put off Ctrl-C and termination until the block ends."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
+def transaction(root: Path, subfolders: Iterable[Path] = ()) -> Iterator["Transaction"]:
+    """Keeps other writers out of a folder, and of these folders directly in it."""
+    with _signals_held() as caught, contextlib.ExitStack() as stack:
+
+        def lock(folder: Path) -> Path:
+            for missing in [x for x in (folder, *folder.parents) if not x.exists()][::-1]:
+                missing.mkdir(exist_ok=True)
+                stack.callback(_remove_if_failed, missing, done)
+            return stack.enter_context(locked(folder, lambda: caught))
+
+        done: list[bool] = []
+        desks = {root: lock(root)}
+        unsettled = (root / path.name for path in _stage(root).glob("new/*") if path.is_dir())
+        for folder in sorted({*subfolders, *filter(Path.is_dir, unsettled)} - {root}):
+            desks[folder] = lock(folder)
+        changes = Transaction(root, desks)
+        changes.settle()
+        yield changes
+        done.append(True)
+
+
+class Transaction:
+    def __init__(self, root: Path, desks: Mapping[Path, Path]) -> None:
+        self._root, self._desks, self._stage = root, desks, _stage(root)
+
+    def commit(self, contents: Mapping[Path, bytes | None]) -> None:
+        """None removes a file. One that is replaced passes on its mode and group."""
+        draft = self._desks[self._root] / "draft"
+        self._draft(draft, contents)
+        has_links = _try_link("old", draft / "now")
+        draft.rename(self._stage)
+        try:
+            if has_links:
+                now = self._stage.resolve() / "now"
+                for path in contents:
+                    target = os.path.relpath(now / self._name(path), path.parent.resolve())
+                    self._link(target, path, self._desks[path.parent])
+                self._link("new", self._stage / "now", self._desks[self._root])
+            else:
+                self._replace_in_turn(contents)
+        finally:
+            self.settle()
+
+    def settle(self) -> None:
+        """Make each link a plain file with the content that it has now."""
+        for folder, desk in self._desks.items():
+            with os.scandir(folder) as entries:
+                links = [folder / entry.name for entry in entries if entry.is_symlink()]
+            for path in filter(is_in_transit, links):
+                self._put(path, path, desk)
+        if self._stage.exists():
+            # NFS cannot remove a file that is open, so earlier trash may linger.
+            trash = self._desks[self._root] / f"trash-{secrets.token_hex(4)}"
+            self._stage.rename(trash)
+            remove(trash)
+
+    def _name(self, path: Path) -> Path:
+        return path.relative_to(self._root)
+
+    def _draft(self, draft: Path, contents: Mapping[Path, bytes | None]) -> None:
+        make_shared(draft, self._root)
+        for side in ("old", "new"):
+            for folder in self._desks:
+                make_shared(draft / side / self._name(folder), folder)
+        for path, content in contents.items():
+            for desk in self._desks.values():
+                os.utime(desk)  # a sign of life for writers that wait
+            if path.exists():
+                _duplicate(path, draft / "old" / self._name(path))
+            if content is not None:
+                _write(draft / "new" / self._name(path), content, like=path)
+
+    def _link(self, target: str, path: Path, desk: Path) -> None:
+        (desk / "link").unlink(missing_ok=True)
+        os.symlink(target, desk / "link")
+        os.replace(desk / "link", path)
+
+    def _put(self, source: Path, path: Path, desk: Path) -> None:
+        """Give `path` the content of `source`, or remove it if there is none."""
+        (desk / "file").unlink(missing_ok=True)
+        if source.exists():
+            _duplicate(source, desk / "file")
+            os.replace(desk / "file", path)
+        elif os.path.lexists(path):
+            os.replace(path, desk / "file")
+
+    def _replace_in_turn(self, paths: Iterable[Path]) -> None:
+        """For a file system with no symbolic links."""
+
+        def show(side: str) -> None:
+            for path in paths:
+                self._put(self._stage / side / self._name(path), path, self._desks[path.parent])
+
+        try:
+            show("new")
+        except OSError:
+            show("old")
+            raise
+
+
+def is_in_transit(path: Path) -> bool:
+    """Whether it is a link that a writer made, and has not yet settled."""
+    try:
+        return any(part.startswith(".placer-swap") for part in Path(os.readlink(path)).parts)
+    except OSError:
+        return False
+
+
+def _stage(root: Path) -> Path:
+    return hidden(root, "swap") / "files"
+
+
+def _write(path: Path, content: bytes, like: Path) -> None:
+    with path.open("xb") as file:
+        # There may be no such file, or no right to give its owner or its group.
+        with contextlib.suppress(OSError):
+            status = like.stat()
+            for owner in ((-1, status.st_gid), (status.st_uid, -1)):
+                with contextlib.suppress(OSError):
+                    os.fchown(file.fileno(), *owner)
+            os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _duplicate(source: Path, copy: Path) -> None:
+    try:
+        os.link(source.resolve(), copy)
+    except OSError:  # another user's file, another device, or no hard links
+        shutil.copy2(source, copy)
+
+
+def _try_link(target: str, path: Path) -> bool:
+    try:
+        os.symlink(target, path)
+    except OSError as error:
+        if error.errno not in _NO_LINKS:
+            raise
+        return False
+    return True
+
+
+def _remove_if_failed(folder: Path, done: list[bool]) -> None:
+    if not done:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[list[int]]:
+    """Put off the signals that end a process until the block ends, so that it can tidy up."""
     caught: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
     previous = {
         number: signal.signal(number, lambda received, _: caught.append(received))
-        for number in (signal.SIGINT, signal.SIGTERM)
+        for number in (signal.Signals[name] for name in _ENDINGS)
+        if is_main and signal.getsignal(number) not in (None, signal.SIG_IGN)
     }
     try:
-        yield
+        yield caught
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

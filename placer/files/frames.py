@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from placer.errors import InputError
-from placer.files.atomic import write_files
+from placer.files.saving import Output, one_file, save_file
 from placer.files.tables import as_text_cell
 from placer.files.text import PathLike
 
@@ -21,13 +21,15 @@ def csv_text(frame: "pd.DataFrame") -> str:
     )
 
 
-def write_frame(frame: "pd.DataFrame", path: PathLike) -> None:
-    """Save it whole or not at all, in the format that the extension names."""
-    target = Path(path)
-    if target.suffix.lower() == ".csv":
-        content = csv_text(frame).encode()
-    elif target.suffix.lower() == ".parquet":
-        content = frame.to_parquet(index=False)
-    else:
+def table_output(kind: str, path: PathLike) -> Output:
+    output = one_file(kind, path)
+    if not all(Path(x).suffix.lower() in (".csv", ".parquet") for x in (path, *output.names)):
         raise InputError(f"--out {path} must end in .csv or .parquet.")
-    write_files(target.parent, {target.name: content})
+    return output
+
+
+def write_frame(frame: "pd.DataFrame", output: Output, force: bool = False) -> None:
+    """In the format that the extension names."""
+    is_csv = all(name.lower().endswith(".csv") for name in output.names)
+    content = csv_text(frame).encode(errors="replace") if is_csv else frame.to_parquet(index=False)
+    save_file(output, content, force)

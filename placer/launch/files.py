@@ -16,7 +16,7 @@ from placer.launch import (
 )
 from placer.launch.frameworks import FRAMEWORKS, plan_flags
 from placer.launch.guide import launch_guide
-from placer.launch.identity import CHECK, check_script
+from placer.launch.identity import CHECK, sealed
 from placer.launch.kubernetes import KUBERNETES_FILE_NAMES, kubernetes_caveats, kubernetes_files
 from placer.launch.made_up import command_for_real_hosts
 from placer.launch.paths_table import PATHS, PathsTable
@@ -35,7 +35,6 @@ _WRITERS: dict[str, Callable[[Launchable], str]] = {
     "bind.sh": lambda job: binding.bind_script(job.placement),
     "rank.sh": lambda _: environment.rank_script(),
     "probe.sh": lambda _: probe_script(),
-    CHECK: check_script,
     slurm.JOB: slurm.job_sbatch,
     slurm.REPLAN: slurm.replan_sbatch,
     "srun.sh": slurm.srun_script,
@@ -48,6 +47,7 @@ _WRITERS: dict[str, Callable[[Launchable], str]] = {
 _GUIDE, _PREFLIGHT = "LAUNCH.md", "preflight.sh"
 FILE_NAMES = (
     *_WRITERS,
+    CHECK,
     *(f"{name}.sh" for name in FRAMEWORKS),
     _PREFLIGHT,
     *KUBERNETES_FILE_NAMES,
@@ -61,7 +61,7 @@ def launch_files(job: Launchable) -> dict[str, str]:
     flags = plan_flags(job.workload.job, job.placement)
     predicted = preflight.prediction(job.placement)
     paths = PathsTable(job.workload, job.placement) if _is_pinned(job) else None
-    return {
+    files = {
         **{name: write(job) for name, write in _WRITERS.items()},
         **{f"{name}.sh": framework_script(name, found) for name, found in flags.items()},
         _PREFLIGHT: preflight.preflight_script(predicted),
@@ -69,6 +69,7 @@ def launch_files(job: Launchable) -> dict[str, str]:
         **({PATHS: "".join(paths.text())} if paths and paths.is_saved else {}),
         _GUIDE: launch_guide(job, flags, predicted, paths),
     }
+    return sealed(job, files)
 
 
 def launch_warnings(job: Launchable) -> list[str]:

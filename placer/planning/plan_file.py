@@ -10,7 +10,6 @@ from pydantic import Field
 from placer import __version__
 from placer.errors import InputError, counted, located
 from placer.fabric.damage import Damage
-from placer.files.atomic import write_files
 from placer.files.documents import (
     Schema,
     looks_like_json,
@@ -18,9 +17,12 @@ from placer.files.documents import (
     validate,
     without_version,
 )
-from placer.files.text import PathLike, exists, read_bytes, read_text
+from placer.files.saving import Output, check, save
+from placer.files.text import PathLike, read_text
 from placer.launch.files import FILE_NAMES, launch_files
+from placer.launch.identity import is_same_plan, plan_id
 from placer.launch.settings import Launch
+from placer.launch.slurm import JOB, REPLAN
 from placer.limits import MAX_FILE_BYTES
 from placer.planning.results import (
     Advice,
@@ -51,10 +53,12 @@ FORMAT = "placer-plan"
 VERSION = 1
 NAME = "plan.json"
 PREVIOUS = "previous-plan.json"  # of the plan that a folder held before
+_EDITABLE = JOB, REPLAN, "nccl.env"
 
 
 class _File(Schema):
     written_by: str
+    id: str | None = None
     files: tuple[str, ...]
     parallelism: dict[str, int | str | None]
     score: Score
@@ -81,15 +85,41 @@ class _File(Schema):
     fabric: SavedFabric
 
 
-def save_plan(plan: Plan, folder: Path) -> list[Path]:
-    files = launch_files(plan.launchable(folder))
-    earlier = check_folder(folder)
+def save_plan(plan: Plan, folder: Path, force: bool, edits_from: Path | None) -> list[Path]:
+    output = plan_output(folder)
+    return save({output: plan_contents(plan, folder)}, force, edits_from=edits_from)[output]
+
+
+def plan_output(folder: Path) -> Output:
+    names = NAME, PREVIOUS, *FILE_NAMES
+    return Output(
+        "plan",
+        folder,
+        names,
+        look_alikes=lambda: _listed_files(folder),
+        editable=_EDITABLE,
+        may_carry=is_same_plan,
+        kept_as={NAME: PREVIOUS},
+    )
+
+
+def check_folder(folder: Path, force: bool) -> None:
+    """Refuses before the search what saving would refuse after it."""
+    check(plan_output(folder), force)
+
+
+def plan_contents(plan: Plan, folder: Path) -> dict[str, bytes]:
+    job = plan.launchable(folder)
+    files = launch_files(job)
+    timings: dict[str, Any] = {"seconds": True, "stages": {"__all__": {"seconds"}}}
     document = {
         "format": FORMAT,
         "version": VERSION,
         "written_by": f"placer {__version__}",
+        "id": plan_id(job),
         "files": list(files),
         **plan.to_dict(),
+        "solver": plan.solver.model_dump(mode="json", exclude=timings),
         "launch": plan.launch.model_dump(mode="json"),
         "placement": dump_slots(plan.placement.slots),
         "baseline_placements": {
@@ -103,33 +133,11 @@ def save_plan(plan: Plan, folder: Path) -> list[Path]:
     # A line per key keeps the head of a large file readable.
     body = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
     files = {NAME: f"{{\n{body}\n}}\n", **files}
-    contents = {name: text.encode() for name, text in files.items()}
-    if NAME in earlier:
-        contents[PREVIOUS] = read_bytes(folder / NAME, MAX_FILE_BYTES)
-    write_files(folder, contents)
-    # A file of the earlier plan that stayed behind would launch the wrong placement.
-    for name in set(earlier) - contents.keys() - {PREVIOUS}:
-        (folder / name).unlink(missing_ok=True)
-    return [folder / name for name in contents]
+    # A folder's name that is not UTF-8 reaches us with surrogates, and must stay as it was.
+    return {name: text.encode(errors="surrogateescape") for name, text in files.items()}
 
 
-def check_folder(folder: Path) -> list[str]:
-    """An earlier plan's files. Refuses if another file has a name that a plan may write."""
-    if exists(folder) and not os.path.isdir(folder):
-        raise InputError(f"{folder} is a file; give a folder as --out.")
-    present = [name for name in (NAME, PREVIOUS, *FILE_NAMES) if exists(folder / name)]
-    ours = _written_before(folder) if present else []
-    if PREVIOUS in present and _document(folder / PREVIOUS):
-        ours.append(PREVIOUS)
-    if foreign := [name for name in present if name not in ours]:
-        raise InputError(
-            f"{folder / foreign[0]} is not part of an earlier plan, and would be overwritten; "
-            "move it, or choose another --out."
-        )
-    return present
-
-
-def _document(path: Path) -> dict[str, Any]:
+def plan_document(path: Path) -> dict[str, Any]:
     """A plan's JSON, unchecked; empty if the file is something else."""
     try:
         document = parse_document(read_text(path, MAX_FILE_BYTES), NAME)
@@ -138,9 +146,10 @@ def _document(path: Path) -> dict[str, Any]:
     return document if document.get("format") == FORMAT else {}
 
 
-def _written_before(folder: Path) -> list[str]:
-    files = _document(folder / NAME).get("files")
-    return [NAME, *files] if isinstance(files, list) else []
+def _listed_files(folder: Path) -> list[str]:
+    files = plan_document(folder / NAME).get("files")
+    listed = [NAME, *files] if isinstance(files, list) else []
+    return listed + [PREVIOUS] * bool(plan_document(folder / PREVIOUS))
 
 
 class Replaced(Schema):
@@ -155,7 +164,7 @@ def replaced_by(written: list[Path]) -> Replaced | None:
     if not (kept := next((path for path in written if path.name == PREVIOUS), None)):
         return None
     try:
-        document = _document(kept)
+        document = plan_document(kept)
         gpus = counted(sum(len(slot["gpus"]) for slot in document["placement"]), "GPU")
         job = f"{document['workload']['name']} on {gpus}"
     except (KeyError, TypeError):

@@ -30,7 +30,7 @@ class Stage(Schema):
 
     name: str
     tier_bytes: int
-    seconds: float
+    seconds: float | None = None
 
 
 class SolverReport(Schema):
@@ -40,7 +40,7 @@ class SolverReport(Schema):
     objective: int
     bound: int
     gap: float
-    seconds: float
+    seconds: float | None = None  # plan.json keeps no timings, so that equal runs give equal files
     ended_by: Literal["effort", "time-limit", "interrupt"]
     stages: tuple[Stage, ...]
 
@@ -206,8 +206,18 @@ class Plan(Evaluation):
     def launchable(self, folder: Path) -> Launchable:
         return Launchable(self.workload, self.placement, self.launch, self.spares, folder.resolve())
 
-    def save(self, folder: PathLike = "placement") -> list[Path]:
-        """Write plan.json and the launchers' files, all or none, and return their paths."""
+    def save(
+        self,
+        folder: PathLike = "placement",
+        *,
+        force: bool = False,
+        edits_from: PathLike | None = None,
+    ) -> list[Path]:
+        """Write plan.json and the launchers' files, all or none, and return their paths.
+
+        `force` replaces even files that are not placer's. `edits_from` is another plan's folder,
+        whose edits to nccl.env and the batch files to take over.
+        """
         from placer.planning.plan_file import save_plan
 
-        return save_plan(self, Path(folder))
+        return save_plan(self, Path(folder), force, Path(edits_from) if edits_from else None)

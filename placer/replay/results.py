@@ -7,11 +7,10 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from placer.errors import InputError
 from placer.fabric.graph import Fabric
 from placer.fabric.hostlist import compress
-from placer.files.atomic import write_files
-from placer.files.text import PathLike, exists
+from placer.files.saving import Output, save, starts_with
+from placer.files.text import PathLike
 from placer.replay.as_run import AsRun
 from placer.replay.history import History
 from placer.replay.metrics import Metrics
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 FORMAT = "placer-replay"
 VERSION = 1
-_SUMMARY, _OUTCOMES, _TIMELINE = "replay.json", "outcomes.parquet", "timeline.parquet"
+SUMMARY, _OUTCOMES, _TIMELINE = "replay.json", "outcomes.parquet", "timeline.parquet"
 _OPENING = json.dumps({"format": FORMAT})[:-1].encode()
 _OF_JOB = ("job_id", "submit", "duration", "gpus", "priority", "quota", "is_best_effort")
 _OF_OUTCOME = [field.name for field in fields(Outcome) if field.name not in ("job", "placement")]
@@ -88,33 +87,21 @@ class Replay:
         """A row for each policy and event. Each value holds until that policy's next row."""
         return _stacked({name: asdict(run.timeline) for name, run in self.runs.items()})
 
-    def save(self, folder: PathLike) -> list[Path]:
+    def save(self, folder: PathLike, *, force: bool = False) -> list[Path]:
         """Write the summary and both tables, all or none, and return their paths."""
-        check_folder(Path(folder))
         summary = json.dumps({"format": FORMAT, "version": VERSION} | self.to_dict())
         files = {
-            _SUMMARY: f"{summary}\n".encode(),
+            SUMMARY: f"{summary}\n".encode(),
             _OUTCOMES: self.outcomes().to_parquet(index=False),
             _TIMELINE: self.timeline().to_parquet(index=False),
         }
-        write_files(Path(folder), files)
-        return [Path(folder) / name for name in files]
+        output = replay_output(Path(folder))
+        return save({output: files}, force)[output]
 
 
-def check_folder(folder: Path) -> None:
-    """Refuses to overwrite files that no replay wrote."""
-    if not (present := [x for x in (_SUMMARY, _OUTCOMES, _TIMELINE) if exists(folder / x)]):
-        return
-    try:
-        with (folder / _SUMMARY).open("rb") as file:
-            is_ours = file.read(len(_OPENING)) == _OPENING
-    except OSError:
-        is_ours = False
-    if not is_ours:
-        raise InputError(
-            f"{folder / present[0]} is not part of an earlier replay, and would be overwritten; "
-            "move it, or choose another --out."
-        )
+def replay_output(folder: Path) -> Output:
+    names = SUMMARY, _OUTCOMES, _TIMELINE
+    return Output("replay", folder, names, lambda: names * starts_with(folder / SUMMARY, _OPENING))
 
 
 def _is_measure(name: str) -> bool:

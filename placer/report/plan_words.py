@@ -51,14 +51,15 @@ def certified_gap(plan: Plan) -> float | None:
     return max(0, size - bound) / size if size else 0
 
 
-def certificate(plan: Plan) -> list[str]:
+def certificate(plan: Plan, timed: bool = True) -> list[str]:
     gap, proof = certified_gap(plan), "no lower bound is proved"
     if gap == 0:
         proof = "proved optimal" + " for these ranks per host" * has_idle_gpus(plan)
     elif gap:
         proof = f"lower bound {gigabytes(plan.solver.bound)}, gap {gap_in_words(gap)}"
     sent, seconds = gigabytes(plan.score.tier_bytes), plan.solver.seconds
-    sentences = [f"The plan sends {sent} tier GB ({proof}), and was found in {seconds:.1f} s."]
+    took = f", and was found in {seconds:.1f} s" if timed and seconds is not None else ""
+    sentences = [f"The plan sends {sent} tier GB ({proof}){took}."]
     if (other := plan.fewest_bytes) and other.phases:
         phase = max(other.phases, key=lambda p: other.phases[p].seconds - _seconds(plan.score, p))
         sentences.append(

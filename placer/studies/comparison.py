@@ -1,11 +1,11 @@
 """What comparing returns, and its flat table."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from placer.errors import InputError
 from placer.fabric.graph import Fabric
+from placer.files.frames import table_output, write_frame
+from placer.files.saving import Output
 from placer.files.text import PathLike
 from placer.planning.results import Plan
 from placer.score.cost import Cost
@@ -67,13 +67,11 @@ class Comparison:
             for strategy, score in outcome.scores().items()
         ]
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, force: bool = False) -> None:
         """Write the rows, flat, as CSV or Parquet: by the extension."""
         import pandas as pd
 
-        from placer.files.frames import write_frame
-
-        target = check_table_path(path)
+        output = comparison_output(path)
         rows = [
             {"fabric": outcome.name, "strategy": strategy, **_figures(outcome, score)}
             for outcome in self.outcomes
@@ -82,7 +80,8 @@ class Comparison:
         tiers = list(dict.fromkeys(key for row in rows for key in row if key not in _COLUMNS))
         types = _COLUMNS | dict.fromkeys(tiers, "Int64")
         cells = [[row.get(name) for name in types] for row in rows]
-        write_frame(pd.DataFrame(cells, columns=list(types), dtype=object).astype(types), target)
+        frame = pd.DataFrame(cells, columns=list(types), dtype=object).astype(types)
+        write_frame(frame, output, force)
 
 
 # Fixed types, so that a column means the same whichever rows are empty.
@@ -103,15 +102,8 @@ _COLUMNS = {
 }
 
 
-def check_table_path(path: PathLike) -> Path:
-    target = Path(path)
-    if target.suffix.lower() not in (".csv", ".parquet"):
-        raise InputError(f"--out {path} must end in .csv or .parquet.")
-    if target.is_dir():
-        raise InputError(f"{path} is a folder; choose another --out.")
-    if files := [parent for parent in target.parents if parent.is_file()]:
-        raise InputError(f"{files[0]} is a file, not a folder; choose another --out.")
-    return target
+def comparison_output(path: PathLike) -> Output:
+    return table_output("comparison", path)
 
 
 def bytes_per_tier(score: Score) -> dict[str, int]:

@@ -10,8 +10,9 @@ import numpy as np
 
 from placer.arrays import Bools, Ints
 from placer.errors import InputError, quoted
-from placer.files.atomic import write_files
+from placer.files.frames import table_output
 from placer.files.numbers import read_number
+from placer.files.saving import Output, save_file
 from placer.files.tables import Table, as_text_cell, from_text_cell, table_parts
 from placer.files.text import PathLike, read_bytes, unfinished_notes
 from placer.limits import MAX_ENTRY_BYTES, MAX_GPUS, MAX_PHASES
@@ -157,16 +158,21 @@ def _phase_name(cell: str) -> str:
     return from_text_cell(" ".join(unicodedata.normalize("NFKC", cell).lower().split()))
 
 
+def traffic_output(path: PathLike) -> Output:
+    return table_output("traffic table", path)
+
+
 def write_traffic(
-    traffic: Traffic, path: PathLike, metadata: dict[bytes, bytes] | None = None
+    traffic: Traffic,
+    path: PathLike,
+    metadata: dict[bytes, bytes] | None = None,
+    force: bool = False,
 ) -> None:
     """Save a matrix in whole bytes, as CSV or, with `metadata`, as Parquet: by the extension."""
-    target = Path(path)
-    if target.suffix.lower() not in (".csv", ".parquet"):
-        raise InputError(f"--out {path} must end in .csv or .parquet.")
+    output = traffic_output(path)
     frame = as_frame(traffic)
     frame["bytes"] = frame["bytes"].round().astype(np.int64)
-    if target.suffix.lower() == ".csv":
+    if Path(path).suffix.lower() == ".csv":
         frame["phase"] = frame["phase"].map(as_text_cell)
         frame[_ROW_COUNT] = [str(len(frame)), *[""] * (len(frame) - 1)]
         content = frame.to_csv(index=False, lineterminator="\n").encode()
@@ -178,7 +184,7 @@ def write_traffic(
         table = table.replace_schema_metadata(table.schema.metadata | (metadata or {}))
         pyarrow.parquet.write_table(table, sink)
         content = sink.getvalue()
-    write_files(target.parent, {target.name: content})
+    save_file(output, content, force)
 
 
 def as_frame(traffic: Traffic) -> "pd.DataFrame":

@@ -46,7 +46,7 @@ LONG = "x" * 5000
         ("plan --traffic empty", "empty is empty"),
         ("plan --traffic empty --tp 2", "--tp describes a model"),
         (f"traffic {JOB} --out t.xlsx", "must end in .csv or .parquet"),
-        (f"traffic {JOB} --out empty/t.csv", "Cannot write to empty"),
+        (f"traffic {JOB} --out empty/t.csv", "empty is a file"),
         (f"traffic {JOB} --ranks-per-host 0", "--ranks-per-host is '0'"),
         (f"evaluate {JOB} --ranks gone", "Cannot read gone"),
         (f"evaluate {JOB} --ranks empty", "empty lists no hosts"),

@@ -83,8 +83,8 @@ def test_settings_that_placer_chose_are_pointed_out(cli):
         (f"{JOB} --step-seconds 1700", "takes at most"),
         ("--trace sample:ddp --step-seconds 1", "describe the job with --model"),
         ("--plan plan.json --gpu a100", "leave out --gpu"),
-        ("--nccl-tests one.log --out many.log", "is not a placer calibration"),
-        ("--nccl-tests one.log --out .", "is not a placer calibration"),
+        ("--nccl-tests one.log --out many.log", "is not an earlier calibration"),
+        ("--nccl-tests one.log --out .", "is a folder"),
     ],
 )
 def test_bad_input_writes_nothing(cli, flags, message):

@@ -101,7 +101,7 @@ def test_ctrl_c_prints_what_is_done_and_leaves_an_earlier_export(placer_cli, mon
 
     monkeypatch.setattr(planner, "plan", first_only)
     Path("r.csv").write_text("earlier")
-    run = placer_cli(JOB, TWO, "--out r.csv --json")
+    run = placer_cli(JOB, TWO, "--out r.csv --force --json")
     assert (run.code, Path("r.csv").read_text()) == (130, "earlier")
     assert [bool(row["score"]) for row in run.json] == [True] * 4 + [False]
 

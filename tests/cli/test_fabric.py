@@ -62,7 +62,7 @@ def test_import_replaces_only_a_fabric_file(placer_cli):
     Path("other.toml").write_text('name = "mine"\n')
     for taken in ("site", "other.toml", "."):
         refused = placer_cli("fabric import site --out", taken)
-        assert (refused.code, "is not a placer fabric" in refused.err) == (2, True)
+        assert (refused.code, "another --out" in refused.err) == (2, True)
     assert Path("site").read_text() == samples.BLOCKS
     placer_cli("fabric import rail-only")
     assert placer_cli("fabric import site --json").json["out"] == "fabric.toml"

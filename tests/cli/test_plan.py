@@ -118,7 +118,7 @@ def test_ctrl_c_keeps_the_best_placement_so_far(tmp_path):
         out, err = process.communicate(timeout=120)
     found = json.loads(out)
     assert (process.returncode, found["solver"]["ended_by"], found["violations"]) == (
-        0,
+        130,
         "interrupt",
         [],
     )
@@ -154,7 +154,7 @@ def test_a_bad_flag_is_named(placer_cli, flags, words):
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys, placer.cli.main; print(list({'numpy', 'pydantic'} & set(sys.modules)))"
+    code = "import sys, placer.cli.app; print(list({'numpy', 'pydantic'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 

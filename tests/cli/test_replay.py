@@ -125,7 +125,11 @@ def test_ctrl_c_keeps_the_policies_that_finished(placer_cli, jobs, monkeypatch, 
     monkeypatch.setattr(replaying, "simulate", interrupted)
     run = placer_cli("replay --hosts 2 --out out --json", jobs)
     if finished:
-        assert list(run.json["policies"]) == ["placer"]
+        assert (run.code, list(run.json["policies"])) == (130, ["placer"])
+        before = Path("out/replay.json").stat().st_ino
+        calls.clear()
+        assert "is left as it was" in placer_cli("replay --hosts 2 --out out", jobs).err
+        assert Path("out/replay.json").stat().st_ino == before
         assert run.json["unfinished"] == ["slurm-tree", "binpack", "spread"]
     else:
         assert (run.code, run.out, Path("out").exists()) == (130, "", False)

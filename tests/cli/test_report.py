@@ -184,4 +184,4 @@ def test_files_are_written_though_the_reader_of_the_output_has_left(tmp_path):
         said = process.stderr.read()
     assert process.returncode == 0
     assert "Traceback" not in said
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "a.html"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["a.csv", "a.html"]

@@ -3,7 +3,7 @@
 import typer.main
 
 from placer.cli import help as helps
-from placer.cli.main import app
+from placer.cli.app import app
 from tests.docs.pages import ROOT
 
 PAGE = ROOT / "docs/commands.md"
@@ -17,11 +17,14 @@ Only the progress spinner has a colour, and `NO_COLOR` removes it.
 
 | Exit code | Meaning |
 |---|---|
-| 0 | Done. After Ctrl-C, `plan` keeps its best placement and `replay` its finished policies. |
+| 0 | Done |
+| 1 | placer ran out of memory, or standard output is full |
 | 2 | Bad input |
 | 3 | The job does not fit |
 | 4 | A check found faults |
-| 130 | Interrupted |
+| 130 | [Interrupted](output.md#interrupts) |
+
+[Output](output.md) says which files a command replaces, and what `--force` does.
 
 `placer --install-completion` makes bash, zsh, fish or PowerShell complete commands, flags, and the
 names of models, fabrics and policies. `--show-completion` prints the script instead.

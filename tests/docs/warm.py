@@ -14,7 +14,7 @@ def serve(address):
     import importlib
     import signal
 
-    for name in ("placer.cli.main", "placer.cli.loading", "placer.report.pages.writing", "numba"):
+    for name in ("placer.cli.app", "placer.cli.loading", "placer.report.pages.writing", "numba"):
         importlib.import_module(name)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address)

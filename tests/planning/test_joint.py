@@ -1,3 +1,4 @@
+import errno
 import json
 from pathlib import Path
 
@@ -102,8 +103,8 @@ def test_a_preset_holds_all_and_each_job_gets_a_folder(placer_cli, queue):
     assert [job["name"] for job in result["jobs"]] == ["high", "table", "../low one"]
     assert result["waiting"] == []
     assert {"parallelism", "solver", "score", "baselines", "assumptions"} <= set(result["jobs"][0])
-    assert sorted(path.name for path in Path("out").iterdir()) == ["high", "low-one", "table"]
-    plans = [placer.load_plan(path) for path in sorted(Path("out").iterdir())]
+    assert sorted(path.name for path in Path("out").glob("*/")) == ["high", "low-one", "table"]
+    plans = [placer.load_plan(path) for path in sorted(Path("out").glob("*/"))]
     assert len(set().union(*map(gpus_of, plans))) == 16 + 16 + 8
     assert [plan.launch.command for plan in plans[:2]] == ["python high.py", "python train.py"]
 
@@ -118,7 +119,7 @@ def test_the_lowest_priority_waits_and_loses_its_earlier_plan(placer_cli, queue)
     assert run.out.index("- ../low one (priority -1): The job needs 16") < run.out.index(
         "- table ("
     )
-    left = sorted(path.name for path in Path("placement/low-one").iterdir())
+    left = sorted(path.name for path in Path("placement/low-one").glob("[!.]*"))
     assert left == ["mine.txt", "previous-plan.json"]
     assert placer_cli("plan --jobs", parquet).code == 0
 
@@ -150,17 +151,16 @@ def test_a_failed_save_leaves_every_earlier_plan(tmp_path, monkeypatch):
     placer.plan_jobs({"a": ring(2, GB)}, fabric).save(tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.glob("*/*")}
     joint = placer.plan_jobs(dict.fromkeys("abc", ring(2, 2 * GB)), fabric)
-    save = placer.Plan.save
+    syncs = iter(range(70))  # the third plan's files come later
 
-    def fill_the_disk(plan, folder):
-        if folder.name == "c":
-            raise placer.InputError("No space left.")
-        return save(plan, folder)
+    def fill_the_disk(_):
+        if next(syncs, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(placer.Plan, "save", fill_the_disk)
-    with pytest.raises(placer.InputError):
+    monkeypatch.setattr("os.fsync", fill_the_disk)
+    with pytest.raises(placer.InputError, match="No space left"):
         joint.save(tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == ["a"]
+    assert [path.name for path in tmp_path.glob("*/")] == ["a"]
     assert {path: path.read_bytes() for path in tmp_path.glob("*/*")} == before
     assert json.loads(before[tmp_path / "a/plan.json"])["background"] is None
 
@@ -200,9 +200,8 @@ def test_mistakes_are_named(placer_cli, queue, text, flags, words):
     assert words in run.err
 
 
-def test_older_plans_are_warned_of(placer_cli):
-    for names in (["old"], ["a", "b"]):
-        rows = "".join(f"{name},llama-8b,4\n" for name in names)
-        Path("queue.csv").write_text(f"name,model,gpus\n{rows}")
-        notes = placer_cli("plan --jobs queue.csv --hosts 1 --json").json["assumptions"]
-    assert "may use these GPUs: old." in notes[0]
+def test_plans_made_alone_are_warned_of(placer_cli):
+    placer_cli("plan --model llama-8b --gpus 8 --hosts 1 --out placement/old")
+    Path("queue.csv").write_text("name,model,gpus\na,llama-8b,4\nb,llama-8b,4\n")
+    notes = placer_cli("plan --jobs queue.csv --hosts 1 --json").json["assumptions"]
+    assert "on these GPUs: old." in notes[0]

@@ -46,14 +46,17 @@ def saved(request, tmp_path_factory):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
 def test_a_loaded_plan_scores_the_same(saved):
     plan, folder = saved
     loaded = placer.load_plan(folder)
     assert placer.evaluate(loaded.workload, loaded.placement, samples=8).score == plan.score
-    assert loaded.to_dict() == plan.to_dict()
+    expected = plan.to_dict()
+    for timed in (expected["solver"], *expected["solver"]["stages"]):
+        timed["seconds"] = None
+    assert loaded.to_dict() == expected
     assert loaded.workload.job == plan.workload.job
     assert (loaded.placement.fabric.free == plan.placement.fabric.free).all()
 
@@ -79,7 +82,7 @@ def test_a_plan_replaces_an_earlier_one_and_keeps_other_files(saved, tmp_path):
     plan, _ = saved
     plan.save(tmp_path)
     before = contents(tmp_path)
-    (tmp_path / "hosts.txt").write_text("stale")
+    (tmp_path / "hosts.txt").unlink()
     (tmp_path / "notes.txt").write_text("mine")
     plan.save(tmp_path)
     assert contents(tmp_path) == before | {

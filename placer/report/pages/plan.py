@@ -65,7 +65,11 @@ def _section(plan: Plan, folder: Path) -> dict[str, Any]:
         **plan_verdict.opening(plan, plan.verdict, folder, has_check),
         "discrepancy": plan_verdict.discrepancy(plan, paths[own]),
         "worst_failures": _worst_failures(plan),
-        "remarks": [*words.certificate(plan), *words.early_end(plan), *words.risks(plan.score)],
+        "remarks": [
+            *words.certificate(plan, timed=False),
+            *words.early_end(plan),
+            *words.risks(plan.score),
+        ],
         "scores": _score_table(scores),
         "maps": maps_section(plan, paths),
         "matrix": matrix_views(paths[own].traffic),

@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from placer import __version__
 from placer.errors import InputError
-from placer.files.atomic import write_files
+from placer.files.saving import save_file
 from placer.files.text import PathLike
 from placer.planning.joint_results import JointPlan
 from placer.planning.plan_file import NAME, load_plan
@@ -24,7 +24,7 @@ from placer.report.figures import gigabytes, printable
 from placer.report.pages.comparison import comparison_page
 from placer.report.pages.plan import Saved, joint_page, plans_page
 from placer.report.pages.replay import replay_page
-from placer.report.pages.target import OPENING, check_report_path
+from placer.report.pages.target import OPENING, report_output
 from placer.studies.comparison import Comparison
 
 MOST_PLANS = 100
@@ -33,13 +33,17 @@ Subject = Plan | JointPlan | Comparison | Replay | PathLike | Iterable[PathLike]
 
 
 def write_report(
-    subject: Subject, out: PathLike = "report.html", *, folder: PathLike = "placement"
+    subject: Subject,
+    out: PathLike = "report.html",
+    *,
+    folder: PathLike = "placement",
+    force: bool = False,
 ) -> Path:
     """Write a result, or saved plans, as one HTML file, and return its path.
 
     `folder` is where a `Plan` or a `JointPlan` was saved, for the launch command.
     """
-    target = check_report_path(out, "--out")
+    output = report_output(out, "--out")
     if isinstance(subject, Comparison):
         page = _render("comparison", comparison_page(subject))
     elif isinstance(subject, Replay):
@@ -51,8 +55,8 @@ def write_report(
     else:
         page = _render("plans", plans_page(_load_plans(subject)))
     # A file name that is not UTF-8 reaches us with surrogates in it.
-    write_files(target.parent, {target.name: page.encode(errors="replace")})
-    return target
+    save_file(output, page.encode(errors="replace"), force)
+    return Path(out)
 
 
 def _load_plans(given: PathLike | Iterable[PathLike]) -> Saved:

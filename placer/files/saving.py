@@ -1,0 +1,276 @@
+"""Writes every file that placer makes, and replaces only its own. docs/output.md has the rules."""
+
+import contextlib
+import enum
+import io
+import itertools
+import logging
+import os
+import tarfile
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from placer.errors import InputError, some
+from placer.files.atomic import is_in_transit, transaction
+from placer.files.edits import with_edits
+from placer.files.ledger import Entry, Ledger, digest, ledger_path, read_ledger
+from placer.files.text import PathLike
+
+_log = logging.getLogger("placer")
+_inputs: ContextVar[Collection[PathLike]] = ContextVar("inputs", default=())
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """The files that one kind of result may write in one folder."""
+
+    kind: str
+    folder: Path
+    names: Collection[str]
+    # The files that look like this kind's, for a folder with no ledger of them.
+    look_alikes: Callable[[], Collection[str]] = tuple
+    # Edits to these are carried over, if `may_carry(written, edited)`.
+    editable: Collection[str] = ()
+    may_carry: Callable[[bytes, bytes], bool] = lambda *_: True
+    # A file that is replaced or removed is kept under this other name.
+    kept_as: Mapping[str, str] = field(default_factory=dict)
+    flag: str = "--out"
+
+
+class _State(enum.Enum):
+    OWN = enum.auto()
+    MERGEABLE = enum.auto()
+    UNRECORDED = enum.auto()
+    EDITED = enum.auto()
+    FOREIGN = enum.auto()
+
+
+@contextlib.contextmanager
+def protecting(inputs: Collection[PathLike]) -> Iterator[None]:
+    """In this block, these files are not replaced unasked, even if placer wrote them."""
+    token = _inputs.set(inputs)
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def one_file(kind: str, path: PathLike, opening: bytes = b"", flag: str = "--out") -> Output:
+    """`opening` is how every such file starts, if people write none that does."""
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder; choose another {flag}.")
+    target = Path(path)
+    if os.path.islink(target) and not is_in_transit(target):
+        target = Path(os.path.realpath(target))
+
+    def look_alikes() -> list[str]:
+        return [target.name] * (bool(opening) and starts_with(target, opening))
+
+    return Output(kind, target.parent, [target.name], look_alikes, flag=flag)
+
+
+def starts_with(path: Path, opening: bytes) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with path.open("rb") as file:
+        return file.read(len(opening)) == opening
+
+
+def check(output: Output, force: bool = False) -> None:
+    """Refuses now what saving would refuse after the work."""
+    _check_place(output)
+    # With the lock, since a writer that is under way would make the files look edited.
+    with _reported(output), contextlib.ExitStack() as stack:
+        if output.folder.exists():
+            stack.enter_context(transaction(output.folder))
+            _refuse_losses(output, _survey(output, read_ledger(output.folder)), {}, force)
+
+
+def save_file(output: Output, content: bytes, force: bool = False) -> None:
+    save({output: dict.fromkeys(output.names, content)}, force)
+
+
+def save(
+    outputs: Mapping[Output, Mapping[str, bytes]],
+    force: bool = False,
+    *,
+    edits_from: Path | None = None,
+    queue: tuple[Path, Sequence[str]] | None = None,
+) -> dict[Output, list[Path]]:
+    """Write all or none, remove what each output wrote before and now lacks, and list the files.
+
+    An output with no contents is withdrawn. `edits_from` is a folder whose edits to take over.
+    `queue` is the folder that holds several outputs' folders, and the subfolders to note there.
+    """
+    first = next(iter(outputs))
+    root = queue[0] if queue else first.folder
+    for output in outputs:
+        _check_place(output)
+    written, notes = {}, list[str]()
+    with _reported(first), transaction(root, [output.folder for output in outputs]) as files:
+        changes: dict[Path, bytes | None] = {}
+        for output, contents in outputs.items():
+            own = _changes(output, contents, force, edits_from, notes)
+            changes |= {output.folder / name: content for name, content in own.items()}
+            names = (*contents, *output.kept_as.values())
+            written[output] = [output.folder / x for x in names if own.get(x) is not None]
+        if queue:
+            ledger = read_ledger(root)
+            ledger.jobs = sorted(queue[1])
+            changes[ledger_path(root)] = ledger.dump()
+        files.commit(changes)
+    for note in notes:
+        _log.warning(note)
+    return written
+
+
+@contextlib.contextmanager
+def _reported(output: Output) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {output.folder}: {error.strerror}; choose another {output.flag}."
+        ) from None
+
+
+def _check_place(output: Output) -> None:
+    folder, other = output.folder, f"choose another {output.flag}"
+    with _reported(output):
+        nearest = next(x for x in (folder, *folder.absolute().parents) if os.path.lexists(x))
+        if not nearest.is_dir():
+            what = "a file, not a folder" if nearest.exists() else "a link that leads nowhere"
+            raise InputError(f"{nearest} is {what}; {other}.")
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            raise InputError(f"Cannot write to {nearest}; {other}.")
+        for path in (folder / name for name in output.names):
+            if path.exists() and not path.is_file():
+                what = "a folder" if path.is_dir() else "not a plain file"
+                raise InputError(f"{path} is {what}; {other}.")
+
+
+def _survey(output: Output, ledger: Ledger) -> dict[str, _State]:
+    """Of the files that are there."""
+    present = [name for name in output.names if os.path.lexists(output.folder / name)]
+    is_recorded = any(name in ledger.files for name in output.names)
+    alike = output.look_alikes() if present and not is_recorded else ()
+    states = {}
+    for name in present:
+        path, entry = output.folder / name, ledger.files.get(name)
+        if path.is_symlink() or not (entry and entry.kind == output.kind):
+            is_alike = name in alike and not path.is_symlink()
+            states[name] = _State.UNRECORDED if is_alike else _State.FOREIGN
+        elif digest(content := path.read_bytes()) == entry.sha256:
+            states[name] = _State.OWN
+        else:
+            states[name] = _State.MERGEABLE if _merges(output, entry, content) else _State.EDITED
+    return states
+
+
+def _merges(output: Output, entry: Entry, content: bytes) -> bool:
+    written = entry.unedited
+    return written is not None and output.may_carry(written.encode("latin-1"), content)
+
+
+def _refuse_losses(
+    output: Output, states: Mapping[str, _State], contents: Mapping[str, bytes], force: bool
+) -> None:
+    inputs = {os.path.realpath(path) for path in _inputs.get()}
+    for name, state in states.items() if not force else ():
+        path = output.folder / name
+        if os.path.realpath(path) in inputs:
+            fault = "is an input of this command"
+        elif state not in (_State.EDITED, _State.FOREIGN) or _holds(path, contents.get(name)):
+            continue
+        elif state is _State.EDITED:
+            fault = "was changed after placer wrote it"
+        else:
+            fault = (
+                f"is not {'part of ' * (len(output.names) > 1)}an earlier {output.kind} of placer's"
+            )
+        raise InputError(
+            f"{path} {fault}, and would be overwritten; move it, choose another {output.flag}, or "
+            "give --force."
+        )
+
+
+def _holds(path: Path, content: bytes | None) -> bool:
+    is_alike = content is not None and path.is_file() and path.stat().st_size == len(content)
+    return is_alike and path.read_bytes() == content
+
+
+def _changes(
+    output: Output,
+    contents: Mapping[str, bytes],
+    force: bool,
+    edits_from: Path | None,
+    notes: list[str],
+) -> dict[str, bytes | None]:
+    folder, ledger = output.folder, read_ledger(output.folder)
+    states, new = _survey(output, ledger), dict(contents)
+    if contents:
+        _refuse_losses(output, states, contents, force)
+    for name, other in output.kept_as.items():
+        is_free = force or states.get(other) not in (_State.FOREIGN, _State.EDITED)
+        if states.get(name, _State.FOREIGN) is not _State.FOREIGN and is_free:
+            new[other] = (folder / name).read_bytes()
+    # A file of the earlier result that stayed behind would pass for part of this one.
+    stay = {*new, *output.kept_as.values()}
+    gone = [x for x, state in states.items() if x not in stay and state is not _State.FOREIGN]
+    changes: dict[str, bytes | None] = dict.fromkeys(gone)
+    entries = {x: y for x, y in ledger.files.items() if x not in gone and (folder / x).exists()}
+    for name, content in new.items():
+        entries[name], changes[name] = Entry(kind=output.kind, sha256=digest(content)), content
+        if name not in output.editable:
+            continue
+        entries[name].unedited = content.decode("latin-1")
+        # The folder's own edits come first; those that it once took over, last.
+        is_edited = states.get(name) is _State.MERGEABLE
+        sources = [folder] if is_edited else [edits_from, folder if name in states else None]
+        for source in filter(None, sources):
+            if (merged := _merged(output, source / name, content, notes)) is not None:
+                changes[name] = merged
+                entries[name].sha256 = digest(content if is_edited else merged)
+                break
+    unsaved = [
+        name
+        for name, state in states.items()
+        if (name in gone and state is not _State.OWN)
+        or (name in new and state is _State.UNRECORDED and not _holds(folder / name, new[name]))
+    ]
+    if unsaved:
+        backup = _backup_name(folder)
+        changes[backup] = _archive(folder, unsaved)
+        notes.append(f"In case of edits, {folder / backup} keeps the earlier {some(unsaved)}.")
+    ledger.files = dict(sorted(entries.items()))
+    return changes | {ledger_path(folder).name: ledger.dump()}
+
+
+def _merged(output: Output, path: Path, content: bytes, notes: list[str]) -> bytes | None:
+    """`content` with the edits that were made to `path`, if there are any to carry over."""
+    entry = read_ledger(path.parent).files.get(path.name)
+    if not (entry and entry.unedited is not None and path.is_file()):
+        return None
+    written, edited = entry.unedited.encode("latin-1"), path.read_bytes()
+    if edited == written:
+        return None
+    if not _merges(output, entry, edited):
+        notes.append(f"The edits to {path} change the {output.kind} itself, and were left out.")
+        return None
+    notes.append(f"Carried over the edits to {path}.")
+    return with_edits(written, edited, content)
+
+
+def _backup_name(folder: Path) -> str:
+    names = (f"placer-backup-{number}.tar" for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(folder / name))
+
+
+def _archive(folder: Path, names: Iterable[str]) -> bytes:
+    sink = io.BytesIO()
+    with tarfile.open(fileobj=sink, mode="w") as archive:
+        for name in names:
+            archive.add(folder / name, name)
+    return sink.getvalue()

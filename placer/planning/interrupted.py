@@ -1,0 +1,44 @@
+"""Whether what an interrupted search found is worth writing over a folder's earlier plans."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from placer.errors import InputError
+from placer.fabric.graph import Fabric
+from placer.planning.joint import step_change
+from placer.planning.plan_file import load_plan
+from placer.planning.results import Plan
+from placer.planning.saved_parts import dump_fabric, dump_workload
+from placer.solve.preference import gain_needed
+
+
+def are_no_worse(plans: Mapping[Path, Plan], fabric: Fabric) -> bool:
+    """Whether the folders hold plans of the same problem that are, together, at least as good."""
+    try:
+        pairs = [(load_plan(folder), plan) for folder, plan in plans.items()]
+    except InputError:
+        return False
+    if not all(_still_serves(old, new, fabric) for old, new in pairs):
+        return False
+    before, now = (sum(pair[side].score.tier_bytes for pair in pairs) for side in (0, 1))
+    if pairs[0][1].choices.objective == "bytes":
+        return before <= now
+    change = step_change([(x.placement.ranks, x.score.seconds, y.score.seconds) for x, y in pairs])
+    if now < before:
+        return change / (1 + change) > gain_needed(before, now)
+    return -change <= gain_needed(now, before)
+
+
+def _still_serves(old: Plan, new: Plan, fabric: Fabric) -> bool:
+    place = old.placement
+    return (
+        _problem(old) == _problem(new)
+        and bool(fabric.free[place.host, place.gpu].all())
+        and bool((fabric.nic_up == place.fabric.nic_up)[place.host].all())
+    )
+
+
+def _problem(plan: Plan) -> tuple[object, ...]:
+    workload = dump_workload(plan.workload) | {"assumptions": None}
+    description = dump_fabric(plan.placement.fabric)["description"]
+    return workload, description, plan.choices.objective, plan.choices.rules, len(plan.spares)
