@@ -59,7 +59,7 @@ def relay_warnings(workload: Workload, placement: Placement) -> list[str]:
     stranded = int((plain.tier[relayed] == NO_ROUTE).sum())
     fate = f"{stranded:,} have no route, and the job hangs" if stranded else "they are slower"
     return [
-        f"Warning: the score relays {counted(int(relayed.sum()), 'connection')} through GPUs "
+        f"The score relays {counted(int(relayed.sum()), 'connection')} through GPUs "
         f"outside their group, which NCCL does not do. Without a transport that does, {fate}."
     ]
 

@@ -14,7 +14,7 @@ from placer.launch import (
     slurm,
     torchrun,
 )
-from placer.launch.frameworks import FRAMEWORKS, plan_flags
+from placer.launch.frameworks import FRAMEWORKS, plan_flags, start_warnings
 from placer.launch.guide import launch_guide
 from placer.launch.identity import CHECK, sealed
 from placer.launch.kubernetes import KUBERNETES_FILE_NAMES, kubernetes_caveats, kubernetes_files
@@ -74,7 +74,11 @@ def launch_files(job: Launchable) -> dict[str, str]:
 
 def launch_warnings(job: Launchable) -> list[str]:
     """What may keep the launch from starting, or from running as scored."""
-    return list(kubernetes_caveats(job)) if job.is_for_kubernetes else []
+    return [
+        *environment.relay_warnings(job.workload, job.placement),
+        *(kubernetes_caveats(job) if job.is_for_kubernetes else ()),
+        *start_warnings(job.workload.job, job.settings.command),
+    ]
 
 
 def _is_pinned(job: Launchable) -> bool:

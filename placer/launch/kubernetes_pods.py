@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from placer.fabric.importers.kubernetes_states import GPU_RESOURCE
 from placer.launch.environment import nccl_variables
+from placer.launch.frameworks import pod_variables
 from placer.launch.pod_template import REQUIRED, Object, Text, on_template
 from placer.launch.settings import Launchable
 
@@ -88,9 +89,10 @@ def _spec(
         for host in hosts
     ]
     is_on_host_network = job.settings.of_pod("spec", "hostNetwork")
+    needed = pod_variables(job.workload.job, job.placement, job.settings.command)
     settings = [
         {"name": name, "value": Text(value)}
-        for name, value in nccl_variables(job.placement).items()
+        for name, value in {**nccl_variables(job.placement), **needed}.items()
         if is_on_host_network or name not in _HOST_DEVICES
     ]
     container = {

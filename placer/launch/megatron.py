@@ -16,6 +16,7 @@ _LAYOUT = "--pipeline-model-parallel-layout"
 _CHUNKS = "--num-virtual-stages-per-pipeline-rank"
 _ROUND = "--microbatch-group-size-per-virtual-pipeline-stage"
 _COPIES = "--num-distributed-optimizer-instances"
+_SHARD = "--use-distributed-optimizer"
 _STRATEGY = "--data-parallel-sharding-strategy"
 _EP_OVERLAP = "--overlap-moe-expert-parallel-comm"
 _FSDP = "--use-megatron-fsdp --use-torch-fsdp2"
@@ -49,6 +50,7 @@ def script_flags(job: Job, hardware: Hardware) -> Flags:
     tuning = list(_tuning(job, hardware))
     rules = (
         '! has --yaml-cfg || stop "With --yaml-cfg, Megatron-LM ignores the plan\'s flags."\n',
+        "! has --tensor-model-parallel-size --pipeline-model-parallel-size || has_own_degrees=1\n",
         _degree_rules(job),
         _chunk_rules(job),
         _batch_rules(job),
@@ -120,7 +122,7 @@ def _memory(job: Job) -> Iterator[str]:
     """What the plan's memory figure rests on."""
     yield f"--micro-batch-size={job.micro_batch}"
     if job.zero:
-        yield "--use-distributed-optimizer"
+        yield _SHARD
     if job.optimizer_copies > 1:
         yield f"{_COPIES}={job.optimizer_copies}"
     if job.shards_gradients:
@@ -171,9 +173,17 @@ def _needs_one_connection(job: Job, gpu: Gpu) -> bool:
     return job.parallelism.tp * job.parallelism.cp > 1 and gpu.generation < _BLACKWELL
 
 
+def one_connection(job: Job, gpu: Gpu) -> dict[str, str]:
+    return {_CONNECTIONS: "1"} if _needs_one_connection(job, gpu) else {}
+
+
+def allows_connections(command: str) -> bool:
+    """Whether the command has a flag with which more than one CUDA connection is wanted."""
+    return any(flag in command for flag in (*_FSDP.split(), _EP_OVERLAP))
+
+
 def _variables(job: Job, gpu: Gpu) -> dict[str, str]:
-    is_needed = _needs_one_connection(job, gpu) and not job.shards_gradients
-    return {_CONNECTIONS: "1"} if is_needed else {}
+    return {} if job.shards_gradients else one_connection(job, gpu)
 
 
 def _degree_rules(job: Job) -> str:
@@ -279,23 +289,31 @@ def _sharding_rules(job: Job) -> str:
     rules = f"{'degree' if copies > 1 else 'agree'} {_COPIES} {copies}\n"
     if pp > 1:
         rules += f'! has {_FSDP} || conflict "$flag, which allows no pipeline" "pp {pp}"\n'
+    rules += f"is_fsdp=\n! has {_FSDP} || is_fsdp=1\n"
     if job.zero:
-        # FSDP and the other optimizers shard in their own ways.
+        # FSDP and the other optimizers shard in their own ways. Copies exist only with this one.
         rules += f"""\
 has --optimizer || value=adam
-case $value in (adam|sgd) switch --use-distributed-optimizer {_FSDP} ;; esac
+case $value in (adam|sgd)
+  has {_SHARD} {_FSDP} ||
+    {"add" if copies > 1 else "to_fit"} {_SHARD} || : ;;
+esac
 """
     if job.shards_gradients:
         rules += f"""\
-if ! has --use-torch-fsdp2; then
-  switch --use-megatron-fsdp
+if ! has --use-torch-fsdp2 && {{ has --use-megatron-fsdp || to_fit --use-megatron-fsdp; }}; then
+  is_fsdp=1
   setting {_STRATEGY} {_strategy(job)}
   has --ckpt-format || add --ckpt-format=fsdp_dtensor
   [ "${{value:-fsdp_dtensor}}" = fsdp_dtensor ] ||
     conflict "--ckpt-format $value" "ZeRO-{job.zero}, which needs fsdp_dtensor"
 fi
 """
-    return rules + "switch --sequence-parallel\n" * _splits_sequences(job)
+    if _splits_sequences(job):
+        # Experts with TP do not start without it.
+        how = "add" if job.model.experts else "to_fit"
+        rules += f"has --sequence-parallel || {how} --sequence-parallel || :\n"
+    return rules
 
 
 def _recompute_rules(job: Job) -> str:
@@ -305,7 +323,7 @@ def _recompute_rules(job: Job) -> str:
     delayed = f"""\
 elif has --fp8-format && {{ ! has --fp8-recipe || [ "$value" = delayed ]; }}; then
   tell "FP8 with delayed scaling cannot recompute norms, so this takes more memory than planned."
-  add {words.removesuffix(" layernorm")}
+  to_fit {words.removesuffix(" layernorm")} || :
 """
     return f"""\
 if has --recompute-granularity --recompute-activations --recompute-method --recompute-modules \\
@@ -314,8 +332,8 @@ if has --recompute-granularity --recompute-activations --recompute-method --reco
     tell "Keeping your $flag${{value:+ $value}};" \\
       "the plan's memory is for {job.recompute} recomputation."
 {delayed * (job.recompute == "selective")}\
-else
-  add {words}
+elif to_fit {words}; then
+  tell "Adding {job.recompute} recomputation, which the plan's memory counts on."
 fi
 """
 
@@ -333,9 +351,7 @@ elif ! has {_EP_OVERLAP}; then
   [ "${_CONNECTIONS}" = 1 ] || stop "{_CONNECTIONS} is '${_CONNECTIONS}'," \\
     "but with TP or CP on the {gpu.name.upper()} Megatron-LM needs 1; unset it."
 """
-    rules = no_fsdp
-    if not job.shards_gradients:
-        rules = f"if has {_FSDP}; then\n  {no_fsdp}{one * _needs_one_connection(job, gpu)}fi\n"
+    rules = f'if [ -n "$is_fsdp" ]; then\n  {no_fsdp}{one * _needs_one_connection(job, gpu)}fi\n'
     if gpu.generation < _HOPPER:
         # Without multicast, Transformer Engine stops unless it is told to do without.
         rules += '! has --tp-comm-overlap || export UB_SKIPMC="${UB_SKIPMC-1}"\n'

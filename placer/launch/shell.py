@@ -6,6 +6,17 @@ import textwrap
 from placer.launch.settings import Launchable
 
 FIND_FOLDER = 'here=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)\n'
+# Batch scripts export the first host in Slurm's order, where rank 0 may no longer be.
+_USERS_MASTER = """\
+if [ -z "$PLACER_MASTER_ADDR" ] && [ -n "$MASTER_ADDR" ]; then
+  case $master.$MASTER_ADDR in
+    ("${MASTER_ADDR%%.*}".*[!0-9.]*) master=$MASTER_ADDR ;;
+    ("$master.$master") ;;
+    (*) echo "placer: MASTER_ADDR is $MASTER_ADDR, but the plan has rank 0 on $master, so the" \\
+      "ranks get that. If it is an address of that host, give it as PLACER_MASTER_ADDR." >&2 ;;
+  esac
+fi
+"""
 
 
 def comment(text: str) -> str:
@@ -26,7 +37,8 @@ def preamble(job: Launchable) -> str:
     return (
         f"{FIND_FOLDER}"
         f"master=${{PLACER_MASTER_ADDR:-{job.placement.hosts[0]}}}\n"
-        f"port=${{PLACER_MASTER_PORT:-{job.settings.master_port}}}\n"
+        f"{_USERS_MASTER}"
+        f"port=${{PLACER_MASTER_PORT:-${{MASTER_PORT:-{job.settings.master_port}}}}}\n"
         f"[ $# -gt 0 ] || set -- sh -c {shlex.quote(job.settings.command)}\n"
     )
 

@@ -5,6 +5,7 @@ import shlex
 from placer.fabric.hostlist import compress, natural_key
 from placer.launch import shell
 from placer.launch.allocation import CHECK_ALLOCATION
+from placer.launch.identity import CHECK, plan_id
 from placer.launch.settings import Launchable
 
 JOB = "job.sbatch"
@@ -90,4 +91,6 @@ set -e
 submitted=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o) || true
 here=${{submitted%%/{name}*}}
 [ -f "$here/plan.json" ] || here={shlex.quote(str(job.folder))}
+# The folder may have got another plan while this job waited.
+sh "$here/{CHECK}" {plan_id(job)}
 """

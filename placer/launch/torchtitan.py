@@ -194,19 +194,22 @@ case " $* " in
     has --activation_checkpoint.mode && [ "$value" = full ] ||
       tell "Keeping your activation checkpointing; the plan's memory is for full." ;;
   (*)
-    [ $release = 0.2 ] && add --activation_checkpoint.mode=full || add activation-checkpoint:full ;;
+    [ $release = 0.2 ] && word=--activation_checkpoint.mode=full || word=activation-checkpoint:full
+    ! to_fit $word || tell "Adding full recomputation, which the plan's memory counts on." ;;
 esac
 """
 
 
 def _rules(job: Job) -> str:
-    rules = _FIND_RELEASE + calls("degree", _degrees(job))
+    rules = f"{_FIND_RELEASE}! has {' '.join(_degrees(job))} || has_own_degrees=1\n"
+    rules += calls("degree", _degrees(job))
     if not job.model.experts:
         rules += "agree --parallelism.expert_parallel_degree 1\n"
     if job.parallelism.pp > 1:
         rules += _schedule_rules(job) + _split_rules(job) + _batch_rules(job)
     if _reshards(job):
-        rules += f"setting {_RESHARD} always\n"
+        rules += f"if has {_RESHARD}; then\n  setting {_RESHARD} always\n"
+        rules += f"else\n  to_fit {_RESHARD}=always || :\nfi\n"
     if _stops_graphs(job):
         rules += f"[ $release = 0.2 ] || switch {_NO_GRAPHS} --training.no_disable_cuda_graphs\n"
     return rules + _ADD_FLAGS + _RECOMPUTE_ALL * (job.recompute == "full")

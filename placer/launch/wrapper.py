@@ -154,6 +154,14 @@ setting() {
 }
 # switch FLAG [RIVAL...]: adds the first unless the command has any.
 switch() { has "$@" || add "$1"; }
+# to_fit FLAG...: adds flags that save memory, and fails if it only names them. A command that
+# states its own degrees is a job that someone has already made to fit.
+has_own_degrees=
+to_fit() {
+  [ -n "$has_own_degrees" ] || { add "$@"; return; }
+  tell "The plan's memory and time count on what the command lacks: $*"
+  return 1
+}
 """
 
 

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field
 from placer.fabric.graph import Fabric
 from placer.files.documents import lower_case, validate
 from placer.files.text import PathLike
+from placer.launch.frameworks import refuse_if_command_cannot_start
 from placer.launch.kubernetes import check_pod_template
 from placer.launch.settings import Launchable, launch_settings
 from placer.limits import MAX_GPUS
@@ -88,6 +89,7 @@ def plan(
         cluster = without_shared_hosts(cluster, launch.image)
         if workload.job:
             refuse_if_too_big(workload.job, cluster)
+            refuse_if_command_cannot_start(workload.job, launch.command)
         if isinstance(workload.source, Trace):
             workload.source.refuse_unless_whole(workload.name)
 

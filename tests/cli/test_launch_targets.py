@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 import placer
+from tests.launch.plans import shell
 
 JOB = "plan --model llama-8b --gpus 16 --tp 8 --pp 1"
 POD = """
@@ -118,3 +119,38 @@ def test_a_template_that_cannot_be_used_is_refused(placer_cli, text, cause):
     run = placer_cli(JOB, "--pod-template pod.yaml")
     assert (run.code, Path("placement").exists()) == (2, False)
     assert cause in run.err
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("python pretrain_gpt.py", ["1"]),
+        ("python own.py --tensor-model-parallel-size 8", ["1"]),
+        ("python pretrain_gpt.py --use-megatron-fsdp", []),
+        ("python -m torchtitan.train", []),
+    ],
+)
+def test_pods_that_run_megatron_get_its_one_cuda_connection(placer_cli, site, command, expected):
+    placer_cli(JOB, "--fabric t.conf --image mine --command", Path(command))
+    pods = pod_specs(list(yaml.safe_load_all(Path("placement/k8s-pods.yaml").read_text())))
+    variables = next(pods)["spec"]["containers"][0]["env"]
+    assert [x["value"] for x in variables if x["name"] == "CUDA_DEVICE_MAX_CONNECTIONS"] == expected
+
+
+def test_planning_refuses_what_the_commands_framework_cannot_start(placer_cli):
+    job = "plan --model llama-70b --gpus 64 --tp 8 --pp 2 --zero 3"
+    refused = placer_cli(job, "--command pretrain_gpt.py")
+    assert (refused.code, "ZeRO-3 cannot have pp 2" in refused.err) == (2, True)
+    assert not Path("placement").exists()
+    assert "megatron.sh will refuse" in placer_cli(job).out
+    assert "refuse" not in placer_cli(job, "--command torchtitan.train").out
+    assert "Neither framework" in placer_cli(job, "--global-batch 4").err
+
+
+def test_a_batch_job_that_waited_refuses_the_plan_that_replaced_its_own(placer_cli, site):
+    placer_cli(JOB, "--fabric t.conf")
+    Path("squeue").symlink_to("/bin/true")
+    Path("slurms-copy").write_text(Path("placement/job.sbatch").read_text())
+    placer_cli(JOB, "--fabric t.conf --command other")
+    run = shell("sh", "slurms-copy", PATH=f"{Path.cwd()}:/usr/bin")
+    assert (run.returncode, "holds plan" in run.stderr) == (2, True)

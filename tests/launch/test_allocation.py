@@ -77,3 +77,24 @@ def test_hydras_launcher_stays_unless_it_would_sort_the_hosts(tmp_path, stand_in
     assert shell("sh", script, HYDRA_LAUNCHER="rsh").stdout == "rsh\n"
     refused = shell("sh", script, HYDRA_LAUNCHER="slurm")
     assert (refused.returncode, refused.stdout) == (2, "")
+
+
+@pytest.mark.parametrize(
+    ("exported", "expected", "is_told"),
+    [
+        ({"MASTER_PORT": "6001"}, "{first} 6001", False),
+        ({"MASTER_PORT": "6001", "PLACER_MASTER_PORT": "7"}, "{first} 7", False),
+        ({"MASTER_ADDR": "{first}.lab"}, "{first}.lab 29500", False),
+        ({"MASTER_ADDR": "{first}0"}, "{first} 29500", True),
+        ({"MASTER_ADDR": "n9", "PLACER_MASTER_ADDR": "10.0.0.1"}, "10.0.0.1 29500", False),
+    ],
+)
+def test_the_users_master_stays_unless_rank_0_is_elsewhere(
+    tmp_path, stand_in, exported, expected, is_told
+):
+    stand_in("srun", "echo $MASTER_ADDR $MASTER_PORT")
+    folder = write(SHUFFLED, tmp_path / "plan")
+    first = (folder / "hosts.txt").read_text().split()[0]
+    run = shell("sh", folder / "srun.sh", **{x: y.format(first=first) for x, y in exported.items()})
+    assert run.stdout.strip() == expected.format(first=first)
+    assert (f"rank 0 on {first}" in run.stderr) == is_told

@@ -113,6 +113,21 @@ def test_what_the_plan_needs_to_fit_is_added(megatron):
     ]
 
 
+@pytest.mark.parametrize("run", [job(tp=2, dp=2, recompute="selective"), FSDP])
+def test_a_job_that_states_its_own_degrees_gets_nothing_to_save_memory(megatron, run):
+    launched = megatron(run)(f"{TP} 2 --micro-batch-size 1")
+    assert launched.words[4:] == ["--pipeline-model-parallel-size=1", "--context-parallel-size=1"]
+    assert "the command lacks: --use-distributed-optimizer" in launched.said
+    # Without FSDP, TP needs it.
+    assert launched.variables[CONNECTIONS] == "1"
+
+
+def test_torchtitan_with_its_own_degrees_gets_no_recomputation(torchtitan):
+    launched = torchtitan(job(tp=2, recompute="full"))("--parallelism.tensor_parallel_degree 2")
+    assert "activation-checkpoint:full" not in launched.words
+    assert "the command lacks: activation-checkpoint:full" in launched.said
+
+
 @pytest.mark.parametrize(("own", "end"), [("", "L"), ("--mtp-num-layers 2", "m*2L")])
 def test_the_layout_has_room_for_the_users_mtp_layers(megatron, own, end):
     assert f"{LAYOUT}=Et*2|t*2|t*2|t*1{end}" in megatron(UNEVEN)(own).words
