@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from placer.errors import InputError
 from placer.fabric.availability import without
 from placer.fabric.graph import Fabric, with_network
 from placer.fabric.hardware import exported_qps

@@ -67,4 +67,5 @@ def components(size: int, a: Ints, b: Ints) -> Ints:
 
     graph = coo_array((np.ones(len(a), dtype=np.bool_), (a, b)), shape=(size, size))
     _, label = csgraph.connected_components(graph, directed=False)
-    return np.unique(label, return_index=True)[1][label]
+    lowest: Ints = np.unique(label, return_index=True)[1][label]
+    return lowest

@@ -1,7 +1,5 @@
 """Writes a fabric as TOML that people can read and edit."""
 
-from pathlib import Path
-
 import tomli_w
 
 from placer.errors import InputError

@@ -18,7 +18,8 @@ def with_edits(written: bytes, edited: bytes, new: bytes) -> bytes:
                 gap[at] = place[at] = first + at - start
             else:
                 gap[at] = first if at == start else last
-    dropped, added = set(), defaultdict(list)
+    dropped: set[int | None] = set()
+    added: dict[int, list[bytes]] = defaultdict(list)
     for tag, start, end, first, last in _differences(base, theirs):
         if tag != "equal":
             dropped |= {place.get(at) for at in range(start, end)}

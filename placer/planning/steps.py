@@ -90,8 +90,12 @@ def place_baselines(
     found |= run_baselines([name for name in names if name not in found], sites, judge)
     notes = [f"{name} would refuse this job." for name, other in found.items() if other is None]
     placed = {name: other for name, other in found.items() if other}
-    notes += [f"{name} breaks a hard rule." for name, other in placed.items() if not other.is_valid]
+    notes += [broken_rule_note(name) for name, other in placed.items() if not other.is_valid]
     return Baselines(sites, placed, notes)
+
+
+def broken_rule_note(baseline: str) -> str:
+    return f"{baseline} breaks a hard rule."
 
 
 def first_valid(site: Site, judge: Judge) -> Candidate:

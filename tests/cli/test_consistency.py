@@ -143,3 +143,13 @@ def test_a_plans_folder_stands_for_its_file(placer_cli):
     score = placer_cli(f"plan {job} --json").json["score"]
     for command in ("evaluate --ranks", f"evaluate {job} --ranks", "plan --out again --from"):
         assert placer_cli(f"{command} placement --json").json["score"] == score
+
+
+def test_the_table_marks_a_baseline_that_breaks_a_hard_rule(placer_cli):
+    # TP pairs of hosts in racks of three: in name order the second pair has a host in each rack.
+    cluster = "--gpu gb200 --gpus-per-host 4 --hosts-per-domain 3 --hosts 6"
+    out = placer_cli(f"plan --model llama-8b --gpus 16 --tp 8 --pp 1 --details {cluster}").out
+    rows = [line.split()[:2] for line in out.splitlines()]
+    assert ["name-order", "*"] in rows
+    assert ["placer", "*"] not in rows
+    assert "* breaks a hard rule" in out

@@ -13,6 +13,7 @@ from placer.launch.made_up import MADE_UP, real_fabric
 from placer.planning.causes import WARNING
 from placer.planning.plan_file import NAME, replaced_by
 from placer.planning.results import Evaluation, Plan, Repair, Verdict
+from placer.planning.steps import broken_rule_note
 from placer.report.figures import gigabytes, shortened
 from placer.report.plan_words import (
     certificate,
@@ -31,6 +32,8 @@ from placer.report.verdict_words import further_warnings, verdict_notes
 from placer.score.records import Score
 from placer.units import duration
 from placer.workload.matrix import KINDS
+
+_BREAKS_RULE = " *"
 
 
 def print_plan(
@@ -82,7 +85,7 @@ def _next(plan: Plan, verdict: Verdict, folder: Path, job_flags: Sequence[str]) 
 
 def _print_evidence(console: Console, plan: Plan) -> None:
     console.print()
-    _print_scores(console, {own_name(plan): plan.score, **plan.baselines})
+    _print_scores(console, {own_name(plan): plan.score, **_marked_baselines(plan)})
     console.print()
     for sentence in (*certificate(plan), *risks(plan.score)):
         console.print(plain(sentence))
@@ -99,9 +102,9 @@ def print_evaluation(console: Console, evaluation: Evaluation, label: str, stops
         console.print(plain(sentence, "bold"))
         if evaluation.baselines:
             console.print()
-            _print_scores(console, evaluation.baselines, stress_first=False)
+            _print_scores(console, _marked_baselines(evaluation), stress_first=False)
     else:
-        _print_scores(console, {label: evaluation.score, **evaluation.baselines})
+        _print_scores(console, {label: evaluation.score, **_marked_baselines(evaluation)})
         console.print()
         verdict = [] if evaluation.violations else ["Every hard rule holds."]
         for sentence in (*verdict, *risks(evaluation.score)):
@@ -123,6 +126,14 @@ def _print_heading(console: Console, result: Evaluation) -> None:
     console.print(plain(f"{hosts_heading(result)}\n"))
 
 
+def _marked_baselines(result: Evaluation) -> dict[str, Score]:
+    """A baseline that breaks a hard rule may look better than any valid placement could."""
+    return {
+        name + (_BREAKS_RULE if broken_rule_note(name) in result.assumptions else ""): score
+        for name, score in result.baselines.items()
+    }
+
+
 def _print_scores(console: Console, scores: dict[str, Score], stress_first: bool = True) -> None:
     has_steps = any(score.step_seconds is not None for score in scores.values())
     titles = [
@@ -139,6 +150,8 @@ def _print_scores(console: Console, scores: dict[str, Score], stress_first: bool
         rows,
         stress_first=stress_first,
     )
+    if any(name.endswith(_BREAKS_RULE) for name in scores):
+        console.print(plain("* breaks a hard rule"))
 
 
 def _row(name: str, score: Score, has_steps: bool) -> list[str]:
