@@ -58,7 +58,7 @@ def plan_files(paths: list[Path]) -> dict[str, object]:
     from placer.planning.plan_file import replaced_by
 
     replaced = replaced_by(paths)
-    return {"files": [str(path) for path in paths], "replaced": replaced and replaced.model_dump()}
+    return {"files": [str(path) for path in paths], "replaced": replaced and replaced._asdict()}
 
 
 def wrote(path: object, err: bool = False) -> None:

@@ -78,7 +78,7 @@ def decode(data: bytes, path: PathLike) -> str:
 
 def text_blocks(data: bytes, path: PathLike) -> Iterator[str]:
     """The same text in runs of whole lines, so that a large file is not held twice."""
-    stream = io.TextIOWrapper(io.BytesIO(data), encoding_of(data), errors="replace")
+    stream = io.TextIOWrapper(io.BytesIO(data), _encoding_of(data), errors="replace")
     while text := stream.read(_BLOCK_CHARACTERS) + stream.readline():
         if "\0" in text:
             raise InputError(f"{path} is not a text file; save it as plain text or CSV.")
@@ -88,7 +88,7 @@ def text_blocks(data: bytes, path: PathLike) -> Iterator[str]:
         yield _CODE_FENCE.sub("", text) if "```" in text else text
 
 
-def encoding_of(data: bytes) -> str:
+def _encoding_of(data: bytes) -> str:
     import chardet
 
     found = chardet.detect(

@@ -72,7 +72,7 @@ def start_warnings(job: Job | None, command: str) -> list[str]:
     """A sentence for each framework that the command may run, and that cannot start the job."""
     own = framework_of(command)
     return [
-        f"{name}.sh will refuse this plan. {reason}"
+        f"The script {name}.sh will refuse this plan. {reason}"
         for name, reason in cannot_start(job).items()
         if own in (None, name)
     ]

@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
@@ -152,7 +152,7 @@ def _listed_files(folder: Path) -> list[str]:
     return listed + [PREVIOUS] * bool(plan_document(folder / PREVIOUS))
 
 
-class Replaced(Schema):
+class Replaced(NamedTuple):
     """The plan that a folder held before the latest was saved there."""
 
     job: str

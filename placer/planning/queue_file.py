@@ -121,7 +121,7 @@ def _job(row: dict[str, Any], folder: Path, where: str) -> QueuedJob:
         beside = folder / row[kind]
         is_file = exists(beside) and (beside.is_file() or exists(beside / "config.json"))
         source = load_model(beside if is_file else row[kind])
-        given = validate(Settings, {**settings, "gpus": _size(settings)}, quoted(name))
+        given = validate(Settings, {**settings, "gpus": _size(settings, name)}, quoted(name))
         gpus, settings = given.gpus, given.model_dump(exclude_unset=True)
     else:
         source = _recorded(kind, row[kind], folder, settings)
@@ -129,9 +129,9 @@ def _job(row: dict[str, Any], folder: Path, where: str) -> QueuedJob:
     return QueuedJob(name, source, gpus, settings, priority, row.get("command"), where)
 
 
-def _size(settings: dict[str, Any]) -> int:
+def _size(settings: dict[str, Any], name: str) -> int:
     axes = ("gpus", "tp", "pp", "dp", "cp")
-    sizes = validate(Overrides, {axis: settings.get(axis) for axis in axes}, None)
+    sizes = validate(Overrides, {axis: settings.get(axis) for axis in axes}, quoted(name))
     return count_gpus(settings | {axis: getattr(sizes, axis) for axis in axes})
 
 

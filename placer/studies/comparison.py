@@ -122,9 +122,9 @@ def mean_hops(score: Score) -> float | None:
 
 
 def on_rail_share(score: Score, fabric: Fabric) -> float | None:
-    """Of the bytes on the network. Hosts with one NIC have no rails."""
+    """Of the bytes on the network. Hosts whose NICs share a leaf have no rails."""
     total = _network_bytes(score)
-    has_rails = fabric.description.host.nic_count > 1
+    has_rails = (fabric.nic_leaf != fabric.nic_leaf[:, :1]).any()
     return max(0, 1 - score.cross_rail_bytes / total) if total and has_rails else None
 
 

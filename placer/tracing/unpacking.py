@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import itertools
+import json
 import lzma
 import re
 import tarfile
@@ -14,7 +15,6 @@ from typing import IO, Any, NamedTuple, cast
 
 from placer import limits
 from placer.errors import InputError
-from placer.files.text import encoding_of
 from placer.tracing.sources import Source, is_clutter, unreadable
 
 HEAD_BYTES = 64 * 2**10
@@ -236,8 +236,9 @@ def _capped(chunks: Chunks, name: str) -> Chunks:
 
 
 def _as_utf8(head: bytes, chunks: Chunks) -> Chunks:
-    encoding = encoding_of(head)
-    if encoding == "utf-8":
+    # It goes by the first four bytes, so it never takes a pickle or a protobuf for legacy text.
+    encoding = json.detect_encoding(head)
+    if encoding.startswith("utf-8"):
         yield next(chunks).removeprefix(codecs.BOM_UTF8)
         yield from chunks
         return

@@ -109,7 +109,7 @@ def test_ctrl_c_prints_what_is_done_and_leaves_an_earlier_export(placer_cli, mon
 def test_the_rule_flags_reach_every_plan(placer_cli):
     # Three ranks of one host cannot all be on the rail of rank 8.
     Path("t.csv").write_text("src,dst,bytes,kind\n" + "".join(f"{r},8,9,dp\n" for r in range(3)))
-    table = "compare --traffic t.csv --fabric dgx-h100-32"
+    table = "compare --traffic t.csv --fabric dgx-h100-32 --ranks-per-host 8"
     assert "--allow-cross-rail" in placer_cli(table, "--json").json[0]["reason"]
     assert (
         "changes rails" in placer_cli(table, "--allow-cross-rail --json").json[0]["violations"][0]

@@ -33,7 +33,7 @@ def test_bytes_that_leave_a_leaf(evaluate, hosts, climbing):
         ("n1\nn2\nn1\nn2", "", "not consecutive"),
         ("n1 slots=4", "", "GPU is shared"),
         ("n1\nn2", "--exclude n2", "not available"),
-        ("n1 gpus=0,1\nn2 gpus=1,0", "", "DP traffic changes rails"),
+        ("n1 gpus=0,1\nn2 gpus=1,0", "--rails 2", "DP traffic changes rails"),
     ],
 )
 def test_a_broken_rule_is_shown_and_exits_with_4(evaluate, hosts, flags, words):

@@ -172,8 +172,11 @@ def test_a_neighbour_may_know_the_same_cluster_by_another_name(placer_cli):
 def test_a_repair_that_is_only_slower_suggests_planning_again(placer_cli, pair):
     # Each leaf sends one NIC's worth over two uplinks of half that, and then over one.
     flags = "--uplinks 2 --oversubscription 32 --routing adaptive --out thin"
-    assert placer_cli("plan", PAIR, flags).code == 0
+    Path("t.conf").write_text(
+        "SwitchName=a Nodes=n[00-31]\nSwitchName=b Nodes=n[32-63]\nSwitchName=s Switches=a,b\n"
+    )
+    assert placer_cli("plan", PAIR, flags, "--fabric t.conf").code == 0
     assert "Next: placer plan --from repaired/plan.json" in shown(
         placer_cli("repair thin --fail spine")
     )
-    assert "plan --from" not in shown(placer_cli("repair thin --failed gpu0063 --out same"))
+    assert "plan --from" not in shown(placer_cli("repair thin --failed n63 --out same"))

@@ -56,9 +56,7 @@ def test_a_queue_gets_a_section_for_each_job_and_names_those_that_wait(placer_cl
     assert placer_cli("plan --jobs jobs.csv --hosts 2 --out plans --report plans.html").code == 0
     assert placer_cli("report plans").code == 0
     for page in (Path(name).read_text() for name in ("report.html", "plans.html")):
-        assert re.findall(r"sbatch (\S+\.sbatch)", page) == [
-            f"plans/{x}/job.sbatch" for x in ("one", "two")
-        ]
+        assert re.findall(r"placer plan --from (\S+)", page) == ["plans/one", "plans/two"]
     for words in ("Placed 2 of 3 jobs", "big (priority 0)"):
         assert words in page
 

@@ -99,7 +99,7 @@ def test_refusals_come_before_the_search(placer_cli, monkeypatch):
     monkeypatch.setattr("placer.planning.joint.plan_jobs", never)
     for command in (f"plan {JOB} --out plans/a", "plan --jobs q.csv --out plans"):
         assert "job.sbatch was changed" in placer_cli(command).err
-    monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere
+    monkeypatch.setattr(os, "access", lambda _, mode: not mode & os.W_OK)  # root may write
     for command in (f"plan {JOB} --out new/er", "plan --jobs q.csv"):
         assert "Cannot write" in placer_cli(command).err
 

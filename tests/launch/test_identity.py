@@ -52,9 +52,8 @@ def test_edited_settings_and_scripts_still_launch(two, folder):
     assert bind(folder) == (0, "ran\n")
 
 
-def test_a_rank_reads_no_list_but_sees_that_the_plan_changed(folder, monkeypatch):
+def test_a_rank_reads_no_list_but_sees_that_the_plan_changed(folder):
     (folder / "is-plan.sh").write_text("exit 9\n")
     command = "sh", folder / "rank.sh", "slurm", "echo", "ran"
     assert shell(*command).stdout == "ran\n"
-    monkeypatch.setenv("PLACER_PLAN", "01234567")
-    assert "changed during the launch" in shell(*command).stderr
+    assert "changed during the launch" in shell(*command, PLACER_PLAN="01234567").stderr

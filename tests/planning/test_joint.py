@@ -184,7 +184,7 @@ def test_folder_names_are_plain_and_distinct(names):
         ("name,model,traffic\na,llama-8b,t.csv", "", "gives model and traffic"),
         ("name,traffic,tp\na,t.csv,2", "", "tp does not apply"),
         ("name,model,gpus\na,lama-8b,8", "", "did you mean llama-8b?"),
-        ("name,model,gpus\na,llama-8b,many", "", "line 2: gpus is 'many'"),
+        ("name,model,gpus\na,llama-8b,many", "", "line 2: 'a': gpus is 'many'"),
         ("name,model,gpus,tp\na,llama-8b,8,3", "", "does not divide"),
         ("name,model,gpus,priority\na,llama-8b,8,top", "", "priority is 'top'"),
         ("name,model\na,llama-8b", "", "line 2: A model needs a size"),

@@ -186,7 +186,7 @@ def test_a_plan(open_report, placer_cli):
         "Who sends to whom",
         "Assumed",
     ]
-    assert "sbatch placement/job.sbatch" in page.text_content("pre")
+    assert "placer plan --from placement --fabric slurm" in page.text_content("pre")
     assert page.locator(".map").count() == 2
 
     def cell(host):

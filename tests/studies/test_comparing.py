@@ -64,13 +64,18 @@ def test_a_file_name_that_looks_like_settings_stays_a_file_name(tmp_path, monkey
 
 
 def test_hops_rails_and_cost_per_gpu_follow_from_the_wiring():
-    # Two leaves of one host with two GPUs, and one spine. 3 GB keep their rail and 1 GB does not.
+    # Two leaves of one host with two GPUs, and one spine.
     site, _ = tree([1, 1], gpus=2)
     rows = [(0, 1, 100 * GB), (2, 3, 100 * GB), (0, 2, 3 * GB), (0, 3, GB)]
     row = placer.compare(table(rows), site, objective="bytes").to_list()[0]
-    assert (row["mean_hops"], row["on_rail_share"]) == (3, 0.75)
+    assert (row["mean_hops"], row["on_rail_share"]) == (3, None)
     assert (row["cost"]["switches"], row["gpus"]) == (3, 4)
     assert row["dollars_per_gpu"] == row["cost"]["dollars"] / 4
+    # With a leaf for each GPU's NIC, 3 GB keep their rail and 1 GB does not.
+    rails = placer.load_fabric("rail-optimized", hosts=2, gpus_per_host=2)
+    assert (
+        placer.compare(table(rows), rails, objective="bytes").to_list()[0]["on_rail_share"] == 0.75
+    )
 
 
 def test_a_job_that_never_uses_the_network_has_no_hops():

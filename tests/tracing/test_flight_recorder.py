@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from placer.errors import InputError
 from placer.tracing.readers import flight_recorder, plain_pickle
 from placer.tracing.readers.flight_recorder import FORMAT
+from placer.tracing.reading import read_recordings
 from placer.tracing.records import Call, Group
 from tests.tracing.reader_checks import (
     count_refusals,
@@ -245,3 +246,12 @@ def test_samples(shared, sample):
             assert recording.groups[group] == Group(tuple(members), answer["group_desc"][group])
         twin = recordings[name.replace(".json", ".pickle")]
         assert vars(recording) | {"source": ""} == vars(twin) | {"source": ""}
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_pickle_that_looks_like_legacy_text_reaches_its_reader_unchanged(tmp_path, protocol):
+    # Long strings leave few control bytes, and every other byte is a cp1252 letter.
+    content = dump(entry("nccl:all_reduce", frames=[{"filename": "train.py " * 900}]))
+    (tmp_path / "dump_5").write_bytes(pickle.dumps(content, protocol))
+    (recording,) = read_recordings([tmp_path]).by_format[FORMAT.name]
+    assert [call.bytes for call in recording.calls] == [6 * 10 * 2]
