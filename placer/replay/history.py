@@ -1,7 +1,8 @@
 """A job history, in the same words and units whatever it was read from."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import unicodedata
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -31,3 +32,20 @@ class History:
     assumptions: tuple[str, ...] = ()
     has_rank_order: bool = False
     is_synthetic: bool = False
+
+    def with_quotas_spelt_as(self, listed: Collection[str]) -> "History":
+        """Give each quota one spelling, whatever its letter case: the listed one, or its first."""
+        names = dict.fromkeys([*listed, *(job.quota for job in self.jobs)])
+        first: dict[str, str] = {}
+        for name in names:
+            first.setdefault(_folded(name), name)
+        spelling = {name: name if name in listed else first[_folded(name)] for name in names}
+        jobs = tuple(
+            job if spelling[job.quota] == job.quota else replace(job, quota=spelling[job.quota])
+            for job in self.jobs
+        )
+        return replace(self, jobs=jobs)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()

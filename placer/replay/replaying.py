@@ -68,6 +68,7 @@ def replay_history(
     rules = ClusterPolicy() if cluster_policy is None else load_cluster_policy(cluster_policy)
     report("Reading the history")
     found, site = _inputs(history, fabric_loader(fabric, cluster), load, jobs, seed)
+    found = found.with_quotas_spelt_as([quota.name for quota in rules.quotas])
     plans = Shapes(site, shapes)
     placings = {name: placement_policy(name, plans, seed) for name in names}
     runs: dict[str, PolicyRun] = {}

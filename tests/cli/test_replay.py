@@ -175,3 +175,11 @@ def test_a_failure_and_a_misspelt_quota_show_on_the_screen(placer_cli, jobs):
 def test_jobs_are_not_scored_as_run_on_a_presets_made_up_hosts(placer_cli):
     Path("ran.csv").write_text("job_id,submit,duration,gpus,hosts\na,0,60,16,gpu[0001-0002]\n")
     assert placer_cli("replay ran.csv --hosts 4 --policy placer --json").json["as_run"] is None
+
+
+def test_a_quota_binds_its_jobs_in_any_letter_case(placer_cli):
+    Path("h.csv").write_text("job_id,submit,duration,gpus,quota\na,0,60,8,NLP\nb,0,60,8,Nlp\n")
+    Path("rules.toml").write_text('[[quotas]]\nname = "nlp"\nmax = 8\n')
+    replay = placer.replay_history("h.csv", policies="placer", cluster_policy="rules.toml", hosts=2)
+    # There is room for both, but the quota holds one, so the second waits for the first.
+    assert replay.outcomes()["start"].tolist() == [0, 60]
