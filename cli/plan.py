@@ -106,7 +106,7 @@ def plan(
 
         from .plan_inputs import from_flags, from_plan
 
-        check_folder(out, force)
+        check_folder(out, force, earlier)
         failed: tuple[str, ...] = ()
         if earlier:
             old, site, saved = from_plan(earlier, job, fabric, cluster, background)

@@ -52,7 +52,7 @@ def repair(
         from placer.planning.plan_file import check_folder
         from placer.report.screens.plan import print_plan
 
-        check_folder(out, force)
+        check_folder(out, force, plan)
         result = repairing.repair(
             plan,
             failed or (),

@@ -48,10 +48,15 @@ class Transaction:
     def __init__(self, root: Path, desks: Mapping[Path, Path]) -> None:
         self._root, self._desks, self._stage = root, desks, _stage(root)
 
-    def commit(self, contents: Mapping[Path, bytes | None]) -> None:
-        """None removes a file. One that is replaced passes on its mode and group."""
+    def commit(
+        self, contents: Mapping[Path, bytes | None], modes_from: Mapping[Path, Path]
+    ) -> None:
+        """Write the files, and remove those whose content is None.
+
+        A file gets the mode and group of its entry in `modes_from`, or of the one that it replaces.
+        """
         draft = self._desks[self._root] / "draft"
-        self._draft(draft, contents)
+        self._draft(draft, contents, modes_from)
         has_links = _try_link("old", draft / "now")
         draft.rename(self._stage)
         try:
@@ -82,7 +87,9 @@ class Transaction:
     def _name(self, path: Path) -> Path:
         return path.relative_to(self._root)
 
-    def _draft(self, draft: Path, contents: Mapping[Path, bytes | None]) -> None:
+    def _draft(
+        self, draft: Path, contents: Mapping[Path, bytes | None], modes_from: Mapping[Path, Path]
+    ) -> None:
         make_shared(draft, self._root)
         for side in ("old", "new"):
             for folder in self._desks:
@@ -93,7 +100,7 @@ class Transaction:
             if path.exists():
                 _duplicate(path, draft / "old" / self._name(path))
             if content is not None:
-                _write(draft / "new" / self._name(path), content, like=path)
+                _write(draft / "new" / self._name(path), content, modes_from.get(path, path))
 
     def _link(self, target: str, path: Path, desk: Path) -> None:
         (desk / "link").unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from collections import defaultdict
 def with_edits(written: bytes, edited: bytes, new: bytes) -> bytes:
     """`new`, changed as `written` was changed to make `edited`.
 
-    If both changed a line, the user's comes second, which wins in a shell and in sbatch.
+    If both changed a line, both stay, and the user's comes first.
     """
     base, theirs, ours = (text.splitlines() for text in (written, edited, new))
     # For each line of `base`: where text that was put before it goes, and its place if it stays.
@@ -23,7 +23,7 @@ def with_edits(written: bytes, edited: bytes, new: bytes) -> bytes:
     for tag, start, end, first, last in _differences(base, theirs):
         if tag != "equal":
             dropped |= {place.get(at) for at in range(start, end)}
-            added[gap[end]] += theirs[first:last]
+            added[gap[start] if tag == "replace" else gap[end]] += theirs[first:last]
     lines = []
     for at, line in enumerate(ours):
         lines += added[at] + [line] * (at not in dropped)

@@ -34,9 +34,16 @@ class Output:
     # Edits to these are carried over, if `may_carry(written, edited)`.
     editable: Collection[str] = ()
     may_carry: Callable[[bytes, bytes], bool] = lambda *_: True
+    carry: Callable[[bytes, bytes, bytes], bytes] = with_edits
+    # The folder whose edits are taken over, in place of this one's.
+    edits_from: Path | None = None
     # A file that is replaced or removed is kept under this other name.
     kept_as: Mapping[str, str] = field(default_factory=dict)
     flag: str = "--out"
+
+    @property
+    def keeps_own_edits(self) -> bool:
+        return self.edits_from is None or self.edits_from.resolve() == self.folder.resolve()
 
 
 class _State(enum.Enum):
@@ -96,12 +103,11 @@ def save(
     outputs: Mapping[Output, Mapping[str, bytes]],
     force: bool = False,
     *,
-    edits_from: Path | None = None,
     queue: tuple[Path, Sequence[str]] | None = None,
 ) -> dict[Output, list[Path]]:
     """Write all or none, remove what each output wrote before and now lacks, and list the files.
 
-    An output with no contents is withdrawn. `edits_from` is a folder whose edits to take over.
+    An output with no contents is withdrawn.
     `queue` is the folder that holds several outputs' folders, and the subfolders to note there.
     """
     first = next(iter(outputs))
@@ -111,8 +117,9 @@ def save(
     written, notes = {}, list[str]()
     with _reported(first), transaction(root, [output.folder for output in outputs]) as files:
         changes: dict[Path, bytes | None] = {}
+        modes_from: dict[Path, Path] = {}
         for output, contents in outputs.items():
-            own = _changes(output, contents, force, edits_from, notes)
+            own = _changes(output, contents, force, notes, modes_from)
             changes |= {output.folder / name: content for name, content in own.items()}
             names = (*contents, *output.kept_as.values())
             written[output] = [output.folder / x for x in names if own.get(x) is not None]
@@ -120,7 +127,7 @@ def save(
             ledger = read_ledger(root)
             ledger.jobs = sorted(queue[1])
             changes[ledger_path(root)] = ledger.dump()
-        files.commit(changes)
+        files.commit(changes, modes_from)
     for note in notes:
         _log.warning(note)
     return written
@@ -164,8 +171,10 @@ def _survey(output: Output, ledger: Ledger) -> dict[str, _State]:
             states[name] = _State.UNRECORDED if is_alike else _State.FOREIGN
         elif digest(content := path.read_bytes()) == entry.sha256:
             states[name] = _State.OWN
+        elif output.keeps_own_edits and _merges(output, entry, content):
+            states[name] = _State.MERGEABLE
         else:
-            states[name] = _State.MERGEABLE if _merges(output, entry, content) else _State.EDITED
+            states[name] = _State.EDITED
     return states
 
 
@@ -205,9 +214,10 @@ def _changes(
     output: Output,
     contents: Mapping[str, bytes],
     force: bool,
-    edits_from: Path | None,
     notes: list[str],
+    modes_from: dict[Path, Path],
 ) -> dict[str, bytes | None]:
+    """Return the folder's new contents. A file with a user's text is as private as its source."""
     folder, ledger = output.folder, read_ledger(output.folder)
     states, new = _survey(output, ledger), dict(contents)
     if contents:
@@ -226,14 +236,12 @@ def _changes(
         if name not in output.editable:
             continue
         entries[name].unedited = content.decode("latin-1")
-        # The folder's own edits come first; those that it once took over, last.
-        is_edited = states.get(name) is _State.MERGEABLE
-        sources = [folder] if is_edited else [edits_from, folder if name in states else None]
-        for source in filter(None, sources):
-            if (merged := _merged(output, source / name, content, notes)) is not None:
-                changes[name] = merged
-                entries[name].sha256 = digest(content if is_edited else merged)
-                break
+        source = (output.edits_from or folder) / name
+        if (merged := _merged(output, source, content, notes)) is not None:
+            changes[name], modes_from[folder / name] = merged, source
+            # Edits that were only taken over are safe in their source, so they count as placer's.
+            if states.get(name) is not _State.MERGEABLE:
+                entries[name].sha256 = digest(merged)
     unsaved = [
         name
         for name, state in states.items()
@@ -243,6 +251,7 @@ def _changes(
     if unsaved:
         backup = _backup_name(folder)
         changes[backup] = _archive(folder, unsaved)
+        modes_from[folder / backup] = min((folder / name for name in unsaved), key=_sharing)
         notes.append(f"In case of edits, {folder / backup} keeps the earlier {some(unsaved)}.")
     ledger.files = dict(sorted(entries.items()))
     return changes | {ledger_path(folder).name: ledger.dump()}
@@ -250,8 +259,12 @@ def _changes(
 
 def _merged(output: Output, path: Path, content: bytes, notes: list[str]) -> bytes | None:
     """`content` with the edits that were made to `path`, if there are any to carry over."""
+    if not path.is_file():
+        return None
     entry = read_ledger(path.parent).files.get(path.name)
-    if not (entry and entry.unedited is not None and path.is_file()):
+    if entry is None or entry.unedited is None:
+        if not output.keeps_own_edits:
+            notes.append(f"Nothing records what placer wrote to {path}; copy any edits yourself.")
         return None
     written, edited = entry.unedited.encode("latin-1"), path.read_bytes()
     if edited == written:
@@ -260,7 +273,12 @@ def _merged(output: Output, path: Path, content: bytes, notes: list[str]) -> byt
         notes.append(f"The edits to {path} change the {output.kind} itself, and were left out.")
         return None
     notes.append(f"Carried over the edits to {path}.")
-    return with_edits(written, edited, content)
+    return output.carry(written, edited, content)
+
+
+def _sharing(path: Path) -> int:
+    """Return the rights that a file gives to its group and to others."""
+    return path.lstat().st_mode & 0o077
 
 
 def _backup_name(folder: Path) -> str:

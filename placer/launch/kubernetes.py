@@ -99,7 +99,7 @@ def _host_sets(job: Launchable, most: float = math.inf) -> list[tuple[str, int, 
 
 
 def _with_hosts_table(job: Launchable, gang: Object) -> str:
-    if (size := len(json.dumps(gang, separators=",:"))) > _MOST_OBJECT_BYTES:
+    if (size := len(json.dumps(gang, separators=(",", ":")))) > _MOST_OBJECT_BYTES:
         return shell.comment(
             f"Kubernetes cannot store this {gang['kind']}: it has {size:,} bytes, and etcd takes "
             f"{_MOST_OBJECT_BYTES:,}. Use k8s-pods.yaml or k8s-koordinator.yaml."

@@ -229,6 +229,7 @@ def _chunk_rules(job: Job) -> str:
 elif [ $ends = 0 ] && ! has {f"{_CHUNKS} " * can_be_equal}\\
     --decoder-first-pipeline-num-layers --decoder-last-pipeline-num-layers; then
 {unequal * (not can_be_equal)}\
+  agree --num-layers {job.model.layers}
   mtp=
   ! number --mtp-num-layers || [ "$value" = 0 ] || mtp="m*$value"
   add "{_LAYOUT}=E{_uneven_layers(job)}${{mtp}}L"
@@ -272,6 +273,8 @@ if ! has --step-batch-size-schedule; then
     add --global-batch-size={job.global_batch}
   fi
   positive --global-batch-size || value={job.global_batch}
+  [ $((value % ({dp} * micro))) = 0 ] || stop "The global batch $value is not a multiple of" \\
+    "dp {dp} x micro batch $micro; give a --global-batch-size that is."
   batches=$((value / ({dp} * micro))) size={pp}
   [ $batches -ge {pp} ] || stop "Interleaving needs at least pp = {pp} micro batches, and" \\
     "the global batch $value / (dp {dp} x micro batch $micro) is $batches."

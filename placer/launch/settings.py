@@ -56,6 +56,7 @@ class Launchable:
     settings: Launch
     spares: tuple[str, ...]
     folder: Path  # absolute; where the files go
+    failed: tuple[str, ...] = ()
 
     @property
     def is_for_kubernetes(self) -> bool:

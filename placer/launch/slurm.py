@@ -1,8 +1,10 @@
 """Scripts for srun and sbatch."""
 
+import re
 import shlex
 
 from placer.fabric.hostlist import compress, natural_key
+from placer.files.edits import with_edits
 from placer.launch import shell
 from placer.launch.allocation import CHECK_ALLOCATION
 from placer.launch.identity import CHECK, plan_id
@@ -12,6 +14,8 @@ JOB = "job.sbatch"
 REPLAN = "replan.sbatch"
 # In sbatch files and preflight.sh, the script that starts the ranks.
 LAUNCH_SCRIPT = "${PLACER_LAUNCHER:-srun}.sh"
+_PARTITION = re.compile(rb"^#SBATCH +(?:--partition|-p).*\n", re.MULTILINE)
+_EXCLUDE = re.compile(rb"^#SBATCH +(?:--exclude[= ]|-x) *(\S+) *(?:#.*)?\n", re.MULTILINE)
 _USERS_BINDING = """\
 # Inside a step, SLURM_CPU_BIND is that step's mask and not the user's wish.
 binding=
@@ -59,12 +63,33 @@ def job_sbatch(job: Launchable) -> str:
 
 
 def replan_sbatch(job: Launchable) -> str:
+    avoided = []
+    if job.failed and not job.placement.fabric.has_made_up_hosts:
+        avoided.append(f"--exclude={compress(sorted(job.failed, key=natural_key))}")
     return (
-        _batch_head(job, REPLAN, "Takes any hosts, plans again on them, and launches")
+        _batch_head(job, REPLAN, "Takes any hosts, plans again on them, and launches", *avoided)
         + 'out="$here/job-$SLURM_JOB_ID"\n'
         + 'placer plan --from "$here/plan.json" --available slurm --out "$out"\n'
         + f'exec sh "$out/{LAUNCH_SCRIPT}" "$@"\n'
     )
+
+
+def with_edited_settings(written: bytes, edited: bytes, new: bytes) -> bytes:
+    """Carry a user's edits over to `new`, given that sbatch obeys only a flag's last line."""
+    merged = with_edits(written, edited, new)
+    partition = _PARTITION.findall(new)
+    if partition and partition != _PARTITION.findall(written):
+        merged = _with_only(partition[0], _PARTITION, merged)
+    if len(excluded := _EXCLUDE.findall(merged)) > 1:
+        line = b"#SBATCH --exclude=" + b",".join(x.strip(b"'\"") for x in excluded) + b"\n"
+        merged = _with_only(line, _EXCLUDE, merged)
+    return merged
+
+
+def _with_only(line: bytes, flag: re.Pattern[bytes], script: bytes) -> bytes:
+    """Put `line` in the place of the flag's first line, and drop its others."""
+    replacements = iter([line])
+    return flag.sub(lambda _: next(replacements, b""), script)
 
 
 def _hosts(job: Launchable) -> set[str]:

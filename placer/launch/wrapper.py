@@ -70,6 +70,15 @@ dashed() {
   key=$1
   while [ "$key" != "${key#*_}" ]; do key=${key%%_*}-${key#*_}; done
 }
+# find_script WORD: sets $script to the file, if the word starts a shell script.
+find_script() {
+  file=$(command -v -- "$1") && [ -f "$file" ] || file=$1
+  [ -z "$is_shell" ] || [ ! -f "$1" ] || file=$1
+  [ -f "$file" ] && [ -z "$script" ] || return 0
+  case $is_shell:$1 in (yes:*|*.sh) script=$file; return ;; esac
+  [ ! -x "$file" ] || [ "$(head -c 2 "$file")" != '#!' ] ||
+    ! head -n 1 "$file" | grep -Eq '[/ ](ba|da|k|z)?sh( |$)' || script=$file
+}
 given= python= is_shell= is_string= script= previous=
 for word do
   shift
@@ -87,8 +96,10 @@ for word do
       (sh|bash|dash|ksh|zsh) is_shell=yes ;;
       (-c|-[!-]*c) is_string=$is_shell ;;
       (python|python[0-9]*) python=$word ;;
-      (torchrun|*.py) python=python3 ;;
-      (*.sh) script=$word ;;
+      (torchrun) python=python3 ;;
+      (*.py) [ -n "$script" ] || python=python3 ;;
+      (-*) ;;
+      (*) find_script "$word" ;;
     esac
   fi
   case $word in
@@ -99,10 +110,14 @@ for word do
   previous=$word
   set -- "$@" "$word"
 done
+other_script='(^|[;&|]|then|do|exec)[[:space:]]*(source|[.]|(ba)?sh)[[:space:]]'
 # The flags inside a script of the user's are out of sight.
 [ -z "$python" ] && [ "$is_shell" != moved ] && [ -f "$script" ] || script=
 [ -z "$script" ] || grep -q '[$][{]*[@*]' "$script" ||
   stop "$script does not pass its arguments on; $move"
+[ -z "$script" ] ||
+  ! grep -v '^ *#' "$script" | grep -v /activate | grep -Eq "$other_script" ||
+  stop "$script runs another script, whose flags cannot be compared with the plan; $move"
 """
 
 _FUNCTIONS = r"""

@@ -22,7 +22,7 @@ from placer.files.text import PathLike, read_text
 from placer.launch.files import FILE_NAMES, launch_files
 from placer.launch.identity import is_same_plan, plan_id
 from placer.launch.settings import Launch
-from placer.launch.slurm import JOB, REPLAN
+from placer.launch.slurm import JOB, REPLAN, with_edited_settings
 from placer.limits import MAX_FILE_BYTES
 from placer.planning.results import (
     Advice,
@@ -86,11 +86,11 @@ class _File(Schema):
 
 
 def save_plan(plan: Plan, folder: Path, force: bool, edits_from: Path | None) -> list[Path]:
-    output = plan_output(folder)
-    return save({output: plan_contents(plan, folder)}, force, edits_from=edits_from)[output]
+    output = plan_output(folder, edits_from)
+    return save({output: plan_contents(plan, folder)}, force)[output]
 
 
-def plan_output(folder: Path) -> Output:
+def plan_output(folder: Path, edits_from: Path | None = None) -> Output:
     names = NAME, PREVIOUS, *FILE_NAMES
     return Output(
         "plan",
@@ -99,13 +99,15 @@ def plan_output(folder: Path) -> Output:
         look_alikes=lambda: _listed_files(folder),
         editable=_EDITABLE,
         may_carry=is_same_plan,
+        carry=with_edited_settings,
+        edits_from=edits_from,
         kept_as={NAME: PREVIOUS},
     )
 
 
-def check_folder(folder: Path, force: bool) -> None:
+def check_folder(folder: Path, force: bool, earlier: Path | None = None) -> None:
     """Refuses before the search what saving would refuse after it."""
-    check(plan_output(folder), force)
+    check(plan_output(folder, earlier and plan_path(earlier).parent), force)
 
 
 def plan_contents(plan: Plan, folder: Path) -> dict[str, bytes]:

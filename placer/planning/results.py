@@ -204,7 +204,9 @@ class Plan(Evaluation):
         }
 
     def launchable(self, folder: Path) -> Launchable:
-        return Launchable(self.workload, self.placement, self.launch, self.spares, folder.resolve())
+        return Launchable(
+            self.workload, self.placement, self.launch, self.spares, folder.resolve(), self.failed
+        )
 
     def save(
         self,

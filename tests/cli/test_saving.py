@@ -12,6 +12,7 @@ import pytest
 
 import placer
 from placer.planning import planner
+from tests.launch.plans import shell
 
 JOB = "--model llama-8b --gpus 16 --tp 2 --pp 1 --hosts 8"
 V1 = Path(__file__).parents[1] / "data/v1"
@@ -87,7 +88,47 @@ def test_edits_follow_a_job_through_its_repairs(placer_cli):
         assert batch.partition("set -e")[0].count(ACCOUNT) == batch.count("--nodelist") == 1
         assert f"--nodes={2 + len(placer.load_plan(out).spares)}\n" in batch
         assert Path(out, "nccl.env").read_text().count(DEBUG) == 1
-    assert stat.S_IMODE(Path("placement/nccl.env").stat().st_mode) == 0o600
+        assert stat.S_IMODE(Path(out, "nccl.env").stat().st_mode) == 0o600
+
+
+def test_a_repair_takes_only_the_edits_of_its_own_job(placer_cli, caplog):
+    def repair(source):
+        failed = placer.load_plan(source).placement.hosts[0]
+        return placer_cli("repair", source, "--failed", failed, "--out", "repaired")
+
+    for name in "ab":
+        placer_cli(f"plan {JOB} --spares 1 --out {name}")
+    edit("a")
+    assert repair("a").code == repair("b").code == 0
+    assert DEBUG not in Path("repaired/nccl.env").read_text()
+    edit("repaired")
+    assert "nccl.env was changed" in repair("a").err
+    Path("b/.placer-files").unlink()
+    shutil.rmtree("repaired")
+    assert repair("b").code == 0
+    assert "b/nccl.env; copy any edits yourself" in caplog.text
+
+
+def test_flags_given_since_win_over_edits_and_excluded_hosts_add_up(placer_cli):
+    Path("topology.conf").write_text("SwitchName=s Nodes=n[1-4]\n")
+    plan = "plan --model llama-8b --gpus 16 --fabric topology.conf --spares 1"
+    placer_cli(plan)
+    batch = Path("placement/replan.sbatch")
+    batch.write_text(batch.read_text().replace("set -e", "#SBATCH -p old\n#SBATCH -x n9\nset -e"))
+    placer_cli(plan, "--partition new")
+    failed = placer.load_plan("placement").placement.hosts[0]
+    assert placer_cli("repair placement --out placement --failed", failed).code == 0
+    lines = [x for x in batch.read_text().splitlines() if x.startswith("#SBATCH -")]
+    assert lines[-2:] == ["#SBATCH --partition=new", f"#SBATCH --exclude={failed},n9"]
+    assert len(lines) == 6
+
+
+def test_an_edited_variable_wins_over_the_new_plans(placer_cli):
+    name, settings = "NCCL_IB_QPS_PER_CONNECTION", Path("placement/nccl.env")
+    placer_cli(f"plan {JOB} --qps 2")
+    settings.write_text(settings.read_text().replace(f"export {name}=2", f"export {name}=7"))
+    placer_cli(f"plan {JOB} --qps 4")
+    assert shell("sh", "-c", f'. {settings}; echo "${name}"').stdout == "7\n"
 
 
 def test_refusals_come_before_the_search(placer_cli, monkeypatch):
@@ -132,7 +173,9 @@ def test_a_job_that_left_the_queue_is_withdrawn_unless_it_runs(placer_cli):
 
     plan("ab")
     edit("placement/b")
+    Path("placement/b/nccl.env").chmod(0o600)
     assert plan("c", "--background placement/a") == ["a", "c"]
+    assert stat.S_IMODE(Path("placement/b/placer-backup-1.tar").stat().st_mode) == 0o600
     with tarfile.open("placement/b/placer-backup-1.tar") as kept:
         assert ACCOUNT.encode() in kept.extractfile("job.sbatch").read()
     assert plan("c") == ["c"]

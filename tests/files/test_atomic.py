@@ -28,7 +28,7 @@ def filled(folder):
 
 def write(folder):
     with transaction(folder, [folder / "job"]) as files:
-        files.commit({folder / name: content for name, content in CHANGES.items()})
+        files.commit({folder / name: content for name, content in CHANGES.items()}, {})
 
 
 def contents(folder):
@@ -112,7 +112,7 @@ def test_a_writer_that_stalls_loses_the_lock_and_then_changes_nothing(tmp_path, 
         other.start()
         other.join()
         with pytest.raises(FileNotFoundError):
-            stalled.commit({tmp_path / "a": b"late"})
+            stalled.commit({tmp_path / "a": b"late"}, {})
     assert (contents(tmp_path), is_tidy(tmp_path)) == (NEW, True)
 
 

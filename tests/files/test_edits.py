@@ -27,5 +27,5 @@ def test_both_sides_changes_are_kept(fates):
     assert with_edits(written, edited, new) == expected
 
 
-def test_the_users_line_comes_last_if_both_changed_it():
-    assert with_edits(b"a\nX=1\n", b"a\nX=2", b"a\nX=3\n") == b"a\nX=3\nX=2\n"
+def test_the_users_line_comes_first_if_both_changed_it():
+    assert with_edits(b"a\nX=1\n", b"a\nX=2", b"a\nX=3\n") == b"a\nX=2\nX=3\n"

@@ -1,5 +1,6 @@
 """megatron.sh and torchtitan.sh, run on commands that already have flags."""
 
+import os
 import shlex
 
 import pytest
@@ -65,6 +66,8 @@ def test_only_rank_0_gives_advice_and_only_on_what_is_missing(megatron):
         (INTERLEAVED, f"{LAYOUT} 'E(t|)*7,tL'", "8 chunks", "= 4"),
         (INTERLEAVED, "--global-batch-size 2", "2 / (dp 2 x micro batch 1) is 1", "pp = 2"),
         (UNEVEN, f"{CHUNKS} 2", "equal chunks", "4 do not divide 7"),
+        (UNEVEN, "--num-layers 9", "--num-layers 9", "has 7"),
+        (INTERLEAVED, "--micro-batch-size 3", "global batch 8", "dp 2 x micro batch 3"),
         (FSDP, "--ckpt-format torch_dist", "torch_dist", "fsdp_dtensor"),
     ],
 )
@@ -203,11 +206,15 @@ def test_flags_are_seen_and_added_inside_a_shells_string(megatron, before):
         ("./python train.py", "does not pass its arguments on"),
         (f'./python train.py {TP} $TP "$@"', f"has {TP}"),
         (f'# {TP} 8\n./python train.py "$@"', None),
+        ('. ./flags\n./python train.py $FLAGS "$@"', "runs another script"),
     ],
 )
-def test_a_script_of_the_users_is_not_overridden_unseen(megatron, tmp_path, text, words):
-    (tmp_path / "train.sh").write_text(text)
-    launched = megatron(PLAIN)(before=("sh", "train.sh"))
+@pytest.mark.parametrize("start", ["sh train.slurm", "./train", "train", "env A=b train x.py"])
+def test_a_script_of_the_users_is_not_overridden_unseen(megatron, tmp_path, text, words, start):
+    for name in ("train.slurm", "train"):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}")
+        (tmp_path / name).chmod(0o755)
+    launched = megatron(PLAIN)(before=start.split(), PATH=f"{tmp_path}:{os.environ['PATH']}")
     if words:
         assert (launched.status, words in launched.said) == (2, True)
     else:

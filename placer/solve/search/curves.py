@@ -135,7 +135,8 @@ def _by_distance(size: int, a: Ints, b: Ints, weight: Floats, first: int) -> Int
     """A sweep outward from one vertex, in which heavy edges are short; then the other parts."""
     from scipy.sparse import coo_array, csgraph
 
-    a, b, weight = (x[weight > 0] for x in (a, b, weight))
+    carries = weight > 0
+    a, b, weight = a[carries], b[carries], weight[carries]
     part = components(size, a, b)
     part[part == part[first]] = -1
     sources = np.append(np.unique(part)[1:], first)
