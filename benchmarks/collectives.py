@@ -7,8 +7,8 @@ import argparse
 import sys
 
 from placer import PlacerError, load_fabric
-from placer.calibrating.measured import lay_out, why_left_out
-from placer.tracing.nccl_tests import read_nccl_tests
+from placer.measuring.measured import lay_out, why_left_out
+from placer.measuring.nccl_tests import read_nccl_tests
 
 
 def report(path: str, gpu: str, nic_gbps: float, every_size: bool) -> None:

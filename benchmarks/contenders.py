@@ -17,16 +17,16 @@ from benchmarks.problems import Problem
 from benchmarks.results import Row
 from benchmarks.scoring import find_scorer
 from placer.arrays import relabel
-from placer.fabric.hostlist import compress
+from placer.fabric.state.hostlist import compress
 from placer.solve.baselines import koordinator, slurm_tree
 from placer.solve.baselines.registry import PEERS, run_baselines
 from placer.solve.baselines.request import Request, Tree
 from placer.solve.baselines.shortlist import best_setting
 from placer.solve.baselines.simple import best_fit
-from placer.solve.fitting import fitting_sites
-from placer.solve.judge import Judge
-from placer.solve.site import Site
-from placer.solve.slots import Rules
+from placer.solve.candidates import Judge
+from placer.solve.problem.fitting import fitting_sites
+from placer.solve.problem.host_pool import Site
+from placer.solve.problem.slots import Rules
 
 CONTENDERS = ("placer", *PEERS, "slurmctld", "scotch")
 PLACER = (sys.executable, "-m", "placer")

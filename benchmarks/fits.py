@@ -3,8 +3,8 @@
 import sys
 from collections import Counter
 
-from tests.solve.fit_cases import make_case
-from tests.solve.fit_trials import AGREEMENTS, plan_trial, repair_trial
+from tests.solve.problem.fit_cases import make_case
+from tests.solve.problem.fit_trials import AGREEMENTS, plan_trial, repair_trial
 
 CASES = 500
 

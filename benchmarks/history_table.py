@@ -5,12 +5,12 @@ import operator
 from pathlib import Path
 from typing import Any
 
-from placer.fabric.hostlist import compress
+from placer.fabric.state.hostlist import compress
 from placer.files.frames import table_output, write_frame
 from placer.files.text import PathLike
-from placer.replay.history import History
-from placer.replay.readers.listing import Hosts
-from placer.replay.readers.plain import SETTINGS
+from placer.replay.histories.history import History
+from placer.replay.histories.readers.listing import Hosts
+from placer.replay.histories.readers.plain import SETTINGS
 
 
 def write_history(history: History, path: PathLike) -> None:

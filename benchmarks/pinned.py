@@ -7,7 +7,7 @@ import numpy as np
 import placer
 from placer.score.scorer import score
 from tests.builders import fabric, on_hosts, table
-from tests.score.routing_cases import best_seconds, busiest_link_only, random_case
+from tests.score.links.routing_cases import best_seconds, busiest_link_only, random_case
 
 CASES = 500
 JOBS = (

@@ -22,9 +22,9 @@ import placer
 from benchmarks.history_table import write_history
 from benchmarks.results import Key, Results, Row
 from benchmarks.tables import _table
-from placer.replay.history import History
-from placer.replay.policies import POLICIES
-from placer.replay.reading import load_history
+from placer.replay.histories.history import History
+from placer.replay.histories.reading import load_history
+from placer.replay.policies.registry import POLICIES
 from placer.replay.replaying import SYNTHETIC, USUAL_POLICIES
 
 SEEDS = (0, 1, 2)

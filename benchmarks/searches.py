@@ -13,8 +13,8 @@ import pandas as pd
 
 from benchmarks.measuring import measure
 from placer.fabric.load import load_fabric
-from placer.solve.layouts import layout_in_words
-from placer.solve.shortlist import quick_placement
+from placer.parallelize.layouts import layout_in_words
+from placer.parallelize.trial_placer import quick_placement
 from placer.studies.runs import Run, load_runs
 from placer.studies.searching import search
 from placer.workload.workload import Workload

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from placer.fabric.hostlist import compress, expand
+from placer.fabric.state.hostlist import compress, expand
 
 _PROGRAMS = ("slurmctld", "srun", "scontrol", "munged", "mungekey")
 _PATIENCE = 120

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.optimize import least_squares
 
 from placer.calibration import Calibration
-from placer.score.step_time import estimate_seconds
+from placer.score.timing.step_time import estimate_seconds
 from placer.studies.runs import Run, load_runs
 
 # For each fitted constant: what we would assume with no data, how unsure that is, and its range.

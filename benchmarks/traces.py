@@ -35,7 +35,7 @@ STEP = [
 
 _READER = """
 import collections, json, sys
-from placer.tracing.readers.kineto import FORMAT
+from placer.tracing.readers.pytorch.kineto import FORMAT
 recording = FORMAT.read(open(sys.argv[1], "rb"), sys.argv[1])
 totals = collections.defaultdict(lambda: [0, 0])
 for call, count in collections.Counter(recording.calls).items():

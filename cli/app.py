@@ -7,7 +7,7 @@ import typer
 
 from placer import __version__
 
-from . import (
+from .commands import (
     calibrate,
     compare,
     estimate,

@@ -36,7 +36,7 @@ def _baselines() -> Iterable[str]:
 
 
 def _policies() -> Iterable[str]:
-    from placer.replay.policies import POLICIES
+    from placer.replay.policies.registry import POLICIES
 
     return *POLICIES, "all"
 

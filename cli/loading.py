@@ -5,16 +5,16 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from placer.errors import InputError
-from placer.fabric import live
 from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
+from placer.fabric.state import live
 from placer.files.documents import validate
-from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
-from placer.solve.sizing import count_gpus, given_gpus, load_workload
-from placer.solve.slots import Rules
+from placer.parallelize.load import count_gpus, given_gpus, load_workload
+from placer.planning.cluster_state import Plans, big_enough_for_all, read_plans, surrounded
+from placer.solve.problem.slots import Rules
 from placer.tracing.overrides import Overrides
+from placer.workload.readers.table import load_traffic
 from placer.workload.settings import Settings
-from placer.workload.table import load_traffic
 from placer.workload.workload import Workload
 
 from .flags import ClusterFlags, WorkloadFlags, flag_name

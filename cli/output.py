@@ -55,7 +55,7 @@ def _print(text: str) -> None:
 
 def plan_files(paths: list[Path]) -> dict[str, object]:
     """The JSON keys that say what saving a plan did."""
-    from placer.planning.plan_file import replaced_by
+    from placer.planning.saved.plan_file import replaced_by
 
     replaced = replaced_by(paths)
     return {"files": [str(path) for path in paths], "replaced": replaced and replaced._asdict()}

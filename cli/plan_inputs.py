@@ -5,19 +5,19 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from placer.fabric.availability import without
 from placer.fabric.graph import Fabric, with_network
-from placer.fabric.hardware import exported_qps
-from placer.planning.plan_file import load_plan
-from placer.planning.results import Plan
-from placer.planning.surroundings import (
+from placer.fabric.state.availability import without
+from placer.fabric.wiring.hardware import exported_qps
+from placer.planning.cluster_state import (
     Plans,
     big_enough_for_all,
     fabric_now,
     read_plans,
     surrounded,
 )
-from placer.solve.slots import Rules
+from placer.planning.results import Plan
+from placer.planning.saved.plan_file import load_plan
+from placer.solve.problem.slots import Rules
 from placer.workload.workload import Workload
 
 from .flags import ClusterFlags, WorkloadFlags, refuse_given

@@ -32,7 +32,7 @@ def save_unless_worse(
     plan: "Plan", out: Path, force: bool, earlier: Path | None = None
 ) -> list[Path]:
     """An interrupted search ends here if `out` holds a plan of its problem that is as good."""
-    from placer.planning.plan_file import plan_path
+    from placer.planning.saved.plan_file import plan_path
 
     if plan.solver.ended_by == "interrupt":
         from placer.planning.interrupted import are_no_worse

@@ -13,32 +13,32 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from placer.calibrating.fit import calibrate
     from placer.errors import DoesNotFitError, InputError, PlacerError
     from placer.fabric.graph import Fabric
     from placer.fabric.load import load_fabric
     from placer.fabric.placement import Placement
+    from placer.measuring.fit import calibrate
+    from placer.parallelize.load import load_workload
     from placer.planning.evaluating import evaluate
-    from placer.planning.joint import plan_jobs
-    from placer.planning.joint_results import JointPlan
-    from placer.planning.plan_file import load_plan
     from placer.planning.planner import plan
+    from placer.planning.queue.joint import plan_jobs
+    from placer.planning.queue.joint_results import JointPlan
     from placer.planning.repairing import repair
     from placer.planning.results import Evaluation, Plan
+    from placer.planning.saved.plan_file import load_plan
     from placer.planning.verifying import verify
     from placer.replay.replaying import replay_history
     from placer.replay.results import Replay
     from placer.report.pages.writing import write_report
     from placer.score.records import Score
-    from placer.solve.sizing import load_workload
     from placer.studies.comparing import compare
     from placer.studies.comparison import Comparison
     from placer.studies.estimating import estimate
     from placer.studies.searching import search
     from placer.tracing.load import load_trace
-    from placer.workload.catalogue import load_model
-    from placer.workload.model import Model
-    from placer.workload.table import load_traffic
+    from placer.workload.model.catalogue import load_model
+    from placer.workload.model.shape import Model
+    from placer.workload.readers.table import load_traffic
     from placer.workload.workload import Workload
 
 __version__ = "0.1.0"
@@ -77,15 +77,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "calibrating.fit": ("calibrate",),
+    "measuring.fit": ("calibrate",),
     "errors": ("DoesNotFitError", "InputError", "PlacerError"),
     "fabric.graph": ("Fabric",),
     "fabric.load": ("load_fabric",),
     "fabric.placement": ("Placement",),
     "planning.evaluating": ("evaluate",),
-    "planning.joint": ("plan_jobs",),
-    "planning.joint_results": ("JointPlan",),
-    "planning.plan_file": ("load_plan",),
+    "planning.queue.joint": ("plan_jobs",),
+    "planning.queue.joint_results": ("JointPlan",),
+    "planning.saved.plan_file": ("load_plan",),
     "planning.planner": ("plan",),
     "planning.repairing": ("repair",),
     "planning.results": ("Evaluation", "Plan"),
@@ -94,15 +94,15 @@ _HOMES = {
     "replay.results": ("Replay",),
     "report.pages.writing": ("write_report",),
     "score.records": ("Score",),
-    "solve.sizing": ("load_workload",),
+    "parallelize.load": ("load_workload",),
     "studies.comparing": ("compare",),
     "studies.comparison": ("Comparison",),
     "studies.estimating": ("estimate",),
     "studies.searching": ("search",),
     "tracing.load": ("load_trace",),
-    "workload.catalogue": ("load_model",),
-    "workload.model": ("Model",),
-    "workload.table": ("load_traffic",),
+    "workload.model.catalogue": ("load_model",),
+    "workload.model.shape": ("Model",),
+    "workload.readers.table": ("load_traffic",),
     "workload.workload": ("Workload",),
 }
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from placer.fabric.description import Description
 from placer.fabric.graph import compile_fabric
 from placer.fabric.placement import Placement
-from placer.workload.matrix import KINDS, Traffic
+from placer.workload.traffic.matrix import KINDS, Traffic
 from placer.workload.workload import Workload
 
 GB = 10**9

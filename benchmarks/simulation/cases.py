@@ -12,10 +12,10 @@ import tomli_w
 import placer
 from placer.fabric.placement import Placement
 from placer.solve.baselines.registry import baseline_names, run_baselines
-from placer.solve.fitting import strictest_fit
-from placer.solve.judge import Judge
-from placer.solve.slots import Rules
-from placer.workload.matrix import KINDS
+from placer.solve.candidates import Judge
+from placer.solve.problem.fitting import strictest_fit
+from placer.solve.problem.slots import Rules
+from placer.workload.traffic.matrix import KINDS
 
 DENSE = {"model": "llama-70b", "gpus": 256, "tp": 8, "pp": 4}
 INTERLEAVED = {"model": "llama-70b", "gpus": 128, "tp": 4, "pp": 4, "vpp": 5, "zero": 3}

@@ -13,10 +13,10 @@ import numpy as np
 
 from benchmarks.simulation.network import Network, Route, backwards
 from placer.fabric.placement import Placement
-from placer.score.ecmp import hashed_cables
-from placer.score.loads import PhaseLoad, phase_loads
-from placer.score.paths import Paths, find_paths
-from placer.score.pinned import pin
+from placer.score.links.ecmp import hashed_cables
+from placer.score.links.loads import PhaseLoad, phase_loads
+from placer.score.links.paths import Paths, find_paths
+from placer.score.links.pinned import pin
 from placer.score.scorer import time_phases
 from placer.workload.workload import Workload
 

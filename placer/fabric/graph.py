@@ -20,8 +20,8 @@ from placer.fabric.description import (
     check_host_count,
 )
 from placer.fabric.grouping import usual_groups
-from placer.fabric.hostlist import expand_hosts, natural_key
-from placer.fabric.routes import Routes
+from placer.fabric.routing.routes import Routes
+from placer.fabric.state.hostlist import expand_hosts, natural_key
 from placer.fabric.switches import Switches, compile_switches, find_switch, leaf_is_up
 from placer.gpus import Gpu, find_gpu
 from placer.limits import MAX_GPUS, MAX_NICS, check_fabric_size

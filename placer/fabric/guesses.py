@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from placer.fabric.assumed_cables import is_imported_tree
 from placer.fabric.description import Description, Options
-from placer.fabric.failures import take_out
 from placer.fabric.graph import Fabric, Guess
 from placer.fabric.shape import oversubscription
-from placer.fabric.tree import Tree
+from placer.fabric.state.failures import take_out
+from placer.fabric.wiring.assumed_cables import is_imported_tree
+from placer.fabric.wiring.tree import Tree
 
 _OTHER_NIC_GBPS = 200
 _OTHER_RATIO = 2

@@ -10,24 +10,11 @@ from pathlib import Path
 
 from placer.calibration import load_calibration
 from placer.errors import InputError, counted, located, quoted, suggest
-from placer.fabric import live
-from placer.fabric.assumed_cables import is_imported_tree, resized_links
-from placer.fabric.availability import HostSource, Offers, read_offers, with_offers
-from placer.fabric.clos import wire_clos
 from placer.fabric.description import Clos, Description, Network, Options
-from placer.fabric.failures import with_failures
 from placer.fabric.graph import Fabric, compile_fabric
 from placer.fabric.guesses import find_guesses
-from placer.fabric.hardware import (
-    exported_qps,
-    hardware_notes,
-    host_with_options,
-    in_device_order,
-    reported_flags,
-)
 from placer.fabric.importers.host_states import HostState
-from placer.fabric.names import HostFinder
-from placer.fabric.sources import (
+from placer.fabric.importers.sources import (
     READER_FLAGS,
     Reading,
     parse_description,
@@ -35,7 +22,20 @@ from placer.fabric.sources import (
     read_source,
     refuse_flags,
 )
-from placer.fabric.tree import Tree, wire_tree
+from placer.fabric.state import live
+from placer.fabric.state.availability import HostSource, Offers, read_offers, with_offers
+from placer.fabric.state.failures import with_failures
+from placer.fabric.state.names import HostFinder
+from placer.fabric.wiring.assumed_cables import is_imported_tree, resized_links
+from placer.fabric.wiring.clos import wire_clos
+from placer.fabric.wiring.hardware import (
+    exported_qps,
+    hardware_notes,
+    host_with_options,
+    in_device_order,
+    reported_flags,
+)
+from placer.fabric.wiring.tree import Tree, wire_tree
 from placer.files.documents import validate
 from placer.files.text import PathLike, exists
 from placer.limits import check_gpus

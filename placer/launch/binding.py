@@ -9,8 +9,8 @@ import numpy as np
 from placer.fabric.placement import Placement
 from placer.launch import shell
 from placer.launch.environment import nccl_variables
+from placer.launch.frameworks.wrapper import MESSAGES, then_exec
 from placer.launch.probe import HOST_IN_SHELL
-from placer.launch.wrapper import MESSAGES, then_exec
 
 # A list that is already set says which GPUs the rank may use, so it is at most reordered. One that
 # is not ascending was ordered on purpose.

@@ -7,13 +7,13 @@ import numpy as np
 
 from placer.errors import counted
 from placer.fabric.graph import with_network
-from placer.fabric.hardware import QPS_VARIABLE
 from placer.fabric.placement import Placement
-from placer.fabric.routing import NO_ROUTE
+from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.wiring.hardware import QPS_VARIABLE
 from placer.launch import shell
+from placer.launch.frameworks.wrapper import then_exec
 from placer.launch.probe import VARIABLES
-from placer.launch.wrapper import then_exec
-from placer.score.paths import find_paths
+from placer.score.links.paths import find_paths
 from placer.workload.workload import Workload
 
 _MOST_HCAS = 32  # NCCL reads no more entries

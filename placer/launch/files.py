@@ -4,26 +4,23 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from placer.launch import (
-    binding,
-    deepspeed,
-    environment,
-    hostfiles,
-    mpi,
-    preflight,
-    slurm,
-    torchrun,
-)
-from placer.launch.frameworks import FRAMEWORKS, plan_flags, start_warnings
+from placer.launch import binding, environment, preflight
+from placer.launch.frameworks.registry import FRAMEWORKS, plan_flags, start_warnings
+from placer.launch.frameworks.wrapper import framework_script
 from placer.launch.guide import launch_guide
 from placer.launch.identity import CHECK, sealed
-from placer.launch.kubernetes import KUBERNETES_FILE_NAMES, kubernetes_caveats, kubernetes_files
+from placer.launch.kubernetes.manifests import (
+    KUBERNETES_FILE_NAMES,
+    kubernetes_caveats,
+    kubernetes_files,
+)
+from placer.launch.launchers import deepspeed, mpi, slurm, torchrun
 from placer.launch.made_up import command_for_real_hosts
-from placer.launch.paths_table import PATHS, PathsTable
 from placer.launch.probe import probe_script
-from placer.launch.ranks_table import ranks_csv
 from placer.launch.settings import Launchable
-from placer.launch.wrapper import framework_script
+from placer.launch.tables import hostfiles
+from placer.launch.tables.paths_table import PATHS, PathsTable
+from placer.launch.tables.ranks_table import ranks_csv
 
 _WRITERS: dict[str, Callable[[Launchable], str]] = {
     "ranks.csv": lambda job: ranks_csv(job.workload, job.placement),

@@ -3,11 +3,12 @@
 import shlex
 
 from placer.errors import counted
-from placer.launch import deepspeed, shell
+from placer.launch import shell
+from placer.launch.frameworks.wrapper import Flags
+from placer.launch.launchers import deepspeed
 from placer.launch.made_up import MADE_UP, command_for_real_hosts
-from placer.launch.paths_table import PATHS, PathsTable
 from placer.launch.settings import Launchable
-from placer.launch.wrapper import Flags
+from placer.launch.tables.paths_table import PATHS, PathsTable
 
 
 def launch_guide(

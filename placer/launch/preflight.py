@@ -4,8 +4,8 @@ import shlex
 
 from placer.fabric.placement import Placement
 from placer.launch import shell
-from placer.launch.slurm import LAUNCH_SCRIPT
-from placer.score.bus import bus_of
+from placer.launch.launchers.slurm import LAUNCH_SCRIPT
+from placer.score.timing.collective import bus_of
 
 _BUFFER_BYTES = 8 * 2**30
 

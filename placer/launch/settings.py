@@ -10,7 +10,7 @@ from pydantic import Field
 from placer.fabric.placement import Placement
 from placer.files.documents import Schema, validate
 from placer.files.yaml_documents import field
-from placer.launch.pod_template import read_pod_template, training_container
+from placer.launch.kubernetes.pod_template import read_pod_template, training_container
 from placer.workload.workload import Workload
 
 Word = Annotated[str, Field(pattern=r"^[^\s\x00-\x1f]+$", max_length=255)]

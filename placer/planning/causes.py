@@ -6,12 +6,12 @@ import numpy as np
 
 from placer.arrays import Floats
 from placer.errors import counted, some
-from placer.fabric.names import rack_names
+from placer.fabric.state.names import rack_names
 from placer.planning.results import Plan
 from placer.score.records import Phase, Score
 from placer.solve.preference import MODEL_ERROR, gain
 from placer.units import whole_percent
-from placer.workload.matrix import KINDS
+from placer.workload.traffic.matrix import KINDS
 
 WARNING = "Warning: "  # starts an assumption that is not routine
 _BELIEVABLE_GAIN = 0.15

@@ -9,23 +9,23 @@ from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.files.documents import looks_like_json, validate
 from placer.files.text import PathLike, decode, read_bytes
-from placer.launch.reading import find_hosts, read_placement
-from placer.planning.plan_file import parse_plan, plan_path
+from placer.launch.tables.reading import find_hosts, read_placement
+from placer.parallelize.degrees import refuse_if_too_big
+from placer.planning.cluster_state import Plans
 from placer.planning.results import Evaluation, Sampling
+from placer.planning.saved.plan_file import parse_plan, plan_path
 from placer.planning.steps import Baselines, all_assumptions, first_valid, place_baselines, prepare
-from placer.planning.surroundings import Plans
 from placer.progress import Progress, announce, listening
 from placer.score import faults
 from placer.score.background import neighbours_of, refuse_overlap
-from placer.score.effort import check_samples
-from placer.score.paths import find_paths
+from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
 from placer.score.scorer import score_paths
+from placer.score.timing.sampling import check_samples
 from placer.solve.baselines.registry import baseline_names
-from placer.solve.degrees import refuse_if_too_big
-from placer.solve.fitting import fitting_sites, strictest_fit
-from placer.solve.judge import Judge
-from placer.solve.slots import Rules, usual_slot_size
+from placer.solve.candidates import Judge
+from placer.solve.problem.fitting import fitting_sites, strictest_fit
+from placer.solve.problem.slots import Rules, usual_slot_size
 from placer.workload.workload import Workload
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
-from placer.planning.joint import step_change
-from placer.planning.plan_file import load_plan
+from placer.planning.queue.joint import step_change
 from placer.planning.results import Plan
-from placer.planning.saved_parts import dump_fabric, dump_workload
+from placer.planning.saved.plan_file import load_plan
+from placer.planning.saved.saved_parts import dump_fabric, dump_workload
 from placer.solve.preference import gain_needed
 
 

@@ -11,10 +11,12 @@ from pydantic import BeforeValidator, Field
 from placer.fabric.graph import Fabric
 from placer.files.documents import lower_case, validate
 from placer.files.text import PathLike
-from placer.launch.frameworks import refuse_if_command_cannot_start
-from placer.launch.kubernetes import check_pod_template
+from placer.launch.frameworks.registry import refuse_if_command_cannot_start
+from placer.launch.kubernetes.manifests import check_pod_template
 from placer.launch.settings import Launchable, launch_settings
 from placer.limits import MAX_GPUS
+from placer.parallelize.degrees import refuse_if_too_big
+from placer.planning.cluster_state import Plans, without_shared_hosts
 from placer.planning.results import FEWEST_SAMPLES, Choices, Plan, Sampling
 from placer.planning.steps import (
     Baselines,
@@ -25,21 +27,19 @@ from placer.planning.steps import (
     prepare,
     solver_report,
 )
-from placer.planning.surroundings import Plans, without_shared_hosts
 from placer.planning.verdict import with_verdict
 from placer.progress import Progress, listening
 from placer.score import faults
-from placer.score.effort import check_samples, is_beyond_usual, is_costly
-from placer.score.paths import find_paths
+from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
+from placer.score.timing.sampling import check_samples, is_beyond_usual, is_costly
 from placer.solve.baselines.registry import USUAL, baseline_names
-from placer.solve.degrees import refuse_if_too_big
-from placer.solve.fitting import strictest_fit
-from placer.solve.judge import Candidate, Judge, Objective
-from placer.solve.site import Site
-from placer.solve.slots import Rules
+from placer.solve.candidates import Candidate, Judge, Objective
+from placer.solve.problem.fitting import strictest_fit
+from placer.solve.problem.host_pool import Site
+from placer.solve.problem.slots import Rules
+from placer.solve.repair.spares import check_spares, choose_spares, spare_warnings
 from placer.solve.solver import Solver, Standing
-from placer.solve.spares import check_spares, choose_spares, spare_warnings
 from placer.tracing.trace import Trace
 from placer.workload.workload import Workload
 

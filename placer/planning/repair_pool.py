@@ -8,15 +8,15 @@ import numpy as np
 
 from placer.arrays import Bools, Ints, starts
 from placer.errors import InputError, some
-from placer.fabric.availability import HostSource, read_named, without
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.fabric.routing import NO_ROUTE
-from placer.fabric.states import OUTSIDE, is_allocated, is_down
+from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.state.availability import HostSource, read_named, without
+from placer.fabric.state.scheduler_states import OUTSIDE, is_allocated, is_down
+from placer.planning.cluster_state import fabric_now, surrounded
 from placer.planning.results import Plan
-from placer.planning.surroundings import fabric_now, surrounded
-from placer.score.paths import find_paths
-from placer.solve.trouble import island_options
+from placer.score.links.paths import find_paths
+from placer.solve.problem.link_strain import island_options
 
 _IN_USE = "fully in use"
 

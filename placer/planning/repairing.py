@@ -10,30 +10,30 @@ from pydantic import Field
 
 from placer.arrays import Bools, starts
 from placer.errors import DoesNotFitError, UndecidedError, counted, some
-from placer.fabric.availability import HostSource
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
+from placer.fabric.state.availability import HostSource
 from placer.files.documents import Schema, validate
 from placer.files.text import PathLike
 from placer.launch.settings import Launch
-from placer.planning.plan_file import load_plan
+from placer.planning.cluster_state import without_shared_hosts
 from placer.planning.repair_pool import replacement_pool
 from placer.planning.results import Plan, Repair, Replacement
+from placer.planning.saved.plan_file import load_plan
 from placer.planning.steps import all_assumptions, solver_report
-from placer.planning.surroundings import without_shared_hosts
 from placer.planning.verdict import BEFORE, with_repair_verdict
-from placer.score.paths import find_paths
+from placer.score.links.paths import find_paths
 from placer.score.rules import TP_RULE, broken_rules
-from placer.solve import weightings
-from placer.solve.budget import Budget
-from placer.solve.certificate import bound_for
-from placer.solve.exact import ExactSearch
-from placer.solve.fitting import UNDECIDED, breaches, loosest_sites, site_of
-from placer.solve.in_place import InPlace, in_place
-from placer.solve.judge import Candidate, Judge, Leaders
-from placer.solve.repair import rearranged, replaced
-from placer.solve.site import Site
-from placer.solve.slots import tp_joined_slots
+from placer.solve.bounds.certificate import bound_for
+from placer.solve.candidates import Candidate, Judge, Leaders
+from placer.solve.control import Budget
+from placer.solve.exact.feasibility import ExactSearch
+from placer.solve.problem import weightings
+from placer.solve.problem.fitting import UNDECIDED, breaches, loosest_sites, site_of
+from placer.solve.problem.host_pool import Site
+from placer.solve.problem.slots import tp_joined_slots
+from placer.solve.repair.in_place import InPlace, in_place
+from placer.solve.repair.replacing import rearranged, replaced
 from placer.solve.solver import Standing
 
 

@@ -7,18 +7,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from placer.fabric.damage import Damage, damage_of
 from placer.fabric.placement import Placement
+from placer.fabric.state.damage import Damage, damage_of
 from placer.files.documents import Schema
 from placer.files.text import PathLike
 from placer.launch.settings import Launch, Launchable
 from placer.limits import MAX_SAMPLES
 from placer.score.background import Background, background_of
 from placer.score.faults import Failure
-from placer.score.paths import find_paths
+from placer.score.links.paths import find_paths
 from placer.score.records import Score
-from placer.solve.judge import Objective
-from placer.solve.slots import Rules
+from placer.solve.candidates import Objective
+from placer.solve.problem.slots import Rules
 from placer.tracing.trace import Trace
 from placer.workload.workload import Workload
 
@@ -220,6 +220,6 @@ class Plan(Evaluation):
         `force` replaces even files that are not placer's. `edits_from` is another plan's folder,
         whose edits to nccl.env and the batch files to take over.
         """
-        from placer.planning.plan_file import save_plan
+        from placer.planning.saved.plan_file import save_plan
 
         return save_plan(self, Path(folder), force, Path(edits_from) if edits_from else None)

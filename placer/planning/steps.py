@@ -10,21 +10,21 @@ from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
 from placer.fabric.placement import Placement
 from placer.files.text import PathLike
+from placer.parallelize.load import sized_for
 from placer.planning.causes import warnings_in
+from placer.planning.cluster_state import Plans, big_enough_for_all, read_plans, surrounded
 from placer.planning.results import SolverReport, Stage
-from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
-from placer.score import step_time
 from placer.score.background import BACKGROUND_ASSUMPTION, neighbours_of
-from placer.score.effort import is_costly
 from placer.score.records import Score
+from placer.score.timing import step_time
+from placer.score.timing.sampling import is_costly
 from placer.solve.baselines.plain import plain_sites
 from placer.solve.baselines.registry import run_baselines
 from placer.solve.baselines.rival import find_rival
-from placer.solve.fitting import first_tries
-from placer.solve.judge import Candidate, Judge
-from placer.solve.site import Site
-from placer.solve.sizing import sized_for
-from placer.solve.slots import Rules
+from placer.solve.candidates import Candidate, Judge
+from placer.solve.problem.fitting import first_tries
+from placer.solve.problem.host_pool import Site
+from placer.solve.problem.slots import Rules
 from placer.solve.solver import Standing
 from placer.tracing.summary import Summary
 from placer.tracing.trace import Trace

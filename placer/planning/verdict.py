@@ -11,14 +11,14 @@ from placer.launch.files import launch_warnings
 from placer.planning.causes import WARNING, cause_of_gain, cause_of_loss, main_risk
 from placer.planning.results import Plan, Segment, Verdict
 from placer.planning.steps import Baselines, place_baselines
-from placer.score.paths import find_paths
+from placer.score.links.paths import find_paths
 from placer.score.records import Score
 from placer.score.rules import RAIL_RULE, TP_RULE, broken_rules
 from placer.solve.baselines.registry import USUAL
 from placer.solve.baselines.rival import LAUNCHER_ORDER, NAME_ORDER, with_segments
-from placer.solve.judge import Candidate, Judge
+from placer.solve.candidates import Candidate, Judge
 from placer.solve.preference import gain, gain_error
-from placer.solve.site import Site
+from placer.solve.problem.host_pool import Site
 from placer.units import duration, whole_percent
 
 BEFORE = "before"  # a repair's rival

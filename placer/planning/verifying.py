@@ -139,6 +139,6 @@ def _read_seats(path: Path) -> list[Seat]:
         if (saved["format"], saved["version"]) == ("placer-plan", 1) and seats and is_sound:
             return seats
     # The full reader is slow to import, but reads an edited file or says what is wrong with it.
-    from placer.planning.plan_file import load_plan
+    from placer.planning.saved.plan_file import load_plan
 
     return [Seat(host, gpu) for host, gpus in load_plan(path).placement.slots for gpu in gpus]

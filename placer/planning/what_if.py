@@ -8,24 +8,29 @@ from typing import get_args
 from placer.errors import DoesNotFitError, InputError
 from placer.fabric.graph import Fabric, Guess
 from placer.fabric.guesses import with_other_value
-from placer.fabric.hardware import QPS_VARIABLE
 from placer.fabric.placement import Placement
+from placer.fabric.wiring.hardware import QPS_VARIABLE
 from placer.gpus import GB
+from placer.parallelize.degrees import MOST_GPUS_PLACED
+from placer.parallelize.ranking import MEMORY_SHARE
+from placer.parallelize.trial_placer import quick_placement
 from placer.planning.results import Advice, Plan, TriedGuess, Verdict, WhatIf
 from placer.planning.steps import is_out_of_time
 from placer.progress import announce
 from placer.score.background import neighbours_of, with_neighbours
-from placer.score.queue_pairs import with_queue_pairs
+from placer.score.links.queue_pairs import with_queue_pairs
 from placer.score.records import Score
 from placer.score.scorer import score
-from placer.score.step_time import estimate_seconds, job_schedule, schedule_of, step_breakdown
-from placer.solve.degrees import MOST_GPUS_PLACED
+from placer.score.timing.step_time import (
+    estimate_seconds,
+    job_schedule,
+    schedule_of,
+    step_breakdown,
+)
 from placer.solve.preference import MODEL_ERROR, gain, gain_error
-from placer.solve.ranking import MEMORY_SHARE
-from placer.solve.shortlist import quick_placement
-from placer.solve.slots import Rules
+from placer.solve.problem.slots import Rules
 from placer.workload.job import Job, Recompute
-from placer.workload.memory import peak_memory
+from placer.workload.model.memory import peak_memory
 from placer.workload.workload import Workload
 
 _MOST_SAMPLES = 64

@@ -8,20 +8,20 @@ import numpy as np
 
 from placer.arrays import occurrence
 from placer.errors import DoesNotFitError
-from placer.fabric.names import HostFinder
 from placer.fabric.placement import Placement
+from placer.fabric.state.names import HostFinder
 from placer.files.documents import Schema
-from placer.replay.history import History, Submission
-from placer.replay.shapes import Shapes
-from placer.score.paths import find_paths
+from placer.replay.histories.history import History, Submission
+from placer.replay.histories.templates import Shapes
+from placer.score.links.paths import find_paths
 from placer.score.records import Score
 from placer.score.rules import TP_RULE, broken_rules
 from placer.score.scorer import score
-from placer.solve.fitting import fitting_sites
-from placer.solve.gang import with_free
 from placer.solve.online import light_placement
 from placer.solve.preference import preferred
-from placer.solve.slots import Rules
+from placer.solve.problem.fitting import fitting_sites
+from placer.solve.problem.prepared_job import with_free
+from placer.solve.problem.slots import Rules
 
 _SAMPLED_RANKS = 10_000
 _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 200

@@ -7,7 +7,7 @@ import numpy as np
 
 from placer.arrays import Floats
 from placer.files.documents import Schema
-from placer.replay.records import Outcome, Timeline
+from placer.replay.simulation.records import Outcome, Timeline
 
 HOUR = 3600
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from placer.errors import counted, quoted, some
-from placer.replay.cluster_policy import ClusterPolicy
-from placer.replay.history import Submission
+from placer.replay.histories.history import Submission
 from placer.replay.metrics import Metrics
+from placer.replay.scheduling.cluster_policy import ClusterPolicy
 
 _SHORT_WINDOW = 0.1  # of the makespan
 

@@ -18,18 +18,18 @@ from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
 from placer.progress import Progress
 from placer.replay.as_run import score_as_run
-from placer.replay.cluster_policy import ClusterPolicy, load_cluster_policy
-from placer.replay.engine import simulate
-from placer.replay.history import History
-from placer.replay.load import at_load, offered_load
+from placer.replay.histories.history import History
+from placer.replay.histories.load import at_load, offered_load
+from placer.replay.histories.reading import load_history
+from placer.replay.histories.synthetic import synthetic_history
+from placer.replay.histories.templates import Shapes
 from placer.replay.metrics import measure
-from placer.replay.network import NETWORK_ASSUMPTION, SharedNetwork
-from placer.replay.policies import POLICIES, POLICY_ASSUMPTION, placement_policy
-from placer.replay.reading import load_history
+from placer.replay.policies.registry import POLICIES, POLICY_ASSUMPTION, placement_policy
 from placer.replay.remarks import policy_notes, window_notes
 from placer.replay.results import PolicyRun, Replay
-from placer.replay.shapes import Shapes
-from placer.replay.synthetic import synthetic_history
+from placer.replay.scheduling.cluster_policy import ClusterPolicy, load_cluster_policy
+from placer.replay.simulation.engine import simulate
+from placer.replay.simulation.network import NETWORK_ASSUMPTION, SharedNetwork
 
 SYNTHETIC = "synthetic"
 USUAL_POLICIES = ("placer", "slurm-tree", "binpack", "spread")

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from placer.fabric.graph import Fabric
-from placer.fabric.hostlist import compress
+from placer.fabric.state.hostlist import compress
 from placer.files.saving import Output, save, starts_with
 from placer.files.text import PathLike
 from placer.replay.as_run import AsRun
-from placer.replay.history import History
+from placer.replay.histories.history import History
 from placer.replay.metrics import Metrics
-from placer.replay.records import Outcome, Timeline
+from placer.replay.simulation.records import Outcome, Timeline
 from placer.replay.verdict import Verdict, verdict
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from statistics import fmean
 from placer.errors import counted, some
 from placer.files.documents import Schema
 from placer.replay.metrics import completion_seconds, gpu_queue_seconds, running_gpu_hours
-from placer.replay.records import Outcome
+from placer.replay.simulation.records import Outcome
 from placer.solve.preference import MODEL_ERROR
 from placer.units import significant, whole_percent
 

@@ -4,10 +4,10 @@ from dataclasses import asdict
 from typing import Any
 
 from placer.errors import InputError
-from placer.fabric.damage import damage_of
 from placer.fabric.description import Description
 from placer.fabric.graph import Fabric
 from placer.fabric.shape import oversubscription, reaches
+from placer.fabric.state.damage import damage_of
 
 
 def preset_facts(preset: Description) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from placer.errors import counted, some
-from placer.planning.joint import step_change
+from placer.planning.queue.joint import step_change
 from placer.replay.as_run import AsRun
 from placer.replay.metrics import Metrics, Times
 from placer.replay.results import Replay

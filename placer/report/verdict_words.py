@@ -1,11 +1,11 @@
 """The lines under a plan's verdict, for the screen and the page alike."""
 
+from placer.parallelize.load import CHOSEN
 from placer.planning.causes import warnings_in
 from placer.planning.results import Advice, Plan, TriedGuess, Verdict
 from placer.planning.verdict import rival_in_words
 from placer.report.figures import byte_size
 from placer.score.records import Score
-from placer.solve.sizing import CHOSEN
 from placer.units import whole_percent
 
 

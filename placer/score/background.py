@@ -8,11 +8,11 @@ import numpy as np
 from placer.arrays import Floats, Ints, sum_by
 from placer.errors import InputError, counted, some
 from placer.fabric.graph import Fabric
-from placer.fabric.names import HostFinder
 from placer.fabric.placement import Placement
+from placer.fabric.state.names import HostFinder
 from placer.files.documents import Schema
-from placer.score.loads import BYTES_PER_GIGABIT, phase_loads
-from placer.score.paths import find_paths
+from placer.score.links.loads import BYTES_PER_GIGABIT, phase_loads
+from placer.score.links.paths import find_paths
 from placer.workload.workload import Workload
 
 BACKGROUND_ASSUMPTION = (

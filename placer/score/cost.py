@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from placer.arrays import Floats, Ints
 from placer.errors import InputError
-from placer.fabric.cables import has_assumed_cabling, host_cables, switch_ports
 from placer.fabric.description import Gbps
+from placer.fabric.design.cables import has_assumed_cabling, host_cables, switch_ports
 from placer.fabric.graph import Fabric
 from placer.files.documents import (
     Schema,

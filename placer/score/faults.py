@@ -10,19 +10,19 @@ from typing import Literal
 import numpy as np
 
 from placer.arrays import Bools, Ints
-from placer.fabric.failures import without_parts
 from placer.fabric.graph import Fabric
-from placer.fabric.parts import cable_name
 from placer.fabric.placement import Placement
-from placer.fabric.routing import NO_ROUTE
-from placer.fabric.symmetry import alike_parts
+from placer.fabric.routing.symmetry import alike_parts
+from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.state.failures import without_parts
+from placer.fabric.state.parts import cable_name
 from placer.files.documents import Schema
 from placer.score.background import neighbours_of, with_neighbours
-from placer.score.loads import phase_loads
-from placer.score.paths import Paths, find_paths
+from placer.score.links.loads import phase_loads
+from placer.score.links.paths import Paths, find_paths
 from placer.score.rules import broken_rules
 from placer.score.scorer import tier_name
-from placer.score.step_time import schedule_of, step_breakdown
+from placer.score.timing.step_time import schedule_of, step_breakdown
 from placer.workload.workload import Workload
 
 Kind = Literal["switch", "link"]

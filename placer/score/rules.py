@@ -5,9 +5,9 @@ import numpy as np
 from placer.arrays import Bools
 from placer.errors import counted
 from placer.fabric.placement import Placement
-from placer.fabric.routing import NO_ROUTE
-from placer.score.paths import NVLINK, Paths
-from placer.workload.matrix import KINDS
+from placer.fabric.routing.up_down import NO_ROUTE
+from placer.score.links.paths import NVLINK, Paths
+from placer.workload.traffic.matrix import KINDS
 
 TP_RULE = "tp-in-domain"
 RAIL_RULE = "dp-on-rail"

@@ -4,14 +4,14 @@ import numpy as np
 
 from placer.arrays import blocks, sum_by
 from placer.fabric.placement import Placement
-from placer.fabric.routing import NO_ROUTE
-from placer.score.ecmp import Times, hashed_stretches, sample_phases, summarise
-from placer.score.loads import ROUNDING, PhaseLoad, phase_loads
-from placer.score.paths import Paths, find_paths
+from placer.fabric.routing.up_down import NO_ROUTE
+from placer.score.links.ecmp import Times, hashed_stretches, sample_phases, summarise
+from placer.score.links.loads import ROUNDING, PhaseLoad, phase_loads
+from placer.score.links.paths import Paths, find_paths
+from placer.score.links.sharing import Sharing
 from placer.score.records import Phase, Score
-from placer.score.sharing import Sharing
-from placer.score.step_time import schedule_of, step_breakdown
-from placer.workload.matrix import KINDS
+from placer.score.timing.step_time import schedule_of, step_breakdown
+from placer.workload.traffic.matrix import KINDS
 from placer.workload.workload import Workload
 
 _BUSIEST_LINKS = 8
@@ -62,7 +62,7 @@ def time_phases(
         stretch[at] = sharing.evenly()
         even[at] *= stretch[at]
         if load.hops and routing == "pinned":
-            from placer.score.pinned import pin  # loads Numba
+            from placer.score.links.pinned import pin  # loads Numba
 
             pinned = pin(load)
             routed[at], stretch[at] = pinned.load, sharing.on_cables(pinned.cables)

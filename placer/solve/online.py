@@ -8,15 +8,15 @@ from placer.arrays import Bools, Ints
 from placer.fabric.placement import Placement
 from placer.solve.baselines import koordinator, kueue
 from placer.solve.baselines.request import Request, host_domains
-from placer.solve.budget import Budget
-from placer.solve.fitting import first_tries
-from placer.solve.for_time import is_uncontended
-from placer.solve.gang import Gang
-from placer.solve.judge import Candidate, Judge, Tried
-from placer.solve.opening import examine_openings
+from placer.solve.candidates import Candidate, Judge, Tried
+from placer.solve.control import Budget
 from placer.solve.preference import preferred
-from placer.solve.site import Site
-from placer.solve.slots import Rules
+from placer.solve.problem.fitting import first_tries
+from placer.solve.problem.host_pool import Site
+from placer.solve.problem.prepared_job import Gang
+from placer.solve.problem.slots import Rules
+from placer.solve.search.initial_layouts import examine_openings
+from placer.solve.search.time_search import is_uncontended
 from placer.workload.workload import Workload
 
 _SAMPLED_CONNECTIONS = 40_000

@@ -10,15 +10,15 @@ from dataclasses import dataclass, replace
 
 from placer.fabric.placement import Placement
 from placer.progress import Progress, listening
-from placer.solve import weightings
-from placer.solve.budget import Budget, StoppedError
-from placer.solve.certificate import bound_for, rings_reroute
-from placer.solve.fitting import is_loosest, loosest_sites
-from placer.solve.for_time import TimeSearch, is_uncontended
-from placer.solve.judge import Candidate, Judge, Leaders, fingerprint
+from placer.solve.bounds.certificate import bound_for, rings_reroute
+from placer.solve.candidates import Candidate, Judge, Leaders, fingerprint
+from placer.solve.control import Budget, StoppedError
+from placer.solve.problem import weightings
+from placer.solve.problem.fitting import is_loosest, loosest_sites
+from placer.solve.problem.host_pool import Site
+from placer.solve.problem.link_strain import quiet_sites
 from placer.solve.search.schedule import TOLERANCE, Search
-from placer.solve.site import Site
-from placer.solve.trouble import quiet_sites
+from placer.solve.search.time_search import TimeSearch, is_uncontended
 
 _THREADS = 2
 # Gaps that the default effort does not try hard to close.

@@ -8,15 +8,15 @@ from placer.errors import DoesNotFitError, InputError
 from placer.fabric.graph import Fabric
 from placer.files.documents import validate
 from placer.files.text import PathLike
+from placer.parallelize.degrees import refuse_if_too_big
+from placer.parallelize.load import load_workload
 from placer.planning import planner
 from placer.progress import Progress
 from placer.score.cost import Prices, fabric_cost, load_prices, price_assumptions
-from placer.solve.degrees import refuse_if_too_big
-from placer.solve.sizing import load_workload
-from placer.solve.slots import Rules, big_enough
+from placer.solve.problem.slots import Rules, big_enough
 from placer.studies.comparison import Comparison, Outcome, nic_gbps_per_gpu
 from placer.studies.lineup import Entrant, FabricSource, line_up, with_real_ratios
-from placer.workload.model import Model
+from placer.workload.model.shape import Model
 from placer.workload.workload import Workload
 
 INTERRUPTED = "The comparison was interrupted before this fabric was done."

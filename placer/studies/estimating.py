@@ -8,11 +8,11 @@ from placer.files.documents import Schema
 from placer.files.text import PathLike
 from placer.gpus import GB
 from placer.planning.evaluating import quick_evaluation
-from placer.score.step_time import estimate_breakdown
+from placer.score.timing.step_time import estimate_breakdown
 from placer.studies.runs import Run, load_runs
-from placer.workload.compute import model_flops, slowest_work
 from placer.workload.job import Job
-from placer.workload.memory import memory_parts
+from placer.workload.model.compute import model_flops, slowest_work
+from placer.workload.model.memory import memory_parts
 from placer.workload.workload import Workload
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from placer.errors import InputError, located, quoted, suggest
 from placer.fabric.description import Options
 from placer.fabric.graph import Fabric
+from placer.fabric.importers.sources import READER_FLAGS
 from placer.fabric.load import load_fabric, presets
-from placer.fabric.sources import READER_FLAGS
 from placer.files.documents import validate
 from placer.files.text import PathLike, exists
 from placer.limits import MAX_COMPARED

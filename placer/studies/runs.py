@@ -18,11 +18,11 @@ from placer.files.tables import parse_table
 from placer.files.text import PathLike, read_bytes
 from placer.gpus import GB, GPUS, find_gpu
 from placer.limits import MAX_RUNS
-from placer.score.bus import with_constants
-from placer.score.step_time import estimate_seconds
+from placer.score.timing.collective import with_constants
+from placer.score.timing.step_time import estimate_seconds
 from placer.workload.job import Job
-from placer.workload.memory import peak_memory
-from placer.workload.model import Model, Size, SizeOrZero
+from placer.workload.model.memory import peak_memory
+from placer.workload.model.shape import Model, Size, SizeOrZero
 from placer.workload.parallelism import Parallelism
 from placer.workload.settings import Degree, Settings
 

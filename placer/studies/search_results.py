@@ -7,8 +7,8 @@ from typing import Any
 
 from placer.fabric.graph import Fabric
 from placer.files.documents import Schema
-from placer.launch.frameworks import complete_flags
-from placer.launch.wrapper import Flags
+from placer.launch.frameworks.registry import complete_flags
+from placer.launch.frameworks.wrapper import Flags
 from placer.planning import planner
 from placer.planning.results import Plan
 from placer.score.records import Score

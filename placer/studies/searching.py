@@ -11,21 +11,21 @@ from placer.fabric.load import load_fabric
 from placer.files.documents import Schema, validate
 from placer.files.text import PathLike
 from placer.limits import MAX_LISTED
+from placer.parallelize.degrees import refuse_if_too_big
+from placer.parallelize.layouts import Layouts, degrees_label, layout_in_words
+from placer.parallelize.load import count_gpus, default_notes
+from placer.parallelize.ranking import MEMORY_SHARE, Choice, Ranking
+from placer.parallelize.trial_placer import Effort, Placed, Shortlist, degrees_of
+from placer.planning.cluster_state import Plans, big_enough_for_all, read_plans, surrounded
 from placer.planning.steps import all_assumptions
-from placer.planning.surroundings import Plans, big_enough_for_all, read_plans, surrounded
 from placer.progress import Progress
-from placer.score.step_time import estimate_seconds
-from placer.solve.degrees import refuse_if_too_big
-from placer.solve.layouts import Layouts, degrees_label, layout_in_words
-from placer.solve.ranking import MEMORY_SHARE, Choice, Ranking
-from placer.solve.shortlist import Effort, Placed, Shortlist, degrees_of
-from placer.solve.sizing import count_gpus, default_notes
-from placer.solve.slots import Rules
+from placer.score.timing.step_time import estimate_seconds
+from placer.solve.problem.slots import Rules
 from placer.studies.estimating import Estimate, figures_of
 from placer.studies.search_results import Configuration, Found, RuledOut
 from placer.units import duration
-from placer.workload.catalogue import load_model
-from placer.workload.model import Model
+from placer.workload.model.catalogue import load_model
+from placer.workload.model.shape import Model
 from placer.workload.settings import Settings
 from placer.workload.workload import Workload
 

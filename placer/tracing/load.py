@@ -7,8 +7,8 @@ from pathlib import Path
 from placer.errors import InputError
 from placer.files.documents import validate
 from placer.files.text import PathLike
+from placer.tracing.input.reading import read_recordings
 from placer.tracing.overrides import Overrides
-from placer.tracing.reading import read_recordings
 from placer.tracing.samples import resolve
 from placer.tracing.saved import is_parquet, read_saved
 from placer.tracing.summarising import summarise

@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from placer.files.documents import validate
-from placer.tracing.members import Directory, world_size
-from placer.tracing.merging import POINT_TO_POINT, ByRank, one_per_rank
+from placer.tracing.inference.members import Directory, world_size
+from placer.tracing.inference.merging import POINT_TO_POINT, ByRank, one_per_rank
+from placer.tracing.inference.steps import repeating_part
 from placer.tracing.overrides import AXES, Overrides
 from placer.tracing.records import Call, Operation, Recording
-from placer.tracing.steps import repeating_part
 from placer.tracing.summary import Members, Summary
 
 Steps = dict[int, tuple[int, range]]

@@ -10,7 +10,7 @@ from placer.arrays import Ints
 from placer.errors import InputError
 from placer.files.documents import Schema
 from placer.limits import MAX_ENTRY_BYTES, MAX_GPUS
-from placer.tracing.descriptions import role_of
+from placer.tracing.inference.descriptions import role_of
 from placer.tracing.records import Operation
 from placer.workload.settings import Degree
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from placer.errors import InputError, counted, some
-from placer.tracing.completion import Completed, complete
-from placer.tracing.layout import Layout, find_layout
+from placer.tracing.inference.completion import Completed, complete
+from placer.tracing.inference.layout import Layout, find_layout
+from placer.tracing.inference.per_step import Step, one_step
+from placer.tracing.inference.scaling import scale
 from placer.tracing.overrides import Overrides
-from placer.tracing.per_step import Step, one_step
-from placer.tracing.scaling import scale
 from placer.tracing.summary import Summary
-from placer.workload.collectives import Collective
 from placer.workload.parallelism import Parallelism
 from placer.workload.recorded import Recorded
 from placer.workload.schedule import Schedule
+from placer.workload.traffic.collectives import Collective
 from placer.workload.workload import Workload
 
 _USUAL_ELEMENT_BYTES = 2

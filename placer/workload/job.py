@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from placer.errors import InputError
-from placer.workload.model import Model
+from placer.workload.model.shape import Model
 from placer.workload.parallelism import Parallelism
 
 Recompute = Literal["none", "selective", "full"]

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from placer.workload.collectives import Collective
 from placer.workload.parallelism import Parallelism
 from placer.workload.schedule import Schedule
+from placer.workload.traffic.collectives import Collective
 
 
 @dataclass(frozen=True, eq=False)

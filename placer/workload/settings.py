@@ -9,7 +9,7 @@ from placer.errors import InputError
 from placer.files.documents import Schema, lower_case
 from placer.limits import MAX_GPUS
 from placer.workload.job import GradDtype, Job, Precision, Recompute
-from placer.workload.model import Model
+from placer.workload.model.shape import Model
 from placer.workload.parallelism import DEFAULT_ORDER, Parallelism, full_order
 
 TOKENS_PER_GPU = 4096

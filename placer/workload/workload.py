@@ -6,14 +6,14 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 
 from placer.arrays import Ints, members_of, relabel
-from placer.workload.calls import collectives
-from placer.workload.collectives import Collective
 from placer.workload.job import Job
-from placer.workload.lowering import lower
-from placer.workload.matrix import KINDS, Traffic
 from placer.workload.parallelism import GROUP_NAMES, Parallelism
 from placer.workload.recorded import Recorded
 from placer.workload.settings import Settings
+from placer.workload.traffic.calls import collectives
+from placer.workload.traffic.collectives import Collective
+from placer.workload.traffic.lowering import lower
+from placer.workload.traffic.matrix import KINDS, Traffic
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 from benchmarks.replays import policy_table, varied
 from benchmarks.results import Key
-from placer.replay.history import History, Submission
+from placer.replay.histories.history import History, Submission
 
 
 def test_copies_follow_each_other_and_a_seed_only_moves_the_start():

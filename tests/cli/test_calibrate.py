@@ -6,7 +6,7 @@ import pytest
 from placer import load_fabric, load_plan
 from placer.calibration import load_calibration
 from tests.docs.pages import blocks
-from tests.tracing.nccl_tests_output import ring
+from tests.measuring.nccl_tests_output import ring
 
 JOB = "--model llama-8b --gpus 32 --tp 2 --pp 2 --cp 1 --vpp 1 --recompute none --global-batch 64"
 USE = "--calibration calibration.toml"

@@ -11,7 +11,7 @@ import pytest
 
 from placer.cli import help as helps
 from placer.fabric.load import presets
-from placer.workload.catalogue import catalogue
+from placer.workload.model.catalogue import catalogue
 from tests.docs.reference import commands
 
 COMMANDS = dict(commands())

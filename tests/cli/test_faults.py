@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import placer
-from placer.fabric.availability import restrict
+from placer.fabric.state.availability import restrict
 from tests.builders import GB, on_hosts, table
 
 JOB = "--model llama-8b --gpus 256 --tp 8 --pp 1 --cp 1 --samples 4"

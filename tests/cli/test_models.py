@@ -1,4 +1,4 @@
-from tests.workload.test_models import COUNTS
+from tests.workload.model.test_models import COUNTS
 
 
 def test_the_table_has_a_line_per_model_with_its_whole_count(placer_cli):

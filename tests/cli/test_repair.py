@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import placer
-from tests.fabric.test_kubernetes_states import listed, node
+from tests.fabric.importers.test_kubernetes_states import listed, node
 
 JOB = "--model llama-8b --gpus 64 --tp 4 --pp 2 --fabric fat-tree --hosts 16"
 

@@ -137,7 +137,7 @@ def test_refusals_come_before_the_search(placer_cli, monkeypatch):
     batch.write_text(batch.read_text().replace("--nodes=2", "--nodes=3"))
     Path("q.csv").write_text("name,model,gpus\na,llama-8b,8\n")
     monkeypatch.setattr(planner, "plan", never)
-    monkeypatch.setattr("placer.planning.joint.plan_jobs", never)
+    monkeypatch.setattr("placer.planning.queue.joint.plan_jobs", never)
     for command in (f"plan {JOB} --out plans/a", "plan --jobs q.csv --out plans"):
         assert "job.sbatch was changed" in placer_cli(command).err
     monkeypatch.setattr(os, "access", lambda _, mode: not mode & os.W_OK)  # root may write

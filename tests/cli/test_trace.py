@@ -6,7 +6,7 @@ import pytest
 
 import placer
 from tests.tracing.generated import entries, one_per_stage, record
-from tests.tracing.test_restoring import JOBS, SHAPE
+from tests.tracing.inference.test_restoring import JOBS, SHAPE
 
 RUN = JOBS["3D"]
 

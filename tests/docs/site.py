@@ -3,10 +3,10 @@
 import yaml
 
 from tests.fabric import samples
-from tests.fabric.test_host_map import IBSTAT, MATRIX
+from tests.fabric.importers.test_host_map import IBSTAT, MATRIX
 from tests.launch import rig
-from tests.replay.history_samples import SACCT
-from tests.tracing.nccl_tests_output import ring
+from tests.measuring.nccl_tests_output import ring
+from tests.replay.histories.history_samples import SACCT
 
 SLURM_HOSTS = [f"gpu{number:03}" for number in range(1, 11)]
 _SLURM_TOPOLOGY = """\

@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from placer import InputError, load_fabric, load_workload, plan
-from placer.fabric.check import check_fabric
+from placer.fabric.design.check import check_fabric
+from placer.fabric.design.saving import save_fabric
 from placer.fabric.load import presets
-from placer.fabric.routes import Routes
-from placer.fabric.routing import NO_ROUTE
-from placer.fabric.saving import save_fabric
+from placer.fabric.routing.routes import Routes
+from placer.fabric.routing.up_down import NO_ROUTE
 from placer.fabric.shape import count_paths, oversubscription, reaches
 from placer.report.fabric_facts import fabric_facts, preset_facts
 

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 import placer
-from placer.fabric.availability import restrict
-from placer.launch.reading import read_placement
+from placer.fabric.state.availability import restrict
+from placer.launch.tables.reading import read_placement
 from tests.fabric import samples
 
 V1 = Path(__file__).parents[1] / "data/v1"

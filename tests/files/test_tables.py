@@ -12,11 +12,11 @@ import pytest
 import placer
 from placer import InputError
 from placer.files import tables
-from placer.planning.queue_file import read_queue
-from placer.replay.reading import load_history
+from placer.planning.queue.queue_file import read_queue
+from placer.replay.histories.reading import load_history
 from placer.studies.runs import load_runs
 from tests.fabric.samples import groups
-from tests.replay import history_samples
+from tests.replay.histories import history_samples
 from tests.workload.jobs import edges
 
 JOBS = "job_id,submit,duration,gpus\n"

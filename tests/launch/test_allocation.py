@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from placer.fabric.hostlist import compress
-from placer.launch.allocation import CHECK_ALLOCATION
+from placer.fabric.state.hostlist import compress
+from placer.launch.launchers.allocation import CHECK_ALLOCATION
 from tests.launch.plans import SHUFFLED, shell, write
 
 LAUNCHERS = {

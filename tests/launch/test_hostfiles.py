@@ -3,9 +3,9 @@ import csv
 import pytest
 
 from placer import InputError, load_fabric
-from placer.fabric.availability import restrict
+from placer.fabric.state.availability import restrict
 from placer.launch.files import launch_files
-from placer.launch.reading import read_placement
+from placer.launch.tables.reading import read_placement
 from placer.workload.workload import Workload
 from tests.launch.plans import launchable
 from tests.workload.jobs import job

@@ -12,16 +12,20 @@ import numpy as np
 import pytest
 import yaml
 
-from placer.fabric.availability import restrict
 from placer.fabric.placement import Placement
+from placer.fabric.state.availability import restrict
 from placer.files.text import read_text
 from placer.launch.files import launch_warnings
-from placer.launch.kubernetes import KUBERNETES_FILE_NAMES, kubernetes_caveats, kubernetes_files
-from placer.launch.pod_template import read_pod_template
+from placer.launch.kubernetes.manifests import (
+    KUBERNETES_FILE_NAMES,
+    kubernetes_caveats,
+    kubernetes_files,
+)
+from placer.launch.kubernetes.pod_template import read_pod_template
 from placer.launch.settings import Launch, Launchable
 from tests.builders import fabric, table
-from tests.fabric.test_availability import free
-from tests.fabric.test_kubernetes_states import GPU, node, taint
+from tests.fabric.importers.test_kubernetes_states import GPU, node, taint
+from tests.fabric.state.test_availability import free
 from tests.launch import kube_cluster
 from tests.launch.plans import launchable
 

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import placer
+from placer.fabric.design.saving import save_fabric
 from placer.fabric.graph import compile_fabric
-from placer.fabric.saving import save_fabric
-from placer.solve.judge import Judge
+from placer.solve.candidates import Judge
 from tests import builders
 from tests.builders import GB, table, tree
 from tests.fabric import samples

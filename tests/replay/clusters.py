@@ -5,7 +5,7 @@ import numpy as np
 from placer.fabric.description import Description
 from placer.fabric.graph import compile_fabric
 from placer.fabric.placement import Placement
-from placer.replay.history import Submission
+from placer.replay.histories.history import Submission
 
 
 def cluster(leaves, *, gpus=8, nics=None, uplinks=4, rack=0, odd=None, islands=1, **network):

@@ -2,9 +2,9 @@ import pytest
 
 import placer
 from placer.replay.as_run import score_as_run
-from placer.replay.history import History
-from placer.replay.reading import load_history
-from placer.replay.shapes import Shapes
+from placer.replay.histories.history import History
+from placer.replay.histories.reading import load_history
+from placer.replay.histories.templates import Shapes
 from placer.score.scorer import score
 
 from .clusters import cluster, job

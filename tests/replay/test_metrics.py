@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from placer.replay.history import Submission
+from placer.replay.histories.history import Submission
 from placer.replay.metrics import measure
-from placer.replay.records import Outcome, Timeline
+from placer.replay.simulation.records import Outcome, Timeline
 
 H = 3600
 

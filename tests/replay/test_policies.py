@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from placer.errors import DoesNotFitError, InputError
 from placer.fabric.placement import Placement
-from placer.replay.policies import POLICIES, placement_policy
-from placer.replay.shapes import Shapes
-from placer.score.paths import find_paths
+from placer.replay.histories.templates import Shapes
+from placer.replay.policies.registry import POLICIES, placement_policy
+from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
 from placer.solve.online import light_judge
 

@@ -10,7 +10,7 @@ import pytest
 
 import placer
 from benchmarks.browser import PAINTED, PROGRAMS, find_browser, launch_browser
-from placer.fabric.hostlist import expand
+from placer.fabric.state.hostlist import expand
 from tests import builders
 
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'&amp;{{7*7}}<!--"

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from placer.report.pages.colours import ramp
 from placer.report.pages.comparison import is_beaten
+from placer.report.pages.drawing.colours import ramp
+from placer.report.pages.drawing.svg import linear_axis, log_axis
 from placer.report.pages.replay import interval_means
-from placer.report.pages.svg import linear_axis, log_axis
 
 sizes = st.floats(1e-6, 1e12)
 

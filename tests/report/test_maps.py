@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import placer
-from placer.report.pages import map_layout
-from placer.report.pages.colourings import colourings
+from placer.report.pages.maps import map_layout
+from placer.report.pages.maps.colourings import colourings
+from placer.report.pages.maps.peers import find_peers
+from placer.report.pages.maps.places import levels
 from placer.report.pages.matrix import block_bytes, matrix_views
-from placer.report.pages.peers import find_peers
-from placer.report.pages.places import levels
 from tests import builders
 from tests.builders import GB
 

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import placer
-from placer.fabric.failures import take_out
-from placer.fabric.parts import cable_name
-from placer.fabric.symmetry import alike_parts
+from placer.fabric.routing.symmetry import alike_parts
+from placer.fabric.state.failures import take_out
+from placer.fabric.state.parts import cable_name
 from placer.score.background import Neighbour, with_neighbours
 from placer.score.faults import worst_failures
 from placer.score.scorer import tier_name

@@ -3,7 +3,7 @@ import pytest
 
 import placer
 from placer.fabric.placement import Placement
-from placer.score.paths import find_paths
+from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
 from tests.builders import GB, fabric, on_hosts, table
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import placer
 from placer.fabric.placement import Placement
-from placer.score.loads import phase_load
-from placer.score.paths import find_paths
+from placer.score.links.loads import phase_load
+from placer.score.links.paths import find_paths
 from placer.score.scorer import score
 from tests.builders import (
     GB,

@@ -12,12 +12,12 @@ from benchmarks.simulation.agreement import Agreement, compare, replay_all, tied
 from benchmarks.simulation.cases import Case, shuffled
 from benchmarks.simulation.network import Network
 from benchmarks.simulation.replay import Replay, replays_of, simgrid_python, simulate
-from placer.fabric.routing import NO_ROUTE
-from placer.score import ecmp, loads, sharing
-from placer.score.paths import find_paths
+from placer.fabric.routing.up_down import NO_ROUTE
+from placer.score.links import ecmp, loads, sharing
+from placer.score.links.paths import find_paths
 from tests.builders import GB, fabric, on_hosts, table, tree
-from tests.score.routing_cases import busiest_link_only, random_case
-from tests.score.test_sharing import HELD_BACK, NIC
+from tests.score.links.routing_cases import busiest_link_only, random_case
+from tests.score.links.test_sharing import HELD_BACK, NIC
 
 SMALL = Case(
     "MoE on three tiers, with a failed spine",

@@ -9,14 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import placer
-from placer.score.paths import find_paths
+from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
-from placer.solve import weightings
 from placer.solve.bounds.bound import lower_bound
-from placer.solve.budget import Budget
-from placer.solve.fitting import fitting_sites
-from placer.solve.grid import find_grid
-from placer.solve.slots import Rules
+from placer.solve.control import Budget
+from placer.solve.problem import weightings
+from placer.solve.problem.fitting import fitting_sites
+from placer.solve.problem.grid import find_grid
+from placer.solve.problem.slots import Rules
 from tests.builders import (
     GB,
     brute_force,

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from placer.solve.judge import Candidate, Judge
+from placer.solve.candidates import Candidate, Judge
 
 JUDGE = Judge(None, None, "time", 0, None)
 

@@ -9,18 +9,18 @@ from hypothesis import strategies as st
 
 import placer
 from placer.report.plan_words import certificate
-from placer.solve import weightings
-from placer.solve.budget import Budget
-from placer.solve.fitting import fitting_sites
-from placer.solve.grid import find_grid
+from placer.solve.control import Budget
+from placer.solve.exact.arc_flow import choose_runs
+from placer.solve.exact.host_choice import choose_hosts
+from placer.solve.exact.windows import solve_window
+from placer.solve.problem import weightings
+from placer.solve.problem.fitting import fitting_sites
+from placer.solve.problem.grid import find_grid
+from placer.solve.problem.slots import Rules
 from placer.solve.search.anneal import anneal
-from placer.solve.search.arc_flow import choose_runs
 from placer.solve.search.cutting import Classes, cutter_for
-from placer.solve.search.host_choice import choose_hosts
 from placer.solve.search.schedule import Search
 from placer.solve.search.tidy import tidy
-from placer.solve.search.windows import solve_window
-from placer.solve.slots import Rules
 from tests.builders import GB, fabric, grid_rows, random_rows, table, tree, tree_shapes
 
 
@@ -265,7 +265,8 @@ def test_no_baseline_is_better_on_the_chosen_objective(shape, objective, data):
     plan = placer.plan(
         table(rows, 10), tree(shape, spines=2)[0], objective=objective, samples=10, time_limit=0.3
     )
-    for other in plan.baselines.values():
+    # `random` is never a candidate, so only a search that had time is sure to beat it.
+    for other in (plan.baselines["name-order"], plan.baselines["best-fit"]):
         if objective == "bytes":
             assert plan.score.tier_bytes <= other.tier_bytes
         else:

@@ -5,11 +5,11 @@ import shlex
 import pytest
 
 import placer
-from placer.solve.layouts import Layouts
-from placer.solve.ranking import Ranking
-from placer.solve.shortlist import quick_placement
+from placer.parallelize.layouts import Layouts
+from placer.parallelize.ranking import Ranking
+from placer.parallelize.trial_placer import quick_placement
 from placer.studies.searching import search
-from placer.workload.memory import peak_memory
+from placer.workload.model.memory import peak_memory
 from placer.workload.settings import Settings
 from placer.workload.workload import Workload
 

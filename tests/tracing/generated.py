@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 
-from placer.workload.calls import collectives
-from placer.workload.matrix import KINDS
+from placer.workload.traffic.calls import collectives
+from placer.workload.traffic.matrix import KINDS
 
 DESCRIPTIONS = {
     "tp": "TENSOR_MODEL_PARALLEL_GROUP",

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from placer.tracing.readers import flight_recorder, plain_pickle
-from placer.workload.calls import stage_calls
-from placer.workload.catalogue import load_model
+from placer.tracing.readers.pytorch import flight_recorder, plain_pickle
 from placer.workload.job import Job
+from placer.workload.model.catalogue import load_model
 from placer.workload.parallelism import Parallelism
-from tests.tracing.reader_checks import read_files, sample_files
+from placer.workload.traffic.calls import stage_calls
+from tests.tracing.readers.reader_checks import read_files, sample_files
 
 MODELS = Path(__file__).parent / "models"
 PAGE = Path(__file__).parents[2] / "docs" / "formula-checks.md"

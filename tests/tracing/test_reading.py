@@ -16,11 +16,11 @@ import pytest
 
 from placer import limits
 from placer.errors import InputError
-from placer.tracing import reading, workers
-from placer.tracing.readers.nccl_log import FORMAT
-from placer.tracing.reading import read_recordings
-from placer.tracing.sources import Source
-from tests.tracing.nccl_logs import mutations, training
+from placer.tracing.input import reading, workers
+from placer.tracing.input.reading import read_recordings
+from placer.tracing.input.sources import Source
+from placer.tracing.readers.nccl.debug_log import FORMAT
+from tests.tracing.readers.nccl_logs import mutations, training
 
 JOB = training()
 LOG = JOB.text().encode()

@@ -14,7 +14,7 @@ import pytest
 import placer
 from placer.errors import InputError
 from placer.tracing.samples import resolve
-from placer.workload.matrix import KINDS
+from placer.workload.traffic.matrix import KINDS
 from tests.docs.pages import blocks
 
 # As in traces/tiny_moe.py, which only imports with PyTorch.

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from placer.workload.job import Job
-from placer.workload.matrix import KINDS
-from placer.workload.model import Model
+from placer.workload.model.shape import Model
 from placer.workload.parallelism import Parallelism, full_order
+from placer.workload.traffic.matrix import KINDS
 from placer.workload.workload import Workload
 
 HIDDEN, TOKENS = 16, 32

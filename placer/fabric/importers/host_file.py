@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from placer.errors import InputError, located, quoted
-from placer.fabric.hostlist import expand, expand_hosts
+from placer.fabric.state.hostlist import expand, expand_hosts
 from placer.files.text import PathLike, content_lines
 from placer.limits import MAX_GPUS, MAX_NAMES, MAX_UNMATCHED_NAMES
 

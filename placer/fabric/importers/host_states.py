@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from placer.errors import InputError, counted, some
 from placer.fabric.graph import Fabric
-from placer.fabric.hostlist import expand_hosts
 from placer.fabric.importers.host_file import HostLine
-from placer.fabric.names import HostFinder, no_such_hosts
+from placer.fabric.state.hostlist import expand_hosts
+from placer.fabric.state.names import HostFinder, no_such_hosts
 
 _MOST_NAMES = 131_072  # a host counts once for each row that names it
 _LONGEST_LIST = 262_144

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from placer.errors import InputError, located
-from placer.fabric.hostlist import expand_hosts
-from placer.fabric.tree import Tree, tree_from_paths
+from placer.fabric.state.hostlist import expand_hosts
+from placer.fabric.wiring.tree import Tree, tree_from_paths
 from placer.files.csv_rows import Columns, fold_title
 from placer.files.tables import has_header, parse_table
 from placer.limits import MAX_LEAVES, MAX_NAMES

@@ -15,8 +15,8 @@ from placer.report.comparison_verdict import (
     yardstick,
 )
 from placer.report.figures import gigabytes, job_title
-from placer.report.pages.scatter import Point, scatter_chart
-from placer.report.pages.svg import linear_axis, log_axis
+from placer.report.pages.drawing.scatter import Point, scatter_chart
+from placer.report.pages.drawing.svg import linear_axis, log_axis
 from placer.report.plan_words import time_name
 from placer.studies.comparison import Comparison
 from placer.units import duration

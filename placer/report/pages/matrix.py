@@ -8,9 +8,9 @@ from markupsafe import Markup
 
 from placer.arrays import Floats, sum_by
 from placer.report.pages import aggregation
-from placer.report.pages.colours import ramp
-from placer.report.pages.svg import Frame, add, drawing, markup
-from placer.workload.matrix import KINDS, Traffic
+from placer.report.pages.drawing.colours import ramp
+from placer.report.pages.drawing.svg import Frame, add, drawing, markup
+from placer.workload.traffic.matrix import KINDS, Traffic
 
 MOST_BLOCKS = 64
 _LEVELS, _DECADES = 8, 4  # the colours, and the powers of ten that they span

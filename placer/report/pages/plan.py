@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from placer.errors import counted
-from placer.fabric.damage import damage_notes
-from placer.fabric.hostlist import compress
+from placer.fabric.state.damage import damage_notes
+from placer.fabric.state.hostlist import compress
 from placer.launch.identity import CHECK
 from placer.planning.causes import warnings_in
-from placer.planning.joint_results import JointPlan
+from placer.planning.queue.joint_results import JointPlan
 from placer.planning.results import Plan
 from placer.planning.verdict import judged_afresh
+from placer.report import fault_text
 from placer.report import plan_words as words
-from placer.report import trouble_words
 from placer.report.figures import gigabytes, shortened
 from placer.report.pages import plan_charts, plan_verdict
-from placer.report.pages.maps import maps_section
+from placer.report.pages.maps.plan_maps import maps_section
 from placer.report.pages.matrix import matrix_views
-from placer.score.paths import find_paths
+from placer.score.links.paths import find_paths
 from placer.score.records import Score
 from placer.units import duration
 
@@ -56,7 +56,7 @@ def _section(plan: Plan, folder: Path) -> dict[str, Any]:
     # The plan before a repair was scored on the fabric as it then was.
     on_this_fabric = {own: paths[own]} if plan.repair else paths
     scores = {own: plan.score, **plan.baselines}
-    others = trouble_words.other_assumptions(plan)
+    others = fault_text.other_assumptions(plan)
     warnings = warnings_in(tuple(others))
     return {
         "title": words.job_heading(plan),
@@ -82,7 +82,7 @@ def _section(plan: Plan, folder: Path) -> dict[str, Any]:
             "Replaced": words.replacements(plan.repair) if plan.repair else [],
             "Warnings": warnings,
             "Failures": damage_notes(plan.placement.fabric),
-            "Background": trouble_words.background(plan),
+            "Background": fault_text.background(plan),
             "Spares": [compress(plan.spares)] * bool(plan.spares),
             "Assumed": [note for note in others if note not in warnings],
         },
@@ -130,8 +130,8 @@ def _score_table(scores: Mapping[str, Score]) -> dict[str, Any]:
 
 
 def _worst_failures(plan: Plan) -> dict[str, Any] | None:
-    if not (rows := trouble_words.failure_rows(plan)):
+    if not (rows := fault_text.failure_rows(plan)):
         return None
     titles = ["tier", "--fail", "ranks cut off", "wire time", "step time"][: len(rows[0])]
-    remarks = trouble_words.failure_remarks(plan)
+    remarks = fault_text.failure_remarks(plan)
     return {"titles": titles, "rows": rows, "words": 2, "remarks": remarks}

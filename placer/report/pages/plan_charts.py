@@ -6,12 +6,12 @@ from typing import Any
 from placer.errors import counted
 from placer.planning.results import Plan
 from placer.report.figures import gigabytes, step_part
-from placer.report.pages.charts import Bar, Box, bar_chart, box_chart
-from placer.report.pages.svg import linear_axis
-from placer.score.paths import Paths
-from placer.score.queue_pairs import ecmp_spreads
+from placer.report.pages.drawing.charts import Bar, Box, bar_chart, box_chart
+from placer.report.pages.drawing.svg import linear_axis
+from placer.score.links.paths import Paths
+from placer.score.links.queue_pairs import ecmp_spreads
+from placer.score.links.tier_loads import tier_loads
 from placer.score.records import Score
-from placer.score.tier_loads import tier_loads
 from placer.units import duration
 
 _QUEUE_PAIRS = (1, 2, 4, 8, 16)

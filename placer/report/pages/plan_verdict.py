@@ -12,7 +12,7 @@ from placer.launch.made_up import MADE_UP
 from placer.planning.results import Plan, Verdict
 from placer.report.figures import UNSEEN, gigabytes
 from placer.report.verdict_words import verdict_notes
-from placer.score.paths import Paths
+from placer.score.links.paths import Paths
 from placer.score.rules import broken_rules
 from placer.score.scorer import score_paths
 from placer.solve.preference import gain, sampling_error

@@ -9,12 +9,12 @@ from markupsafe import Markup
 from placer.arrays import Floats
 from placer.replay.as_run import AsRun
 from placer.replay.metrics import Metrics, completed, completion_seconds
-from placer.replay.records import Timeline
 from placer.replay.results import Replay
+from placer.replay.simulation.records import Timeline
 from placer.report import replay_words as words
 from placer.report.figures import time_span, time_unit
-from placer.report.pages.charts import Bar, bar_chart, line_chart
-from placer.report.pages.svg import Axis, linear_axis
+from placer.report.pages.drawing.charts import Bar, bar_chart, line_chart
+from placer.report.pages.drawing.svg import Axis, linear_axis
 
 _INTERVALS = 160
 _RANKING_TITLES = (

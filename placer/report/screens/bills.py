@@ -5,9 +5,9 @@ from typing import Any
 from rich.console import Console
 
 from placer.errors import InputError, counted
-from placer.fabric.bill import Bill, Needs, size_fabric
-from placer.fabric.bill_wiring import wire_bill
 from placer.fabric.description import Description
+from placer.fabric.design.bill import Bill, Needs, size_fabric
+from placer.fabric.design.bill_wiring import wire_bill
 from placer.fabric.graph import compile_fabric
 from placer.report.screens.terminal import plain, print_list, print_table
 from placer.score.cost import Prices, fabric_cost, price_assumptions

@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from placer.calibrating.results import Calibrated, CollectiveCheck, StepCheck
+from placer.measuring.results import Calibrated, CollectiveCheck, StepCheck
 from placer.report.screens.terminal import plain, print_list, print_table
 from placer.units import duration
 

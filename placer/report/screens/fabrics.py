@@ -8,10 +8,10 @@ import numpy as np
 from rich.console import Console
 
 from placer.errors import counted
-from placer.fabric.check import Fault
 from placer.fabric.description import Description, Network
+from placer.fabric.design.check import Fault
 from placer.fabric.graph import Fabric
-from placer.fabric.hostlist import compress
+from placer.fabric.state.hostlist import compress
 from placer.report.fabric_facts import fabric_facts, preset_facts
 from placer.report.figures import shortened
 from placer.report.screens.terminal import plain, print_list, print_table

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from rich.console import Console
 
 from placer.report.screens.terminal import print_table
-from placer.workload.model import Model
+from placer.workload.model.shape import Model
 
 
 def print_models(console: Console, models: Iterable[Model]) -> None:

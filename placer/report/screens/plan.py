@@ -7,13 +7,14 @@ from pathlib import Path
 from rich.console import Console
 
 from placer.errors import counted
-from placer.fabric.hostlist import compress
+from placer.fabric.state.hostlist import compress
 from placer.launch.files import launch_command
 from placer.launch.made_up import MADE_UP, real_fabric
 from placer.planning.causes import WARNING
-from placer.planning.plan_file import NAME, replaced_by
 from placer.planning.results import Evaluation, Plan, Repair, Verdict
+from placer.planning.saved.plan_file import NAME, replaced_by
 from placer.planning.steps import broken_rule_note
+from placer.report.fault_text import other_assumptions
 from placer.report.figures import gigabytes, shortened
 from placer.report.plan_words import (
     certificate,
@@ -25,13 +26,12 @@ from placer.report.plan_words import (
     replacements,
     risks,
 )
+from placer.report.screens.faults import print_trouble
 from placer.report.screens.terminal import plain, print_labelled, print_list, print_table
-from placer.report.screens.trouble import print_trouble
-from placer.report.trouble_words import other_assumptions
 from placer.report.verdict_words import further_warnings, verdict_notes
 from placer.score.records import Score
 from placer.units import duration
-from placer.workload.matrix import KINDS
+from placer.workload.traffic.matrix import KINDS
 
 _BREAKS_RULE = " *"
 

@@ -7,7 +7,7 @@ from rich.console import Console
 
 from placer.report.figures import gigabytes, job_title
 from placer.report.screens.terminal import plain, print_list, print_table
-from placer.workload.matrix import KINDS, Traffic
+from placer.workload.traffic.matrix import KINDS, Traffic
 from placer.workload.workload import Workload
 
 

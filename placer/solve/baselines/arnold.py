@@ -12,8 +12,8 @@ from ortools.sat.python import cp_model
 from placer.arrays import Ints
 from placer.fabric.placement import Placement
 from placer.solve.baselines.request import Request, Tree
-from placer.solve.budget import Budget
-from placer.workload.matrix import KINDS
+from placer.solve.control import Budget
+from placer.workload.traffic.matrix import KINDS
 
 # The paper's values for its dense model, for its MoE model, and the highest it uses.
 _ALPHA_TENTHS = (0, 3, 5)

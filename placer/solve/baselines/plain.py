@@ -6,9 +6,9 @@ from placer.arrays import Ints
 from placer.errors import DoesNotFitError
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement, in_gpu_order
-from placer.solve.site import Site, roomy_islands, unit_traffic
-from placer.solve.slots import Slots
-from placer.solve.trouble import island_options
+from placer.solve.problem.host_pool import Site, roomy_islands, unit_traffic
+from placer.solve.problem.link_strain import island_options
+from placer.solve.problem.slots import Slots
 from placer.workload.workload import Workload
 
 

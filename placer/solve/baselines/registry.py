@@ -12,8 +12,8 @@ from placer.solve.baselines.shortlist import best_setting
 from placer.solve.baselines.simple import best_fit, name_order, random_order
 from placer.solve.baselines.slurm_block import slurm_block
 from placer.solve.baselines.slurm_tree import slurm_tree
-from placer.solve.judge import Candidate, Judge
-from placer.solve.site import Site
+from placer.solve.candidates import Candidate, Judge
+from placer.solve.problem.host_pool import Site
 
 USUAL = ("name-order", "best-fit", "random")
 # Our re-implementations of other schedulers, not the programs themselves.

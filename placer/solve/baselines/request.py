@@ -10,9 +10,9 @@ from placer.arrays import Ints, occurrence, relabel
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.solve.baselines.simple import usable_places
-from placer.solve.grid import Grid, find_grid
-from placer.solve.site import Site
-from placer.solve.slots import allowed_cuts, units_of
+from placer.solve.problem.grid import Grid, find_grid
+from placer.solve.problem.host_pool import Site
+from placer.solve.problem.slots import allowed_cuts, units_of
 from placer.workload.workload import Workload
 
 

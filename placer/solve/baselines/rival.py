@@ -8,8 +8,8 @@ from placer.solve.baselines import kueue, slurm_block, slurm_tree
 from placer.solve.baselines.registry import first_by_name
 from placer.solve.baselines.request import Request
 from placer.solve.baselines.simple import name_order
-from placer.solve.judge import Candidate, Judge
-from placer.solve.site import Site
+from placer.solve.candidates import Candidate, Judge
+from placer.solve.problem.host_pool import Site
 
 NAME_ORDER, LAUNCHER_ORDER = "name-order", "launcher-order"
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from placer.arrays import Floats
 from placer.fabric.placement import Placement
-from placer.solve.judge import Candidate, Judge
-from placer.solve.site import Site
+from placer.solve.candidates import Candidate, Judge
+from placer.solve.problem.host_pool import Site
 
 # Settings are judged in full until their ranks add up to this, but never fewer than _FEWEST.
 _RANKS_JUDGED = 50_000

@@ -4,7 +4,7 @@ import numpy as np
 
 from placer.arrays import Ints, members_of, relabel
 from placer.fabric.placement import Placement
-from placer.solve.site import Site
+from placer.solve.problem.host_pool import Site
 
 
 def usable_places(site: Site) -> Ints:

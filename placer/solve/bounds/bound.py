@@ -9,10 +9,10 @@ from placer.solve.bounds.knapsack import InnerCosts, share_out
 from placer.solve.bounds.layers import least_cuts
 from placer.solve.bounds.tiles import Tiles, best_prices
 from placer.solve.bounds.unstructured import MOST_SPECTRAL_VERTICES, by_degrees, spectrum
-from placer.solve.budget import Budget
-from placer.solve.grid import Grid
-from placer.solve.problem import Problem
-from placer.workload.matrix import KINDS
+from placer.solve.control import Budget
+from placer.solve.problem.grid import Grid
+from placer.solve.problem.partition import Problem
+from placer.workload.traffic.matrix import KINDS
 
 _RING_KINDS = ("tp", "dp", "other")
 

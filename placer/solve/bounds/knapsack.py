@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from placer.arrays import Floats, Ints
-from placer.solve.budget import Budget
-from placer.solve.problem import Bins
+from placer.solve.control import Budget
+from placer.solve.problem.partition import Bins
 
 _MOST_ROOT_WORK = 1_000_000_000
 

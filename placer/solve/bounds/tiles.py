@@ -10,7 +10,7 @@ import numpy as np
 from ortools.linear_solver import pywraplp
 
 from placer.arrays import Floats, Ints
-from placer.solve.budget import Budget
+from placer.solve.control import Budget
 
 # Cells of dynamic programming that one level may spend, on its first pass and on pricing.
 _MOST_WORK = 120_000_000

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from placer.arrays import Floats, Ints, occurrence, relabel
-from placer.solve.budget import Budget
-from placer.solve.problem import Problem
+from placer.solve.control import Budget
+from placer.solve.problem.partition import Problem
 
 _TEMPERATURES = 100
 _LONGEST_RUN = 1_000_000  # steps between two looks at the budget

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from placer.arrays import Floats, Ints, occurrence, starts, sum_by
-from placer.solve.budget import Budget
-from placer.solve.problem import Problem
+from placer.solve.control import Budget
+from placer.solve.problem.partition import Problem
 from placer.solve.search.anneal import THRESHOLDS, Adjacency, families
 
 _RUNS = 40

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from placer.arrays import Floats, Ints, components, relabel, sum_by
-from placer.solve.grid import Grid, grow, neighbours
-from placer.solve.problem import merge_edges
+from placer.solve.problem.grid import Grid, grow, neighbours
+from placer.solve.problem.partition import merge_edges
 
 _MOST_DENSE_VERTICES = 128
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from placer.arrays import Floats, Ints
 from placer.solve.bounds.knapsack import InnerCosts
-from placer.solve.budget import Budget
-from placer.solve.grid import Grid
-from placer.solve.problem import Problem
-from placer.solve.search.arc_flow import choose_runs
+from placer.solve.control import Budget
+from placer.solve.exact.arc_flow import choose_runs
+from placer.solve.exact.host_choice import choose_hosts
+from placer.solve.problem.grid import Grid
+from placer.solve.problem.partition import Problem
 from placer.solve.search.curves import Region, coordinates, curves
 from placer.solve.search.cutting import Classes, Cutter, Runs, cutter_for
-from placer.solve.search.host_choice import choose_hosts
 from placer.solve.search.overflow import place_the_rest
 
 

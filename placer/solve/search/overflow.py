@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from placer.arrays import Ints, members_of, occurrence, sum_by
-from placer.solve.problem import Problem
+from placer.solve.problem.partition import Problem
 from placer.solve.search.anneal import families
 
 

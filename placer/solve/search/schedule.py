@@ -9,14 +9,14 @@ import numpy as np
 
 from placer.arrays import Ints
 from placer.solve.bounds.bound import Bound, lower_bound
-from placer.solve.budget import Budget
-from placer.solve.grid import Grid, find_grid, neighbours
-from placer.solve.problem import Problem
+from placer.solve.control import Budget
+from placer.solve.exact.windows import is_small, pick_window, solve_whole, solve_window
+from placer.solve.problem.grid import Grid, find_grid, neighbours
+from placer.solve.problem.partition import Problem
 from placer.solve.search.anneal import anneal
 from placer.solve.search.layout import Builder, Effort
 from placer.solve.search.overflow import loosened, squeezed
 from placer.solve.search.tidy import tidy
-from placer.solve.search.windows import is_small, pick_window, solve_whole, solve_window
 
 _Task = TypeVar("_Task")
 

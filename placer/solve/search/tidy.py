@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from placer.arrays import Ints, members_of
-from placer.solve.problem import Problem
+from placer.solve.problem.partition import Problem
 
 _MOST_TRIES = 300_000
 

@@ -9,9 +9,9 @@ import placer
 from benchmarks.cases import host_names, rank_traffic
 from placer.solve.baselines.registry import run_baselines
 from placer.solve.baselines.request import Tree
-from placer.solve.fitting import fitting_sites
-from placer.solve.judge import Judge
-from placer.solve.slots import Rules
+from placer.solve.candidates import Judge
+from placer.solve.problem.fitting import fitting_sites
+from placer.solve.problem.slots import Rules
 
 
 def _read(drawing):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import placer
 from benchmarks.cases import Job
 from placer.solve.baselines.arnold import spread
-from placer.solve.budget import Budget
+from placer.solve.control import Budget
 from tests.solve.baselines.drawing import best, fabric, workload
 
 

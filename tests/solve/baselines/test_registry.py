@@ -9,9 +9,9 @@ import placer
 from benchmarks.cases import Job
 from placer.solve.baselines import shortlist
 from placer.solve.baselines.registry import PEERS, baseline_names, run_baselines
-from placer.solve.fitting import fitting_sites
-from placer.solve.judge import Judge
-from placer.solve.slots import Rules
+from placer.solve.candidates import Judge
+from placer.solve.problem.fitting import fitting_sites
+from placer.solve.problem.slots import Rules
 from tests.solve.baselines.drawing import best, fabric, workload
 
 

@@ -1,0 +1,113 @@
+"""`placer calibrate`."""
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from placer.errors import InputError
+
+from .. import flags, output
+
+if TYPE_CHECKING:
+    from placer.measuring.results import Calibrated
+
+# Left out, these are what placer would choose, which need not be what ran.
+_CHOSEN = ("tp", "pp", "cp", "vpp", "recompute", "global_batch")
+
+
+@flags.with_flag_groups
+def calibrate(
+    job: flags.WorkloadFlags,
+    cluster: flags.ClusterFlags,
+    more: Annotated[list[str] | None, typer.Argument(metavar="FILE", hidden=True)] = None,
+    nccl_tests: Annotated[
+        list[str] | None, typer.Option(metavar="FILE...", help="What nccl-tests printed.")
+    ] = None,
+    step_seconds: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="The measured time of one step of the job."),
+    ] = None,
+    plan: Annotated[
+        str | None, typer.Option(metavar="PLAN", help="The job and its hosts, as they ran.")
+    ] = None,
+    fabric: flags.FabricName = None,
+    out: Annotated[str, typer.Option(metavar="FILE", help="Where to save.")] = "calibration.toml",
+    force: flags.Force = False,
+    json: flags.Json = False,
+) -> None:
+    """Fit predictions to your cluster, from nccl-tests output or a measured step time.
+
+    Examples:
+      placer calibrate --plan placement --step-seconds 4.6
+      placer calibrate --nccl-tests one-host.log one-per-host.log
+    """
+    if more and not nccl_tests:
+        raise InputError(f"{more[0]} follows no flag; put --nccl-tests or --plan before it.")
+    files = [*(nccl_tests or ()), *(more or ())]
+    with output.progress():
+        from placer.files.saving import check
+        from placer.measuring.results import calibration_output
+        from placer.report.screens.calibration import print_calibration
+
+        check(calibration_output(out), force)
+        if plan is None:
+            found = _from_flags(job, fabric, cluster, files, step_seconds)
+        else:
+            others = asdict(job) | asdict(cluster) | {"fabric": fabric}
+            found = _from_plan(plan, others, files, step_seconds)
+        found.save(out, force=force)
+    if json:
+        output.print_json(found.to_dict() | {"out": out})
+    else:
+        print_calibration(output.console(), found, out)
+
+
+def _from_flags(
+    job: flags.WorkloadFlags,
+    source: str | None,
+    cluster: flags.ClusterFlags,
+    files: list[str],
+    step_seconds: float | None,
+) -> "Calibrated":
+    from placer.fabric.graph import Fabric
+    from placer.fabric.load import load_fabric
+    from placer.measuring.fit import calibrate_on
+    from placer.planning.evaluating import quick_evaluation
+
+    from ..loading import load
+
+    def fabric_for(gpus: int) -> Fabric:
+        if site and gpus <= site.free.size:
+            return site
+        return load_fabric(source, gpus=gpus, **asdict(cluster))
+
+    site = placed = None
+    if job != flags.WorkloadFlags():
+        workload, site = load(job, source, cluster)
+        placed = quick_evaluation(workload, site)
+    found = calibrate_on(fabric_for, files, placed, step_seconds)
+    left_open = [name for name in _CHOSEN if getattr(job, name) is None]
+    if not (found.step and left_open):
+        return found
+    known = found.step.parallelism | vars(workload.job)
+    chosen = " ".join(f"{flags.flag_name(name)} {known[name]}" for name in left_open)
+    warning = f"placer took {chosen}; if the job ran otherwise, give its flags and calibrate again."
+    return found.model_copy(update={"warnings": (*found.warnings, warning)})
+
+
+def _from_plan(
+    path: str, others: dict[str, str | None], files: list[str], step_seconds: float | None
+) -> "Calibrated":
+    from placer.calibration import load_calibration
+    from placer.measuring import fit
+    from placer.planning.saved.plan_file import load_plan
+    from placer.score.timing.collective import with_constants
+
+    earlier = others.pop("calibration")
+    flags.refuse_given(others, f"{path} gives the job and hosts")
+    plan = load_plan(path)
+    if earlier is not None:
+        site = with_constants(plan.placement.fabric, load_calibration(earlier))
+        plan = replace(plan, placement=replace(plan.placement, fabric=site))
+    return fit.calibrate(plan, step_seconds=step_seconds, nccl_tests=files)

@@ -1,0 +1,70 @@
+"""`placer evaluate`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .. import exits, flags, output
+
+
+@flags.with_flag_groups
+def evaluate(
+    job: flags.WorkloadFlags,
+    cluster: flags.ClusterFlags,
+    ranks: Annotated[
+        str,
+        typer.Option(
+            metavar="FILE", help="A ranks.csv, any hostfile, or a plan.json or its folder."
+        ),
+    ],
+    fabric: flags.FabricName = None,
+    seed: flags.Seed = 0,
+    baseline: flags.Baselines = None,
+    samples: flags.Samples = None,
+    ranks_per_host: flags.RanksPerHost = None,
+    background: flags.Background = None,
+    worst_failures: flags.WorstFailures = False,
+    json: flags.Json = False,
+) -> None:
+    """Score any placement, and check the hard rules.
+
+    Exits with 4 if it breaks one. A plan brings its own workload and fabric.
+
+    Examples:
+      placer evaluate --model llama-70b --gpus 1024 --ranks placement/hosts.txt
+      placer evaluate --ranks placement --fail spine
+    """
+    with output.progress() as progress:
+        from placer.planning import evaluating
+        from placer.report.screens.plan import print_evaluation
+
+        from ..loading import load
+        from ..plan_inputs import from_plan
+
+        if not job.is_given and (ranks.lower().endswith(".json") or os.path.isdir(ranks)):
+            flags.refuse_given({"fabric": fabric}, f"{ranks} gives the workload and the fabric")
+            saved, site, _ = from_plan(Path(ranks), job, None, cluster, background)
+            workload = saved.workload
+        else:
+            workload, site = load(
+                job, fabric, cluster, background=background, ranks_per_host=ranks_per_host
+            )
+        result = evaluating.evaluate(
+            workload,
+            ranks,
+            site,
+            seed=seed,
+            baselines=baseline or (),
+            samples=samples,
+            ranks_per_host=ranks_per_host,
+            worst_failures=worst_failures,
+            progress=progress,
+        )
+    if json:
+        output.print_json(result.to_dict() | {"stops_job": result.stops_job})
+    else:
+        print_evaluation(output.console(), result, "yours", result.stops_job)
+    if result.violations:
+        raise typer.Exit(exits.FAULTS_FOUND)

@@ -1,0 +1,115 @@
+"""`placer fabric list`, `show`, `import` and `check`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from .. import completion, exits, flags, output
+
+Source = Annotated[
+    str, typer.Argument(metavar="FABRIC", help=flags.FABRIC_HELP, autocompletion=completion.fabrics)
+]
+Size = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="GPUs to size a preset for.", show_default="256, or its own"),
+]
+
+
+def list_presets(json: flags.Json = False) -> None:
+    """List the built-in fabrics.
+
+    Examples:
+      placer fabric list
+    """
+    from placer.fabric.load import presets
+    from placer.report.fabric_facts import preset_facts
+    from placer.report.screens.fabrics import print_presets
+
+    if json:
+        output.print_json([preset_facts(preset) for preset in presets().values()])
+    else:
+        print_presets(output.console(), presets().values())
+
+
+@flags.with_flag_groups
+def show(
+    fabric: Source,
+    cluster: flags.ClusterFlags,
+    gpus: Size = None,
+    json: flags.Json = False,
+) -> None:
+    """Describe a fabric as placer understands it.
+
+    Examples:
+      placer fabric show rail-optimized --gpus 3072
+    """
+    from placer.fabric.load import load_fabric
+    from placer.report.fabric_facts import fabric_facts
+    from placer.report.screens.fabrics import print_fabric
+
+    site = load_fabric(fabric, gpus=gpus, **asdict(cluster))
+    if json:
+        output.print_json(fabric_facts(site))
+    else:
+        print_fabric(output.console(), site)
+
+
+@flags.with_flag_groups
+def import_fabric(
+    fabric: Source,
+    cluster: flags.ClusterFlags,
+    out: Annotated[str, typer.Option(metavar="FILE", help="Where to save it.")] = "fabric.toml",
+    gpus: Size = None,
+    force: flags.Force = False,
+    json: flags.Json = False,
+) -> None:
+    """Save a fabric, with the flags applied, as a TOML file to keep and edit.
+
+    Examples:
+      placer fabric import topology.conf --rails 8 --out site.toml
+    """
+    from placer.fabric.design.saving import save_fabric
+    from placer.fabric.load import load_fabric
+    from placer.report.fabric_facts import fabric_facts
+    from placer.report.screens.fabrics import print_fabric
+
+    refuse_free_hosts(cluster)
+    site = load_fabric(fabric, gpus=gpus, **asdict(cluster))
+    save_fabric(site.description, out, force)
+    if json:
+        output.print_json(fabric_facts(site) | {"out": out})
+    else:
+        print_fabric(output.console(), site, out)
+
+
+@flags.with_flag_groups
+def check(
+    fabric: Source, cluster: flags.ClusterFlags, gpus: Size = None, json: flags.Json = False
+) -> None:
+    """Find swapped rails, missing leaves, uneven uplinks, slow links and islands.
+
+    Exits with 4 if there are any.
+
+    Examples:
+      placer fabric check ib.txt
+    """
+    from placer.fabric.design.check import check_fabric
+    from placer.fabric.load import load_fabric
+    from placer.report.screens.fabrics import print_faults
+
+    refuse_free_hosts(cluster)
+    site = load_fabric(fabric, gpus=gpus, **asdict(cluster))
+    faults = check_fabric(site)
+    if json:
+        found = [asdict(fault) for fault in faults]
+        output.print_json({"name": site.name, "faults": found, "assumptions": site.assumptions})
+    else:
+        print_faults(output.console(), site, faults)
+    if faults:
+        raise typer.Exit(exits.FAULTS_FOUND)
+
+
+def refuse_free_hosts(cluster: flags.ClusterFlags) -> None:
+    free = {name: getattr(cluster, name) for name in ("available", "exclude", "partition")}
+    flags.refuse_given(free, "This command takes the whole fabric, free or not")

@@ -1,0 +1,180 @@
+"""`placer plan`."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from placer.errors import some
+
+from .. import flags, output
+from ..saving import interrupted, save_unless_worse
+from .report import also_report, check_report
+
+if TYPE_CHECKING:
+    from placer.fabric.graph import Fabric
+    from placer.planning.queue.joint_results import JointPlan
+
+_USUAL_FOLDER = Path("placement")
+_OF_ANY_CLUSTER = (
+    "gpu",
+    "gpu_memory",
+    "gpus_per_host",
+    "nics_per_host",
+    "nic_gbps",
+    "rails",
+    "oversubscription",
+    "routing",
+    "qps",
+    "calibration",
+)
+
+
+@flags.with_flag_groups
+def plan(
+    job: flags.WorkloadFlags,
+    cluster: flags.ClusterFlags,
+    launch: flags.LaunchFlags,
+    fabric: flags.FabricName = None,
+    earlier: Annotated[
+        Path | None,
+        typer.Option(
+            "--from",
+            metavar="PLAN",
+            help="Plan this job again, on --available or another --fabric.",
+        ),
+    ] = None,
+    jobs: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Place the jobs of this table together, a plan each."),
+    ] = None,
+    objective: Annotated[str | None, flags.OBJECTIVE] = None,
+    time_limit: flags.TimeLimit = None,
+    seed: Annotated[int | None, flags.SEED] = None,
+    spares: Annotated[
+        int | None, typer.Option(metavar="N", help="Keep this many spare hosts.", show_default="0")
+    ] = None,
+    out: flags.PlanFolder = _USUAL_FOLDER,
+    baseline: flags.Baselines = None,
+    samples: flags.Samples = None,
+    ranks_per_host: flags.RanksPerHost = None,
+    allow_cross_rail: flags.AllowCrossRail = False,
+    allow_tp_across_hosts: flags.AllowTpAcrossHosts = False,
+    background: flags.Background = None,
+    worst_failures: flags.WorstFailures = False,
+    details: flags.Details = False,
+    report: flags.Report = None,
+    force: flags.Force = False,
+    json: flags.Json = False,
+) -> None:
+    """Choose hosts, assign ranks to GPUs and write hostfiles.
+
+    Examples:
+      placer plan --model llama-70b --gpus 1024 --report report.html
+      placer plan --trace sample:moe --gpus 256 --out from-trace
+    """
+    check_report(report, force)
+    options: dict[str, Any] = {
+        "objective": objective,
+        "seed": seed,
+        "samples": samples,
+        "spares": spares,
+        "ranks_per_host": ranks_per_host,
+        "allow_cross_rail": allow_cross_rail or None,
+        "allow_tp_across_hosts": allow_tp_across_hosts or None,
+        "partition": cluster.partition,
+        **asdict(launch),
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    if jobs:
+        of_one_job = asdict(job) | {"from": earlier, "details": details or None}
+        flags.refuse_given(of_one_job, f"{jobs} lists the jobs")
+        given |= {name: value for name, value in asdict(cluster).items() if value is not None}
+        given |= {"time_limit": time_limit, "baselines": baseline, "background": background}
+        given["worst_failures"] = worst_failures
+        joint = _plan_jobs(jobs, fabric, given, out, force, json)
+        also_report(joint, report, force, out)
+        if joint.interrupted:
+            interrupted()
+        return
+    with output.progress() as progress:
+        from placer.planning import planner
+        from placer.planning.saved.plan_file import check_folder
+        from placer.report.screens.plan import print_plan
+        from placer.studies.search_results import flag_words
+
+        from ..plan_inputs import from_flags, from_plan
+
+        check_folder(out, force, earlier)
+        failed: tuple[str, ...] = ()
+        if earlier:
+            old, site, saved = from_plan(earlier, job, fabric, cluster, background)
+            workload, failed, given = old.workload, old.failed, saved | given
+        else:
+            workload, site = from_flags(job, fabric, cluster, background, given)
+        result = planner.plan(
+            workload,
+            site,
+            time_limit=time_limit,
+            baselines=baseline or (),
+            worst_failures=worst_failures,
+            progress=progress,
+            **given,
+        )
+        progress("Writing the files")
+        result = replace(result, failed=failed)
+        paths = save_unless_worse(result, out, force, earlier)
+    if json:
+        output.print_json(result.to_dict() | output.plan_files(paths))
+    else:
+        again = {} if earlier else _carried_over(job, cluster, site) | given | _other_folder(out)
+        print_plan(output.console(), result, paths, details, flag_words(again))
+    also_report(result, report, force, out)
+    if result.solver.ended_by == "interrupt":
+        interrupted()
+
+
+def _carried_over(
+    job: flags.WorkloadFlags, cluster: flags.ClusterFlags, preset: "Fabric"
+) -> dict[str, object]:
+    """The flags that still hold when the job is planned on a real cluster instead of a preset."""
+    from placer.launch.made_up import rack_flags
+
+    of_cluster = {name: getattr(cluster, name) for name in _OF_ANY_CLUSTER}
+    return asdict(job) | of_cluster | rack_flags(preset)
+
+
+def _other_folder(out: Path) -> dict[str, Path]:
+    return {} if out == _USUAL_FOLDER else {"out": out}
+
+
+def _plan_jobs(
+    jobs: Path, fabric: str | None, options: dict[str, Any], out: Path, force: bool, json: bool
+) -> "JointPlan":
+    with output.progress() as progress:
+        from placer.planning.interrupted import are_no_worse
+        from placer.planning.queue.joint import plan_jobs
+        from placer.planning.queue.queue_file import read_queue
+        from placer.planning.queue.queue_folder import check_queue_folder, other_plans
+        from placer.report.screens.queue import print_joint_plan
+
+        queue = sorted(read_queue(jobs), key=lambda job: -job.priority)
+        check_queue_folder(out, [job.name for job in queue], force)
+        joint = plan_jobs(jobs, fabric, progress=progress, **options)
+        places = {out / joint.folders[name]: each for name, each in joint.plans.items()}
+        if joint.interrupted and are_no_worse(places, joint.fabric):
+            interrupted(f"{out} keeps its earlier plans, which are at least as good")
+        progress("Writing the files")
+        written = joint.save(out, force=force)
+    if others := other_plans(joint, out):
+        warning = f"Warning: {out} also holds plans made alone, on these GPUs: {some(others)}."
+        joint = replace(joint, assumptions=(warning, *joint.assumptions))
+    if json:
+        result = joint.to_dict()
+        for entry in result["jobs"]:
+            entry |= output.plan_files(written[entry["name"]])
+        output.print_json(result)
+    else:
+        print_joint_plan(output.console(), joint, written)
+    return joint

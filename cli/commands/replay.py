@@ -1,0 +1,99 @@
+"""`placer replay`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .. import completion, flags, output
+from ..saving import interrupted
+from .report import also_report, check_report
+
+
+@flags.with_flag_groups
+def replay(
+    history: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="JOBS...",
+            help="sacct output, a public trace, a CSV or Parquet table of jobs, or `synthetic`.",
+            show_default=False,
+        ),
+    ],
+    cluster: flags.ClusterFlags,
+    fabric: flags.FabricName = None,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="placer, binpack, spread, name-order, best-fit, random, our re-implementations "
+            "slurm-tree, slurm-block, kueue, koordinator and arnold, or all.",
+            show_default="placer, slurm-tree, binpack, spread",
+            autocompletion=completion.policies,
+        ),
+    ] = None,
+    cluster_policy: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Quotas, preemption, descheduling and host failures."),
+    ] = None,
+    shapes: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The model and degrees of jobs of each size."),
+    ] = None,
+    load: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE",
+            help="Scale the arrivals to offer this load.",
+            show_default="as recorded; 0.9 if synthetic",
+        ),
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Synthetic jobs.", show_default="2,000")
+    ] = None,
+    seed: flags.Seed = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save each job's outcome, and the timeline.")
+    ] = None,
+    report: flags.Report = None,
+    force: flags.Force = False,
+    json: flags.Json = False,
+) -> None:
+    """Replay a job history under several placement policies.
+
+    Examples:
+      placer replay synthetic --jobs 50 --report replay.html
+    """
+    check_report(report, force)
+    with output.progress() as progress:
+        from placer.files.saving import check
+        from placer.replay.replaying import replay_history
+        from placer.replay.results import SUMMARY, replay_output
+        from placer.report.screens.replay import print_replay
+
+        if out:
+            check(replay_output(out), force)
+        result = replay_history(
+            history,
+            fabric,
+            policies=policy or (),
+            cluster_policy=cluster_policy,
+            shapes=shapes,
+            load=load,
+            jobs=jobs,
+            seed=seed,
+            progress=progress,
+            **asdict(cluster),
+        )
+        # Part of a replay must not replace a whole one.
+        held = [path for path in (out and out / SUMMARY, report) if path and path.exists()]
+        spared = held if result.unfinished else []
+        paths = result.save(out, force=force) if out and out / SUMMARY not in spared else []
+    if json:
+        output.print_json(result.to_dict() | {"files": [str(path) for path in paths]})
+    else:
+        print_replay(output.console(), result, paths)
+    also_report(result, None if report in spared else report, force)
+    if result.unfinished:
+        interrupted(*(f"{path} is left as it was" for path in spared))

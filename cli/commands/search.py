@@ -1,0 +1,80 @@
+"""`placer search`."""
+
+import functools
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from placer.errors import InputError
+
+from .. import flags, output
+from ..saving import save_unless_worse
+
+
+@flags.with_flag_groups
+def search(
+    job: flags.WorkloadFlags,
+    cluster: flags.ClusterFlags,
+    fabric: flags.FabricName = None,
+    top: Annotated[int, typer.Option(metavar="N", help="Configurations to list.")] = 10,
+    show: Annotated[int, typer.Option(metavar="N", help="Print the flags of this row.")] = 1,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Plan the best one, and write its files.")
+    ] = None,
+    seed: flags.Seed = 0,
+    background: flags.Background = None,
+    force: flags.Force = False,
+    json: flags.Json = False,
+) -> None:
+    """List the fastest ways to run a model on the free hosts.
+
+    Flags that you give stay fixed.
+
+    Examples:
+      placer search --model llama-70b --gpus 256 --top 4
+    """
+    if job.model is None or job.trace is not None or job.traffic is not None:
+        raise InputError("A search needs a model, not a trace or a table; give --model and --gpus.")
+    if top > 0 and not 1 <= show <= top:
+        raise InputError(f"--show is {show}; give a row from 1 to {top}, or raise --top.")
+    with output.progress() as progress:
+        from placer.planning.saved.plan_file import check_folder, replaced_by
+        from placer.report.figures import printable
+        from placer.report.plan_words import replaced_plan
+        from placer.report.screens.configurations import print_search
+        from placer.studies import searching
+
+        from ..loading import fabric_to_launch_on, flags_of, refuse_other_flags, size_of
+
+        refuse_other_flags(job, ["model"])
+        if out is not None:
+            check_folder(out, force)
+        fabric_for = functools.cache(functools.partial(fabric_to_launch_on, fabric, cluster))
+        gpus, _ = size_of(job, fabric_for)
+        found = searching.search(
+            job.model,
+            fabric=fabric_for,
+            top=top,
+            seed=seed,
+            fail=cluster.fail,
+            background=background,
+            progress=progress,
+            **flags_of(replace(job, gpus=gpus), "model"),
+        )
+        site = {"fabric": fabric, **asdict(cluster), "background": background, "seed": seed or None}
+        found = replace(found, cluster_flags=site)
+        paths = []
+        if out is not None:
+            best = found.configurations[0]
+            plan = best.plan(seed=seed, partition=cluster.partition, progress=progress)
+            paths = save_unless_worse(plan, out, force)
+    if json:
+        output.print_json(found.to_dict() | output.plan_files(paths))
+        return
+    print_search(output.console(), found, show)
+    if paths:
+        typer.echo(f"\nWrote the plan of row 1 to {out}/; LAUNCH.md there says how to start it.")
+    if replaced := replaced_by(paths):
+        typer.echo(printable(replaced_plan(replaced)))

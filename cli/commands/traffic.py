@@ -1,0 +1,89 @@
+"""`placer traffic`."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .. import flags, output
+
+if TYPE_CHECKING:
+    from placer.fabric.graph import Fabric
+    from placer.workload.workload import Workload
+
+
+@flags.with_flag_groups
+def traffic(
+    job: flags.WorkloadFlags,
+    cluster: flags.ClusterFlags,
+    fabric: flags.FabricName = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the matrix to a .csv or .parquet.")
+    ] = None,
+    ranks_per_host: flags.RanksPerHost = None,
+    force: flags.Force = False,
+    json: flags.Json = False,
+) -> None:
+    """Show what a job sends in one step, and save its matrix.
+
+    With both --trace and --model, sets measured bytes beside predicted ones.
+
+    Examples:
+      placer traffic --model llama-70b --gpus 3072 --tp 8 --pp 4 --out traffic.csv
+    """
+    with output.progress():
+        from placer.files.saving import check
+        from placer.report.screens.traffic import print_traffic
+        from placer.solve.problem.slots import Rules, usual_slot_size
+        from placer.tracing.saved import parquet_metadata
+        from placer.tracing.trace import Trace
+        from placer.workload.readers.table import traffic_output, write_traffic
+
+        if out is not None:
+            check(traffic_output(out), force)
+        workload, formula, site = _load(job, fabric, cluster, ranks_per_host)
+        size = usual_slot_size(workload, site, Rules(ranks_per_host=ranks_per_host))
+        matrix, assumptions = workload.traffic(size), workload.assumptions
+        predicted = formula.traffic(size) if formula else None
+        if formula:
+            assumptions += tuple(f"For the prediction: {note}" for note in formula.assumptions)
+        if workload.collectives:
+            assumptions += (f"Rings are laid out for hosts of {size} consecutive ranks.",)
+        trace = workload.source if isinstance(workload.source, Trace) else None
+        if out is not None:
+            write_traffic(matrix, out, parquet_metadata(trace) if trace else None, force)
+    if not json:
+        print_traffic(output.console(), workload, matrix, assumptions, out, predicted)
+        return
+    facts: dict[str, Any] = {
+        "ranks": workload.ranks,
+        "parallelism": workload.degrees(),
+        "groups": workload.groups(),
+        "bytes": matrix.bytes_by_kind(),
+        "assumptions": assumptions,
+    }
+    if trace:
+        facts |= {"calls": trace.calls(), "coverage": trace.coverage()}
+        facts["recorded_groups"] = trace.recorded_groups()
+    if predicted:
+        facts["predicted_bytes"] = predicted.bytes_by_kind()
+    output.print_json(facts)
+
+
+def _load(
+    job: flags.WorkloadFlags, fabric: str | None, cluster: flags.ClusterFlags, per_host: int | None
+) -> "tuple[Workload, Workload | None, Fabric]":
+    """The workload, the model to set beside it if it is a trace, and the fabric."""
+    from placer.parallelize.load import load_workload
+
+    from ..loading import flags_of, load, refuse_other_flags
+
+    if job.model is None or job.trace is None or job.traffic is not None:
+        workload, site = load(job, fabric, cluster, ranks_per_host=per_host)
+        return workload, None, site
+    refuse_other_flags(job, ["model", "trace"])
+    alone = replace(flags.WorkloadFlags(trace=job.trace), **flags_of(job, "trace"))
+    workload, site = load(alone, fabric, cluster, ranks_per_host=per_host)
+    recorded = workload.degrees() if workload.parallelism else {}
+    settings: dict[str, Any] = recorded | flags_of(job, "model") | {"gpus": workload.ranks}
+    return workload, load_workload(job.model, fabric=site, **settings), site

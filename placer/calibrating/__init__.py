@@ -1,1 +1,0 @@
-"""Fits the step-time model to a site's own measurements."""

@@ -1,0 +1,1 @@
+"""Aids for network designers: sizing, cabling tables and cabling checks."""

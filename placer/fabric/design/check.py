@@ -1,0 +1,171 @@
+"""Looks for cabling faults: whatever differs from the rest of the fabric."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from placer.arrays import members_of
+from placer.errors import counted, some
+from placer.fabric.graph import Fabric
+from placer.fabric.state.hostlist import compress, expand
+from placer.fabric.state.parts import cable_name
+from placer.fabric.switches import leaf_is_up
+
+T = TypeVar("T", int, float, tuple[int, int])
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str  # such as swapped-rails or down-switch; report/listings.py has a title for each
+    message: str
+    hosts: tuple[str, ...] = ()
+    switches: tuple[str, ...] = ()
+
+
+def check_fabric(fabric: Fabric) -> list[Fault]:
+    """The faults, kind by kind. Cables that placer only assumed are not judged."""
+    checks = (_swapped_rails, _missing_nics, _uneven_uplinks, _slow_links, _slow_nics, _islands)
+    return [fault for check in (_marked_down, *checks) for fault in check(fabric)]
+
+
+def _commonest(votes: Counter[T]) -> T:
+    """Of two equally common values the greater, since faults take away."""
+    return max(votes, key=lambda value: (votes[value], value))
+
+
+def _names(fabric: Fabric, hosts: Iterable[int]) -> tuple[str, ...]:
+    return tuple(fabric.hosts[host] for host in hosts)
+
+
+def _in_brief(names: Sequence[str]) -> str:
+    return short if len(short := compress(names)) <= 80 else some(names)
+
+
+def _marked_down(fabric: Fabric) -> Iterator[Fault]:
+    switches = fabric.switches
+    for switch in switches.down_switches:
+        name, entry = switches.physical.names[switch], switches.entry_of_switch[switch]
+        hosts = _names(fabric, np.flatnonzero((fabric.nic_leaf == entry).any(axis=1)))
+        serves = f"; it serves {_in_brief(hosts)}" if hosts else ""
+        yield Fault("down-switch", f"{name} is down{serves}.", hosts, (name,))
+    for cable in switches.down_cables:
+        wires = switches.physical
+        ends = wires.names[wires.lower[cable]], wires.names[wires.upper[cable]]
+        yield Fault("down-cable", f"{cable_name(switches, cable)} is down.", switches=ends)
+
+
+def _swapped_rails(fabric: Fabric) -> Iterator[Fault]:
+    rail, up = fabric.nic_rail, fabric.nic_up
+    usual = [np.bincount(rail[up[:, at], at], minlength=1).argmax() for at in range(rail.shape[1])]
+    wrong = up & (rail != usual)
+    for host in np.flatnonzero(wrong.any(axis=1)):
+        nics = np.flatnonzero(wrong[host])
+        leaves = tuple(fabric.switches.names[leaf] for leaf in fabric.nic_leaf[host, nics])
+        cables = (
+            f"NIC {nic} is on {leaf} (rail {rail[host, nic]})"
+            for nic, leaf in zip(nics, leaves, strict=True)
+        )
+        name = fabric.hosts[host]
+        yield Fault("swapped-rails", f"{name}: {', '.join(cables)}.", (name,), leaves)
+
+
+def _missing_nics(fabric: Fabric) -> Iterator[Fault]:
+    """A NIC that is down on all the hosts of some leaf points to a leaf that is gone."""
+    # A leaf that is marked as down has been reported already.
+    up = fabric.nic_up | ~leaf_is_up(fabric.switches)[fabric.nic_leaf]
+    count = len(fabric.switches.names)
+    hosts_on = np.bincount(fabric.nic_leaf[up], minlength=count)
+    for nic in np.flatnonzero(~up.all(axis=0)):
+        down = np.flatnonzero(~up[:, nic])
+        lacking = np.bincount(fabric.nic_leaf[down][up[down]], minlength=count)
+        bereft = (lacking == hosts_on) & (hosts_on > 1)
+        groups = defaultdict(list)
+        for host in down.tolist():
+            leaves = np.unique(fabric.nic_leaf[host, up[host]])
+            is_gone = bereft[leaves].any() and len(leaves) == up[host].sum()
+            groups[tuple(leaves[bereft[leaves]]) if is_gone else ()].append(host)
+        for peers, hosts in groups.items():
+            names = _names(fabric, hosts)
+            if not peers:
+                yield Fault("down-nic", f"NIC {nic} is down on {_in_brief(names)}.", names)
+                continue
+            beside = tuple(fabric.switches.names[leaf] for leaf in peers)
+            message = (
+                f"Rail {nic} has no leaf beside {some(beside)}, which leaves "
+                f"{counted(len(names), 'host')} without NIC {nic}: {_in_brief(names)}."
+            )
+            yield Fault("missing-leaf", message, names, beside)
+
+
+def _known_links(fabric: Fabric) -> list[list[int]]:
+    """The links that were not assumed, by the tier of their lower end."""
+    tiers: list[list[int]] = [[] for _ in range(fabric.switches.tiers)]
+    for at, link in enumerate(fabric.description.links):
+        if not link.assumed:
+            tiers[fabric.switches.tier[fabric.switches.lower[at]]].append(at)
+    return [links for links in tiers if links]
+
+
+def _uneven_uplinks(fabric: Fabric) -> Iterator[Fault]:
+    switches = fabric.switches
+    for links in _known_links(fabric):
+        uplinks: dict[int, tuple[int, int]] = {}
+        for at in links:
+            lower = switches.lower[at]
+            each = int(switches.cables[at] // switches.copies[lower])
+            cables, parents = uplinks.get(lower, (0, 0))
+            reached = min(each, int(switches.copies[switches.upper[at]]))
+            uplinks[lower] = cables + each, parents + reached
+        usual = _commonest(Counter(uplinks.values()))
+        for lower, (cables, parents) in uplinks.items():
+            if (cables, parents) != usual:
+                name = switches.names[lower]
+                message = (
+                    f"{name} has {counted(cables, 'uplink')} to {parents} of the switches above; "
+                    f"its peers have {usual[0]} to {usual[1]}."
+                )
+                yield Fault("uneven-uplinks", message, switches=(name,))
+
+
+def _slow_links(fabric: Fabric) -> Iterator[Fault]:
+    switches = fabric.switches
+    for links in _known_links(fabric):
+        votes: Counter[float] = Counter()
+        for at in links:
+            votes[float(switches.gbps[at])] += int(switches.cables[at])
+        usual = _commonest(votes)
+        for at in links:
+            if switches.gbps[at] < usual:
+                ends = switches.names[switches.lower[at]], switches.names[switches.upper[at]]
+                message = (
+                    f"{ends[0]} to {ends[1]} has a cable at {switches.gbps[at]:g} Gb/s, where "
+                    f"{usual:g} is usual."
+                )
+                yield Fault("slow-link", message, switches=ends)
+
+
+def _slow_nics(fabric: Fabric) -> Iterator[Fault]:
+    usual = fabric.description.host.nic_gbps
+    for entry in fabric.description.hosts:
+        for nic, gbps in enumerate(entry.nic_gbps):
+            if gbps < usual:
+                names = tuple(expand(entry.names))
+                message = (
+                    f"NIC {nic} of {_in_brief(names)} runs at {gbps:g} Gb/s, where {usual:g} is "
+                    "usual."
+                )
+                yield Fault("slow-link", message, names)
+
+
+def _islands(fabric: Fabric) -> Iterator[Fault]:
+    largest, *others = sorted(members_of(fabric.host_groups[-1]), key=len, reverse=True)
+    for hosts in others:
+        names = _names(fabric, hosts)
+        message = (
+            f"No path joins {_in_brief(names)} to the {counted(len(largest), 'host')} of the "
+            "largest island."
+        )
+        yield Fault("island", message, names)

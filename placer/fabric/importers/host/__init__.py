@@ -1,0 +1,1 @@
+"""Reads the files that describe the GPUs and NICs of one host."""

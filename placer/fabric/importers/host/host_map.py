@@ -1,0 +1,176 @@
+"""Picks a host's compute NICs and each GPU's NIC from the files that describe the host."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from placer.errors import InputError, counted, located, some
+from placer.fabric.description import HostType
+from placer.fabric.importers.host.ibstat import is_ibstat, read_ibstat
+from placer.fabric.importers.host.layout import Layout, Nic, Port
+from placer.fabric.importers.host.nccl_xml import is_nccl_xml, read_nccl_xml
+from placer.fabric.importers.host.nvidia_smi import is_nvidia_smi, read_nvidia_smi
+from placer.fabric.state.hostlist import natural_key
+from placer.files.documents import validate
+from placer.files.text import PathLike, read_text, refuse_if_empty
+
+_MAX_BYTES = 2**20
+_MATRIX, _XML, _IBSTAT = "`nvidia-smi topo -m` output", "NCCL topology XML", "ibstat output"
+_READERS = {
+    _MATRIX: (is_nvidia_smi, read_nvidia_smi),
+    _XML: (is_nccl_xml, read_nccl_xml),
+    _IBSTAT: (is_ibstat, read_ibstat),
+}
+
+
+def apply_host_files(host: HostType, paths: Sequence[PathLike]) -> tuple[HostType, list[str]]:
+    """The host as these files describe it, and notes on what was assumed.
+
+    `nic_names` gets an entry per NIC; commas join the ports of one that has several.
+    """
+    if not paths:
+        return host, []
+    found, where = _read(paths), ", ".join(map(str, paths))
+    layouts: list[Layout] = [found[kind] for kind in (_MATRIX, _XML) if kind in found]
+    with located(where):
+        fields, notes = _describe(host, layouts, found.get(_IBSTAT))
+    return validate(HostType, host.model_dump(exclude_unset=True) | fields, where), notes
+
+
+def _read(paths: Sequence[PathLike]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for path in paths:
+        text = read_text(path, _MAX_BYTES)
+        refuse_if_empty(text, path)
+        readers = {kind: read for kind, (is_it, read) in _READERS.items() if is_it(text)}
+        if not readers:
+            raise InputError(
+                f"{path} does not describe a host; give {_MATRIX}, {_IBSTAT} or {_XML}."
+            )
+        with located(path):
+            if repeated := sorted(readers.keys() & found.keys()):
+                raise InputError(f"{repeated[0]} is given twice; give the files of one host.")
+            found |= {kind: read(text) for kind, read in readers.items()}
+    return found
+
+
+def _describe(
+    host: HostType, layouts: list[Layout], ports: list[Port] | None
+) -> tuple[dict[str, Any], list[str]]:
+    if len(counts := sorted({len(layout.distances) for layout in layouts})) > 1:
+        raise InputError(f"they list {counts[0]} and {counts[1]} GPUs; give the files of one host.")
+    notes = [note for layout in layouts for note in layout.notes]
+    compute = None if ports is None else _compute_ports(ports)
+    layout = next((layout for layout in layouts if layout.nics), None)
+    gpus = counts[0] if counts else host.gpus
+    if layout is None and compute is None:
+        notes.append("The host files list no NIC, so they give only the number of GPUs.")
+        return {"gpus": gpus} | ({} if gpus == host.gpus else {"gpu_nics": ()}), notes
+    if layout is None:
+        layout = _in_name_order(compute or [], gpus)
+        notes.append("GPUs take the NICs in name order; `nvidia-smi topo -m` would tell.")
+    elif compute is not None:
+        if not layout.nics[0]:
+            notes.append("The NICs that ibstat names are taken to be in PCI bus order.")
+        layout = _only(layout, compute)
+    nics, gpu_nics = _assign(layout)
+    notes += _choices(layout, nics, ports)
+    names = tuple(",".join(port.name for port in nic) for nic in nics if nic)
+    fields = {"nics": len(nics), "gpu_nics": gpu_nics, "nic_names": names}
+    speed_of = {port.device: port.gbps for each in layouts for nic in each.nics for port in nic}
+    speed = min(sum(port.gbps or speed_of.get(port.device) or 0 for port in nic) for nic in nics)
+    return fields | ({"gpus": gpus} if counts else {}) | (
+        {"nic_gbps": speed} if speed else {}
+    ), notes
+
+
+def _compute_ports(ports: list[Port]) -> list[Port]:
+    """The active ports of the link layer and rate that carry the most together."""
+    active = [port for port in ports if port.is_up]
+    if not active:
+        raise InputError("no port is active; run ibstat on a host whose network is up.")
+    alike = Counter((port.link_layer, port.gbps or 0) for port in active)
+    best = max(alike, key=lambda kind: (alike[kind] * kind[1], kind[0] == "infiniband", kind[1]))
+    chosen = [port for port in active if (port.link_layer, port.gbps or 0) == best]
+    return sorted(chosen, key=lambda port: natural_key(port.name))
+
+
+def _in_name_order(ports: list[Port], gpus: int) -> Layout:
+    each, extra = divmod(len(ports), gpus)
+    if each and extra:
+        raise InputError(
+            f"{len(ports)} ports are alike, for {counted(gpus, 'GPU')}; add the output of "
+            "`nvidia-smi topo -m` to tell which ones the GPUs use."
+        )
+    nics = _in_runs(ports, each or 1)
+    own = [gpu * len(nics) // gpus for gpu in range(gpus)]
+    return Layout(nics, [[int(nic != mine) for nic in range(len(nics))] for mine in own])
+
+
+def _in_runs(ports: list[Port], size: int) -> list[Nic]:
+    return [tuple(ports[at : at + size]) for at in range(0, len(ports), size)]
+
+
+def _only(layout: Layout, compute: list[Port]) -> Layout:
+    """The layout with only these ports."""
+    if not layout.nics[0]:
+        each, extra = divmod(len(compute), len(layout.nics))
+        if extra:
+            raise InputError(
+                f"the XML has {counted(len(layout.nics), 'NIC')} without names and ibstat has "
+                f"{counted(len(compute), 'compute port')}; add the output of `nvidia-smi topo -m`."
+            )
+        return layout._replace(nics=_in_runs(compute, each))
+    devices = [{port.device for port in nic} for nic in layout.nics]
+    nics = [tuple(port for port in compute if port.device in names) for names in devices]
+    kept = [at for at, nic in enumerate(nics) if nic]
+    if not kept:
+        raise InputError(
+            f"only ibstat lists {some([port.device for port in compute])}; give the files of "
+            "one host."
+        )
+    return Layout([nics[at] for at in kept], [[row[at] for at in kept] for row in layout.distances])
+
+
+def _assign(layout: Layout) -> tuple[list[Nic], tuple[int, ...]]:
+    """The NICs that GPUs use, and which one each GPU does: the nearest, then the least shared."""
+    rows = layout.distances
+    nearest = [[at for at, far in enumerate(row) if far == min(row)] for row in rows]
+    nic_of: dict[int, int] = {}
+    users: Counter[int] = Counter()
+    for gpu in sorted(range(len(rows)), key=lambda gpu: (min(rows[gpu]), len(nearest[gpu]))):
+        nic_of[gpu] = min(nearest[gpu], key=users.__getitem__)
+        users[nic_of[gpu]] += 1
+    used = sorted(users)
+    nics = [layout.nics[at] for at in used]
+    # NCCL uses every NIC that is as near, so if each GPU has a further one, it is a further port.
+    spare = set(range(len(layout.nics))) - set(used)
+    while len(used) == len(rows):
+        further: dict[int, int] = {}
+        for gpu, nic in nic_of.items():
+            if left := spare.intersection(nearest[gpu]):
+                further[nic] = min(left)
+                spare.remove(min(left))
+        if len(further) < len(used):
+            break
+        nics = [nic + layout.nics[further[at]] for nic, at in zip(nics, used, strict=True)]
+    return nics, tuple(used.index(nic_of[gpu]) for gpu in range(len(rows)))
+
+
+def _choices(layout: Layout, nics: list[Nic], ports: list[Port] | None) -> list[str]:
+    """Notes on what the files left open, and on the devices that go unused."""
+    notes = []
+    if any(row.count(min(row)) > 1 for row in layout.distances):
+        notes.append("A GPU that is equally near to several NICs takes the least shared one.")
+    if not nics[0]:
+        return [*notes, "The host files name no NIC; add ibstat's output to get NCCL_IB_HCA."]
+    used = {port.name for nic in nics for port in nic}
+    listed = ports or [port for nic in layout.nics for port in nic]
+    others = sorted((p for p in listed if p.name not in used), key=lambda p: natural_key(p.name))
+    if unused := [port.name for port in others if port.is_up]:
+        notes.append(f"Taken not to be compute NICs: {some(unused, 8)}.")
+    if down := [port.name for port in others if not port.is_up]:
+        notes.append(f"Down or unreadable, so left out on every host: {some(down, 8)}.")
+    if ports is None:
+        notes.append("The NICs nearest the GPUs are taken to be up and on the compute fabric.")
+    return notes

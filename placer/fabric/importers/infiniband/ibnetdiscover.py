@@ -1,0 +1,181 @@
+"""A fabric from `ibnetdiscover`, which gives cables but neither tiers nor rails."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import networkx as nx
+
+from placer.errors import InputError, counted, located, some
+from placer.fabric.description import Description, Link, Listed, Options, Switch
+from placer.fabric.importers.infiniband.dump import Dump, Port, read_ib_dump
+from placer.fabric.importers.infiniband.hosts import (
+    Adapter,
+    name_adapter,
+    read_guid_map,
+    wire_hosts,
+)
+from placer.fabric.state.hostlist import natural_key
+
+Bundles = dict[tuple[str, str], list[float | None]]  # the speed of each cable between two switches
+
+_MANAGED_NAME = re.compile(r"MF0;([^:]+):[^/]*(?:/(.+))?/U\d+")
+# A switch with so few of its cables going to hosts, and a leaf next to it, is a spine.
+_SPINE_HOST_SHARE = 0.2
+
+
+def read_ibnetdiscover(text: str, path: Path, options: Options) -> Description:
+    """Leaves are the switches with hosts; the others take their tier from the distance to one."""
+    dump = read_ib_dump(text, path)
+    guid_map = read_guid_map(options.guid_map) if options.guid_map else {}
+    names = _switch_names(dump)
+    bundles, host_ports = _sort_cables(dump, names)
+    with located(path):
+        if not host_ports:
+            raise InputError(
+                f"it has {counted(len(dump.adapters), 'adapter')} but no switch with a host on it, "
+                "so no fabric can be built; run ibnetdiscover on a host whose port is up."
+            )
+        tiers = _Tiers(bundles, Counter(switch for _, switch, _ in host_ports))
+        adapters = [
+            Adapter(port, tiers.leaf_of(switch), gbps, *name_adapter(dump, port, guid_map))
+            for port, switch, gbps in host_ports
+        ]
+        hosts = wire_hosts(adapters, options.nics_per_host)
+    inside = sum(map(dump.is_inside_switch, dump.adapters))
+    notes = [
+        f"{path.name} has {counted(len(adapters), 'host adapter')}, "
+        f"{counted(inside, 'aggregation node')} and "
+        f"{counted(sum(map(len, bundles.values())), 'cable')} between switches; tiers and rails "
+        "are inferred from the cabling, and every named host is taken to have GPUs.",
+        *dump.notes,
+        *hosts.notes,
+        *tiers.notes(list(names.values())),
+    ]
+    return Description(
+        name=path.name,
+        assumptions=tuple(notes),
+        host=hosts.host,
+        switches=tuple(Switch(name=x, rail=hosts.rail_of_leaf.get(x)) for x in tiers.names()),
+        links=tuple(tiers.links(hosts.host.nic_gbps)),
+        hosts=hosts.entries,
+        listed=tiers.listed(),
+    )
+
+
+def _switch_names(dump: Dump) -> dict[int, str]:
+    """Descriptions where they tell switches apart, and else GUIDs."""
+    short = {}
+    for guid, description in dump.switches.items():
+        managed = _MANAGED_NAME.fullmatch(description)
+        short[guid] = "/".join(filter(None, managed.groups())).strip() if managed else description
+    uses = Counter(short.values())
+    return {
+        guid: name
+        if uses[name] == 1 and 0 < len(name) <= 128 and name.isprintable()
+        else f"S-{guid:016x}"
+        for guid, name in short.items()
+    }
+
+
+def _sort_cables(
+    dump: Dump, names: dict[int, str]
+) -> tuple[Bundles, list[tuple[Port, str, float | None]]]:
+    """The cables between switches, and each host port with its switch and speed."""
+    bundles: Bundles = defaultdict(list)
+    host_ports = []
+    for ends, gbps in sorted(dump.cables.items()):
+        one, other = sorted(ends, key=lambda end: end[0] not in names)
+        if one[0] not in names or one[0] == other[0]:
+            continue
+        if other[0] in names:
+            bundles[names[one[0]], names[other[0]]].append(gbps)
+        else:
+            host_ports.append((other, names[one[0]], gbps))
+    return bundles, host_ports
+
+
+@dataclass
+class _Tiers:
+    """Decides which end of each cable is the upper."""
+
+    bundles: Bundles
+    adapters: Counter[str]
+
+    def __post_init__(self) -> None:
+        graph: nx.Graph[str] = nx.Graph()
+        graph.add_nodes_from(self.adapters)
+        graph.add_weighted_edges_from((*ends, len(x)) for ends, x in self.bundles.items())
+        share = {
+            name: count / (count + sum(edge["weight"] for edge in graph[name].values()))
+            for name, count in self.adapters.items()
+        }
+        leaves = [
+            name
+            for name in share
+            if share[name] >= _SPINE_HOST_SHARE
+            or all(share.get(other, 0) <= share[name] for other in graph[name])
+        ]
+        layers = nx.bfs_layers(graph, leaves)
+        self.height = {name: at for at, layer in enumerate(layers) for name in layer}
+        self.upward: Bundles = {}
+        self.sideways = 0
+        for ends, speeds in self.bundles.items():
+            if ends[0] not in self.height:
+                continue
+            # Of two leaves cabled together, the one given over more to hosts hangs off the other.
+            lower, upper = sorted(ends, key=lambda x: (self.height[x], -share.get(x, 0), x))
+            if self.height[lower] == self.height[upper] > 0:
+                self.sideways += len(speeds)
+            else:
+                self.upward[lower, upper] = speeds
+        # Hosts belong on leaves, so an upper switch with hosts gets a leaf of its own for them.
+        self.split = {upper for _, upper in self.upward if upper in self.adapters}
+
+    def leaf_of(self, switch: str) -> str:
+        return f"{switch}/hosts" if switch in self.split else switch
+
+    def names(self) -> list[str]:
+        real = sorted(sorted(self.height), key=lambda x: (self.height[x], natural_key(x)))
+        return [*map(self.leaf_of, sorted(self.split)), *real]
+
+    def links(self, nic_gbps: float) -> list[Link]:
+        """Parallel cables run at the speed of their slowest."""
+        order = {name: at for at, name in enumerate(self.names())}
+        links = [
+            Link(lower=low, upper=up, cables=len(x), gbps=min(filter(None, x), default=None))
+            for (low, up), x in self.upward.items()
+        ]
+        links += [
+            Link(
+                lower=self.leaf_of(x), upper=x, cables=self.adapters[x], gbps=nic_gbps, assumed=True
+            )
+            for x in self.split
+        ]
+        return sorted(links, key=lambda link: (order[link.lower], order[link.upper]))
+
+    def listed(self) -> Listed | None:
+        if not self.split:
+            return None
+        per_tier = Counter(self.height.values())
+        return Listed(
+            switches=tuple(per_tier[tier] for tier in sorted(per_tier)),
+            links=sum(map(len, self.upward.values())),
+        )
+
+    def notes(self, switches: list[str]) -> list[str]:
+        notes = []
+        if self.split:
+            notes.append(
+                "A switch with both hosts and switches below it is modelled as two, joined at "
+                f"full speed: {some(sorted(self.split))}."
+            )
+        if self.sideways:
+            notes.append(
+                f"Left out {counted(self.sideways, 'cable')} between switches of one tier; routes "
+                "only go up and then down."
+            )
+        if unused := [name for name in switches if name not in self.height]:
+            notes.append(f"Left out the switches that lead to no host: {some(unused)}.")
+        return notes

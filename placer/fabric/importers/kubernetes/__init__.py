@@ -1,0 +1,1 @@
+"""Reads Kubernetes nodes, pods and topology objects."""

@@ -1,0 +1,84 @@
+"""A fabric from Kubernetes objects: nodes, and whatever says how they are connected."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from placer.errors import InputError, counted, located, quoted, some
+from placer.fabric.description import Options, Scheduler
+from placer.fabric.importers.kubernetes.hypernodes import hypernode_tree
+from placer.fabric.importers.kubernetes.node_hardware import (
+    alike_nodes,
+    host_type,
+    nvlink_domains,
+    read_nodes,
+)
+from placer.fabric.importers.kubernetes.node_labels import (
+    LEVEL_KINDS,
+    Level,
+    declared_levels,
+    label_tree,
+)
+from placer.fabric.wiring.tree import Tree
+from placer.files.text import exists, read_text
+from placer.files.yaml_documents import kubernetes_objects
+
+_GET_NODES = "the output of `kubectl get nodes -o json`"
+
+
+def read_kubernetes(objects: Sequence[dict[str, Any]], options: Options) -> Tree:
+    """HyperNodes give the tree if there are any and --levels is not set; else the labels do."""
+    by_kind = defaultdict(list)
+    for found in objects:
+        by_kind[found["kind"]].append(found)
+    levels, declared_by = _levels(objects, options)
+    if not by_kind["Node"]:
+        if by_kind["HyperNode"] and not options.levels:
+            return hypernode_tree(by_kind["HyperNode"], None)
+        raise InputError(_why_not(objects, levels))
+    nodes, notes = alike_nodes(read_nodes(by_kind["Node"]), options)
+    if by_kind["HyperNode"] and not options.levels:
+        tree = hypernode_tree(by_kind["HyperNode"], nodes)
+    else:
+        tree = label_tree(nodes, levels)
+        tree.scheduler = Scheduler(kind="kueue") if declared_by == "Topology" else None
+    tree.host, hardware_notes = host_type(nodes[0], options)
+    tree.notes += notes + hardware_notes
+    tree.domains = nvlink_domains(nodes)
+    if tree.domains:
+        count = len(set(tree.domains.values()))
+        tree.notes.append(f"The labels give {counted(count, 'NVLink domain')}.")
+    return tree
+
+
+def _levels(objects: Sequence[dict[str, Any]], options: Options) -> tuple[list[Level] | None, str]:
+    """The levels, and the kind of the object that declares them, if one does."""
+    source = options.levels
+    if source and (exists(source) or source.lower().endswith((".yaml", ".yml", ".json"))):
+        with located("--levels"):
+            objects = kubernetes_objects(read_text(source), source)
+    elif source:
+        return [(key,) for key in options.level_names], ""
+    if declaring := [found for found in objects if found["kind"] in LEVEL_KINDS]:
+        return declared_levels(declaring, options.topology)
+    if source or options.topology:
+        raise InputError(
+            f"{f'--levels {source}' if source else 'the file'} has no Kueue Topology or "
+            "Koordinator ClusterNetworkTopology; give one with --levels, or the label keys."
+        )
+    return None, ""
+
+
+def _why_not(objects: Sequence[dict[str, Any]], levels: list[Level] | None) -> str:
+    kinds = list(dict.fromkeys(found["kind"] for found in objects))
+    if levels and set(kinds) & set(LEVEL_KINDS):
+        keys = some([level[0] for level in levels], 16)
+        return (
+            f"it names the levels {keys} but no hosts; give it with --levels, and {_GET_NODES} "
+            "as the fabric."
+        )
+    what = {
+        "CustomResourceDefinition": "it is a schema",
+        "Cluster": "it is a recipe for a cluster",
+    }.get(kinds[0], f"it holds {some([quoted(kind) for kind in kinds])}")
+    return f"{what}, with no Node objects; give {_GET_NODES}."

@@ -1,0 +1,115 @@
+"""The switch tree that Kubernetes node labels spell out."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from placer.errors import InputError, quoted, some, suggest
+from placer.fabric.importers.kubernetes.node_hardware import DOMAIN_KEYS, Node, left_out
+from placer.fabric.wiring.tree import Tree, tree_from_paths
+from placer.files.yaml_documents import field, mappings
+from placer.limits import MAX_TIERS
+
+Level = tuple[str, ...]  # label keys, of which any may name the switch
+
+LEVEL_KINDS = ("Topology", "ClusterNetworkTopology")
+_OCI_ISLAND = "oci.oraclecloud.com/rdma.hpc_island_id"
+_DOWNWARD = range(MAX_TIERS - 1, -1, -1)
+# Each provider's keys, widest first.
+_SCHEMES = (
+    [f"fabric.topograph.run/tier-{tier}" for tier in _DOWNWARD],
+    [f"network.topology.nvidia.com/tier-{tier}" for tier in _DOWNWARD],
+    [f"network.topology.nvidia.com/{x}" for x in ("datacenter", "core", "spine", "block", "leaf")],
+    [f"cloud.google.com/gce-topology-{part}" for part in ("block", "subblock")],
+    [f"topology.k8s.aws/network-node-layer-{layer}" for layer in range(1, 5)],
+    [_OCI_ISLAND, *(f"oci.oraclecloud.com/rdma.{x}_block_id" for x in ("network", "local"))],
+)
+_NOT_SWITCHES = {
+    "kubernetes.io/hostname",
+    "cloud.google.com/gce-topology-host",
+    "oci.oraclecloud.com/rdma.host_id",
+    *DOMAIN_KEYS,
+}
+_MOST_LEVELS = 16  # Kueue's limit
+
+
+def label_tree(nodes: Sequence[Node], levels: Sequence[Level] | None) -> Tree:
+    """The tree under these levels, widest first, or under the provider's own."""
+    levels = _provider_levels(nodes) if levels is None else levels
+    if len(levels) > _MOST_LEVELS:
+        raise InputError(f"there are {len(levels):,} levels; give at most {_MOST_LEVELS}.")
+    # With nothing else to go by, an NVLink domain is the best guess at a leaf.
+    tiers = [level for level in levels if not _NOT_SWITCHES.issuperset(level)] or [
+        level for level in levels if set(level) <= set(DOMAIN_KEYS)
+    ]
+    for level in tiers:
+        if not any(node.label(level) for node in nodes):
+            keys = sorted({key for node in nodes[:100] for key in node.labels})
+            advice = suggest(level[0], keys[:1000]) if keys else "check --levels."
+            raise InputError(f"no GPU node has the label {quoted(level[0])}; {advice}")
+    paths = {node.name: tuple(node.label(level) or "" for level in tiers) for node in nodes}
+    tree = tree_from_paths({host: path or ("flat",) for host, path in paths.items() if all(path)})
+    # OCI's islands have no RDMA path between them.
+    tree.is_connected = (_OCI_ISLAND,) not in tiers
+    tree.notes += [
+        f"The tiers, widest first, are the labels {', '.join(level[0] for level in tiers)}."
+        if tiers
+        else "No level names a switch, so all hosts are put on one leaf.",
+        *left_out([host for host, path in paths.items() if not all(path)], "lacking such a label"),
+    ]
+    return tree
+
+
+def _provider_levels(nodes: Sequence[Node]) -> list[Level]:
+    for schemes in (_SCHEMES, [[key] for key in DOMAIN_KEYS]):
+        votes = Counter(
+            keys
+            for scheme in schemes
+            for node in nodes
+            if (keys := tuple(key for key in scheme if key in node.labels and node.label([key])))
+        )
+        if votes:
+            return [(key,) for key in max(votes, key=lambda keys: (votes[keys], len(keys)))]
+    raise InputError(
+        "no GPU node has topology labels of GKE, AWS, OCI or topograph; name yours, widest first, "
+        "with --levels, or give --levels kubernetes.io/hostname for one flat leaf."
+    )
+
+
+def declared_levels(
+    objects: Sequence[dict[str, Any]], wanted: str | None
+) -> tuple[list[Level], str]:
+    """A Kueue Topology's or a ClusterNetworkTopology's levels, widest first, and its kind."""
+    by_name = {str(field(found, "metadata", "name")): found for found in objects}
+    if wanted not in by_name and (wanted or len(by_name) > 1):
+        raise InputError(f"choose the topology with --topology: {some(list(by_name), 12)}.")
+    chosen = by_name[wanted or next(iter(by_name))]
+    if chosen["kind"] == "Topology":
+        levels = [_keys(level.get("nodeLabel")) for level in mappings(chosen, "spec", "levels")]
+    else:
+        levels = _koordinator_levels(mappings(chosen, "spec", "networkTopologySpec"))
+    if not levels or not all(levels):
+        raise InputError(f"the {chosen['kind']} needs a label key for each level; add them.")
+    return levels, chosen["kind"]
+
+
+def _koordinator_levels(layers: list[dict[str, Any]]) -> list[Level]:
+    """The chain of parents above the nodes. A layer without keys is the cluster or the node."""
+    by_name = {str(layer.get("topologyLayer")): layer for layer in layers}
+    parents = {str(layer.get("parentTopologyLayer")) for layer in layers}
+    lowest = [name for name in by_name if name not in parents]
+    chain, name = [], lowest[0] if len(lowest) == 1 else ""
+    while name in by_name:
+        chain.append(by_name.pop(name))
+        name = str(chain[-1].get("parentTopologyLayer"))
+    if by_name:
+        raise InputError(
+            "the layers do not form one chain of parents; correct their parentTopologyLayer."
+        )
+    return [keys for layer in reversed(chain) if (keys := _keys(layer.get("labelKey")))]
+
+
+def _keys(value: Any) -> Level:
+    keys = value if isinstance(value, list) else [value]
+    return tuple(k for k in keys[:_MOST_LEVELS] if isinstance(k, str) and re.fullmatch(r"\S+", k))

@@ -1,0 +1,1 @@
+"""Reads Slurm's topology files and host states."""

@@ -1,0 +1,123 @@
+"""Routes over what really forwards: cable by cable where planes, failures or pinning need that."""
+
+import numpy as np
+
+from placer.arrays import Bools, Floats, Ints, ranges, starts
+from placer.errors import InputError
+from placer.fabric.routing.up_down import NO_ROUTE, Hop, Router
+from placer.fabric.switches import Switches, leaf_is_up
+from placer.limits import MAX_CABLE_CHOICES
+
+
+class Routes:
+    """Hops name the links of `self.switches`, which are single cables if `by_cable`."""
+
+    def __init__(self, switches: Switches, planes: int = 1, by_cable: bool = False) -> None:
+        self.planes, self._entries, self._router = planes, switches, Router(switches)
+        self.by_cable = by_cable or planes > 1 or not switches.is_whole
+        self.switches = switches.physical if self.by_cable else switches
+
+    def climb(self, src: Ints, dst: Ints) -> Ints:
+        """The highest tier on the way from each leaf to each; NO_ROUTE if there is no way."""
+        tier = self._router.climb(src, dst)
+        if self._entries.is_whole:
+            return tier
+        src, dst = np.broadcast_arrays(src, dst)
+        is_up = leaf_is_up(self._entries)
+        tier[~(is_up[src] & is_up[dst])] = NO_ROUTE
+        far = (tier > 0) & (tier < NO_ROUTE)
+        first_state, _ = self._first_states(src[far], dst[far])
+        tier[far] = np.where((first_state >= 0).any(axis=1), tier[far], NO_ROUTE)
+        return tier
+
+    def hops(self, src: Ints, dst: Ints) -> tuple[Floats, Ints, list[Hop]]:
+        """For each connected pair and plane: its share of the bytes, and its first state.
+
+        The state is -1 if the pair stays under one leaf, or does not use the plane.
+        """
+        far = src != dst
+        first_state = np.full((len(src), self.planes), -1)
+        first_state[far], hops = self._first_states(src[far], dst[far])
+        works = np.ones(first_state.shape, dtype=np.bool_)
+        if not self._entries.is_whole:
+            works = np.where(far[:, None], first_state >= 0, self._is_up(src))
+        return works / works.sum(axis=1, keepdims=True), first_state, hops
+
+    def _is_up(self, leaf: Ints) -> Bools:
+        first = starts(self._entries.copies)[leaf]
+        return np.take(self._entries.switch_is_up, first[:, None] + np.arange(self.planes))
+
+    def _first_states(self, src: Ints, dst: Ints) -> tuple[Ints, list[Hop]]:
+        state, hops = self._router.hops(src, dst)
+        if not self.by_cable or not hops:
+            return np.repeat(state[:, None], self.planes, axis=1), hops
+        # A state of a cable's hop is a state of the entry's hop, and a copy of that entry.
+        states, copies = np.divmod(np.arange((state.max() + 1) * self.planes), self.planes)
+        expanded = []
+        for hop in hops:
+            by_cable, states, copies = self._expand(hop, states, copies)
+            expanded.append((by_cable, len(states)))
+        number, hops = _without_dead_ends(expanded, (state.max() + 1) * self.planes)
+        return number.reshape(-1, self.planes)[state], hops
+
+    def _expand(self, hop: Hop, states: Ints, copies: Ints) -> tuple[Hop, Ints, Ints]:
+        """The hop from these copies of its states, and the states and copies that it reaches."""
+        entries, choices = self._entries, np.bincount(hop.state)
+        lower, upper = entries.lower[hop.link], entries.upper[hop.link]
+        near, far = np.where(hop.upward, lower, upper), np.where(hop.upward, upper, lower)
+        owner = np.repeat(np.arange(len(states)), choices[states])
+        option = ranges(starts(choices)[states], choices[states])
+        here = (entries.cables[hop.link] // entries.copies[near])[option]
+        _check_choices(int(here.sum()))
+        cable = ranges(starts(entries.cables)[hop.link[option]] + copies[owner] * here, here)
+        owner, option = np.repeat(owner, here), np.repeat(option, here)
+        if not entries.is_whole:
+            forwards = entries.cable_forwards[cable]
+            cable, owner, option = cable[forwards], owner[forwards], option[forwards]
+        upward = hop.upward[option]
+        # Each copy of each next state has a cell, and arrivals (state -1) share those at the end.
+        cells = np.zeros(hop.next_state.max() + 2, dtype=np.int64)
+        np.maximum.at(cells, hop.next_state, entries.copies[far])
+        first_cell = starts(cells)
+        cell = np.where(upward, self.switches.upper[cable], self.switches.lower[cable])
+        cell += (first_cell[hop.next_state] - starts(entries.copies)[far])[option]
+        is_reached = np.zeros(cells.sum(), dtype=np.bool_)
+        is_reached[cell] = True
+        is_reached[first_cell[-1] :] = False
+        reached = np.flatnonzero(is_reached)
+        state = np.repeat(np.arange(len(cells)), cells)[reached]
+        after = _renumbered(is_reached)[cell]
+        return Hop(owner, cable, upward, after), state, reached - first_cell[state]
+
+
+def _check_choices(count: int) -> None:
+    if count > MAX_CABLE_CHOICES:
+        raise InputError(
+            f"Routing this job cable by cable, as pinned paths, planes and failures need, takes "
+            f"{count:,} choices in one hop, past the limit of {MAX_CABLE_CHOICES:,}; do without "
+            "them, or place a smaller job."
+        )
+
+
+def _renumbered(is_kept: Bools) -> Ints:
+    return np.where(is_kept, np.cumsum(is_kept) - 1, -1)
+
+
+def _without_dead_ends(hops: list[tuple[Hop, int]], first_states: int) -> tuple[Ints, list[Hop]]:
+    """Each first state's new number, or -1, and the hops. Each comes with its count of ends."""
+    counts = [first_states, *(count for _, count in hops)]
+    number = np.full(counts[-1], -1)
+    kept: list[Hop] = []
+    for (hop, _), count in zip(reversed(hops), reversed(counts[:-1]), strict=True):
+        if len(hop.state) and (number >= 0).all() and np.bincount(hop.state, None, count).all():
+            number = np.arange(count)
+            kept.insert(0, hop)
+            continue
+        after = np.append(number, -1)[hop.next_state]
+        leads_on = (hop.next_state < 0) | (after >= 0)
+        is_live = np.bincount(hop.state[leads_on], minlength=count) > 0
+        number = _renumbered(is_live)
+        if leads_on.any():
+            parts = number[hop.state], hop.link, hop.upward, after
+            kept.insert(0, Hop(*(part[leads_on] for part in parts)))  # type: ignore[arg-type]
+    return number, kept

@@ -1,0 +1,1 @@
+"""Which hosts are free, and which parts of the network have failed."""

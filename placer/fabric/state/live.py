@@ -1,0 +1,156 @@
+"""Asks the Slurm cluster that this machine belongs to."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping
+
+from placer.errors import InputError, counted, located, quoted, some
+from placer.fabric.graph import Fabric
+from placer.fabric.importers.host_states import HostState, Report
+from placer.fabric.importers.slurm.scontrol_nodes import read_scontrol_nodes
+from placer.fabric.importers.slurm.states import find_partition, gpu_type, gpus_in, report
+from placer.fabric.state.hostlist import expand_hosts
+from placer.fabric.state.names import HostFinder
+from placer.gpus import gpu_in_product
+
+SLURM = "slurm"
+TIMEOUT_SECONDS = 30
+_WHERE = "the Slurm cluster"
+_PARTITION = re.compile(r"^PartitionName=(\S+)(.*)", re.MULTILINE)
+_JOB_HOSTS = re.compile(r"^\s*Nodes=(\S+) CPU_IDs=.* GRES=(\S*)", re.MULTILINE)
+
+
+def slurm_topology() -> str:
+    """The output of `scontrol show topology`."""
+    text = _scontrol("show", "topology")
+    if not re.search(r"^\s*\w+Name=", text, re.MULTILINE):
+        raise InputError(
+            "`scontrol show topology` lists no switches or blocks, so Slurm does not know this "
+            "cluster's network; give --fabric a file that describes it."
+        )
+    return text
+
+
+def slurm_hosts(partition: str | None) -> Report:
+    """Inside an allocation its hosts; otherwise those of a partition, by default Slurm's."""
+    job, hostlist = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_JOB_NODELIST")
+    return _allocation(job, hostlist) if job or hostlist else _cluster(partition)
+
+
+def _cluster(asked: str | None) -> Report:
+    listed = _PARTITION.findall(_scontrol("--all", "--oneliner", "show", "partition"))
+    settings = {name: rest.split() for name, rest in listed}
+    name = asked or next((name for name in settings if "Default=YES" in settings[name]), None)
+    if name is None or not settings:
+        choices = some(list(settings), 8) or "it lists none"
+        raise InputError(f"Slurm has no default partition; give --partition ({choices}).")
+    name = find_partition(name, list(settings), _WHERE)
+    rows = read_scontrol_nodes(_scontrol("--all", "--details", "show", "nodes"), _WHERE)
+    rows = [row._replace(is_up="State=UP" in settings[name]) for row in rows]
+    if not any(name in row.partitions for row in rows):
+        raise InputError(f"Slurm's partition {name} has no hosts; choose another with --partition.")
+    note = f"The free GPUs are those that Slurm's partition {name} had while placer planned."
+    return report(rows, _WHERE, name)._replace(notes=(note,))
+
+
+def _allocation(job: str | None, hostlist: str | None) -> Report:
+    details, notes = "", []
+    try:
+        details = _scontrol("--details", "show", "job", "--", job) if job else ""
+    except InputError:
+        # A container often has the job's variables but no Slurm commands.
+        if not hostlist:
+            raise
+        notes.append("scontrol did not answer, so the job's hosts are taken to be alike.")
+    where = f"Slurm job {job}" if job and job.isdecimal() else "the Slurm job"
+    # The variable is set when the job starts, and keeps the hosts that it has lost since.
+    found = re.search(r"\sNodeList=([^\s(]+)", details)
+    if not (hostlist := found[1] if found else hostlist):
+        raise InputError(f"{where} holds no hosts; unset SLURM_JOB_ID to plan outside it.")
+    with located(where):
+        held = _JOB_HOSTS.findall(details)
+        # Only counts are kept: Slurm may renumber a job's GPUs from 0 on each host.
+        gpus = {host: gpus_in(gres).total for names, gres in held for host in expand_hosts(names)}
+        usual, product = _own_gpus(next((gpu_type(gres) for _, gres in held), ""))
+        hosts = {
+            host: HostState(gpus=gpus.get(host) or usual, product=product)
+            for host in expand_hosts(hostlist)
+        }
+    note = f"Inside {where}, placer only orders the job's own {counted(len(hosts), 'host')}."
+    return Report(where, hosts, (note, *notes), is_allocation=True)
+
+
+def allocated_names() -> list[str]:
+    """The hosts of the job that we run in, by its variables alone; none outside a job."""
+    with located("SLURM_JOB_NODELIST"):
+        return expand_hosts(os.environ.get("SLURM_JOB_NODELIST", ""))
+
+
+def is_running_on(fabric: Fabric) -> bool:
+    """Whether we run in a job that has hosts of this fabric."""
+    finder = HostFinder(fabric)
+    return any(finder.find(name) is not None for name in allocated_names())
+
+
+def _own_gpus(gres_type: str) -> tuple[int | None, str]:
+    """The GPUs that the job has on a host and their name, as far as this machine can tell."""
+    on_node = os.environ.get("SLURM_GPUS_ON_NODE", "")
+    asked_type, _, asked = os.environ.get("SLURM_GPUS_PER_NODE", "").rpartition(":")
+    # salloc's shell may run on a login host, whose GPUs are not the job's.
+    seen = _nvidia_smi_names() if on_node or "SLURMD_NODENAME" in os.environ else []
+    count = next((int(text) for text in (on_node, asked) if text.isdecimal()), len(seen))
+    names = [*filter(None, (*seen[:1], gres_type, asked_type)), ""]
+    return count or None, next(filter(gpu_in_product, names), names[0])
+
+
+def _nvidia_smi_names() -> list[str]:
+    command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        return _run(command, os.environ, check=True).stdout.splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return []
+
+
+def _run(
+    command: list[str], env: Mapping[str, str], check: bool = False
+) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=TIMEOUT_SECONDS,
+        check=check,
+    )
+
+
+def _scontrol(*words: str) -> str:
+    command = f"`scontrol {' '.join(words)}`"
+    # SLURM_TOPO_LEN cuts lines short, and the others change what is printed.
+    env = {
+        key: value
+        for key, value in os.environ.items()
+        if key not in ("SLURM_TOPO_LEN", "SLURM_JSON", "SLURM_YAML")
+    }
+    try:
+        done = _run(["scontrol", *words], env)
+    except OSError as error:
+        raise InputError(
+            f"Cannot run {command}: {error.strerror}; run placer where Slurm's commands work, or "
+            "save that output there and give the file."
+        ) from None
+    except subprocess.TimeoutExpired:
+        raise InputError(
+            f"{command} did not answer in {TIMEOUT_SECONDS} s; check the controller with "
+            "`scontrol ping`."
+        ) from None
+    if done.returncode:
+        said = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
+        raise InputError(
+            f"{command} failed with {quoted(said, 200) if said else 'no message'}; check the "
+            "controller with `scontrol ping`."
+        )
+    return done.stdout

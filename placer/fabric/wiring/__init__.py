@@ -1,0 +1,1 @@
+"""Turns recipes and switch trees into switches, cables and hosts."""

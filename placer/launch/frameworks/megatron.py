@@ -1,0 +1,372 @@
+"""Megatron-LM's flags for a job, and the rules by which they join a user's."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from placer.gpus import Gpu
+from placer.launch.frameworks.wrapper import Flags, advice, assignments, calls, training_in_words
+from placer.workload.job import Job
+from placer.workload.parallelism import DEFAULT_ORDER, PIPELINE_INSIDE
+from placer.workload.starting import numbers_ranks_like
+
+_HOPPER, _BLACKWELL = 9, 10
+_CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
+_MAPPING = "--use-tp-pp-dp-mapping"
+_LAYOUT = "--pipeline-model-parallel-layout"
+_CHUNKS = "--num-virtual-stages-per-pipeline-rank"
+_ROUND = "--microbatch-group-size-per-virtual-pipeline-stage"
+_COPIES = "--num-distributed-optimizer-instances"
+_SHARD = "--use-distributed-optimizer"
+_STRATEGY = "--data-parallel-sharding-strategy"
+_EP_OVERLAP = "--overlap-moe-expert-parallel-comm"
+_FSDP = "--use-megatron-fsdp --use-torch-fsdp2"
+_RECOMPUTE = {
+    "none": (),
+    "selective": (
+        "--recompute-granularity=selective",
+        "--recompute-modules",
+        "core_attn",
+        "layernorm",
+    ),
+    "full": (
+        "--recompute-granularity=full",
+        "--recompute-method=uniform",
+        "--recompute-num-layers=1",
+    ),
+}
+
+
+class Hardware(NamedTuple):
+    gpu: Gpu
+    has_tp_on_nvlink: bool
+
+
+def script_flags(job: Job, hardware: Hardware) -> Flags:
+    variables = _variables(job, hardware.gpu)
+    notes = [f"The score is for {training_in_words(job)}."]
+    if job.parallelism.vpp > 1:
+        notes.append("Interleaving needs a global batch, so a command without one gets that.")
+    notes += [f"The script sets {word} unless you have." for word in assignments(variables)]
+    tuning = list(_tuning(job, hardware))
+    rules = (
+        '! has --yaml-cfg || stop "With --yaml-cfg, Megatron-LM ignores the plan\'s flags."\n',
+        "! has --tensor-model-parallel-size --pipeline-model-parallel-size || has_own_degrees=1\n",
+        _degree_rules(job),
+        _chunk_rules(job),
+        _batch_rules(job),
+        _sharding_rules(job),
+        _recompute_rules(job),
+        _variable_rules(job, hardware.gpu),
+        _tuning_rules(tuning),
+    )
+    words = *_layout(job), *_rounds(job), *_memory(job)
+    notes += [advice(tuning), *_tp_overlap(job, hardware)]
+    return Flags(words, " ".join(notes), variables, "".join(rules))
+
+
+def complete_flags(job: Job, hardware: Hardware) -> Flags:
+    tuning = list(_tuning(job, hardware))
+    words = *_layout(job), *_training(job), *_rounds(job), *_memory(job), *tuning
+    notes = [f"{_CONNECTIONS} must not be 1."] * job.shards_gradients + _tp_overlap(job, hardware)
+    return Flags(words, " ".join(notes), _variables(job, hardware.gpu))
+
+
+def _degrees(job: Job) -> dict[str, int]:
+    degrees = job.parallelism
+    flags = {
+        "--tensor-model-parallel-size": degrees.tp,
+        "--pipeline-model-parallel-size": degrees.pp,
+        "--context-parallel-size": degrees.cp,
+    }
+    if job.model.experts:
+        flags["--expert-model-parallel-size"] = degrees.ep
+        flags["--expert-tensor-parallel-size"] = degrees.etp
+    return flags
+
+
+def _uneven_layers(job: Job) -> str:
+    chunks = job.chunk_layers
+    return "|".join(f"t*{layers}" for layers in chunks) * (len(set(chunks)) > 1)
+
+
+def _layout(job: Job) -> Iterator[str]:
+    yield from assignments(_degrees(job))
+    if layers := _uneven_layers(job):
+        yield f"{_LAYOUT}=E{layers}L"
+    elif job.parallelism.vpp > 1:
+        yield f"{_CHUNKS}={job.parallelism.vpp}"
+    if not numbers_ranks_like(job, DEFAULT_ORDER):
+        yield _MAPPING
+
+
+def _rounds(job: Job) -> list[str]:
+    degrees = job.parallelism
+    return [f"{_ROUND}={job.round_size}"] * (degrees.vpp > 1 and job.round_size > degrees.pp)
+
+
+def _training(job: Job) -> Iterator[str]:
+    yield f"--global-batch-size={job.global_batch}"
+    yield f"--seq-length={job.seq_len}"
+    if job.precision == "fp16":
+        yield "--fp16"
+        yield from ["--accumulate-allreduce-grads-in-fp32"] * (job.grad_dtype == "fp32")
+    else:
+        yield "--bf16"
+        yield from ["--grad-reduce-in-bf16"] * (job.grad_dtype != "fp32")
+    if job.precision == "fp8":
+        # The default recipe, delayed scaling, cannot recompute norms.
+        yield from ("--fp8-format=hybrid", "--fp8-recipe=tensorwise")
+
+
+def _memory(job: Job) -> Iterator[str]:
+    """What the plan's memory figure rests on."""
+    yield f"--micro-batch-size={job.micro_batch}"
+    if job.zero:
+        yield _SHARD
+    if job.optimizer_copies > 1:
+        yield f"{_COPIES}={job.optimizer_copies}"
+    if job.shards_gradients:
+        yield "--use-megatron-fsdp"
+        yield f"{_STRATEGY}={_strategy(job)}"
+        yield "--ckpt-format=fsdp_dtensor"
+    if _splits_sequences(job):
+        yield "--sequence-parallel"
+    yield from _RECOMPUTE[job.recompute]
+
+
+def _strategy(job: Job) -> str:
+    return "optim_grads_params" if job.zero == 3 else "optim_grads"
+
+
+def _splits_sequences(job: Job) -> bool:
+    return job.parallelism.tp > 1 and job.sequence_parallel
+
+
+def _tuning(job: Job, hardware: Hardware) -> Iterator[str]:
+    degrees = job.parallelism
+    yield "--overlap-grad-reduce"
+    if job.zero:
+        yield "--overlap-param-gather"
+    # Its buffers are mapped between GPUs, by default with Hopper's multicast.
+    if _splits_sequences(job) and hardware.has_tp_on_nvlink and hardware.gpu.generation >= _HOPPER:
+        yield "--tp-comm-overlap"
+    if job.model.experts:
+        yield from ("--moe-token-dispatcher-type=alltoall", "--moe-grouped-gemm")
+    if degrees.ep > 1 and degrees.vpp > 1 and job.recompute != "full":
+        yield _EP_OVERLAP
+
+
+def _tp_overlap(job: Job, hardware: Hardware) -> list[str]:
+    """A sentence if the usual flag for it is no use here."""
+    if job.parallelism.tp == 1 or "--tp-comm-overlap" in _tuning(job, hardware):
+        return []
+    if not job.sequence_parallel:
+        need = "sequence parallelism"
+    elif not hardware.has_tp_on_nvlink:
+        need = "NVLink between all of a TP group"
+    else:
+        need = f"UB_SKIPMC=1 on the {hardware.gpu.name.upper()}"
+    return [f"The score hides some TP traffic, but --tp-comm-overlap needs {need}."]
+
+
+def _needs_one_connection(job: Job, gpu: Gpu) -> bool:
+    return job.parallelism.tp * job.parallelism.cp > 1 and gpu.generation < _BLACKWELL
+
+
+def one_connection(job: Job, gpu: Gpu) -> dict[str, str]:
+    return {_CONNECTIONS: "1"} if _needs_one_connection(job, gpu) else {}
+
+
+def allows_connections(command: str) -> bool:
+    """Whether the command has a flag with which more than one CUDA connection is wanted."""
+    return any(flag in command for flag in (*_FSDP.split(), _EP_OVERLAP))
+
+
+def _variables(job: Job, gpu: Gpu) -> dict[str, str]:
+    return {} if job.shards_gradients else one_connection(job, gpu)
+
+
+def _degree_rules(job: Job) -> str:
+    rules = calls("degree", _degrees(job))
+    if not job.model.experts:
+        rules += "agree --expert-model-parallel-size 1\n"
+    if not numbers_ranks_like(job, DEFAULT_ORDER):
+        rules += f"switch {_MAPPING}\n"
+    elif not numbers_ranks_like(job, PIPELINE_INSIDE):
+        rules += f'! has {_MAPPING} || conflict {_MAPPING} "the order {DEFAULT_ORDER}"\n'
+    return rules
+
+
+# Counts the chunks of a layout, in which (t|)*3 and |*3 repeat.
+_COUNT_CHUNKS = r"""count_chunks() {
+  LAYOUT=$1 awk 'BEGIN {
+    text = ENVIRON["LAYOUT"]
+    gsub(/,/, "", text)
+    while (match(text, /([(][^)]+[)]|[|])[*][0-9]+/)) {
+      part = times = substr(text, RSTART, RLENGTH)
+      text = substr(text, 1, RSTART - 1) substr(text, RSTART + RLENGTH)
+      sub(/.*[*]/, "", times)
+      bars += gsub(/[|]/, "", part) * times
+    }
+    print bars + gsub(/[|]/, "", text) + 1
+  }'
+}
+"""
+
+
+def _chunk_rules(job: Job) -> str:
+    """The user may cut the layers in another way, but not into another number of chunks."""
+    pp, vpp = job.parallelism.pp, job.parallelism.vpp
+    ours = f"add {_CHUNKS}={vpp}" if vpp > 1 else ":"
+    planned = f'"pp {pp} x vpp {vpp} = {pp * vpp}"'
+    unequal = f"""\
+  ! has {_CHUNKS} || stop "$flag $value needs equal chunks," \\
+    "and {pp * vpp} do not divide {job.model.layers} layers; leave it out to get the plan's layout."
+"""
+    # Without a word on the end stages, the flag for the number of chunks makes them all equal.
+    can_be_equal = job.model.layers % (pp * vpp) == 0
+    uneven = f"""\
+elif [ $ends = 0 ] && ! has {f"{_CHUNKS} " * can_be_equal}\\
+    --decoder-first-pipeline-num-layers --decoder-last-pipeline-num-layers; then
+{unequal * (not can_be_equal)}\
+  agree --num-layers {job.model.layers}
+  mtp=
+  ! number --mtp-num-layers || [ "$value" = 0 ] || mtp="m*$value"
+  add "{_LAYOUT}=E{_uneven_layers(job)}${{mtp}}L"
+"""
+    return f"""\
+{_COUNT_CHUNKS}\
+agree {_CHUNKS} {vpp}
+ends=0
+! has --account-for-embedding-in-pipeline-split || ends=1
+! has --account-for-loss-in-pipeline-split || ends=$((ends + 1))
+if has {_LAYOUT} --hybrid-layer-pattern --hybrid-override-pattern; then
+  chunks=$(count_chunks "$value")
+  [ "$flag" = {_LAYOUT} ] || [ "$chunks" != 1 ] || chunks={pp}
+  [ "$chunks" = {pp * vpp} ] || conflict "$chunks chunks in $flag" {planned}
+elif positive --num-layers-per-virtual-pipeline-stage; then
+  size=$value
+  number --num-layers || value={job.model.layers}
+  [ $((size * {pp * vpp})) = $((value + ends)) ] ||
+    conflict "--num-layers-per-virtual-pipeline-stage $size for $((value + ends)) layers" \\
+      {planned}" chunks"
+{uneven * bool(_uneven_layers(job))}\
+else
+  has {_CHUNKS} || {ours}
+fi
+"""
+
+
+def _batch_rules(job: Job) -> str:
+    """Interleaving is checked with the command's own batch, which need not be the plan's."""
+    dp, pp = job.parallelism.dp, job.parallelism.pp
+    rules = f"setting --micro-batch-size {job.micro_batch}\n"
+    if job.parallelism.vpp == 1:
+        return rules
+    return f"""\
+{rules}\
+positive --micro-batch-size || value={job.micro_batch}
+micro=$value
+if ! has --step-batch-size-schedule; then
+  if ! has --global-batch-size && [ "$1" != echo ]; then
+    tell "Interleaving needs a global batch; using the plan's {job.global_batch}."
+    add --global-batch-size={job.global_batch}
+  fi
+  positive --global-batch-size || value={job.global_batch}
+  [ $((value % ({dp} * micro))) = 0 ] || stop "The global batch $value is not a multiple of" \\
+    "dp {dp} x micro batch $micro; give a --global-batch-size that is."
+  batches=$((value / ({dp} * micro))) size={pp}
+  [ $batches -ge {pp} ] || stop "Interleaving needs at least pp = {pp} micro batches, and" \\
+    "the global batch $value / (dp {dp} x micro batch $micro) is $batches."
+  while [ $((batches % size)) != 0 ] && [ $((batches % size)) -lt {pp} ]; do
+    size=$((size + 1))
+  done
+  [ $size = {pp} ] || has {_ROUND} ||
+    add {_ROUND}=$size
+fi
+"""
+
+
+def _sharding_rules(job: Job) -> str:
+    pp, copies = job.parallelism.pp, job.optimizer_copies
+    rules = f"{'degree' if copies > 1 else 'agree'} {_COPIES} {copies}\n"
+    if pp > 1:
+        rules += f'! has {_FSDP} || conflict "$flag, which allows no pipeline" "pp {pp}"\n'
+    rules += f"is_fsdp=\n! has {_FSDP} || is_fsdp=1\n"
+    if job.zero:
+        # FSDP and the other optimizers shard in their own ways. Copies exist only with this one.
+        rules += f"""\
+has --optimizer || value=adam
+case $value in (adam|sgd)
+  has {_SHARD} {_FSDP} ||
+    {"add" if copies > 1 else "to_fit"} {_SHARD} || : ;;
+esac
+"""
+    if job.shards_gradients:
+        rules += f"""\
+if ! has --use-torch-fsdp2 && {{ has --use-megatron-fsdp || to_fit --use-megatron-fsdp; }}; then
+  is_fsdp=1
+  setting {_STRATEGY} {_strategy(job)}
+  has --ckpt-format || add --ckpt-format=fsdp_dtensor
+  [ "${{value:-fsdp_dtensor}}" = fsdp_dtensor ] ||
+    conflict "--ckpt-format $value" "ZeRO-{job.zero}, which needs fsdp_dtensor"
+fi
+"""
+    if _splits_sequences(job):
+        # Experts with TP do not start without it.
+        how = "add" if job.model.experts else "to_fit"
+        rules += f"has --sequence-parallel || {how} --sequence-parallel || :\n"
+    return rules
+
+
+def _recompute_rules(job: Job) -> str:
+    if job.recompute == "none":
+        return ""
+    words = " ".join(_RECOMPUTE[job.recompute])
+    delayed = f"""\
+elif has --fp8-format && {{ ! has --fp8-recipe || [ "$value" = delayed ]; }}; then
+  tell "FP8 with delayed scaling cannot recompute norms, so this takes more memory than planned."
+  to_fit {words.removesuffix(" layernorm")} || :
+"""
+    return f"""\
+if has --recompute-granularity --recompute-activations --recompute-method --recompute-modules \\
+    --recompute-num-layers --moe-layer-recompute --cpu-offloading-num-layers; then
+  [ "$value" = {job.recompute} ] ||
+    tell "Keeping your $flag${{value:+ $value}};" \\
+      "the plan's memory is for {job.recompute} recomputation."
+{delayed * (job.recompute == "selective")}\
+elif to_fit {words}; then
+  tell "Adding {job.recompute} recomputation, which the plan's memory counts on."
+fi
+"""
+
+
+def _variable_rules(job: Job, gpu: Gpu) -> str:
+    """These run inside the rank, so they hold under a launcher that forwards no variable."""
+    no_fsdp = f"""\
+[ "${{{_CONNECTIONS}-}}" != 1 ] || stop "{_CONNECTIONS} is 1, but Megatron-LM's FSDP" \\
+    "needs more than 1; unset it."
+"""
+    one = f"""\
+elif ! has {_EP_OVERLAP}; then
+  export {_CONNECTIONS}="${{{_CONNECTIONS}-1}}"
+  [ "$1" != echo ] || tell "Megatron-LM also needs {_CONNECTIONS}=1."
+  [ "${_CONNECTIONS}" = 1 ] || stop "{_CONNECTIONS} is '${_CONNECTIONS}'," \\
+    "but with TP or CP on the {gpu.name.upper()} Megatron-LM needs 1; unset it."
+"""
+    rules = f'if [ -n "$is_fsdp" ]; then\n  {no_fsdp}{one * _needs_one_connection(job, gpu)}fi\n'
+    if gpu.generation < _HOPPER:
+        # Without multicast, Transformer Engine stops unless it is told to do without.
+        rules += '! has --tp-comm-overlap || export UB_SKIPMC="${UB_SKIPMC-1}"\n'
+    return rules
+
+
+def _tuning_rules(tuning: list[str]) -> str:
+    return f"""\
+lacking=
+[ -n "$script" ] || for tuning in {" ".join(tuning)}; do
+  [ $tuning != {_EP_OVERLAP} ] || ! has --moe-shared-expert-overlap || continue
+  has "${{tuning%=*}}" || lacking="$lacking $tuning"
+done
+[ -z "$lacking" ] || tell "The predicted time counts on tuning that the command lacks:$lacking"
+"""

@@ -1,0 +1,89 @@
+"""The flags that make Megatron-LM and torchtitan run a job as it was scored.
+
+A plan's scripts add how the job is split, and what it needs to start and to fit in memory. They
+leave tuning to the user, and so what decides the training's result, which placer may have assumed.
+"""
+
+import re
+from collections.abc import Mapping
+
+from placer.errors import InputError
+from placer.fabric.graph import Fabric
+from placer.fabric.placement import Placement
+from placer.launch.frameworks import megatron, torchtitan
+from placer.launch.frameworks.wrapper import Flags
+from placer.workload import starting
+from placer.workload.job import Job
+
+FRAMEWORKS = ("megatron", "torchtitan")
+_SIGNS = {
+    "megatron": re.compile(r"megatron\.sh|pretrain_(gpt|mamba)\.py|-model-parallel-size\b"),
+    "torchtitan": re.compile(r"torchtitan[./](sh|train)|--parallelism\.\w"),
+}
+_NO_MODEL = Flags(note="This plan was not made from a model, so it has no degrees to pass on.")
+
+
+def plan_flags(job: Job | None, placement: Placement) -> dict[str, Flags]:
+    """Those of a plan's scripts, by framework."""
+    if not job:
+        return dict.fromkeys(FRAMEWORKS, _NO_MODEL)
+    domains = placement.domain[job.parallelism.groups("tp")]
+    hardware = megatron.Hardware(placement.fabric.gpu, bool((domains == domains[:, :1]).all()))
+    refusals = _refusals(job)
+    return {
+        "megatron": refusals.get("megatron") or megatron.script_flags(job, hardware),
+        "torchtitan": refusals.get("torchtitan") or torchtitan.script_flags(job),
+    }
+
+
+def complete_flags(job: Job, fabric: Fabric) -> dict[str, Flags]:
+    """All that the score counts on, by framework."""
+    hardware = megatron.Hardware(fabric.gpu, job.parallelism.tp <= fabric.domain_gpus)
+    refusals = _refusals(job)
+    return {
+        "megatron": refusals.get("megatron") or megatron.complete_flags(job, hardware),
+        "torchtitan": refusals.get("torchtitan") or torchtitan.complete_flags(job),
+    }
+
+
+def cannot_start(job: Job | None) -> dict[str, str]:
+    """A sentence for each framework that cannot start the job, and whose script refuses."""
+    if not job:
+        return {}
+    found = {
+        "megatron": starting.megatron_obstacle(job) or starting.megatron_order_obstacle(job),
+        "torchtitan": starting.torchtitan_order_obstacle(job) or starting.torchtitan_obstacle(job),
+    }
+    return {name: reason for name, reason in found.items() if reason}
+
+
+def framework_of(command: str) -> str | None:
+    """The framework that a command shows itself to run, by a script's name or a flag."""
+    return next((name for name, sign in _SIGNS.items() if sign.search(command)), None)
+
+
+def refuse_if_command_cannot_start(job: Job, command: str) -> None:
+    if reason := cannot_start(job).get(framework_of(command) or ""):
+        raise InputError(reason)
+    starting.refuse_if_cannot_start(job)
+
+
+def start_warnings(job: Job | None, command: str) -> list[str]:
+    """A sentence for each framework that the command may run, and that cannot start the job."""
+    own = framework_of(command)
+    return [
+        f"The script {name}.sh will refuse this plan. {reason}"
+        for name, reason in cannot_start(job).items()
+        if own in (None, name)
+    ]
+
+
+def pod_variables(job: Job | None, placement: Placement, command: str) -> Mapping[str, str]:
+    """What the command needs in order to start in a pod, which has no script of the plan's."""
+    if not job or framework_of(command) != "megatron" or megatron.allows_connections(command):
+        return {}
+    return megatron.one_connection(job, placement.fabric.gpu)
+
+
+def _refusals(job: Job) -> dict[str, Flags]:
+    return {name: Flags(note=reason) for name, reason in cannot_start(job).items()}

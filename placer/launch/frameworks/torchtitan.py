@@ -1,0 +1,283 @@
+"""torchtitan's flags for a job, and the rules by which they join a user's."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from placer.launch.frameworks.wrapper import Flags, advice, assignments, calls, training_in_words
+from placer.workload.job import Job
+from placer.workload.starting import torchtitan_shards
+
+_PIPELINE = "--parallelism.pipeline_parallel"
+_SCHEDULE = f"{_PIPELINE}_schedule"
+_SIZE = f"{_PIPELINE}_layers_per_stage"
+_FIRST, _LAST = (f"{_PIPELINE}_{end}_stage_less_layers" for end in ("first", "last"))
+_PARTS = "--parallelism.module_fqns_per_model_part"
+_RESHARD = "--parallelism.fsdp_reshard_after_forward"
+_BATCHES = "--parallelism.num_pp_microbatches"
+_TOKENS = "--training.num_tokens_per_microbatch_per_dp_rank"
+_STEP_TOKENS = "--training.num_tokens_per_train_step"
+_NO_GRAPHS = "--training.disable_cuda_graphs"
+
+
+class _Split(NamedTuple):
+    """The layers in a chunk, and how many of them the embedding and the loss count as."""
+
+    size: int
+    first: int
+    last: int
+
+
+def script_flags(job: Job) -> Flags:
+    has_pipeline, is_full = job.parallelism.pp > 1, job.recompute == "full"
+    words = [*_layout(job), *(_micro_batches(job) if has_pipeline else ())]
+    words += [_NO_GRAPHS] * _stops_graphs(job) + ["activation-checkpoint:full"] * is_full
+    notes = [
+        f"The score is for micro batch {job.micro_batch}, recomputation {job.recompute}, and "
+        f"{training_in_words(job)}.",
+        *["A pipeline needs micro batches, so a command without batch flags gets that batch."]
+        * has_pipeline,
+        *_differences(job),
+        advice(_tuning(job)),
+    ]
+    return Flags(tuple(words), " ".join(filter(None, notes)), rules=_rules(job))
+
+
+def complete_flags(job: Job) -> Flags:
+    words = [*_layout(job), *_micro_batches(job)]
+    if job.parallelism.tp > 1 and not job.sequence_parallel:
+        words.append("--parallelism.no-enable-sequence-parallel")
+    words += [
+        f"--training.max_context_length={job.seq_len}",
+        f"{_STEP_TOKENS}={job.global_batch * job.seq_len}",
+        "--training.mixed_precision_param=bfloat16",
+        *[_NO_GRAPHS] * _stops_graphs(job),
+        *_tuning(job),
+        # A subcommand, so it comes last.
+        f"activation-checkpoint:{job.recompute}",
+    ]
+    notes = list(_differences(job))
+    if job.recompute == "selective":
+        notes.append("Its selective checkpointing keeps other values, so memory will differ.")
+    if job.precision == "fp8":
+        notes.append("FP8 has no flag; use a config with the Float8 converter.")
+    if job.precision == "fp16" or job.grad_dtype != "fp32":
+        notes.append("It trains in BF16 and reduces gradients in FP32, unlike the score.")
+    notes.append("These are for revision b5bcd76; a plan's torchtitan.sh also suits 0.2 and 0.3.")
+    return Flags(tuple(words), " ".join(notes))
+
+
+def _degrees(job: Job) -> dict[str, int]:
+    degrees, shards = job.parallelism, torchtitan_shards(job)
+    sizes = {
+        "tensor_parallel": degrees.tp,
+        "pipeline_parallel": degrees.pp,
+        "context_parallel": degrees.cp,
+        "data_parallel_shard": shards // degrees.cp,
+        "data_parallel_replicate": degrees.dp * degrees.cp // shards,
+    }
+    if job.model.experts:
+        sizes["expert_parallel"] = degrees.ep
+    return {f"--parallelism.{name}_degree": size for name, size in sizes.items()}
+
+
+def _layout(job: Job) -> Iterator[str]:
+    yield from assignments(_degrees(job))
+    if job.parallelism.pp > 1:
+        # Always named, since a config may hold another.
+        yield f"{_SCHEDULE}={_schedule(job)}"
+    if split := _split(job):
+        yield from assignments(dict(zip((_SIZE, _FIRST, _LAST), split, strict=True)))
+    if _reshards(job):
+        yield f"{_RESHARD}=always"
+
+
+def _schedule(job: Job) -> str:
+    return "Interleaved1F1B" if job.parallelism.vpp > 1 else "1F1B"
+
+
+def _reshards(job: Job) -> bool:
+    return job.zero == 3 and torchtitan_shards(job) > 1
+
+
+def _stops_graphs(job: Job) -> bool:
+    return job.parallelism.pp > 1 or job.parallelism.ep > 1
+
+
+def _micro_batches(job: Job) -> Iterator[str]:
+    if job.parallelism.pp > 1:
+        yield f"{_BATCHES}={job.micro_batches}"
+    yield f"{_TOKENS}={job.micro_batch * job.seq_len}"
+
+
+def _tuning(job: Job) -> Iterator[str]:
+    if job.zero < 3 and torchtitan_shards(job) > 1:
+        yield f"{_RESHARD}=never"
+    if job.parallelism.tp > 1 and job.sequence_parallel:
+        # A config may compile the loss alone, and asynchronous TP needs the model.
+        yield from ("--compile.enable", "--compile.components=model,loss")
+        yield "--compile.enable_async_tensor_parallel"
+
+
+def _split(job: Job) -> _Split | None:
+    """One that gives the job's own chunks, or else at least as many."""
+    chunks = job.chunk_layers
+    if len(chunks) == 1:
+        return None
+    if exact := _exact_split(chunks):
+        return exact
+    for first, last in itertools.product((1, 0), repeat=2):
+        slots = job.model.layers + first + last
+        size = math.ceil(slots / len(chunks))
+        if math.ceil(slots / size) == len(chunks):
+            return _Split(size, first, last)
+    return None
+
+
+def _exact_split(chunks: tuple[int, ...]) -> _Split | None:
+    """All chunks are equal, or the end ones a layer short."""
+    size = max(chunks)
+    first, last = size - chunks[0], size - chunks[-1]
+    is_exact = all(layers == size for layers in chunks[1:-1]) and max(first, last) <= 1
+    return _Split(size, first, last) if is_exact else None
+
+
+def _lacks_chunks(job: Job) -> str:
+    """A sentence if no flag gives the plan's number of chunks."""
+    vpp = job.parallelism.vpp
+    sentence = f"Set {_PARTS} to get {vpp} chunks per stage; torchtitan's default is 2."
+    return sentence * (vpp > 2 and not _split(job))
+
+
+def _differences(job: Job) -> Iterator[str]:
+    """What keeps every rank in its place, but differs from what was scored."""
+    degrees = job.parallelism
+    if job.zero in (1, 2) and degrees.dp * degrees.cp > 1:
+        yield f"torchtitan shards weights too, but the score is for ZeRO-{job.zero}."
+    if not _exact_split(job.chunk_layers):
+        yield _lacks_chunks(job) or "torchtitan splits the layers in its own way."
+
+
+# Releases spell the batch in different ways. Finding the package does not import it.
+_FIND_RELEASE = """\
+source=$("${python:-python3}" -c 'import importlib.util as found
+print(*found.find_spec("torchtitan").submodule_search_locations)' 2>/dev/null) || source=
+if has --job.config_file || [ -f "$source/config/job_config.py" ]; then
+  release=0.2
+elif [ -f "$source/config/loader.py" ] && [ "$1" != echo ]; then
+  release=0.4
+elif grep -qs '^ *local_batch_size:' "$source/config/configs.py"; then
+  release=0.3
+else
+  release=b5bcd76
+fi
+"""
+
+# Flags after a subcommand would be the subcommand's, so the plan's go before the user's first.
+_ADD_FLAGS = """\
+[ $release != 0.4 ] || stop "From 0.4, torchtitan takes these settings only in a recipe." \\
+  "Set them in yours, and launch without this script:$added"
+for word do
+  shift
+  case $word in
+    (--config|--config=*|activation[-_]checkpoint:*) set -- "$@" $added; added= ;;
+  esac
+  set -- "$@" "$word"
+done
+"""
+
+_RECOMPUTE_ALL = """\
+case " $* " in
+  (*" activation"[-_]"checkpoint:full "*) ;;
+  (*" activation"[-_]"checkpoint:"*|*" --activation"[-_]"checkpoint."*)
+    has --activation_checkpoint.mode && [ "$value" = full ] ||
+      tell "Keeping your activation checkpointing; the plan's memory is for full." ;;
+  (*)
+    [ $release = 0.2 ] && word=--activation_checkpoint.mode=full || word=activation-checkpoint:full
+    ! to_fit $word || tell "Adding full recomputation, which the plan's memory counts on." ;;
+esac
+"""
+
+
+def _rules(job: Job) -> str:
+    rules = f"{_FIND_RELEASE}! has {' '.join(_degrees(job))} || has_own_degrees=1\n"
+    rules += calls("degree", _degrees(job))
+    if not job.model.experts:
+        rules += "agree --parallelism.expert_parallel_degree 1\n"
+    if job.parallelism.pp > 1:
+        rules += _schedule_rules(job) + _split_rules(job) + _batch_rules(job)
+    if _reshards(job):
+        rules += f"if has {_RESHARD}; then\n  setting {_RESHARD} always\n"
+        rules += f"else\n  to_fit {_RESHARD}=always || :\nfi\n"
+    if _stops_graphs(job):
+        rules += f"[ $release = 0.2 ] || switch {_NO_GRAPHS} --training.no_disable_cuda_graphs\n"
+    return rules + _ADD_FLAGS + _RECOMPUTE_ALL * (job.recompute == "full")
+
+
+def _schedule_rules(job: Job) -> str:
+    vpp = job.parallelism.vpp
+    return f"""\
+if ! has {_SCHEDULE}_csv || [ -z "$value" ]; then
+  setting {_SCHEDULE} {_schedule(job)}
+  case $(printf %s "$value" | tr A-Z a-z) in
+    (1f1b|gpipe) [ {vpp} = 1 ] ;;
+    (zbvzerobubble|dualpipev) [ {vpp} = 2 ] ;;
+    (*) [ {vpp} != 1 ] ;;
+  esac || conflict "{_SCHEDULE} $value" "vpp {vpp}"
+fi
+"""
+
+
+def _split_rules(job: Job) -> str:
+    pp, vpp, layers = job.parallelism.pp, job.parallelism.vpp, job.model.layers
+    split = _split(job)
+    first, last = (split.first, split.last) if split else (1, 1)
+    ends = "".join(
+        f"  number {flag} || {{ value={less}; {f'add {flag}={less}' if split else ':'}; }}\n"
+        "  slots=$((slots + value))\n"
+        for flag, less in ((_FIRST, first), (_LAST, last))
+    )
+    if split:
+        # The user's end stages may call for another size.
+        chosen = f"value=$(((slots + {pp * vpp - 1}) / {pp * vpp})); add {_SIZE}=$value"
+    else:
+        chosen = f'tell "{_lacks_chunks(job)}"' if _lacks_chunks(job) else ":"
+    return f"""\
+if ! has {_PARTS}; then
+  slots={layers}
+{ends}\
+  positive {_SIZE} ||
+    {{ {chosen}; }}
+  [ -z "$value" ] || [ $(((slots + value - 1) / value)) = {pp * vpp} ] ||
+    conflict "$slots layers, with the end stages' share, in chunks of $value" \\
+      "pp {pp} x vpp {vpp} = {pp * vpp} chunks"
+fi
+"""
+
+
+def _batch_rules(job: Job) -> str:
+    """Micro batches are counted so that a global batch in the command stays as it is."""
+    dp, micro = job.parallelism.dp, job.micro_batch
+    return f"""\
+has --training.global_batch_size --training.local_batch_size {_BATCHES} \\
+  {_STEP_TOKENS} ||
+  tell "A pipeline needs micro batches; using the plan's global batch of {job.global_batch}."
+if [ $release = 0.2 ] || [ $release = 0.3 ]; then
+  setting {_PIPELINE}_microbatch_size {micro}
+  positive --training.global_batch_size || value={job.global_batch}
+  local_batch=$((value / {dp}))
+  has --training.local_batch_size || add --training.local_batch_size=$local_batch
+else
+  setting {_TOKENS} {micro * job.seq_len}
+  positive {_TOKENS} || value={micro * job.seq_len}
+  tokens=$value
+  positive {_STEP_TOKENS} || value={job.global_batch * job.seq_len}
+  batches=$((value / ({dp} * tokens)))
+  if ! has {_BATCHES}; then
+    [ $batches -ge {job.parallelism.pp} ] || stop "A pipeline needs at least pp =" \\
+      "{job.parallelism.pp} micro batches, and a step has $batches of $tokens tokens."
+    add {_BATCHES}=$batches
+  fi
+fi
+"""

@@ -1,0 +1,1 @@
+"""Kubernetes manifests that pin each rank to its host."""

@@ -1,0 +1,139 @@
+"""The pod that runs torchrun on one of the plan's hosts, which every manifest shares."""
+
+import re
+import zlib
+from collections.abc import Sequence
+
+from placer.fabric.importers.kubernetes.states import GPU_RESOURCE
+from placer.launch.environment import nccl_variables
+from placer.launch.frameworks.registry import pod_variables
+from placer.launch.kubernetes.pod_template import REQUIRED, Object, Text, on_template
+from placer.launch.settings import Launchable
+
+DEFAULT_IMAGE = "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime"
+JOB_LABEL = "placer-job"
+HOSTS_FOLDER = "/etc/placer"
+
+# These name a host's devices, which a pod has only on the host's network.
+_HOST_DEVICES = ("NCCL_SOCKET_IFNAME", "NCCL_IB_HCA")
+
+# Pods made from one template land on its hosts in any order, so each looks up its own.
+_LOOK_UP = f"""\
+while read -r host rank gpus; do
+  [ "$host" = "$PLACER_HOST" ] && break
+done < {HOSTS_FOLDER}/hosts
+[ -n "$rank" ] || {{ echo "$PLACER_HOST is not a host of this plan." >&2; exit 2; }}
+[ -z "$gpus" ] || export CUDA_VISIBLE_DEVICES="$gpus"
+exec torchrun --node-rank="$rank" "$@"
+"""
+
+
+def job_name(job: Launchable) -> str:
+    """Short enough for the 63 characters of a pod's host name."""
+    folder = re.sub(r"[^a-z0-9]+", "-", job.folder.name.lower()).strip("-")
+    if len(folder) > 24:
+        # Jobs of one queue may differ only at the end.
+        folder = f"{folder[:17].rstrip('-')}-{zlib.crc32(folder.encode()) % 16**6:06x}"
+    return f"placer-{folder}".rstrip("-")
+
+
+def gpu_order(job: Launchable, gpus: tuple[int, ...]) -> str:
+    """CUDA_VISIBLE_DEVICES if it is needed and can work: a pod sees only the GPUs it was given."""
+    is_whole = len(gpus) == job.placement.fabric.gpus_per_host
+    return ",".join(map(str, gpus)) if is_whole and gpus != tuple(sorted(gpus)) else ""
+
+
+def hosts_table(job: Launchable) -> Text:
+    """The lines in which a pod finds its node rank and GPU order."""
+    lines = (
+        f"{host} {rank} {gpu_order(job, gpus)}".rstrip() + "\n"
+        for rank, (host, gpus) in enumerate(job.placement.slots)
+    )
+    return Text("".join(lines))
+
+
+def single_pod(job: Launchable, master: str, host: str, rank: str, gpus: tuple[int, ...]) -> Object:
+    """The metadata and spec of a pod for one host."""
+    spec = _spec(job, master, [host], len(gpus), ["torchrun", f"--node-rank={rank}"])
+    if order := gpu_order(job, gpus):
+        spec["containers"][0]["env"].append({"name": "CUDA_VISIBLE_DEVICES", "value": Text(order)})
+    return _pod(job, spec)
+
+
+def shared_pod(job: Launchable, master: str, hosts: Sequence[str], gpus: int) -> Object:
+    """A template whose pods take one of these hosts each."""
+    name = job_name(job)
+    spec = _spec(job, master, hosts, gpus, ["sh", "-c", Text(_LOOK_UP), "sh"])
+    others = {"matchLabels": {JOB_LABEL: name}}
+    spec["affinity"]["podAntiAffinity"] = {
+        REQUIRED: [{"labelSelector": others, "topologyKey": "kubernetes.io/hostname"}]
+    }
+    _mount(spec, "placer-hosts", HOSTS_FOLDER, {"configMap": {"name": f"{name}-hosts"}})
+    return _pod(job, spec)
+
+
+def _pod(job: Launchable, spec: Object) -> Object:
+    ours = {"metadata": {"labels": {JOB_LABEL: job_name(job)}}, "spec": spec}
+    pod = on_template(job.settings.pod_template, ours)
+    # A flag is the later word.
+    pod["spec"]["containers"][0]["image"] = Text(job.settings.own_image or DEFAULT_IMAGE)
+    return pod
+
+
+def _spec(
+    job: Launchable, master: str, hosts: Sequence[str], gpus: int, start: list[str]
+) -> Object:
+    # A node's hostname label may differ from its name. A term can hold only one name.
+    terms = [
+        {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [Text(host)]}]}
+        for host in hosts
+    ]
+    is_on_host_network = job.settings.of_pod("spec", "hostNetwork")
+    needed = pod_variables(job.workload.job, job.placement, job.settings.command)
+    settings = [
+        {"name": name, "value": Text(value)}
+        for name, value in {**nccl_variables(job.placement), **needed}.items()
+        if is_on_host_network or name not in _HOST_DEVICES
+    ]
+    container = {
+        "name": "train",
+        "image": DEFAULT_IMAGE,
+        "command": [*start, *_torchrun_arguments(job, master, gpus)],
+        "env": [
+            {"name": "PLACER_HOST", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
+            *settings,
+        ],
+        "resources": {"limits": {GPU_RESOURCE: gpus}},
+    }
+    spec = {
+        "restartPolicy": "Never",
+        "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}},
+        "tolerations": [{"key": GPU_RESOURCE, "operator": "Exists"}],
+        "containers": [container],
+        # Otherwise a pod on the host's network could not look up rank 0's pod.
+        **({"dnsPolicy": "ClusterFirstWithHostNet"} if is_on_host_network else {}),
+    }
+    # NCCL needs more shared memory than a container's 64 MB.
+    _mount(spec, "placer-shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}})
+    return spec
+
+
+def _mount(spec: Object, name: str, path: str, source: Object) -> None:
+    spec.setdefault("volumes", []).append({"name": name, **source})
+    spec["containers"][0].setdefault("volumeMounts", []).append({"name": name, "mountPath": path})
+
+
+def _torchrun_arguments(job: Launchable, master: str, gpus: int) -> list[str]:
+    # Kubernetes turns $$ into $, and then torchrun does. Each would expand a lone $.
+    command = job.settings.command.replace("$", "$$$$")
+    return [
+        "--rdzv-backend=static",
+        f"--nnodes={len(job.placement.slots)}",
+        f"--nproc-per-node={gpus}",
+        f"--master-addr={master}",
+        f"--master-port={job.settings.master_port}",
+        "--no-python",
+        "sh",
+        "-c",
+        Text(command),
+    ]

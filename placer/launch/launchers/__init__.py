@@ -1,0 +1,1 @@
+"""The scripts that start a job, one module per launcher."""

@@ -1,0 +1,40 @@
+"""The script for DeepSpeed's launcher."""
+
+from placer.launch import shell
+from placer.launch.launchers.allocation import CHECK_ALLOCATION
+from placer.launch.settings import Launchable
+
+_BODY = r"""# DeepSpeed hands paths and arguments to a remote shell unquoted.
+case $here$(pwd -P) in (*[!A-Za-z0-9_./+=,:@-]*)
+  echo "DeepSpeed cannot quote this folder or the working one; use paths of plain characters." >&2
+  exit 2 ;;
+esac
+packed=$(
+  for word; do printf "'%s' " "$(printf %s "$word" | sed "s/'/'\\\\''/g")"; done |
+    base64 | tr -d '\n'
+)
+# DeepSpeed lists each host's GPUs in order, so rank.sh reorders them afterwards.
+exec deepspeed --hostfile="$here/deepspeed.hostfile" --launcher=pdsh --force_multi \
+  --master_addr="$master" --master_port="$port" --no_python --no_local_rank $PLACER_FLAGS \
+  sh "$here/rank.sh" deepspeed "$packed"
+"""
+
+
+def obstacle(job: Launchable) -> str | None:
+    """Why DeepSpeed cannot follow the plan, if it cannot."""
+    first = 0
+    for host, gpus in job.placement.slots:
+        if first % len(gpus):
+            return (
+                f"DeepSpeed takes a local rank to be the rank modulo its host's {len(gpus)} slots, "
+                f"so rank {first} would not come first on {host}; use torchrun or srun."
+            )
+        first += len(gpus)
+    return shell.split_host(job)
+
+
+def deepspeed_script(job: Launchable) -> str:
+    if reason := obstacle(job):
+        return shell.refusal(reason)
+    purpose = "Starts the ranks with DeepSpeed and pdsh: sh deepspeed.sh [COMMAND...]"
+    return shell.launcher(job, purpose, CHECK_ALLOCATION + _BODY)

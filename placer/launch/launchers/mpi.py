@@ -1,0 +1,50 @@
+"""Scripts for Open MPI and MPICH."""
+
+from placer.launch import shell
+from placer.launch.launchers.allocation import CHECK_ALLOCATION
+from placer.launch.settings import Launchable
+
+# The libraries' settings, which must be the same in every rank.
+_FORWARDED = (
+    "^(NCCL|NVTE|NVSHMEM|UB|UCX|FI|GLOO|OMP|TORCH|PYTORCH|CUDA_DEVICE)_[A-Za-z0-9_]*$"
+    "|^(LD_LIBRARY_|PYTHON)?PATH$"
+)
+
+
+def openmpi_script(job: Launchable) -> str:
+    return shell.launcher(
+        job,
+        "Starts the ranks with Open MPI: sh openmpi.sh [COMMAND...]",
+        f"""\
+{CHECK_ALLOCATION}\
+# Over ssh, a rank gets only the variables that are named here.
+forwarded=$(awk 'BEGIN {{ for (name in ENVIRON) if (name ~ /{_FORWARDED}/) print "-x", name }}')
+binding="--bind-to none"
+case $PLACER_FLAGS${{OMPI_MCA_hwloc_base_binding_policy:+-bind-to}} in (*-bind-to*) binding= ;; esac
+# Any mapping but seq may put this host first, or follow a Slurm allocation's order.
+exec "${{PLACER_MPIRUN:-mpirun}}" -np {job.placement.ranks} --hostfile "$here/slurm.hostfile" \\
+  --map-by seq $binding $forwarded -x MASTER_ADDR="$master" -x MASTER_PORT="$port" \\
+  $PLACER_FLAGS sh "$here/rank.sh" openmpi "$@"
+""",
+    )
+
+
+def mpich_script(job: Launchable) -> str:
+    if reason := shell.split_host(job):
+        return shell.refusal(reason)
+    return shell.launcher(
+        job,
+        "Starts the ranks with MPICH's Hydra: sh mpich.sh [COMMAND...]",
+        f"""\
+{CHECK_ALLOCATION}\
+export MASTER_ADDR="$master" MASTER_PORT="$port"
+# In a Slurm allocation Hydra would start through srun, and number the hosts in Slurm's order.
+export HYDRA_LAUNCHER="${{HYDRA_LAUNCHER:-ssh}}"
+if [ "$HYDRA_LAUNCHER" = slurm ]; then
+  echo "HYDRA_LAUNCHER is slurm, which sorts the hosts; the plan needs ssh, or srun.sh." >&2
+  exit 2
+fi
+exec "${{PLACER_MPIRUN:-mpiexec.hydra}}" -f "$here/mpich.hostfile" $PLACER_FLAGS \\
+  -n {job.placement.ranks} sh "$here/rank.sh" mpich "$@"
+""",
+    )

@@ -1,0 +1,121 @@
+"""Scripts for srun and sbatch."""
+
+import re
+import shlex
+
+from placer.fabric.state.hostlist import compress, natural_key
+from placer.files.edits import with_edits
+from placer.launch import shell
+from placer.launch.identity import CHECK, plan_id
+from placer.launch.launchers.allocation import CHECK_ALLOCATION
+from placer.launch.settings import Launchable
+
+JOB = "job.sbatch"
+REPLAN = "replan.sbatch"
+# In sbatch files and preflight.sh, the script that starts the ranks.
+LAUNCH_SCRIPT = "${PLACER_LAUNCHER:-srun}.sh"
+_PARTITION = re.compile(rb"^#SBATCH +(?:--partition|-p).*\n", re.MULTILINE)
+_EXCLUDE = re.compile(rb"^#SBATCH +(?:--exclude[= ]|-x) *(\S+) *(?:#.*)?\n", re.MULTILINE)
+_USERS_BINDING = """\
+# Inside a step, SLURM_CPU_BIND is that step's mask and not the user's wish.
+binding=
+[ -n "${SLURM_CPU_BIND_TYPE+set}" ] || binding=$SLURM_CPU_BIND
+"""
+
+
+def srun_script(job: Launchable) -> str:
+    return shell.launcher(
+        job,
+        "In a Slurm allocation, starts a task per rank: sh srun.sh [COMMAND...]",
+        'export MASTER_ADDR="$master" MASTER_PORT="$port"\n'
+        + _srun("slurm.hostfile", f"--ntasks={job.placement.ranks}", '"$here/rank.sh" slurm'),
+    )
+
+
+def srun_torchrun_script(job: Launchable) -> str:
+    if reason := shell.split_host(job):
+        return shell.refusal(reason)
+    flags = f'--ntasks={len(job.placement.slots)} --cpu-bind="${{binding:-none}}"'
+    return shell.launcher(
+        job,
+        "In a Slurm allocation, starts torchrun on each host: sh srun-torchrun.sh [COMMAND...]",
+        _USERS_BINDING + _srun("hosts.txt", flags, '"$here/torchrun.sh"'),
+    )
+
+
+def _srun(hostfile: str, flags: str, task: str) -> str:
+    return f"""\
+{CHECK_ALLOCATION}\
+# The hostfile alone says how many tasks each host gets.
+unset SLURM_NTASKS_PER_NODE
+export SLURM_HOSTFILE="$here/{hostfile}"
+exec srun --distribution=arbitrary {flags} \\
+  --kill-on-bad-exit="${{SLURM_KILL_BAD_EXIT:-1}}" $PLACER_FLAGS sh {task} "$@"
+"""
+
+
+def job_sbatch(job: Launchable) -> str:
+    hosts = compress(sorted(_hosts(job), key=natural_key))
+    return (
+        _batch_head(job, JOB, "Waits for the planned hosts, and launches", f"--nodelist={hosts}")
+        + f'exec sh "$here/{LAUNCH_SCRIPT}" "$@"\n'
+    )
+
+
+def replan_sbatch(job: Launchable) -> str:
+    avoided = []
+    if job.failed and not job.placement.fabric.has_made_up_hosts:
+        avoided.append(f"--exclude={compress(sorted(job.failed, key=natural_key))}")
+    return (
+        _batch_head(job, REPLAN, "Takes any hosts, plans again on them, and launches", *avoided)
+        + 'out="$here/job-$SLURM_JOB_ID"\n'
+        + 'placer plan --from "$here/plan.json" --available slurm --out "$out"\n'
+        + f'exec sh "$out/{LAUNCH_SCRIPT}" "$@"\n'
+    )
+
+
+def with_edited_settings(written: bytes, edited: bytes, new: bytes) -> bytes:
+    """Carry a user's edits over to `new`, given that sbatch obeys only a flag's last line."""
+    merged = with_edits(written, edited, new)
+    partition = _PARTITION.findall(new)
+    if partition and partition != _PARTITION.findall(written):
+        merged = _with_only(partition[0], _PARTITION, merged)
+    if len(excluded := _EXCLUDE.findall(merged)) > 1:
+        line = b"#SBATCH --exclude=" + b",".join(x.strip(b"'\"") for x in excluded) + b"\n"
+        merged = _with_only(line, _EXCLUDE, merged)
+    return merged
+
+
+def _with_only(line: bytes, flag: re.Pattern[bytes], script: bytes) -> bytes:
+    """Put `line` in the place of the flag's first line, and drop its others."""
+    replacements = iter([line])
+    return flag.sub(lambda _: next(replacements, b""), script)
+
+
+def _hosts(job: Launchable) -> set[str]:
+    return {*job.placement.hosts, *job.spares}
+
+
+def _batch_head(job: Launchable, name: str, purpose: str, *more: str) -> str:
+    # Whole hosts, so that a GPU's index in the job is its index in the plan.
+    flags = [
+        f"--nodes={len(_hosts(job))}",
+        "--exclusive",
+        "--mem=0",
+        f"--gres=gpu:{job.placement.fabric.gpus_per_host}",
+        *([f"--partition={shlex.quote(job.settings.partition)}"] if job.settings.partition else []),
+        *more,
+    ]
+    directives = "".join(f"#SBATCH {flag}\n" for flag in flags)
+    return f"""\
+#!/bin/sh
+# {purpose}: sbatch [FLAGS] {name} [COMMAND...]
+{directives}\
+set -e
+# Slurm runs a copy of this file, so ask it where the original is.
+submitted=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o) || true
+here=${{submitted%%/{name}*}}
+[ -f "$here/plan.json" ] || here={shlex.quote(str(job.folder))}
+# The folder may have got another plan while this job waited.
+sh "$here/{CHECK}" {plan_id(job)}
+"""

@@ -1,0 +1,1 @@
+"""Hostfiles and tables of a placement: writing them, and reading them back."""

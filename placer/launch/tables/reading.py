@@ -1,0 +1,108 @@
+"""Reads a placement back from a ranks table or any launcher's hostfile."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from placer.arrays import Bools, Ints, occurrence, starts
+from placer.errors import InputError, counted, quoted
+from placer.fabric.graph import Fabric
+from placer.fabric.importers.host_file import HostLine, check_indexes, read_host_file
+from placer.fabric.placement import Placement, in_gpu_order
+from placer.fabric.state.names import HostFinder
+from placer.files.tables import Table, has_header, parse_table
+from placer.files.text import PathLike, decode
+from placer.limits import MAX_GPUS
+
+_REQUIRED = {"rank": ("global_rank",), "host": ("hostname", "node")}
+_OPTIONAL = {"gpu": ("gpu_index", "device")}
+_NO_GPU_ORDER = "The file gives no GPUs, so each host's ranks take its free GPUs in order."
+
+
+def read_placement(
+    data: bytes, path: PathLike, fabric: Fabric, ranks: int, per_host: int | None, usual: int
+) -> tuple[Placement, list[str]]:
+    """The placement and what was assumed. `usual` is how many ranks placer would give a host."""
+    if data.startswith(b"PAR1") or has_header(text := decode(data, path), _REQUIRED):
+        return _from_table(parse_table(data, path, _REQUIRED, _OPTIONAL), fabric, ranks)
+    lines = read_host_file(text, path, len(fabric.hosts))
+    if not lines:
+        raise InputError(f"{path} lists no hosts; give a ranks.csv or a hostfile.")
+    host = find_hosts(fabric, [line.name for line in lines], path)
+    counts, notes = _counts(lines, fabric.free[host], path, ranks, per_host, usual)
+    if counts.sum() < ranks:
+        raise InputError(
+            f"{path} has room for {counted(int(counts.sum()), 'rank')} on "
+            f"{counted(len(set(host)), 'host')}, but the job has {ranks:,}; list more hosts, or "
+            "check --gpus."
+        )
+    counts = np.diff(np.minimum(np.cumsum(counts), ranks), prepend=0)
+    if unused := np.count_nonzero(counts == 0):
+        notes.append(f"The job does not reach {counted(int(unused), 'line')} of {path}.")
+    placement = in_gpu_order(fabric, np.repeat(host, counts))
+    for line, first, count in zip(lines, starts(counts), counts, strict=True):
+        if line.gpus:
+            check_indexes(line.gpus, fabric.gpus_per_host, line, "GPU")
+            placement.gpu[first : first + count] = np.resize(line.gpus, count)
+    return placement, notes if all(line.gpus for line in lines) else [*notes, _NO_GPU_ORDER]
+
+
+def find_hosts(fabric: Fabric, names: Sequence[str], path: PathLike) -> Ints:
+    finder = HostFinder(fabric)
+    found = {name: finder.find(name) for name in dict.fromkeys(names)}
+    if unknown := [name for name, host in found.items() if host is None]:
+        raise InputError(
+            f"{path} names {counted(len(unknown), 'host')} that {fabric.name} does not have, "
+            f"first {quoted(unknown[0])}; its hosts are named like {fabric.hosts[0]}, so check "
+            "--fabric."
+        )
+    return np.array([found[name] for name in names], dtype=np.int64)
+
+
+def _counts(
+    lines: list[HostLine],
+    free: Bools,
+    path: PathLike,
+    ranks: int,
+    per_host: int | None,
+    usual: int,
+) -> tuple[Ints, list[str]]:
+    """How many ranks each line stands for."""
+    names_repeat = len({line.name for line in lines}) < len(lines)
+    given = [len(line.gpus) if line.gpus and line.slots is None else line.slots for line in lines]
+    if any(count is not None for count in given):
+        return np.array([1 if count is None else count for count in given]), []
+    if names_repeat:
+        return np.full(len(lines), usual if len(lines) == -(-ranks // usual) else 1), []
+    if per_host or len(lines) <= -(-ranks // usual):
+        size = per_host or min(max(usual, -(-ranks // len(lines))), free.shape[1])
+        return np.full(len(lines), size), []
+    room = np.minimum(free.sum(axis=1), usual)
+    if room.all() and room[:-1].sum() < ranks <= room.sum():
+        return room, ["Each host runs a rank on every GPU that it has free."]
+    if ranks % len(lines):
+        raise InputError(
+            f"{path} lists {len(lines):,} hosts, but {ranks:,} ranks need {-(-ranks // usual):,} "
+            "and do not spread evenly over all; give --ranks-per-host to use the first ones."
+        )
+    size = ranks // len(lines)
+    note = f"The ranks spread evenly over all listed hosts, {size} each; see --ranks-per-host."
+    return np.full(len(lines), size), [note]
+
+
+def _from_table(table: Table, fabric: Fabric, ranks: int) -> tuple[Placement, list[str]]:
+    rank = table.whole_numbers("rank", MAX_GPUS - 1)
+    if (repeats := np.flatnonzero(occurrence(rank))).size:
+        raise table.refuse(repeats[0], f"rank {rank[repeats[0]]} is listed again; remove one.")
+    if len(rank) != ranks or rank.max() >= ranks:
+        raise InputError(
+            f"{table.path} has {counted(len(rank), 'rank')} from {rank.min()} to {rank.max():,}, "
+            f"but the job has ranks 0 to {ranks - 1:,}; list each once, or check --gpus."
+        )
+    names, which = table.words("host")
+    by_rank = np.argsort(rank)
+    host = find_hosts(fabric, names, table.path)[which][by_rank]
+    if "gpu" not in table.columns:
+        return in_gpu_order(fabric, host), [*table.notes, _NO_GPU_ORDER]
+    gpu = table.whole_numbers("gpu", fabric.gpus_per_host - 1)[by_rank]
+    return Placement(fabric, host, gpu), table.notes

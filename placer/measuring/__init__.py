@@ -1,0 +1,1 @@
+"""Reads a site's own measurements, and fits the step-time model to them."""

@@ -1,0 +1,1 @@
+"""Chooses the parallel degrees and training settings that the user left open."""

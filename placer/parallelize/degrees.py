@@ -1,0 +1,102 @@
+"""Chooses the settings that the user left open: the fastest predicted that fit in memory."""
+
+import itertools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from placer.errors import DoesNotFitError, counted
+from placer.fabric.graph import Fabric
+from placer.fabric.shape import oversubscription
+from placer.gpus import GB
+from placer.parallelize.layouts import Layouts, suits_hosts
+from placer.parallelize.ranking import Choice, Ranking
+from placer.workload.job import Job
+from placer.workload.model.memory import peak_memory
+from placer.workload.model.shape import Model
+from placer.workload.parallelism import DEFAULT_ORDER
+from placer.workload.settings import Settings
+
+# A simpler configuration wins unless another is predicted to be this much faster.
+_WORTHWHILE = 1.01
+# Few published runs interleave more, so `search` offers it, but it is not chosen unasked.
+_MOST_INTERLEAVING = 8
+_PLACING_WORK, _PLACING_POOL = 8, 200
+# One trial placement of a larger job takes seconds.
+MOST_GPUS_PLACED = 16384
+
+
+class Decision(NamedTuple):
+    choice: Choice  # the smallest, if none fits
+    compared: int
+    placed: int = 0
+
+
+def choose_job(model: Model, settings: Settings, fabric: Fabric, may_place: bool) -> Decision:
+    # Whoever gives both tp and pp has a layout in mind, and expects no further axis.
+    for is_plain in (True, False) if settings.tp and settings.pp else (False,):
+        layouts = Layouts(model, settings, fabric, is_plain, _MOST_INTERLEAVING)
+        ranking = Ranking(layouts.jobs, settings, fabric)
+        if near := _near_fastest(_suiting(ranking)) or _near_fastest(ranking):
+            decision = Decision(_simplest(near), len(layouts.jobs))
+            if may_place and decision.compared > 1 and _can_differ(fabric, settings.gpus):
+                return _after_placing(decision, ranking)
+            return decision
+    if not layouts.jobs:
+        raise layouts.refusal()
+    return Decision(ranking.smallest(), len(layouts.jobs))
+
+
+def refuse_if_too_big(job: Job, fabric: Fabric) -> None:
+    size, gpu, degrees = peak_memory(job) / GB, fabric.gpu, job.parallelism
+    if size > gpu.memory_gb:
+        raise DoesNotFitError(
+            f"{job.model.name} on {counted(degrees.world, 'GPU')} needs about {size:,.0f} GB per "
+            f"GPU at best (tp {degrees.tp}, pp {degrees.pp}, cp {degrees.cp}, ep {degrees.ep}, "
+            f"ZeRO {job.zero}, recompute {job.recompute}), and each {gpu.name.upper()} has "
+            f"{gpu.memory_gb:g} GB; use more GPUs, leave more settings open, or give --gpu-memory."
+        )
+
+
+def _suiting(ranking: Ranking) -> Iterable[Choice]:
+    return (each for each in ranking if suits_hosts(each.job.parallelism, ranking.fabric))
+
+
+def _near_fastest(ranked: Iterable[Choice]) -> list[Choice]:
+    rest = iter(ranked)
+    if not (first := next(rest, None)):
+        return []
+    return [first, *itertools.takewhile(lambda x: x.seconds <= first.seconds * _WORTHWHILE, rest)]
+
+
+def _simplest(fastest_first: Iterable[Choice]) -> Choice:
+    def complexity(choice: Choice) -> tuple[bool, ...]:
+        job, degrees = choice.job, choice.job.parallelism
+        savers = job.zero > 1, job.recompute != "none"
+        axes = degrees.cp > 1, degrees.etp > 1, degrees.vpp > 1, job.micro_batch > 1
+        return degrees.order != DEFAULT_ORDER, *savers, *axes
+
+    return min(fastest_first, key=complexity)
+
+
+def _can_differ(fabric: Fabric, gpus: int) -> bool:
+    """Whether a tier is oversubscribed, or the job needs hosts that are partly taken or broken."""
+    if not fabric.gpus_per_host < gpus <= min(int(fabric.free.sum()), MOST_GPUS_PLACED):
+        return False
+    whole = int((fabric.free.all(axis=1) & fabric.nic_up.all(axis=1)).sum())
+    is_narrow = any(ratio and ratio > 1 for ratio in oversubscription(fabric))
+    return is_narrow or fabric.background is not None or whole * fabric.gpus_per_host < gpus
+
+
+def _after_placing(decision: Decision, ranking: Ranking) -> Decision:
+    from placer.parallelize.trial_placer import Effort, Shortlist  # loads OR-Tools
+
+    others = (each for each in _suiting(ranking) if each is not decision.choice)
+    shortlist = Shortlist(others, lambda _: ranking.fabric, 1, lambda _: None)
+    shortlist.place(decision.choice)
+    placed = shortlist.placed
+    # Nothing can be worth a change if the fabric costs the first choice next to nothing.
+    if not placed or placed[0].seconds > next(iter(ranking)).seconds * _WORTHWHILE:
+        shortlist.run(Effort(_PLACING_WORK, _PLACING_POOL))
+    timed = (each.choice._replace(seconds=each.seconds) for each in placed)
+    near = _near_fastest(sorted(timed, key=lambda each: each.seconds))
+    return Decision(_simplest(near), decision.compared, len(placed)) if near else decision

@@ -1,0 +1,195 @@
+"""Lists the ways to split a job: degrees, rank order, interleaving and micro batch."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from placer.errors import InputError
+from placer.fabric.graph import Fabric
+from placer.workload.job import Job
+from placer.workload.model.shape import Model
+from placer.workload.parallelism import DEFAULT_ORDER, PIPELINE_INSIDE, Parallelism
+from placer.workload.settings import Settings
+from placer.workload.starting import megatron_obstacle, torchtitan_obstacle
+
+# Beyond these the model goes on seeing gains, since it has no cost for launching small kernels.
+_MOST_INTERLEAVING = 16
+_MOST_CP = 64
+_MOST_EP = 64  # DeepSeek-V3's; the model has no cost for uneven experts either
+_SHORTEST_CP_PIECE = 2048
+_MICRO_BATCHES = (1, 2, 4, 8)
+
+
+class Layouts:
+    """`is_plain` adds no CP, interleaving, larger micro batch or other order of its own accord."""
+
+    def __init__(
+        self,
+        model: Model,
+        settings: Settings,
+        fabric: Fabric,
+        is_plain: bool = False,
+        most_vpp: int = _MOST_INTERLEAVING,
+    ) -> None:
+        self.model, self.settings, self.fabric, self.is_plain = model, settings, fabric, is_plain
+        self.most_vpp = most_vpp
+        # What does not divide, each with the sentence that says so.
+        self.refusals: list[tuple[Parallelism | None, str]] = []
+        # Those that the flags force are kept, for `estimate`, even if no framework starts them.
+        graded = [(self._obstacles(job), job) for job in self._jobs()]
+        least = min((tuple(map(bool, found)) for found, _ in graded), default=())
+        self.jobs: list[Job] = []
+        self.unstartable: list[tuple[Job, str]] = []
+        for found, job in graded:
+            if tuple(map(bool, found)) == least:
+                self.jobs.append(job)
+            else:
+                self.unstartable.append((job, next(filter(None, reversed(found)))))
+
+    def _obstacles(self, job: Job) -> tuple[str | None, ...]:
+        """The gravest first: to both frameworks, to Megatron-LM, and to whole rounds."""
+        megatron = megatron_obstacle(job)
+        ragged = None if self.settings.global_batch else _ragged_rounds(job)
+        return megatron and torchtitan_obstacle(job), megatron, ragged
+
+    def refusal(self) -> InputError:
+        """Why there are no jobs."""
+        if self.refusals:
+            return InputError(self.refusals[0][1])
+        given = {axis: getattr(self.settings, axis) for axis in ("tp", "pp", "dp", "cp")}
+        product = " x ".join(f"{axis} {size}" for axis, size in given.items() if size)
+        return InputError(
+            f"No degrees that suit the model complete {product or 'a job'} to "
+            f"{self.settings.gpus:,} GPUs; give --tp and --pp, or change --gpus."
+        )
+
+    def _jobs(self) -> Iterator[Job]:
+        for tp, pp, dp, cp in self._dense_degrees():
+            for (ep, etp), vpp in itertools.product(
+                self._expert_degrees(tp, pp, tp * cp * dp), self._interleavings(pp)
+            ):
+                degrees = None
+                try:
+                    degrees = Parallelism(tp, pp, dp, cp, ep, etp, vpp, self.settings.order)
+                    job = self.settings.job(self.model, degrees)
+                except InputError as error:
+                    self.refusals.append((degrees, str(error)))
+                else:
+                    yield from self._variants(job)
+
+    def _variants(self, job: Job) -> Iterator[Job]:
+        degrees = job.parallelism
+        for micro_batch in self._micro_batches(degrees.cp):
+            try:
+                sized = replace(job, micro_batch=micro_batch)
+                self._check_rounds(sized)
+            except InputError as error:
+                self.refusals.append((degrees, str(error)))
+                continue
+            yield sized
+            if self._may_reorder(degrees):
+                yield replace(sized, parallelism=replace(degrees, order=PIPELINE_INSIDE))
+
+    def _check_rounds(self, job: Job) -> None:
+        if not self._is_interleaving_given and (reason := _ragged_rounds(job)):
+            raise InputError(reason)
+
+    @property
+    def _is_interleaving_given(self) -> bool:
+        return bool(self.settings.vpp or self.settings.stage_layers)
+
+    def _is_fixed(self, name: str) -> bool:
+        return self.is_plain or name in self.settings.model_fields_set
+
+    def _micro_batches(self, cp: int) -> list[int]:
+        settings = self.settings
+        if self._is_fixed("micro_batch"):
+            return [settings.micro_batch]
+        # Halving both CP and the micro batch does the same work with less traffic.
+        return [n for n in _MICRO_BATCHES if settings.cp or settings.dp or math.gcd(n, cp) == 1]
+
+    def _may_reorder(self, degrees: Parallelism) -> bool:
+        """Whether Megatron's other order runs, and changes which ranks share NVLink."""
+        inner = degrees.tp * degrees.cp
+        if self._is_fixed("order") or 1 in (degrees.pp, degrees.dp):
+            return False
+        return inner < self.fabric.domain_gpus and inner == degrees.etp * degrees.ep
+
+    def _dense_degrees(self) -> Iterator[tuple[int, int, int, int]]:
+        model, settings, host = self.model, self.settings, self.fabric.gpus_per_host
+        gpus, pieces = settings.gpus, (settings.seq_len or model.seq_len) // _SHORTEST_CP_PIECE
+        most_cp = _MOST_CP if settings.dp else 1 if self.is_plain else min(_MOST_CP, max(1, pieces))
+        tps = [
+            tp
+            for tp in _divisors(gpus, min(self.fabric.domain_gpus, model.kv_heads))
+            if host % tp == 0 or tp % host == 0
+        ]
+        for tp, pp, cp in itertools.product(
+            [settings.tp] if settings.tp else tps,
+            [settings.pp] if settings.pp else _divisors(gpus, model.layers),
+            [settings.cp] if settings.cp else _divisors(gpus, most_cp),
+        ):
+            dp, rest = divmod(gpus, tp * pp * cp)
+            if not rest and dp == (settings.dp or dp):
+                yield tp, pp, dp, cp
+
+    def _expert_degrees(self, tp: int, pp: int, stage: int) -> list[tuple[int, int]]:
+        experts, settings = self.model.experts, self.settings
+        if not experts:
+            return [(settings.ep or 1, settings.etp or tp)]
+        eps = [settings.ep] if settings.ep else _divisors(experts.count, min(stage, _MOST_EP))
+        if settings.etp:
+            return [(ep, settings.etp) for ep in eps]
+        # Megatron's default is etp = tp. What only torchtitan starts needs its etp.
+        suits_megatron = settings.sequence_parallel and (settings.zero != 3 or pp == 1)
+        if suits_megatron and settings.ep and stage % (tp * settings.ep) == 0:
+            return [(settings.ep, tp)]
+        return list(itertools.product(eps, sorted({1, tp})))
+
+    def _interleavings(self, pp: int) -> list[int]:
+        settings, layers = self.settings, self.model.layers
+        if self._is_interleaving_given:
+            return [settings.vpp or max(1, len(settings.stage_layers or ()) // pp)]
+        # Chunks must be equal, counting the embedding and the loss as layers if that helps.
+        slots = range(layers, layers + 4)
+        most = 1 if self.is_plain or pp == 1 else self.most_vpp
+        return [v for v in range(1, most + 1) if v == 1 or any(n % (pp * v) == 0 for n in slots)]
+
+
+def _ragged_rounds(job: Job) -> str | None:
+    pp, vpp = job.parallelism.pp, job.parallelism.vpp
+    if vpp == 1 or job.micro_batches % pp == 0:
+        return None
+    return (
+        f"Interleaving runs micro batches in rounds of pp = {pp}, and there are "
+        f"{job.micro_batches:,} per step; change --global-batch."
+    )
+
+
+def suits_hosts(degrees: Parallelism, fabric: Fabric) -> bool:
+    """Whether peers in other hosts have the same GPU index, so that they share a rail."""
+    host = fabric.gpus_per_host
+    host -= host % degrees.tp if degrees.tp < host else 0
+    strides = [degrees.stride("dp")] * (degrees.dp > 1) + [degrees.stride("pp")] * (degrees.pp > 1)
+    strides += [degrees.stride("ep-dp")] * (degrees.ep > 1)
+    return degrees.world <= host or all(host % s == 0 or s % host == 0 for s in strides)
+
+
+def layout_in_words(job: Job) -> str:
+    """What sets a job apart in a search, without the settings that are as usual."""
+    words = [degrees_label(job.parallelism, bool(job.model.experts))]
+    words += [f"micro batch {job.micro_batch}"] * (job.micro_batch > 1)
+    words += [f"ZeRO-{job.zero}"] * (job.zero != 1)
+    words += [f"{job.recompute} recomputation"] * (job.recompute != "none")
+    return ", ".join(words)
+
+
+def degrees_label(degrees: Parallelism, has_experts: bool) -> str:
+    axes = ["tp", "pp", *(axis for axis in ("cp", "vpp") if getattr(degrees, axis) > 1)]
+    words = [f"{axis} {getattr(degrees, axis)}" for axis in axes + ["ep", "etp"] * has_experts]
+    return ", ".join(words + [f"order {degrees.order}"] * (degrees.order != DEFAULT_ORDER))
+
+
+def _divisors(number: int, most: int) -> list[int]:
+    return [divisor for divisor in range(1, min(number, most) + 1) if number % divisor == 0]

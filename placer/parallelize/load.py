@@ -1,0 +1,153 @@
+"""Builds a workload from a model, and says what was chosen for the user and why."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from placer.errors import InputError, counted
+from placer.fabric.graph import Fabric
+from placer.fabric.load import load_fabric
+from placer.files.documents import lower_case, validate
+from placer.files.text import PathLike
+from placer.parallelize.degrees import Decision, choose_job
+from placer.parallelize.ranking import MEMORY_SHARE
+from placer.workload.job import Job
+from placer.workload.model.catalogue import load_model
+from placer.workload.model.shape import Model
+from placer.workload.settings import Settings
+from placer.workload.workload import Workload
+
+CHOSEN = "Chose "  # starts the note of what the user left open
+
+
+def load_workload(
+    model: Model | PathLike,
+    gpus: int | None = None,
+    *,
+    fabric: Fabric | None = None,
+    tp: int | None = None,
+    pp: int | None = None,
+    dp: int | None = None,
+    cp: int | None = None,
+    ep: int | None = None,
+    etp: int | None = None,
+    vpp: int | None = None,
+    order: str | None = None,
+    seq_len: int | None = None,
+    global_batch: int | None = None,
+    micro_batch: int | None = None,
+    zero: int | str | None = None,
+    shard_group: int | None = None,
+    recompute: str | None = None,
+    precision: str | None = None,
+    grad_dtype: str | None = None,
+    sequence_parallel: bool | None = None,
+    stage_layers: str | Sequence[int] | None = None,
+) -> Workload:
+    """A model's training job. Settings left out are chosen for the hosts of `fabric`.
+
+    With no fabric they are chosen again for the one that the job is planned on.
+    """
+    arguments = dict(locals())
+    arguments["gpus"] = count_gpus(arguments, fabric)
+    given = {name: arguments[name] for name in Settings.model_fields if arguments[name] is not None}
+    settings = validate(Settings, given, None)
+    shape = model if isinstance(model, Model) else load_model(model)
+    if fabric:
+        return _sized(shape, settings, fabric, may_place=True)
+    return replace(_sized(shape, settings, load_fabric(), may_place=False), unsized=settings)
+
+
+def sized_for(workload: Workload, fabric: Fabric) -> Workload:
+    """The workload as `load_workload` would give it for this fabric, if it was given none."""
+    if not (workload.unsized and workload.job):
+        return workload
+    return _sized(workload.job.model, workload.unsized, fabric, may_place=True)
+
+
+def _sized(model: Model, settings: Settings, fabric: Fabric, may_place: bool) -> Workload:
+    decision = choose_job(model, settings, fabric, may_place)
+    job = decision.choice.job
+    notes = [*_reasons(decision, settings, fabric), *default_notes(job, settings)]
+    return Workload(model.name, job, (*notes, *model.assumptions))
+
+
+def given_gpus(settings: Mapping[str, Any]) -> int | None:
+    """The job's size, if it or the degrees that make it are among the settings."""
+    if (gpus := settings.get("gpus")) is not None:
+        return cast(int, gpus)
+    unless_given = 1 if lower_case(settings.get("zero")) == "fsdp" else None
+    sizes: list[Any] = [settings.get("dp")]
+    sizes += [unless_given if settings.get(x) is None else settings[x] for x in ("tp", "pp")]
+    return None if None in sizes else max(1, math.prod(sizes) * (settings.get("cp") or 1))
+
+
+def count_gpus(
+    settings: Mapping[str, Any], fabric: Fabric | None = None, per_host: int | None = None
+) -> int:
+    """The job's size: as given, or all that the allocation holds, up to `per_host` on a host."""
+    if (gpus := given_gpus(settings)) is not None:
+        return gpus
+    if fabric and fabric.is_allocated:
+        return int(fabric.free.sum(axis=1).clip(0, per_host).sum())
+    raise InputError("A model needs a size; give --gpus, or all of --tp, --pp and --dp.")
+
+
+def _reasons(decision: Decision, settings: Settings, fabric: Fabric) -> list[str]:
+    choice, compared, placed = decision
+    job, degrees, capacity = choice.job, choice.job.parallelism, fabric.gpu.memory_gb
+    axes = ["tp", "pp", "cp", "vpp", *(["ep", "etp"] if job.model.experts else [])]
+    chosen = [
+        f"{axis} {size}"
+        for axis in axes
+        if not getattr(settings, axis)
+        and ((size := getattr(degrees, axis)) > 1 or axis in axes[:2])
+    ]
+    if degrees.order != settings.order:
+        chosen.append(f"order {degrees.order}")
+    if job.micro_batch != settings.micro_batch:
+        chosen.append(f"micro batch {job.micro_batch}")
+    savers = [f"ZeRO-{job.zero}"] * (settings.zero is None and job.zero != 1)
+    savers += [f"{job.recompute} recomputation"] * (
+        not settings.recompute and job.recompute != "none"
+    )
+    chosen += savers
+    memory = f"about {choice.memory_gb:,.0f} of {capacity:g} GB per GPU"
+    if choice.memory_gb > capacity:
+        return [f"The job does not fit in memory: it needs {memory}."]
+    if choice.memory_gb > capacity * MEMORY_SHARE:
+        which = f"{CHOSEN}{', '.join(chosen)}: the smallest in memory."
+        return [*[which] * bool(chosen), f"Warning: {memory} is tight, and may not be enough."]
+    if savers and compared == 1:
+        return [f"{CHOSEN}{', '.join(savers)}: the fastest way to fit in memory ({memory})."]
+    if not chosen or compared == 1:
+        return [f"The job needs {memory}."]
+    tried = f" ({placed} placed on the free hosts)" * bool(placed)
+    return [
+        f"{CHOSEN}{', '.join(chosen)}: of {compared:,} configurations{tried}, the simplest "
+        f"within 1% of the fastest that suit the hosts and {MEMORY_SHARE:.0%} of memory ({memory})."
+    ]
+
+
+def default_notes(job: Job, settings: Settings) -> list[str]:
+    said = settings.model_fields_set
+    defaults = {
+        "seq_len": f"{job.seq_len:,}-token sequences",
+        "global_batch": f"global batch {job.global_batch:,}",
+        "micro_batch": "micro batch 1" if job.micro_batch == 1 else "",
+        "zero": "ZeRO-1" if job.zero == 1 else "",
+        "precision": "BF16",
+        "grad_dtype": "FP32 gradients",
+        "sequence_parallel": "sequence parallelism",
+    }
+    assumed = [words for name, words in defaults.items() if words and name not in said]
+    notes = [f"Training uses {', '.join(assumed)}."] if assumed else []
+    if len(set(job.chunk_layers)) > 1 and not settings.stage_layers:
+        runs = [(layers, len(list(run))) for layers, run in itertools.groupby(job.chunk_layers)]
+        words = ", then ".join(f"{count} of {counted(layers, 'layer')}" for layers, count in runs)
+        notes.append(f"Pipeline chunks are uneven: {words}.")
+    if job.parallelism.ep > 1:
+        notes.append("Tokens spread evenly over the experts, and travel once per expert.")
+    return notes

@@ -1,0 +1,110 @@
+"""Orders layouts by their time without contention, and estimates only those that it must."""
+
+import heapq
+import math
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from placer.fabric.graph import Fabric
+from placer.gpus import GB
+from placer.score.timing import in_order
+from placer.score.timing.step_time import estimate_seconds, job_schedule, step_breakdown
+from placer.workload.job import Job, Recompute
+from placer.workload.model.memory import peak_memory
+from placer.workload.parallelism import Parallelism
+from placer.workload.settings import Settings
+
+MEMORY_SHARE = 0.9  # what a chosen configuration may fill, leaving room for fragmentation
+_PER_LAYER_PHASES = ("tp", "cp", "ep")
+
+
+class Choice(NamedTuple):
+    job: Job
+    seconds: float  # without contention; infinite if it takes too much memory
+    memory_gb: float
+
+
+class Ranking:
+    """Iterates over the layouts that fit in memory, fastest first, and may be iterated again."""
+
+    def __init__(self, jobs: Iterable[Job], settings: Settings, fabric: Fabric) -> None:
+        self.settings, self.fabric = settings, fabric
+        self.too_big: list[Choice] = []  # a layout appears once for each memory setting tried
+        self.hopeless = 0  # layouts that fit with none
+        self._passes: dict[Hashable, tuple[float, float]] = {}
+        self._found: list[Choice] = []
+        # A layout, then its ways to fit in memory, then the fastest: each with a tighter bound.
+        self._heap: list[tuple[float, int, Job | list[Choice] | Choice]] = [
+            (self.floor(job), at, job) for at, job in enumerate(jobs)
+        ]
+        heapq.heapify(self._heap)
+
+    def __iter__(self) -> Iterator[Choice]:
+        at = 0
+        while at < len(self._found) or self._find_next():
+            yield self._found[at]
+            at += 1
+
+    def _find_next(self) -> bool:
+        while self._heap:
+            _, at, item = heapq.heappop(self._heap)
+            if isinstance(item, Choice):
+                self._found.append(item)
+                return True
+            if isinstance(item, list):
+                timed = (x._replace(seconds=estimate_seconds(x.job, self.fabric)) for x in item)
+                choice = min(timed, key=lambda each: each.seconds)
+                heapq.heappush(self._heap, (choice.seconds, at, choice))
+            elif ways := self._fitted(item):
+                heapq.heappush(self._heap, (min(way.seconds for way in ways), at, ways))
+            else:
+                self.hopeless += 1
+        return False
+
+    def smallest(self) -> Choice:
+        """Of those that take too much memory."""
+        return min(self.too_big, key=lambda choice: choice.memory_gb)
+
+    def floor(self, job: Job) -> float:
+        """A lower bound: equal stages, and no DP or PP traffic."""
+        degrees = job.parallelism
+        key = degrees.tp, degrees.cp, degrees.ep, degrees.etp, job.micro_batch, job.recompute
+        if key not in self._passes:
+            self._passes[key] = self._pass_seconds(job)
+        slots = job.micro_batches + (degrees.pp - 1) / degrees.vpp
+        return slots * self._passes[key][degrees.vpp > 1] / degrees.pp
+
+    def _pass_seconds(self, job: Job) -> tuple[float, float]:
+        """One micro batch through the whole model: without interleaving, and with."""
+        old = job.parallelism
+        # In the usual order these axes come first, where they have most of NVLink.
+        degrees = Parallelism(old.tp, 1, old.dp * old.pp, old.cp, old.ep, old.etp)
+        batch = degrees.dp * job.micro_batch
+        whole = replace(job, parallelism=degrees, global_batch=batch, stage_layers=None)
+        schedule, wire = job_schedule(whole, self.fabric), in_order.wire_seconds(whole, self.fabric)
+        seconds = []
+        for vpp in (1, 2):
+            # With no end of compute to hide behind, overlap does all that it can.
+            roomy = schedule._replace(compute_seconds=math.inf, vpp=vpp)
+            exposed = step_breakdown(roomy, wire, self.fabric.calibration)
+            traffic = sum(exposed.get(phase, 0) for phase in _PER_LAYER_PHASES)
+            seconds.append(schedule.compute_seconds + traffic)
+        return seconds[0], seconds[1]
+
+    def _fitted(self, layout: Job) -> list[Choice]:
+        """Sharding beyond ZeRO-1 and recomputation only cost time, so take the least that fits."""
+        zero, recompute = self.settings.zero, self.settings.recompute
+        # In a pipeline, ZeRO-2 is ZeRO-1, and Megatron cannot start ZeRO-3.
+        zeros = [zero] if zero is not None else [1] if layout.parallelism.pp > 1 else [1, 2, 3]
+        recomputes: list[Recompute] = [recompute] if recompute else ["none", "selective", "full"]
+        limit, found = self.fabric.gpu.memory_gb * MEMORY_SHARE, list[Choice]()
+        for stage in zeros:
+            for at, what in enumerate(recomputes):
+                job = replace(layout, zero=stage, recompute=what)
+                if (size := peak_memory(job) / GB) <= limit:
+                    found.append(Choice(job, self.floor(job), size))
+                    recomputes = recomputes[:at]
+                    break
+                self.too_big.append(Choice(job, math.inf, size))
+        return found

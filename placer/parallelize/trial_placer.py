@@ -1,0 +1,179 @@
+"""Places the configurations that could be fastest, within a fixed amount of work."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from placer.errors import DoesNotFitError
+from placer.fabric.graph import Fabric
+from placer.parallelize.ranking import Choice
+from placer.score.records import Score
+from placer.score.timing.step_time import estimate_seconds
+from placer.solve.candidates import Candidate, Judge, Tried
+from placer.solve.control import Budget
+from placer.solve.problem.fitting import first_tries, fitting_sites
+from placer.solve.problem.slots import Rules
+from placer.solve.search.initial_layouts import examine_openings
+from placer.solve.search.time_search import is_uncontended
+from placer.workload.job import Job
+from placer.workload.workload import Workload
+
+# A placement can beat the estimate by a little, as when a ring has more NICs than it assumes.
+SLACK = 0.005
+_NOTICEABLE = 1.02
+# A placement takes one unit of work, and one more for so many ranks, or pairs of them that talk.
+_RANKS_PER_WORK, _PAIRS_PER_WORK = 3000, 100_000
+
+
+class Effort(NamedTuple):
+    work: float
+    pool: int  # configurations to pick from
+
+
+class Placed(NamedTuple):
+    choice: Choice
+    score: Score
+
+    @property
+    def seconds(self) -> float:
+        return self.score.seconds
+
+
+def quick_placement(workload: Workload, fabric: Fabric, seed: int = 0) -> Candidate:
+    """The preferred one of best fit and the solver's opening layouts."""
+    site = fitting_sites(workload, fabric, Rules(), seed)[0]
+    judge = Judge(workload, Rules(), "time", seed, None)
+    tried = Tried(judge)
+    fits = (tried.examine("fit", placement) for placement in first_tries(site))
+    if not is_uncontended(next(fit for fit in fits if fit.is_valid).score) or site.has_racks:
+        examine_openings(site, tried.examine, Budget(seed))
+    return judge.leaders(tried).chosen
+
+
+def degrees_of(job: Job) -> tuple[int, ...]:
+    degrees = job.parallelism
+    return degrees.tp, degrees.pp, degrees.cp, degrees.ep, degrees.etp
+
+
+class Shortlist:
+    """Finds the `top` fastest after placement, of which no two have the same `row`.
+
+    Contention only adds time, so what is slower without it than they are is never placed.
+    """
+
+    def __init__(
+        self,
+        ranked: Iterable[Choice],
+        hosts_for: Callable[[Workload], Fabric],
+        top: int,
+        row: Callable[[Job], Hashable],
+        seed: int = 0,
+    ) -> None:
+        self.hosts_for, self.top, self.row, self.seed = hosts_for, top, row, seed
+        self.placed: list[Placed] = []
+        self.refused: list[tuple[Job, str]] = []
+        self._pool: list[Choice] = []  # ranked, but not placed
+        self._ranked = iter(ranked)
+        self._next = next(self._ranked, None)
+        self._leaders: dict[Hashable, Placed] = {}
+        self._tries: Counter[tuple[int, ...]] = Counter()
+        self._refusals: dict[Hashable, str] = {}
+        self._work = 0.0
+        self._slowed: Fabric | None = None
+        self._slowed_seconds: dict[int, float] = {}
+
+    @property
+    def best(self) -> list[Placed]:
+        return sorted(self._leaders.values(), key=lambda each: each.seconds)[: self.top]
+
+    @property
+    def _cutoff(self) -> float:
+        return best[-1].seconds if len(best := self.best) == self.top else math.inf
+
+    def _contenders(self) -> list[Choice]:
+        """Those in the pool that could still enter the list."""
+        cutoff = self._cutoff
+
+        def to_beat(job: Job) -> float:
+            rival = self._leaders.get(self.row(job))
+            return min(cutoff, rival.seconds) if rival else cutoff
+
+        return [each for each in self._pool if each.seconds * (1 - SLACK) < to_beat(each.job)]
+
+    def run(self, effort: Effort, report: Callable[[str], None] = lambda _: None) -> None:
+        """A list that is not yet full may take up to four times the work."""
+        while self._work < effort.work * (4 if self._cutoff == math.inf else 1):
+            self._fill_pool(effort.pool, is_lazy=self._cutoff == math.inf)
+            if not (contenders := self._contenders()):
+                return
+            report(f"Placing configuration {len(self.placed) + 1}")
+            choice = self._pick(contenders)
+            self._pool = [each for each in self._pool if each is not choice]
+            self.place(choice)
+
+    def unsettled(self) -> list[Choice]:
+        """All that could still enter the list, now that the work is spent."""
+        self._fill_pool(math.inf, is_lazy=False)
+        return self._contenders()
+
+    def _fill_pool(self, size: float, is_lazy: bool) -> None:
+        """If lazy, only as far as the first with new degrees."""
+        cutoff = self._cutoff
+        has_new = any(not self._tries[degrees_of(each.job)] for each in self._pool)
+        while self._next and self._next.seconds * (1 - SLACK) < cutoff:
+            if has_new if is_lazy else len(self._pool) >= size:
+                return
+            has_new = not self._tries[degrees_of(self._next.job)]
+            self._pool.append(self._next)
+            self._next = next(self._ranked, None)
+
+    def _pick(self, contenders: list[Choice]) -> Choice:
+        """In turn, the fastest with new degrees, and the fastest on a network that is slow."""
+        slowed = self._slowed
+        if not (slowed and len(self.placed) % 2 and self._cutoff < math.inf):
+            return min(contenders, key=lambda each: self._tries[degrees_of(each.job)])
+        for each in contenders:
+            if id(each) not in self._slowed_seconds:
+                self._slowed_seconds[id(each)] = estimate_seconds(each.job, slowed)
+        return min(contenders, key=lambda each: self._slowed_seconds[id(each)])
+
+    def place(self, choice: Choice) -> None:
+        job = choice.job
+        self._tries[degrees_of(job)] += 1
+        # The hard rules depend on the rank groups alone.
+        groups = degrees_of(job), job.parallelism.order
+        if groups not in self._refusals:
+            workload = Workload(job.model.name, job)
+            self._work += 1 + workload.ranks / _RANKS_PER_WORK
+            try:
+                found = quick_placement(workload, self.hosts_for(workload), self.seed)
+            except DoesNotFitError as error:
+                self._refusals[groups] = str(error)
+            else:
+                self._work += _pairs(workload) / _PAIRS_PER_WORK
+                self._keep(Placed(choice, found.score), found.placement.fabric)
+                return
+        self.refused.append((job, self._refusals[groups]))
+
+    def _keep(self, placed: Placed, fabric: Fabric) -> None:
+        self.placed.append(placed)
+        row = self.row(placed.choice.job)
+        self._leaders[row] = min(self._leaders.get(row, placed), placed, key=lambda x: x.seconds)
+        if not self._slowed and placed.seconds > placed.choice.seconds * _NOTICEABLE:
+            phases = placed.score.phases.values()
+            slowdown = max((x.seconds / x.host_seconds for x in phases), default=1)
+            self._slowed = _with_slower_nics(fabric, slowdown)
+
+
+def _pairs(workload: Workload) -> int:
+    """Those of all-to-all, since a ring has only as many as ranks."""
+    return workload.ranks * (workload.parallelism.ep - 1) if workload.parallelism else 0
+
+
+def _with_slower_nics(fabric: Fabric, slowdown: float) -> Fabric:
+    share = fabric.calibration.network_share / slowdown
+    constants = fabric.calibration.model_copy(update={"network_share": share})
+    description = fabric.description.model_copy(update={"calibration": constants})
+    return replace(fabric, description=description)

@@ -1,0 +1,131 @@
+"""Makes the fabric that a job meets: big enough, less what failed, and with its neighbours."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from placer.arrays import Bools
+from placer.errors import InputError, counted, some
+from placer.fabric.graph import Fabric
+from placer.fabric.state.availability import HostSource, restrict
+from placer.fabric.state.damage import intact, uplink_gbps
+from placer.fabric.state.failures import take_out
+from placer.files.text import PathLike
+from placer.planning.results import Plan
+from placer.planning.saved.plan_file import load_plan
+from placer.score.background import Neighbour, neighbours_of, with_neighbours
+from placer.solve.problem.slots import Rules, big_enough
+from placer.workload.workload import Workload
+
+Plans = Plan | PathLike | Iterable[Plan | PathLike]
+
+
+def read_plans(sources: Plans | None) -> dict[str, Plan]:
+    """The --background plans, by the names that messages give them."""
+    listed = [sources] if isinstance(sources, Plan | str | os.PathLike) else sources or ()
+    plans: dict[str, Plan] = {}
+    for at, source in enumerate(listed, 1):
+        name = f"plan {at} ({source.workload.name})" if isinstance(source, Plan) else str(source)
+        if name in plans:
+            raise InputError(f"--background names {name} twice; give it once.")
+        plans[name] = source if isinstance(source, Plan) else load_plan(source)
+    return plans
+
+
+def big_enough_for_all(
+    fabric: Fabric,
+    workload: Workload,
+    rules: Rules,
+    load: Callable[[int], Fabric],
+    spares: int,
+    others: dict[str, Plan],
+) -> Fabric:
+    """Load a preset again, with the other plans' hosts, and beside them room for this job."""
+    reach = held = 0
+    for plan in others.values():
+        theirs = plan.placement.fabric
+        hosts = [theirs.host_index.get(name, 0) for name in (*plan.placement.hosts, *plan.spares)]
+        reach = max(reach, (max(hosts) + 1) * fabric.gpus_per_host)
+        held += len(set(theirs.domain[hosts])) * theirs.domain_gpus // theirs.gpus_per_host
+    fabric = load(reach) if reach > fabric.free.size else fabric
+    return big_enough(fabric, workload, rules, load, spares + held)
+
+
+def surrounded(
+    fabric: Fabric, fail: str | Sequence[str] | None, others: dict[str, Plan] | None = None
+) -> Fabric:
+    """Failures come first, since the other jobs' traffic goes round them too."""
+    if not (fail or others):
+        return fabric
+    neighbours = [
+        Neighbour(name, plan.workload, tuple(plan.placement.slots), plan.spares, plan.score.seconds)
+        for name, plan in (others or {}).items()
+    ]
+    shared = with_neighbours(take_out(fabric, fail) if fail else fabric, neighbours)
+    for name, plan in (others or {}).items():
+        for theirs, ours in _differences(plan.placement.fabric, fabric):
+            raise InputError(
+                f"--background {name} was made for another cluster, with {theirs} and not {ours}; "
+                "plan both jobs with the same cluster flags."
+            )
+    return shared
+
+
+def _differences(theirs: Fabric, ours: Fabric) -> list[tuple[str, str]]:
+    """Size is left out, since a preset grows to hold every job."""
+    # One leaf group may need no uplinks.
+    facts = list(zip(_facts(theirs), _facts(ours), strict=False))
+    # One site's files go by many names, such as slurm, topology.conf and fabric.toml.
+    if theirs.hosts != ours.hosts or set(theirs.switches.names) != set(ours.switches.names):
+        facts.insert(0, (f"the fabric {theirs.name}", f"the fabric {ours.name}"))
+    return [(one, other) for one, other in facts if one != other]
+
+
+def _facts(fabric: Fabric) -> list[str]:
+    host, network = fabric.description.host, fabric.network
+    facts = [
+        f"hosts of {counted(host.gpus, fabric.gpu.name.upper())}",
+        f"{counted(host.nic_count, 'NIC')} of {host.nic_gbps:g} Gb/s per host",
+        f"--rails {len(set(fabric.nic_leaf[0].tolist()))}",
+        f"{network.routing} routing",
+        f"an efficiency of {network.efficiency:g}",
+    ]
+    if uplinks := uplink_gbps(intact(fabric.switches))[fabric.nic_leaf[0, 0]]:
+        facts.append(f"{uplinks:,.0f} Gb/s up from a leaf")
+    return facts
+
+
+def without_shared_hosts(fabric: Fabric, image: str | None, own: Bools | None = None) -> Fabric:
+    """job.sbatch asks for whole hosts, so Slurm would run two jobs that share one in turn.
+
+    In an allocation, or with an image for Kubernetes, a job is launched without that file.
+    The hosts that it holds already, `own`, stay.
+    """
+    if fabric.is_allocated or image or not (jobs := neighbours_of(fabric)):
+        return fabric
+    free = fabric.free.copy()
+    free[np.concatenate([job.find_hosts(fabric) for job in jobs])] = False
+    if own is not None:
+        free[own] = fabric.free[own]
+    if not (count := int((free != fabric.free).any(axis=1).sum())):
+        return fabric
+    reason = "partly held by --background, and job.sbatch takes whole hosts"
+    return replace(fabric, free=free, ruled_out=(*fabric.ruled_out, (reason, count)))
+
+
+def fabric_now(
+    plan: Plan, available: HostSource | None, exclude: HostSource | None, partition: str | None
+) -> Fabric:
+    """A plan's fabric with other hosts free. With no `available`, those that were free then."""
+    fabric = plan.placement.fabric
+    if available is not None:
+        works = fabric.nic_up.any(axis=1) & ~np.isin(fabric.hosts, plan.failed)
+        free = np.repeat(works[:, None], fabric.gpus_per_host, axis=1)
+        partition = partition or plan.launch.partition
+        notes = (*fabric.description.assumptions, "Hosts and routing are as in the earlier plan.")
+        if plan.failed:
+            notes += (f"Hosts that failed earlier stay out: {some(plan.failed)}.",)
+        fabric = replace(fabric, free=free, ruled_out=(), assumptions=notes)
+    return with_neighbours(restrict(fabric, available, exclude, partition))

@@ -1,0 +1,1 @@
+"""Places several waiting jobs together."""

@@ -1,0 +1,1 @@
+"""Writes a plan to plan.json, and reads it back."""

@@ -1,0 +1,145 @@
+"""A workload, a fabric and a placement as plan.json holds them."""
+
+import base64
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Base64Bytes, Field
+
+from placer.errors import InputError
+from placer.fabric.description import Description
+from placer.fabric.graph import Fabric, compile_fabric
+from placer.fabric.importers.host_file import read_host_line
+from placer.fabric.placement import Placement
+from placer.fabric.state.availability import free_lines, keep
+from placer.files.documents import (
+    Schema,
+)
+from placer.launch.tables.reading import find_hosts
+from placer.score.background import Neighbour, neighbours_of, with_neighbours
+from placer.tracing.saved import SavedTrace, dump_trace
+from placer.tracing.trace import Trace, build_workload
+from placer.workload.model.shape import Model
+from placer.workload.parallelism import Parallelism
+from placer.workload.readers.table import as_frame, parse_traffic
+from placer.workload.settings import Settings
+from placer.workload.workload import Workload
+
+
+class SavedWorkload(Schema):
+    name: str
+    assumptions: tuple[str, ...]
+    model: Model | None = None
+    settings: Settings | None = None
+    traffic_parquet: Base64Bytes | None = None
+    trace: SavedTrace | None = None
+
+
+class SavedSlot(Schema):
+    host: str
+    gpus: tuple[int, ...]
+
+
+class _Neighbour(Schema):
+    name: str
+    seconds: Annotated[float, Field(ge=0)]
+    spares: tuple[str, ...]
+    placement: tuple[SavedSlot, ...]
+    workload: SavedWorkload
+
+
+class SavedFabric(Schema):
+    description: Description
+    available: tuple[str, ...]
+    assumptions: tuple[str, ...]
+    ruled_out: tuple[tuple[str, int], ...]
+    listed: tuple[tuple[int, ...], int] | None
+    neighbours: tuple[_Neighbour, ...] = ()
+    is_allocated: bool = False
+
+
+def dump_slots(slots: Iterable[tuple[str, tuple[int, ...]]]) -> list[dict[str, Any]]:
+    return [{"host": host, "gpus": gpus} for host, gpus in slots]
+
+
+def dump_workload(workload: Workload) -> dict[str, Any]:
+    common = {"name": workload.name, "assumptions": workload.assumptions}
+    if isinstance(workload.source, Trace):
+        return common | {"trace": dump_trace(workload.source)}
+    if not (job := workload.job):
+        parquet = as_frame(workload.traffic()).to_parquet(index=False, compression="zstd")
+        return common | {"traffic_parquet": base64.b64encode(parquet).decode()}
+    known = asdict(job.parallelism) | vars(job) | {"gpus": workload.ranks}
+    settings = {name: known[name] for name in Settings.model_fields}
+    return common | {"model": job.model.model_dump(mode="json"), "settings": settings}
+
+
+def dump_fabric(fabric: Fabric) -> dict[str, Any]:
+    description = fabric.description.model_dump(mode="json", exclude_defaults=True)
+    # Spelt out, so that the file means the same if a default changes.
+    for part in ("host", "network"):
+        description[part] = getattr(fabric.description, part).model_dump(mode="json")
+    return {
+        "description": description,
+        "available": free_lines(fabric),
+        "assumptions": fabric.assumptions,
+        "ruled_out": fabric.ruled_out,
+        "listed": fabric.listed,
+        "is_allocated": fabric.is_allocated,
+        "neighbours": [
+            {
+                "name": job.name,
+                "seconds": job.seconds,
+                "spares": job.spares,
+                "placement": dump_slots(job.slots),
+                "workload": dump_workload(job.workload),
+            }
+            for job in neighbours_of(fabric)
+        ],
+    }
+
+
+def restore_workload(saved: SavedWorkload) -> Workload:
+    if saved.trace:
+        rebuilt = build_workload(saved.name, saved.trace.summary, saved.trace.overrides)
+        return replace(rebuilt, assumptions=saved.assumptions)
+    if saved.traffic_parquet:
+        table = parse_traffic(saved.traffic_parquet, "its traffic table", None)
+        return Workload(saved.name, table.source, saved.assumptions)
+    if not (saved.model and saved.settings):
+        raise InputError("the workload has neither a model nor traffic; plan again.")
+    given = {axis: getattr(saved.settings, axis) or 1 for axis in asdict(Parallelism())}
+    job = saved.settings.job(saved.model, Parallelism(**given))  # type: ignore[arg-type]
+    return Workload(saved.name, job, saved.assumptions)
+
+
+def restore_fabric(saved: SavedFabric) -> Fabric:
+    lines = [found for line in saved.available for found in read_host_line(line, "available")]
+    fabric = keep(compile_fabric(saved.description), lines, {})
+    fabric = with_neighbours(fabric, [_load_neighbour(job, fabric) for job in saved.neighbours])
+    return replace(
+        fabric,
+        assumptions=saved.assumptions,
+        ruled_out=saved.ruled_out,
+        listed=saved.listed,
+        is_allocated=saved.is_allocated,
+    )
+
+
+def _load_neighbour(saved: _Neighbour, fabric: Fabric) -> Neighbour:
+    workload = restore_workload(saved.workload)
+    slots = restore_placement(saved.placement, fabric, workload.ranks).slots
+    return Neighbour(saved.name, workload, tuple(slots), saved.spares, saved.seconds)
+
+
+def restore_placement(slots: tuple[SavedSlot, ...], fabric: Fabric, ranks: int) -> Placement:
+    gpus = [gpu for slot in slots for gpu in slot.gpus]
+    if len(gpus) != ranks or not 0 <= min(gpus) <= max(gpus) < fabric.gpus_per_host:
+        raise InputError(
+            f"the placement must give each of {ranks:,} ranks a GPU from 0 to "
+            f"{fabric.gpus_per_host - 1}; plan again."
+        )
+    hosts = find_hosts(fabric, [slot.host for slot in slots], "the placement")
+    return Placement(fabric, np.repeat(hosts, [len(slot.gpus) for slot in slots]), np.array(gpus))

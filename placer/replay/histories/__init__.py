@@ -1,0 +1,1 @@
+"""Reads or generates job histories, and gives each job a model."""

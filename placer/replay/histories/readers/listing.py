@@ -1,0 +1,126 @@
+"""The jobs that a file lists, before they are merged, sorted and given distinct ids."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from placer.arrays import Floats, Ints
+from placer.errors import InputError, quoted
+from placer.fabric.state.hostlist import expand_hosts
+from placer.files.tables import Table
+from placer.files.text import unfinished_notes
+from placer.limits import MAX_HISTORY_HOSTS, MAX_HISTORY_JOBS
+
+Hosts = tuple[tuple[str, int], ...]
+
+NEVER_RAN = "never ran"
+NO_GPU = "used no GPU"
+NOT_ENDED = "had not ended"
+NO_TIME = "ran for no time"
+NO_SETTINGS: Mapping[str, Any] = {}
+
+
+class Row(NamedTuple):
+    """The fields of a Submission, in its order, with `submit` still on the file's clock."""
+
+    job_id: str
+    submit: float
+    duration: float
+    gpus: int
+    priority: int = 0
+    quota: str = ""
+    is_best_effort: bool = False
+    settings: Mapping[str, Any] = NO_SETTINGS
+    hosts: Hosts = ()
+
+
+@dataclass
+class Listing:
+    format: str  # as in "x.csv is ..."
+    rows: list[Row] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+    assumptions: list[str] = field(default_factory=list)
+    has_rank_order: bool = False
+    is_synthetic: bool = False
+
+    def note(self, table: Table) -> None:
+        """Count the rows that reading the table left out, and say if it may be cut short."""
+        self.skipped.update({reason: len(lines) for reason, lines in table.passed_over.items()})
+        self.assumptions += unfinished_notes(table.last_line, table.path)
+
+    def keep(self, reasons: Mapping[str, Any]) -> list[int]:
+        """The rows that no mask marks. Every other row is counted under its first reason."""
+        left = np.ones(len(next(iter(reasons.values()))), dtype=bool)
+        for reason, marked in reasons.items():
+            if count := int((left & marked).sum()):
+                self.skipped[reason] += count
+                left &= ~marked
+        return list(np.flatnonzero(left).tolist())
+
+
+def unusable(submit: Floats, start: Floats, end: Floats, gpus: Ints) -> dict[str, Any]:
+    """The masks for `Listing.keep`, from times that are NaN where unknown."""
+    return {
+        NEVER_RAN: np.isnan(start),
+        NO_GPU: gpus == 0,
+        NOT_ENDED: np.isnan(end),
+        "had no submission time": np.isnan(submit),
+        "started before being submitted": start < submit,
+        "ended before starting": end < start,
+        NO_TIME: end == start,
+    }
+
+
+def check_job_count(count: int, where: object) -> None:
+    if count > MAX_HISTORY_JOBS:
+        raise InputError(
+            f"{where} has {count:,} rows, past the limit of {MAX_HISTORY_JOBS:,}; "
+            "export a shorter period."
+        )
+
+
+def host_reader() -> Callable[[str, int], Hosts]:
+    """Reads the host lists of one file, each with its job's GPUs, within one limit for all."""
+    known: dict[tuple[str, int], Hosts] = {}
+    total = 0
+
+    def read(text: str, gpus: int) -> Hosts:
+        nonlocal total
+        if (hosts := known.get((text, gpus))) is None:
+            hosts = known[text, gpus] = _hosts(text, gpus)
+            total += len(hosts)
+            if total > MAX_HISTORY_HOSTS:
+                raise InputError(
+                    f"the host lists up to here name more than {MAX_HISTORY_HOSTS:,} hosts, the "
+                    "limit; export a shorter period."
+                )
+        return hosts
+
+    return read
+
+
+def _hosts(text: str, gpus: int) -> Hosts:
+    """`n[1-2]` shares the GPUs evenly; `n[1-2]:8 n3:4` gives each host's own."""
+    if ":" not in text:
+        names = expand_hosts(text)
+        each, extra = divmod(gpus, len(names) or 1)
+        return tuple((name, each + (at < extra)) for at, name in enumerate(names[:gpus]))
+    hosts: list[tuple[str, int]] = []
+    left = gpus
+    for item in text.split():
+        hostlist, _, count = item.rpartition(":")
+        if not (count.isdecimal() and len(count) < 9 and int(count) and hostlist and left > 0):
+            left = -1
+            break
+        names = expand_hosts(hostlist)
+        hosts += [(name, int(count)) for name in names]
+        left -= int(count) * len(names)
+    if left:
+        raise InputError(
+            f"hosts is {quoted(text)}; give counts as in 'n[1-2]:8 n3:4' that add up to the "
+            f"job's {gpus:,} GPUs."
+        )
+    return tuple(hosts)

@@ -1,0 +1,162 @@
+"""Reads job histories, whatever their format, into one History."""
+
+import contextlib
+import gc
+import operator
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from placer.errors import InputError, counted, some
+from placer.files.text import PathLike, decode, read_bytes, refuse_if_empty
+from placer.replay.histories.history import History, Submission
+from placer.replay.histories.readers import formats
+from placer.replay.histories.readers.formats import LINGJUN_JOBS, LINGJUN_WORKERS
+from placer.replay.histories.readers.lingjun import Files, read_lingjun
+from placer.replay.histories.readers.listing import Listing, Row, check_job_count
+
+
+def load_history(paths: PathLike | Iterable[PathLike]) -> History:
+    """The jobs in a file, a folder or several of them. docs/histories.md lists the formats."""
+    named = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not named:
+        raise InputError("No job history was named; give a file or a folder.")
+    files, notes = _files(named)
+    name = some([Path(os.path.abspath(path)).name for path in named])
+    with _collector_paused():
+        return _merged(_listings(files), name, some([str(path) for path in named]), notes)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, and searching millions of them for some is slow."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _files(named: Sequence[PathLike]) -> tuple[list[PathLike], list[str]]:
+    """Each file once, with folders replaced by their histories, and a note of what is left out."""
+    files: list[PathLike] = []
+    notes = []
+    for path in named:
+        if not os.path.isdir(path):
+            files.append(path)
+            continue
+        found = formats.histories_in(Path(path))
+        if not any(found.values()):
+            raise InputError(
+                f"{path} has no job history among its {counted(len(found), 'file')}; "
+                "name the file, or the folder that directly holds it."
+            )
+        files += [file for file, kind in found.items() if kind]
+        if others := [file.name for file, kind in found.items() if not kind]:
+            notes.append(f"Passed over as no job history: {some(others)}.")
+    return list({os.path.realpath(file): file for file in files}.values()), notes
+
+
+def _listings(files: Sequence[PathLike]) -> dict[PathLike, Listing]:
+    listings: dict[PathLike, Listing] = {}
+    halves: dict[str, list[tuple[bytes, PathLike]]] = {LINGJUN_JOBS: [], LINGJUN_WORKERS: []}
+    for path in files:
+        data = read_bytes(path)
+        if not (kind := formats.format_of(data, path)):
+            raise _unknown(data, path)
+        if kind in halves:
+            halves[kind].append((data, path))
+        else:
+            listings[path] = formats.READERS[kind](data, path)
+            check_job_count(sum(len(each.rows) for each in listings.values()), "The history")
+    jobs, workers = halves.values()
+    if jobs or workers:
+        path = (jobs or workers)[0][1]
+        listings[path] = read_lingjun(
+            jobs or _beside(path, LINGJUN_JOBS), workers or _beside(path, LINGJUN_WORKERS)
+        )
+    return listings
+
+
+def _unknown(data: bytes, path: PathLike) -> InputError:
+    if not data.startswith(b"PAR1"):
+        refuse_if_empty(decode(data, path), path)
+    missing = ", ".join(formats.missing_columns(data, path))
+    return InputError(
+        f"{path} is no job history that placer knows{f' (it lacks {missing})' * bool(missing)}; "
+        "give sacct output, a public trace, or a table of job_id, submit, duration and gpus."
+    )
+
+
+def _beside(path: PathLike, half: str) -> Files:
+    found = [file for file, kind in formats.histories_in(Path(path).parent).items() if kind == half]
+    if len(found) != 1:
+        raise InputError(
+            f"{path} is half of a Lingjun history, and its folder has "
+            f"{counted(len(found), 'table')} like {half}; name both files."
+        )
+    return [(read_bytes(found[0]), found[0])]
+
+
+def _merged(listings: dict[PathLike, Listing], name: str, where: str, notes: list[str]) -> History:
+    skipped = sum((listing.skipped for listing in listings.values()), Counter[str]())
+    used = {path: listing for path, listing in listings.items() if listing.rows}
+    if not used:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.most_common())
+        raise InputError(
+            f"{where} has no job to replay: of {counted(skipped.total(), 'row')}, {reasons}; "
+            "give a history with a row for each finished GPU job."
+        )
+    if len(kinds := {listing.format: path for path, listing in used.items()}) > 1:
+        both = " and ".join([f"{path} is {kind}" for kind, path in kinds.items()][:2])
+        raise InputError(f"{both}, so they may not share a clock; replay one at a time.")
+    if len(used) > 1:
+        notes.append(f"The jobs of {len(used):,} files share one queue and one clock.")
+    rows = [row for listing in used.values() for row in listing.rows]
+    count = len(rows) + skipped.total()
+    rows.sort(key=operator.itemgetter(1))
+    rows = _distinct(rows, skipped, notes)
+    notes += [note for listing in used.values() for note in listing.assumptions]
+    is_synthetic = any(listing.is_synthetic for listing in used.values())
+    if not is_synthetic:
+        notes.append("A job's recorded run time is taken as its time at full speed.")
+    first = rows[0].submit
+    return History(
+        name=name,
+        jobs=tuple(Submission(row[0], row[1] - first, *row[2:]) for row in rows),
+        rows=count,
+        skipped=dict(skipped.most_common()),
+        assumptions=tuple(dict.fromkeys(notes)),
+        has_rank_order=all(listing.has_rank_order for listing in used.values()),
+        is_synthetic=is_synthetic,
+    )
+
+
+def _distinct(rows: list[Row], skipped: Counter[str], notes: list[str]) -> list[Row]:
+    """Without the repeats of overlapping exports, and with a new id for each later run of a job."""
+    taken = {row.job_id for row in rows}
+    if len(taken) == len(rows):
+        return rows
+    seen: set[tuple[object, ...]] = set()
+    runs: Counter[str] = Counter()
+    distinct = []
+    for row in rows:
+        if (run := (*row[:4], row.hosts)) in seen:
+            skipped["repeated an earlier row"] += 1
+            continue
+        seen.add(run)
+        job_id = row.job_id
+        runs[job_id] += 1
+        if runs[job_id] > 1:
+            while (job_id := f"{row.job_id}~{runs[row.job_id]}") in taken:
+                runs[row.job_id] += 1
+        distinct.append(row if job_id == row.job_id else row._replace(job_id=job_id))
+    if later := len(distinct) - len(runs):
+        notes.append(
+            f"A row that reuses an id, as a requeued job does, is a job of its own, named as in "
+            f"ID~2 ({counted(later, 'row')})."
+        )
+    return distinct

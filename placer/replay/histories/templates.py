@@ -1,0 +1,104 @@
+"""Gives each job of a history a model and a parallelism plan, which histories do not record."""
+
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+from placer.errors import counted, located, quoted, some
+from placer.fabric.graph import Fabric
+from placer.files.documents import validate
+from placer.files.text import PathLike
+from placer.gpus import GB
+from placer.parallelize.degrees import choose_job
+from placer.replay.histories.history import Submission
+from placer.replay.histories.size_rules import SizeRule, default_rules, load_size_rules
+from placer.solve.problem.prepared_job import Gang, find_gang
+from placer.workload.job import Job
+from placer.workload.model.catalogue import load_model
+from placer.workload.model.memory import peak_memory
+from placer.workload.model.shape import Model
+from placer.workload.settings import Settings
+from placer.workload.workload import Workload
+
+_DEGREES = frozenset({"tp", "pp", "dp", "cp", "ep", "etp", "vpp", "stage_layers"})
+
+
+class Shapes:
+    """A job's own settings come first, then the user's size ranges, then the default ones."""
+
+    def __init__(self, fabric: Fabric, rules_path: PathLike | None = None) -> None:
+        self.fabric, self._rules_path = fabric, rules_path
+        self._rules = () if rules_path is None else load_size_rules(rules_path)
+        self._workloads: dict[Hashable, Workload] = {}
+        self._gangs: dict[Hashable, Gang | None] = {}
+        self._too_big: list[str] = []
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """The last names the shapes met so far that exceed the GPUs' memory, if any did."""
+        ladder = "; ".join(
+            f"from {counted(rule.min_gpus, 'GPU')} {rule.model.name}"
+            + (f" with up to TP {rule.tp} and PP {rule.pp}" if rule.tp != 1 else "")
+            for rule in default_rules()
+        )
+        given = f" and {self._rules_path} gives none" if self._rules else ""
+        notes = [f"Where the history names no model{given}, one is assumed by size: {ladder}."]
+        if self._too_big:
+            notes.append(
+                f"Some jobs are replayed although they seem to need more than the "
+                f"{self.fabric.gpu.memory_gb:g} GB of a GPU: {some(sorted(self._too_big))}."
+            )
+        return tuple(notes)
+
+    def key(self, job: Submission) -> Hashable:
+        """Jobs with equal keys have the same workload."""
+        return (job.gpus, repr(sorted(job.settings.items()))) if job.settings else job.gpus
+
+    def workload(self, job: Submission) -> Workload:
+        if (key := self.key(job)) not in self._workloads:
+            with located(f"Job {quoted(job.job_id)} of {counted(job.gpus, 'GPU')}"):
+                training = self._training(job)
+            self._workloads[key] = Workload(training.model.name, training)
+        return self._workloads[key]
+
+    def gang(self, job: Submission) -> Gang | None:
+        """What a job of several hosts needs; None if the whole cluster cannot hold it."""
+        if (key := self.key(job)) not in self._gangs:
+            could_fit = job.gpus <= self.fabric.free.sum()
+            self._gangs[key] = find_gang(self.workload(job), self.fabric) if could_fit else None
+        return self._gangs[key]
+
+    def _training(self, job: Submission) -> Job:
+        for model, given in self._options(job):
+            settings = validate(Settings, {**given, "gpus": job.gpus}, None)
+            found = choose_job(model, settings, self.fabric, may_place=False).choice.job
+            if peak_memory(found) <= self.fabric.gpu.memory_gb * GB:
+                return found
+        self._too_big.append(f"{found.model.name} on {counted(job.gpus, 'GPU')}")
+        return found
+
+    def _options(self, job: Submission) -> Iterator[tuple[Model, Mapping[str, Any]]]:
+        """Models and settings, to be tried until one fits in memory."""
+        own = {name: value for name, value in job.settings.items() if value is not None}
+        if model := own.pop("model", None):
+            yield model if isinstance(model, Model) else load_model(model), own
+            return
+        chosen = [rule for rule in self._rules if rule.covers(job.gpus)]
+        for rule in chosen or [x for x in reversed(default_rules()) if x.covers(job.gpus)]:
+            assumed = self._settings(rule, job.gpus)
+            if own.keys() & _DEGREES:
+                assumed = {name: assumed[name] for name in assumed.keys() - _DEGREES}
+            yield rule.model, assumed | own
+
+    def _settings(self, rule: SizeRule, gpus: int) -> dict[str, Any]:
+        """Each degree shrinks to its greatest common divisor with what there is to divide."""
+        settings, left = dict(rule.settings), gpus
+        if rule.tp:
+            settings["tp"] = math.gcd(rule.tp, left, self.fabric.gpus_per_host)
+            left //= settings["tp"]
+        if rule.pp:
+            settings["pp"] = math.gcd(rule.pp, left)
+            left //= settings["pp"]
+        if rule.ep:
+            settings["ep"] = math.gcd(rule.ep, left)
+        return settings

@@ -1,0 +1,103 @@
+"""What all placement policies share: when a job fits, and how a failed host is replaced."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from placer.arrays import Bools, Floats, Ints
+from placer.errors import DoesNotFitError, counted, quoted
+from placer.fabric.placement import Placement
+from placer.replay.histories.history import Submission
+from placer.replay.histories.templates import Shapes
+from placer.replay.policies.in_host import on_host
+from placer.solve.baselines import simple
+from placer.solve.baselines.request import host_domains
+from placer.solve.problem.host_pool import Site
+from placer.solve.problem.prepared_job import Gang
+
+
+class Policy:
+    """Takes the fullest host that holds a small job, and the nearest spare for a failed host."""
+
+    def __init__(self, shapes: Shapes, seed: int) -> None:
+        self.shapes, self.fabric, self.seed = shapes, shapes.fabric, seed
+        self.group = self.fabric.host_groups[0]
+        self._ones = np.ones(self.fabric.gpus_per_host, dtype=np.float32)
+        self.offered = self.count(self.fabric.free)
+        self._word = f"u{len(self._ones)}" if len(self._ones) in (1, 2, 4, 8) else ""
+        self._offered_words = (
+            np.ascontiguousarray(self.fabric.free).view(self._word or "u1").ravel()
+        )
+
+    def count(self, free: Bools) -> Floats:
+        """Free GPUs by host. A product is several times quicker than a sum along rows."""
+        counts: Floats = free @ self._ones  # type: ignore[assignment]
+        return counts
+
+    def idle(self, free: Bools) -> Bools:
+        if self._word and free.flags.c_contiguous:
+            # A host's flags read as one number; a reservation asks this a million times.
+            taken: Ints = self._offered_words & ~free.view(self._word).ravel()
+            return np.logical_not(taken)
+        return np.greater_equal(self.count(free), self.offered)
+
+    def shape(self, job: Submission) -> Hashable:
+        return job.gpus if self._is_small(job) else self.shapes.key(job)
+
+    def _is_small(self, job: Submission) -> bool:
+        return job.gpus <= len(self._ones)
+
+    def fits(self, job: Submission, free: Bools) -> bool:
+        if self._is_small(job):
+            return bool(self.count(free).max() >= job.gpus)
+        gang = self.shapes.gang(job)
+        return gang is not None and self.holds(gang, self.idle(free))
+
+    def place(self, job: Submission, free: Bools) -> Placement:
+        if not self.fits(job, free):
+            raise DoesNotFitError(
+                f"Job {quoted(job.job_id)} needs {counted(job.gpus, 'GPU')}, which the "
+                f"{int(free.sum()):,} free ones cannot give under the hard rules; free more hosts."
+            )
+        if self._is_small(job):
+            counts = self.count(free)
+            host = self.host(np.flatnonzero(counts >= job.gpus), counts)
+            return on_host(self.fabric, host, free, job.gpus)
+        gang = self.shapes.gang(job)
+        assert gang, "it fits"
+        found = gang.example if gang.is_pinned else self.arrange(gang, free)
+        return Placement(self.fabric, found.host, found.gpu)
+
+    def repair(self, job: Submission, old: Placement, failed: int, free: Bools) -> Placement | None:
+        free = free.copy()
+        free[failed] = False
+        if self._is_small(job):
+            return self.place(job, free) if self.fits(job, free) else None
+        gang = self.shapes.gang(job)
+        if not gang or not len(spares := gang.spares(old, failed, self.idle(free))):
+            return None
+        return self.mend(gang, old, failed, spares, free)
+
+    def holds(self, gang: Gang, idle: Bools) -> bool:
+        return gang.fits(idle)
+
+    def host(self, able: Ints, counts: Floats) -> int:
+        """Of the hosts that hold a small job, the one to take."""
+        return int(able[counts[able].argmin()])
+
+    def arrange(self, gang: Gang, free: Bools) -> Placement:
+        return self.on_site(gang, gang.sites(self.idle(free), free)[0])
+
+    def on_site(self, gang: Gang, site: Site) -> Placement:
+        return simple.best_fit(site)
+
+    def mend(
+        self, gang: Gang, old: Placement, failed: int, spares: Ints, free: Bools
+    ) -> Placement | None:
+        moved = (gang.moved(old, failed, int(x)) for x in self.spare_order(spares, failed))
+        return next(filter(None, moved), None)
+
+    def spare_order(self, spares: Ints, failed: int) -> Ints:
+        labels = host_domains(self.fabric)
+        distance = (labels[:, spares] != labels[:, [failed]]).sum(axis=0)
+        return spares[np.argsort(distance, kind="stable")]

@@ -1,0 +1,154 @@
+"""The placement policies of a replay, by name.
+
+Only `placer` knows the traffic. The others use their default settings and, but for Arnold, the
+framework's default rank order.
+"""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from placer.arrays import Bools, Floats, Ints, occurrence
+from placer.errors import InputError, quoted, suggest
+from placer.fabric.placement import Placement
+from placer.replay.histories.templates import Shapes
+from placer.replay.policies.block_policy import SlurmBlock
+from placer.replay.policies.policy import Policy
+from placer.replay.simulation.records import PlacementPolicy
+from placer.solve.baselines import arnold, koordinator, kueue, simple, slurm_tree
+from placer.solve.baselines.request import Request, Tree, host_domains
+from placer.solve.online import best_repair, light_placement
+from placer.solve.problem.host_pool import Site
+from placer.solve.problem.prepared_job import Gang
+
+POLICY_ASSUMPTION = (
+    "The schedulers are our re-implementations, with their default settings and, but for arnold, "
+    "the framework's default rank order; a job of several hosts starts only on idle hosts."
+)
+
+
+class _BestFit(Policy):
+    def host(self, able: Ints, counts: Floats) -> int:
+        able = _least(able, counts[able])
+        return int(able[np.bincount(self.group, counts)[self.group[able]].argmin()])
+
+
+class _Placer(Policy):
+    @functools.cached_property
+    def _is_sound(self) -> Bools:
+        """Whether gangs can count on a host."""
+        return np.logical_and(self.fabric.free.all(axis=1), self.fabric.nic_up.all(axis=1))
+
+    def host(self, able: Ints, counts: Floats) -> int:
+        """One that no gang could use, or else one from the groups with the fewest that could."""
+        is_ready = (counts >= self.offered) & self._is_sound
+        able = _least(able, counts[able] + is_ready[able])
+        for labels in host_domains(self.fabric):
+            if len(able) > 1:
+                ready = np.bincount(labels, is_ready)[labels[able]]
+                is_whole = ready == np.bincount(labels)[labels[able]]
+                able = _least(able, ready + is_whole * len(labels))
+        return int(able[0])
+
+    def on_site(self, gang: Gang, site: Site) -> Placement:
+        return light_placement(gang.workload, site, self.seed)
+
+    def mend(
+        self, gang: Gang, old: Placement, failed: int, spares: Ints, free: Bools
+    ) -> Placement | None:
+        return best_repair(gang, old, failed, spares, free, self.seed)
+
+
+class _NameOrder(Policy):
+    def host(self, able: Ints, counts: Floats) -> int:
+        return int(able[0])
+
+    def arrange(self, gang: Gang, free: Bools) -> Placement:
+        sites = gang.sites(self.idle(free), free)
+        return simple.name_order(min(sites, key=lambda site: site.hosts[0, 0]))
+
+    def spare_order(self, spares: Ints, failed: int) -> Ints:
+        return spares
+
+
+class _Random(Policy):
+    @functools.cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    def host(self, able: Ints, counts: Floats) -> int:
+        return int(able[self._random.integers(len(able))])
+
+    def arrange(self, gang: Gang, free: Bools) -> Placement:
+        sites = gang.sites(self.idle(free), free)
+        site = sites[self._random.integers(len(sites))]
+        return simple.random_order(site, int(self._random.integers(2**32)))
+
+    def spare_order(self, spares: Ints, failed: int) -> Ints:
+        return self._random.permutation(spares)
+
+
+class _Binpack(_BestFit):
+    def on_site(self, gang: Gang, site: Site) -> Placement:
+        """The fullest leaf groups first, however many that takes."""
+        group = self.group[site.hosts[:, 0]]
+        return site.in_order(np.lexsort((group, np.bincount(group)[group])))
+
+
+class _Spread(Policy):
+    def host(self, able: Ints, counts: Floats) -> int:
+        able = _least(able, -counts[able])
+        taken = np.bincount(self.group, self.offered - counts)
+        return int(able[taken[self.group[able]].argmin()])
+
+    def arrange(self, gang: Gang, free: Bools) -> Placement:
+        """A host from each leaf group in turn, the emptiest first."""
+        site = gang.sites(self.idle(free), free)[-1]
+        group = self.group[site.hosts[:, 0]]
+        return site.in_order(np.lexsort((group, -np.bincount(group)[group], occurrence(group))))
+
+
+class _OnTree(Policy):
+    """A scheduler that counts free hosts in a tree."""
+
+    def __init__(self, choose: Callable[[Tree, int], Ints | None], shapes: Shapes, seed: int):
+        super().__init__(shapes, seed)
+        self._choose = choose
+
+    def on_site(self, gang: Gang, site: Site) -> Placement:
+        places = self._choose(Request(site).tree, gang.units)
+        assert places is not None, "the island holds the job"
+        return site.in_order(places)
+
+
+class _Arnold(Policy):
+    def on_site(self, gang: Gang, site: Site) -> Placement:
+        return next(arnold.arnold(Request(site, self.seed)), None) or simple.best_fit(site)
+
+
+def _least(items: Ints, values: Floats) -> Ints:
+    least: Ints = items[values == values.min()]
+    return least
+
+
+_POLICIES: dict[str, Callable[[Shapes, int], PlacementPolicy]] = {
+    "placer": _Placer,
+    "name-order": _NameOrder,
+    "best-fit": _BestFit,
+    "random": _Random,
+    "slurm-tree": functools.partial(_OnTree, slurm_tree.choose),
+    "slurm-block": SlurmBlock,
+    "kueue": functools.partial(_OnTree, kueue.choose),
+    "koordinator": functools.partial(_OnTree, koordinator.choose),
+    "arnold": _Arnold,
+    "binpack": _Binpack,
+    "spread": _Spread,
+}
+POLICIES = tuple(_POLICIES)
+
+
+def placement_policy(name: str, shapes: Shapes, seed: int = 0) -> PlacementPolicy:
+    if not (make := _POLICIES.get(name.strip().lower().replace("_", "-"))):
+        raise InputError(f"There is no --policy {quoted(name)}; {suggest(name, POLICIES)}")
+    return make(shapes, seed)

@@ -1,0 +1,1 @@
+"""Cluster policies: when a job starts, and whether it is evicted or moved."""

@@ -1,0 +1,1 @@
+"""The event loop of a replay, and the cluster that it simulates."""

@@ -1,0 +1,156 @@
+"""The event loop of a replay."""
+
+import heapq
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from placer.fabric.graph import Fabric
+from placer.replay.histories.history import Submission
+from placer.replay.scheduling.cluster_policy import ClusterPolicy
+from placer.replay.scheduling.descheduling import Descheduler
+from placer.replay.scheduling.scheduler import Scheduler
+from placer.replay.simulation.cluster import Cluster, Event
+from placer.replay.simulation.host_failures import outages
+from placer.replay.simulation.records import Network, Outcome, PlacementPolicy, Timeline
+from placer.replay.simulation.tasks import Task
+
+MAX_IDLE_FAILURES = 1_000
+
+Progress = Callable[[int], object]
+
+
+def simulate(
+    jobs: Sequence[Submission],
+    fabric: Fabric,
+    placing: PlacementPolicy,
+    network: Network,
+    policy: ClusterPolicy,
+    seed: int,
+    progress: Progress | None = None,
+) -> tuple[list[Outcome], Timeline]:
+    """Replay the jobs until each has completed or been rejected. Outcomes are in their order.
+
+    `seed` draws the host failures. `progress` is told how many jobs have ended so far.
+    """
+    return Engine(jobs, Cluster(fabric, placing, network, policy), seed).run(progress)
+
+
+class Engine:
+    def __init__(self, jobs: Sequence[Submission], cluster: Cluster, seed: int) -> None:
+        self._cluster = cluster
+        self._outcomes = [Outcome(job) for job in jobs]
+        self._outages = outages(cluster.policy.failures, cluster.gpus.fabric, seed)
+        self._idle_failures = 0
+        self._fits: dict[object, bool] = {}
+        self._rows: list[tuple[float, ...]] = []
+
+        def standing(job: Submission) -> tuple[bool, int]:
+            return not (job.is_best_effort and cluster.policy.best_effort.enabled), job.priority
+
+        levels = {key: at for at, key in enumerate(sorted(set(map(standing, jobs))))}
+        self._scheduler = Scheduler(cluster, sum(not is_regular for is_regular, _ in levels))
+        self._descheduler = Descheduler(cluster)
+        for at, outcome in enumerate(sorted(self._outcomes, key=lambda one: one.job.submit)):
+            job, key = outcome.job, standing(outcome.job)
+            quota, level = cluster.quotas.index(job), levels[key]
+            task = Task(job, outcome, level, (-level, at), quota, is_best_effort=not key[0])
+            cluster.at(job.submit, Event.SUBMISSION, task)
+        self._await_failure()
+
+    def run(self, progress: Progress | None = None) -> tuple[list[Outcome], Timeline]:
+        cluster, events, reported = self._cluster, self._cluster.events, 0
+        while events and cluster.ended_jobs < len(self._outcomes):
+            cluster.now, has_changed = events[0][0], False
+            while events and events[0][0] == cluster.now:
+                _, event, _, subject = heapq.heappop(events)
+                # A run whose end has moved leaves its earlier event behind.
+                if event is not Event.DUE or subject.due == cluster.now:
+                    self._handle(event, subject)
+                    has_changed = True
+            if has_changed:
+                self._schedule()
+            while not events and cluster.gpus.runs:
+                stalled = next(iter(cluster.gpus.runs.values()))
+                cluster.abandon(stalled, "the network gives it no bandwidth")
+                self._schedule()
+            if progress is not None and cluster.ended_jobs > reported:
+                progress(reported := cluster.ended_jobs)
+        if not self._rows:
+            self._record()
+        return self._outcomes, Timeline(*np.array(self._rows, dtype=np.float64).T)
+
+    def _schedule(self) -> None:
+        self._scheduler.start_jobs()
+        self._descheduler.consider(self._scheduler.head)
+        self._record()
+
+    def _handle(self, event: Event, subject: Any) -> None:
+        cluster = self._cluster
+        if event is Event.DUE:
+            cluster.finish(subject)
+        elif event is Event.SUBMISSION:
+            subject.outcome.reason = self._refusal(subject.job)
+            if subject.outcome.reason:
+                cluster.ended_jobs += 1
+            else:
+                cluster.submit(subject)
+        elif event is Event.LAUNCH:
+            cluster.launch(subject)
+        elif event is Event.RECOVERY:
+            cluster.recover(subject)
+        elif event is Event.FAILURE:
+            self._give_up_if_hopeless()
+            cluster.fail(subject.host)
+            cluster.at(subject.end, Event.RECOVERY, subject.host)
+            self._await_failure()
+
+    def _await_failure(self) -> None:
+        if (outage := next(self._outages, None)) is not None:
+            self._cluster.at(outage.start, Event.FAILURE, outage)
+
+    def _refusal(self, job: Submission) -> str:
+        """Why the job could not start even on the empty cluster, if so."""
+        placing, usable = self._cluster.placing, self._cluster.gpus.fabric.free
+        if job.gpus > (total := np.count_nonzero(usable)):
+            return f"needs {job.gpus:,} GPUs, and the cluster has {total:,}"
+        if (shape := (placing.shape(job), job.gpus)) not in self._fits:
+            self._fits[shape] = placing.fits(job, usable)
+        if not self._fits[shape]:
+            return f"its {job.gpus:,} GPUs cannot be placed even on the empty cluster"
+        return self._cluster.quotas.refusal(job)
+
+    def _give_up_if_hopeless(self) -> None:
+        """Reject jobs that need more hosts than ever work at once."""
+        cluster = self._cluster
+        is_stuck = cluster.waiting_jobs and not cluster.gpus.runs
+        self._idle_failures = self._idle_failures + 1 if is_stuck else 0
+        if self._idle_failures < MAX_IDLE_FAILURES:
+            return
+        self._idle_failures = 0
+        reason = f"too few hosts worked at once, through {MAX_IDLE_FAILURES:,} failures"
+        room = cluster.quotas.room(cluster.quotas.held)
+        for lane in list(cluster.queue.lanes.values()):
+            first = lane.first
+            has_room = first.job.gpus <= room[first.quota]
+            if not (has_room and cluster.placing.fits(first.job, cluster.gpus.working)):
+                while lane:
+                    cluster.queue.remove(task := lane.first)
+                    cluster.give_up(task, reason)
+
+    def _record(self) -> None:
+        cluster, gpus = self._cluster, self._cluster.gpus
+        if self._rows and self._rows[-1][0] == cluster.now:
+            self._rows.pop()
+        self._rows.append(
+            (
+                cluster.now,
+                gpus.busy_gpus,
+                cluster.waiting_jobs,
+                cluster.waiting_gpus,
+                gpus.whole_host_gpus(),
+                gpus.whole_group_gpus(),
+                gpus.working_gpus,
+            )
+        )

@@ -1,0 +1,125 @@
+"""The speeds of running jobs, from their placements and from the links that they share."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from placer.arrays import Floats, relabel
+from placer.fabric.placement import Placement
+from placer.replay.histories.history import Submission
+from placer.replay.histories.templates import Shapes
+from placer.replay.simulation.records import Pace
+from placer.score.timing.link_use import LinkUse, link_use
+from placer.solve.online import light_placement
+
+NETWORK_ASSUMPTION = (
+    "Jobs are not in step: each loads a link by its bytes per step over its step time alone, and "
+    "a link that others load by s, weighted by priority, runs at 1 / (1 + s) of its speed, or "
+    "at what they leave."
+)
+_FULL_SPEED = Pace(1, 1, 0)
+
+
+@dataclass(eq=False)
+class _Sharer:
+    """A running job that uses links between switches."""
+
+    use: LinkUse
+    weight: float
+    claim: Floats  # its share of each of its links, times its weight
+    full_seconds: float
+    pace: Pace
+
+
+class SharedNetwork:
+    """Times only the jobs that share a link with the one that starts or stops."""
+
+    def __init__(self, shapes: Shapes, seed: int = 0) -> None:
+        self._shapes, self._fabric, self._seed = shapes, shapes.fabric, seed
+        links, outside = 2 * len(self._fabric.switches.cables), self._fabric.background
+        self._outside = np.zeros(links) if outside is None else outside.ravel()
+        self._claimed, self._user_count = np.zeros(links), np.zeros(links, dtype=np.int64)
+        self._loaded = np.zeros(links)  # the same without the weights
+        self._users: dict[int, set[str]] = defaultdict(set)
+        self._sharers: dict[str, _Sharer] = {}
+        self._best_seconds: dict[Hashable, float] = {}
+        self._under_leaves: dict[Hashable, Pace] = {}
+
+    def start(self, job: Submission, placement: Placement, weight: float = 1) -> dict[str, Pace]:
+        if placement.host[0] == placement.host[-1]:
+            return {job.job_id: _FULL_SPEED}
+        if (wiring := self._wiring(job, placement)) in self._under_leaves:
+            return {job.job_id: self._under_leaves[wiring]}
+        use = link_use(self._shapes.workload(job), placement, self._seed)
+        full, alone = min(use.unhindered_seconds, self._best(job)), use.seconds()
+        pace = Pace(full / alone, full / alone, use.cross_spine_bytes / full)
+        if not len(use.links):
+            if self._fabric.switches.is_whole:
+                self._under_leaves[wiring] = pace
+            return {job.job_id: pace}
+        claim = use.shares(self._fabric, alone) * weight
+        self._sharers[job.job_id] = _Sharer(use, weight, claim, full, pace)
+        self._claimed[use.links] += claim
+        self._loaded[use.links] += claim / weight
+        self._user_count[use.links] += 1
+        for link in use.links.tolist():
+            self._users[link].add(job.job_id)
+        return {job.job_id: pace} | self._retime(use.links.tolist())
+
+    def stop(self, job: Submission) -> dict[str, Pace]:
+        if not (sharer := self._sharers.pop(job.job_id, None)):
+            return {}
+        links = sharer.use.links
+        self._user_count[links] -= 1
+        # An empty link starts again from exactly 0, so rounding cannot pile up.
+        for total, own in (
+            (self._claimed, sharer.claim),
+            (self._loaded, sharer.claim / sharer.weight),
+        ):
+            total[links] = (total[links] - own) * (self._user_count[links] > 0)
+        for link in links.tolist():
+            self._users[link].remove(job.job_id)
+        return self._retime(links.tolist())
+
+    def _retime(self, links: Iterable[int]) -> dict[str, Pace]:
+        changed = {}
+        for job_id in sorted(set[str]().union(*(self._users[link] for link in links))):
+            sharer = self._sharers[job_id]
+            own = sharer.use.links
+            others = np.maximum(self._claimed[own] - sharer.claim, 0) * (self._user_count[own] > 1)
+            # Whatever their weights, the others take no more than they send.
+            sent = np.clip(self._loaded[own] - sharer.claim / sharer.weight, 0, 1 - 1e-12)
+            delay = np.minimum(others / sharer.weight, sent / (1 - sent))
+            # The cables' seconds already allow for what lies outside the replay.
+            slowdown = 1 + delay / (1 + self._outside[own])
+            speed = sharer.full_seconds / sharer.use.seconds(slowdown)
+            if speed != sharer.pace.speed:
+                changed[job_id] = sharer.pace = replace(sharer.pace, speed=speed)
+        return changed
+
+    def _best(self, job: Submission) -> float:
+        """A step on the best hosts of the empty cluster, so that split racks count as a loss."""
+        if (key := self._shapes.key(job)) not in self._best_seconds:
+            seconds = np.inf
+            if gang := self._shapes.gang(job):
+                best = gang.example
+                if gang.site.has_racks:
+                    best = light_placement(gang.workload, gang.site, seed=0)
+                seconds = link_use(gang.workload, best, self._seed).unhindered_seconds
+            self._best_seconds[key] = seconds
+        return self._best_seconds[key]
+
+    def _wiring(self, job: Submission, placement: Placement) -> Hashable:
+        """All that a job's speed depends on while its traffic stays under its leaves."""
+        fabric, host = self._fabric, placement.host
+        parts = (
+            relabel(host),
+            relabel(placement.domain),
+            relabel(fabric.gpu_leaf[host].ravel()),
+            fabric.gpu_nic[host],
+            placement.gpu,
+            placement.rail,
+        )
+        return self._shapes.key(job), b"".join(part.tobytes() for part in parts)

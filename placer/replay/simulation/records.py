@@ -1,0 +1,77 @@
+"""What the event loop asks of a cluster, and what it reports."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from placer.arrays import Bools, Floats
+from placer.fabric.placement import Placement
+from placer.replay.histories.history import Submission
+
+
+class PlacementPolicy(Protocol):
+    """Chooses GPUs. `free` is by host and GPU, and is never changed or kept."""
+
+    def fits(self, job: Submission, free: Bools) -> bool:
+        """Whether `place` would succeed. Quick; true for one job means true with more free."""
+
+    def shape(self, job: Submission) -> object:
+        """Jobs of equal shape fit in the same cases."""
+
+    def place(self, job: Submission, free: Bools) -> Placement: ...
+
+    def repair(self, job: Submission, old: Placement, failed: int, free: Bools) -> Placement | None:
+        """The same placement with that host replaced from `free`, which lacks the job's GPUs."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Speeds are shares of full speed."""
+
+    speed: float  # beside the jobs that run now
+    alone: float  # on the same GPUs, with the network to itself
+    cross_spine_bytes: float  # for each second of work at full speed
+
+
+class Network(Protocol):
+    """The running jobs' speeds. Each method returns the paces that changed, by job id."""
+
+    def start(self, job: Submission, placement: Placement, weight: float) -> Mapping[str, Pace]:
+        """`weight` is the job's share of a contended link, against the others' weights."""
+
+    def stop(self, job: Submission) -> Mapping[str, Pace]: ...
+
+
+@dataclass(eq=False)
+class Outcome:
+    """What became of one job. Its time on GPUs is the sum of the last five fields."""
+
+    job: Submission
+    status: Literal["completed", "rejected"] = "rejected"
+    reason: str = ""
+    start: float | None = None  # the first
+    end: float | None = None
+    placement: Placement | None = None  # the last
+    queue_seconds: float = 0  # all of its waits
+    preemptions: int = 0  # evictions and reclaims too
+    migrations: int = 0
+    repairs: int = 0
+    cross_spine_bytes: float = 0
+    useful_seconds: float = 0  # its duration, once it completes
+    placement_seconds: float = 0  # lost to its own placement
+    contention_seconds: float = 0  # lost to other jobs' traffic
+    checkpoint_seconds: float = 0  # saving and restoring
+    redone_seconds: float = 0  # work that a failure destroyed
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Each value holds from its time until the next."""
+
+    time: Floats
+    busy_gpus: Floats
+    queued_jobs: Floats
+    queued_gpus: Floats
+    whole_host_gpus: Floats  # free GPUs on hosts that are wholly free
+    whole_group_gpus: Floats  # free GPUs in leaf groups that are wholly free
+    working_gpus: Floats  # those of hosts that have not failed

@@ -1,0 +1,1 @@
+"""Routes traffic, and finds the load on every link."""

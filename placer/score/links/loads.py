@@ -1,0 +1,189 @@
+"""The load on every link in one phase, when traffic spreads evenly over equal routes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from placer.arrays import BLOCK, Bools, Floats, Ints, blocks, distinct, sum_by
+from placer.fabric.graph import Fabric
+from placer.fabric.routing.up_down import Hop
+from placer.fabric.switches import Switches
+from placer.progress import announce
+from placer.score.links.paths import NVLINK, Paths
+from placer.score.records import LinkLoad
+
+BYTES_PER_GIGABIT = 1e9 / 8
+# Sums of equal shares differ in their last digits.
+ROUNDING = 1 + 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class PhaseLoad:
+    """Bytes on each link. The first axis is the direction: outward or up, then inward or down."""
+
+    name: str
+    fabric: Fabric
+    gpu: Floats  # direction, GPU
+    nic: Floats  # direction, NIC
+    link: Floats  # direction, link of `switches`; all its cables together
+    port_bytes: float  # on the busiest port of any NIC
+    # A row for each entry that leaves its leaf, and each plane that it uses.
+    flow_entry: Ints
+    flow_bytes: Floats
+    flow_state: Ints
+    hops: list[Hop]
+
+    @property
+    def switches(self) -> Switches:
+        return self.fabric.router.switches
+
+    @property
+    def flows_per_row(self) -> int:
+        network = self.fabric.network
+        return -(-network.qps * network.channels // self.fabric.router.planes)
+
+    @property
+    def nvlink_seconds(self) -> float:
+        """A GPU moves its bytes no faster than NVLink, also those that it passes to its NIC."""
+        return float(self.gpu.max()) / nvlink_rate(self.fabric)
+
+    @property
+    def nic_seconds(self) -> float:
+        return self.port_bytes * self.fabric.router.planes / nic_rate(self.fabric)
+
+    @property
+    def link_seconds(self) -> Floats:
+        return self.link / (self.switches.cables * cable_rates(self.fabric))
+
+    @property
+    def host_seconds(self) -> float:
+        """The time that no choice of routes can shorten."""
+        return max(self.nvlink_seconds, self.nic_seconds)
+
+    @property
+    def seconds(self) -> float:
+        return max(self.host_seconds, float(self.link_seconds.max(initial=0)))
+
+    def busiest(self) -> list[LinkLoad]:
+        """The busiest NIC, and the busiest link up from each tier."""
+        fabric, switches = self.fabric, self.switches
+        inward, nic = np.unravel_index(self.nic.argmax(), self.nic.shape)
+        host, position = divmod(int(nic), fabric.nic_leaf.shape[1])
+        leaf = fabric.switches.names[fabric.nic_leaf.flat[nic]]
+        ends = [f"{fabric.hosts[host]} NIC {position}", leaf]
+        found = [self._record(ends, inward, 1, self.nic[inward, nic], self.nic_seconds)]
+        for tier in range(switches.tiers - 1):
+            seconds = np.where(switches.tier[switches.lower] == tier, self.link_seconds, 0)
+            down, link = np.unravel_index(seconds.argmax(), seconds.shape)
+            ends = [switches.names[switches.lower[link]], switches.names[switches.upper[link]]]
+            load = self.link[down, link], seconds[down, link]
+            found.append(self._record(ends, down, switches.cables[link], *load))
+        return [record for record in found if record.seconds]
+
+    def _record(
+        self, ends: list[str], down: np.intp, cables: int, size: float, seconds: float
+    ) -> LinkLoad:
+        src, dst = reversed(ends) if down else ends
+        return LinkLoad(
+            phase=self.name, src=src, dst=dst, cables=cables, bytes=round(size), seconds=seconds
+        )
+
+
+def nvlink_rate(fabric: Fabric) -> float:
+    return fabric.gpu.nvlink_gb_per_s * 1e9 * fabric.calibration.nvlink_share
+
+
+def nic_rate(fabric: Fabric) -> float:
+    return fabric.description.host.nic_gbps * BYTES_PER_GIGABIT * fabric.line_share
+
+
+def cable_rates(fabric: Fabric) -> Floats:
+    """Bytes per second of one cable of each link of the router's switches: up, then down."""
+    switches = fabric.switches
+    rates = np.tile(switches.gbps * BYTES_PER_GIGABIT * fabric.line_share, (2, 1))
+    if fabric.background is not None:
+        # A light neighbour takes its mean rate away, and k that never pause leave 1 / (k + 1).
+        rates /= 1 + fabric.background
+    return rates[:, switches.link_of_cable] if fabric.router.by_cable else rates
+
+
+def phase_loads(paths: Paths) -> Iterator[PhaseLoad]:
+    """The even spread of each phase that has traffic."""
+    for phase in np.flatnonzero(np.bincount(paths.traffic.phase)):
+        yield phase_load(paths, int(phase))
+
+
+def phase_load(paths: Paths, phase: int) -> PhaseLoad:
+    traffic, fabric = paths.traffic, paths.placement.fabric
+    if len(traffic.src) > BLOCK:
+        announce(f"Routing {len(traffic.src):,} connections: the {traffic.phases[phase]} phase")
+    is_mine = traffic.phase == phase
+    sent = np.flatnonzero(is_mine & paths.on_network)
+    pair, leaves = _leaf_pairs(paths, sent)
+    shares, first_state, hops = fabric.router.hops(*leaves)
+
+    nic_id = fabric.gpu_nic + fabric.nic_leaf.shape[1] * np.arange(len(fabric.hosts))[:, None]
+    port = np.zeros((2, fabric.router.planes, fabric.nic_leaf.size))
+    rows = int(np.bincount(pair, minlength=len(shares)) @ (first_state >= 0).sum(axis=1))
+    entry, state, size = np.empty(rows, np.int64), np.empty(rows, np.int64), np.empty(rows)
+    filled = slice(0, 0)
+    for some in blocks(len(sent)):
+        entries, states = sent[some], first_state[pair[some]]
+        by_plane = shares[pair[some]] * traffic.bytes[entries, None]
+        for by_nic, end in zip(port, (paths.sender, paths.receiver), strict=True):
+            for total, part in zip(by_nic, by_plane.T, strict=True):
+                np.add.at(total, nic_id.ravel()[end[entries]], part)
+        row, plane = np.nonzero(states >= 0)
+        filled = slice(filled.stop, filled.stop + len(row))
+        entry[filled], state[filled] = entries[row], states[row, plane]
+        size[filled] = by_plane[row, plane]
+    return PhaseLoad(
+        name=traffic.phases[phase],
+        fabric=fabric,
+        gpu=_on_gpus(paths, is_mine & (paths.on_network | (paths.tier == NVLINK))),
+        nic=port.sum(axis=1),
+        link=_spread(fabric.router.switches, size, state, hops),
+        port_bytes=float(port.max()),
+        flow_entry=entry,
+        flow_bytes=size,
+        flow_state=state,
+        hops=hops,
+    )
+
+
+def _leaf_pairs(paths: Paths, entries: Ints) -> tuple[Ints, tuple[Ints, Ints]]:
+    """Each entry's pair of leaves, and the two ends of each pair. Many entries share a route."""
+    leaf = paths.placement.fabric.gpu_leaf.ravel()
+    keys, leaves = np.empty_like(entries), leaf.max() + 1
+    for some in blocks(len(entries)):
+        these = entries[some]
+        keys[some] = leaf[paths.sender[these]] * leaves + leaf[paths.receiver[these]]
+    pairs, pair = distinct(keys)
+    return pair, np.divmod(pairs, leaves)
+
+
+def _on_gpus(paths: Paths, moves: Bools) -> Floats:
+    """What each GPU sends, and receives. A relay only lends its NIC."""
+    placement, traffic = paths.placement, paths.traffic
+    gpu_id = placement.host * placement.fabric.gpus_per_host + placement.gpu
+    found = np.zeros((2, placement.fabric.free.size))
+    for some in blocks(len(moves)):
+        if (mine := moves[some]).any():
+            for total, end in zip(found, (traffic.src, traffic.dst), strict=True):
+                np.add.at(total, gpu_id[end[some]], traffic.bytes[some] * mine)
+    return found
+
+
+def _spread(switches: Switches, size: Floats, state: Ints, hops: list[Hop]) -> Floats:
+    """Each switch divides its traffic among its next links by their capacity."""
+    links = len(switches.cables)
+    load = np.zeros(2 * links)
+    for hop in hops:
+        states = int(hop.state[-1]) + 1
+        capacity = (switches.cables * switches.gbps)[hop.link]
+        share = capacity / sum_by(hop.state, capacity, states)[hop.state]
+        carried = sum_by(state, size, states)[hop.state] * share
+        load += sum_by(hop.link + links * ~hop.upward, carried, 2 * links)
+        state, size = hop.next_state[hop.next_state >= 0], carried[hop.next_state >= 0]
+    return load.reshape(2, links)

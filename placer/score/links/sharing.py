@@ -1,0 +1,106 @@
+"""How much longer than its busiest link a phase takes, when flows of unlike sizes share links."""
+
+import functools
+
+import numpy as np
+
+from placer.arrays import Bools, Floats, Ints, ranges, starts, sum_by
+from placer.limits import MAX_SHARED_CONNECTIONS, MAX_SHARED_FLOWS
+from placer.score.links.loads import PhaseLoad, cable_rates, nic_rate, nvlink_rate
+from placer.score.links.max_min import Flows, stretch
+from placer.score.links.paths import NVLINK, Paths
+
+# Equal flows end with the busiest link, and flows within this ratio at most that much later.
+_ALIKE = 1.05
+
+
+class Sharing:
+    """One phase's flows from GPU to GPU. A stretch multiplies the time of the busiest link."""
+
+    def __init__(self, paths: Paths, load: PhaseLoad) -> None:
+        self._paths, self._load = paths, load
+        traffic = paths.traffic
+        is_mine = traffic.phase == traffic.phases.index(load.name)
+        # These counts do not depend on where hosts are, so rival placements are timed alike.
+        connections = int(np.count_nonzero(is_mine))
+        flows = connections * load.flows_per_row * load.fabric.router.planes
+        self.applies = connections <= MAX_SHARED_CONNECTIONS and flows <= MAX_SHARED_FLOWS
+        if self.applies:
+            self._entries = np.flatnonzero(is_mine & ((paths.tier == NVLINK) | paths.on_network))
+            size = traffic.bytes[self._entries]
+            self.applies = len(size) > 0 and bool(size.max() > _ALIKE * size.min())
+
+    def evenly(self) -> float:
+        """The stretch when each switch divides every flow among its links by capacity."""
+        load = self._load
+        if not self.applies:
+            return 1
+        if spread := _every_path(load):
+            return self._stretch(*spread, (load.switches.cables * cable_rates(load.fabric)).ravel())
+        no_cables = np.empty((len(load.flow_bytes), 1, 0), dtype=np.int64)
+        return max(1, self.on_cables(no_cables) * load.host_seconds / load.seconds)
+
+    def on_cables(self, cables: Ints) -> float:
+        """The stretch on these directed cables, by row of the load, path and hop."""
+        load, (rows, paths, hops) = self._load, cables.shape
+        if not self.applies:
+            return 1
+        rate = np.repeat(cable_rates(load.fabric), load.switches.cables, axis=1)
+        row = np.repeat(np.arange(rows), paths)
+        route = cables.reshape(len(row), hops).T
+        return self._stretch(row, np.full(len(row), 1 / paths), route, rate.ravel())
+
+    def _stretch(self, row: Ints, share: Floats, links: Ints, link_rate: Floats) -> float:
+        """Each column of `links` takes a share of a row of the load from leaf to leaf."""
+        (size, copies, ends), leaves, host_rate = self._on_hosts
+        near = np.flatnonzero(~leaves)
+        part = np.concatenate([np.flatnonzero(leaves)[row], near])
+        between = np.where(links < 0, -1, links + len(host_rate))
+        between = np.pad(between, ((0, 0), (0, len(near))), constant_values=-1)
+        copies = copies[part] * np.append(share, np.ones(len(near)))
+        flows = Flows(size[part], copies, np.vstack([ends[:, part], between]))
+        return stretch(flows, np.append(host_rate, link_rate))
+
+    @functools.cached_property
+    def _on_hosts(self) -> tuple[Flows, Bools, Floats]:
+        """Flows by entry and plane on GPUs and ports, which are the load's rows, and the rates."""
+        paths, fabric, entries = self._paths, self._load.fabric, self._entries
+        traffic, planes = paths.traffic, fabric.router.planes
+        inside, outside = entries[paths.tier[entries] == NVLINK], entries[paths.on_network[entries]]
+        shares, state, _ = fabric.router.hops(paths.src_leaf[outside], paths.dst_leaf[outside])
+        at, plane = np.nonzero(shares)
+        entry = np.concatenate([outside[at], inside])
+        route = np.full((4, len(entry)), -1)
+        route[:2] = traffic.src[entry], traffic.dst[entry] + traffic.ranks
+        gpus, nics = 2 * traffic.ranks, fabric.nic_leaf.shape[1]
+        for way, end in enumerate((paths.sender, paths.receiver)):
+            host, gpu = np.divmod(end[outside[at]], fabric.gpus_per_host)
+            nic = host * nics + fabric.gpu_nic[host, gpu]
+            route[2 + way, : len(at)] = gpus + 2 * (nic * planes + plane) + way
+        copies = np.append(np.full(len(at), self._load.flows_per_row), np.ones(len(inside)))
+        size = traffic.bytes[entry] * np.append(shares[at, plane], np.ones(len(inside))) / copies
+        leaves = np.append(state[at, plane] >= 0, np.zeros(len(inside), dtype=np.bool_))
+        ports = 2 * fabric.nic_leaf.size * planes
+        rate = np.repeat([nvlink_rate(fabric), nic_rate(fabric) / planes], [gpus, ports])
+        return Flows(size, copies, route), leaves, rate
+
+
+def _every_path(load: PhaseLoad) -> tuple[Ints, Floats, Ints] | None:
+    """The row, share and directed links (by hop) of each path; None if there are too many."""
+    switches, state = load.switches, load.flow_state
+    row, share = np.arange(len(state)), np.ones(len(state))
+    route = np.empty((0, len(state)), dtype=np.int64)
+    for hop in load.hops:
+        # State -1 has arrived, and takes a last option that goes nowhere.
+        options = np.append(np.bincount(hop.state), 1)
+        if options[state].sum() > MAX_SHARED_FLOWS:
+            return None
+        capacity = (switches.cables * switches.gbps)[hop.link]
+        part = np.append(capacity / sum_by(hop.state, capacity, 0)[hop.state], 1)
+        link = np.append(hop.link + len(switches.cables) * ~hop.upward, -1)
+        path = np.repeat(np.arange(len(state)), options[state])
+        option = ranges(starts(options)[state], options[state])
+        row, share = row[path], share[path] * part[option]
+        route = np.vstack([route[:, path], link[option]])
+        state = np.append(hop.next_state, -1)[option]
+    return row, share, route

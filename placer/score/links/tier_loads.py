@@ -1,0 +1,56 @@
+"""What the cables of each tier carry in one step, when traffic spreads evenly."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from placer.arrays import Floats, Ints, sum_by
+from placer.score.links.loads import cable_rates, nic_rate, phase_loads
+from placer.score.links.paths import Paths
+from placer.score.scorer import tier_name
+
+
+class TierLoad(NamedTuple):
+    """Means are over both directions of the cables in use; the busiest is one direction."""
+
+    name: str
+    cables: int  # in use
+    bytes: float  # in both directions together
+    mean_seconds: float
+    busiest_seconds: float
+
+
+def tier_loads(paths: Paths) -> list[TierLoad]:
+    """The NICs' cables, then the cables up from each tier of switches."""
+    fabric = paths.placement.fabric
+    switches = fabric.router.switches
+    planes = fabric.router.planes
+    port, link = np.zeros((2, fabric.nic_leaf.size * planes)), np.zeros((2, len(switches.cables)))
+    for load in phase_loads(paths):
+        port += load.nic if planes == 1 else _by_port(paths, paths.traffic.phases.index(load.name))
+        link += load.link
+    one_each = np.ones(port.shape[1], dtype=np.int64)
+    found = [_summed("NIC to leaf", one_each, port, port * planes / nic_rate(fabric))]
+    seconds = link / (switches.cables * cable_rates(fabric))
+    for tier in range(switches.tiers - 1):
+        rising = switches.tier[switches.lower] == tier
+        name = f"{tier_name(tier)} to {tier_name(tier + 1)}"
+        found.append(_summed(name, switches.cables[rising], link[:, rising], seconds[:, rising]))
+    return found
+
+
+def _by_port(paths: Paths, phase: int) -> Floats:
+    """Bytes out of each port of each NIC, then into it. A failed plane leaves more to the rest."""
+    fabric, mine = paths.placement.fabric, paths.on_network & (paths.traffic.phase == phase)
+    shares, *_ = fabric.router.hops(paths.src_leaf[mine], paths.dst_leaf[mine])
+    host, gpu = np.divmod([paths.sender[mine], paths.receiver[mine]], fabric.gpus_per_host)
+    nic, planes = host * fabric.nic_leaf.shape[1] + fabric.gpu_nic[host, gpu], shares.shape[1]
+    ports = nic[:, :, None] * planes + np.arange(planes)
+    size = (shares * paths.traffic.bytes[mine, None]).ravel()
+    return np.array([sum_by(end.ravel(), size, fabric.nic_leaf.size * planes) for end in ports])
+
+
+def _summed(name: str, cables: Ints, size: Floats, seconds: Floats) -> TierLoad:
+    used = int(cables[size.any(axis=0)].sum())
+    mean = float((seconds * cables).sum()) / max(2 * used, 1)
+    return TierLoad(name, used, float(size.sum()), mean, float(seconds.max(initial=0)))

@@ -1,0 +1,116 @@
+"""The time and bus bandwidth of one collective with the fabric to itself, as nccl-tests runs it."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from placer.arrays import Ints
+from placer.calibration import Calibration
+from placer.errors import InputError, counted
+from placer.fabric.graph import Fabric
+from placer.fabric.placement import Placement
+from placer.fabric.routing.up_down import NO_ROUTE
+from placer.score.links.loads import phase_load
+from placer.score.links.paths import Paths, find_paths
+from placer.score.records import Phase
+from placer.score.scorer import score_paths
+from placer.score.timing.latency import call_latency
+from placer.workload.traffic.collectives import RING_OPERATIONS, Collective, Operation, bytes_sent
+from placer.workload.traffic.lowering import lower
+from placer.workload.workload import Workload
+
+# Time on the wire is proportional to the buffer, so one size is scored.
+_SCORED_BYTES = 2**33
+# Hashings to sample: about this many connections in all, so that a large job is quick.
+_SAMPLED_CONNECTIONS = 100_000
+_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 200
+
+
+class LineRate(NamedTuple):
+    """Seconds per byte of buffer if each kind of link, at a share of 1, were the only limit."""
+
+    nvlink: float
+    network: float  # 0 inside one NVLink domain
+    even_network: float
+
+
+@dataclass(frozen=True, eq=False)
+class Bus:
+    """Get one from `bus_of`. Sizes are the whole buffer, in bytes."""
+
+    operation: Operation
+    members: Ints  # a row for each group; they run at once
+    workload: Workload
+    paths: Paths
+
+    @property
+    def fabric(self) -> Fabric:
+        return self.paths.placement.fabric
+
+    @functools.cached_property
+    def local(self) -> int:
+        """The most members of a group that share an NVLink domain."""
+        return int(np.bincount(self.paths.placement.domain[self.members[0]]).max())
+
+    def seconds(self, size: float, *, even: bool = False) -> float:
+        """Under the fabric's routing, or evenly spread over equal routes."""
+        wire = self._phase.even_seconds if even else self._phase.seconds
+        return wire * size / _SCORED_BYTES + self.latency(size, self.fabric)
+
+    def latency(self, size: float, fabric: Fabric) -> float:
+        return call_latency(fabric, self.operation, self.members.shape[1], self.local, size)
+
+    def bandwidth(self, size: float, seconds: float | None = None) -> float:
+        """busbw in GB/s: what one rank sends, over the time. By default that is the prediction."""
+        sent = bytes_sent(self.operation, self.members.shape[1], size)
+        return sent / (seconds or self.seconds(size)) / 1e9
+
+    def under(self, constants: Calibration) -> "Bus":
+        placement = replace(self.paths.placement, fabric=with_constants(self.fabric, constants))
+        return replace(self, paths=replace(self.paths, placement=placement))
+
+    @functools.cached_property
+    def line_rate(self) -> LineRate:
+        full = Calibration(nvlink_share=1, network_share=1)
+        nvlink = phase_load(self.under(full).paths, 0).nvlink_seconds
+        network = self.under(full.model_copy(update={"nvlink_share": math.inf}))._phase
+        seconds = nvlink, network.seconds, network.even_seconds
+        return LineRate(*(each / _SCORED_BYTES for each in seconds))
+
+    @functools.cached_property
+    def _phase(self) -> Phase:
+        connections = self.members.size
+        connections *= self.members.shape[1] if self.operation == "all_to_all" else 1
+        samples = min(max(_SAMPLED_CONNECTIONS // connections, _FEWEST_SAMPLES), _MOST_SAMPLES)
+        return score_paths(self.workload, self.paths, 0, samples).phases["bus"]
+
+
+def bus_of(placement: Placement, operation: Operation, members: Ints | None = None) -> Bus | None:
+    """By default over all ranks. None if there is one member, or if some have no route."""
+    members = np.arange(placement.ranks)[None] if members is None else members
+    if members.shape[1] == 1:
+        return None
+    # The kind decides whether a sender may relay through another GPU, as NCCL's sends do.
+    kind = "dp" if operation in RING_OPERATIONS else "ep"
+    call = Collective(operation, members, _SCORED_BYTES, 1, kind, "bus")
+    workload = Workload(operation, lower([call], placement.domain, placement.rail))
+    paths = find_paths(workload, placement)
+    return None if (paths.tier == NO_ROUTE).any() else Bus(operation, members, workload, paths)
+
+
+def first_hosts(fabric: Fabric, count: int) -> Ints:
+    """In name order, free ones first."""
+    if count > len(fabric.hosts):
+        raise InputError(
+            f"{fabric.name} has {counted(len(fabric.hosts), 'host')}, but the test ran on "
+            f"{count:,}; check --fabric and --hosts."
+        )
+    return np.argsort(~fabric.free.all(axis=1), kind="stable")[:count]
+
+
+def with_constants(fabric: Fabric, constants: Calibration) -> Fabric:
+    description = fabric.description.model_copy(update={"calibration": constants})
+    return replace(fabric, description=description)

@@ -1,0 +1,64 @@
+"""A model's traffic on hosts that are filled in rank order, with no switch in the way."""
+
+from collections import defaultdict
+
+from placer.fabric.graph import Fabric
+from placer.score.links.loads import nic_rate, nvlink_rate
+from placer.score.timing.latency import call_latency
+from placer.workload.job import Job
+from placer.workload.traffic.calls import Call, phase_of, stage_calls
+from placer.workload.traffic.collectives import bytes_sent
+
+_FASTEST_AXIS = {"expert-tp": "ep-tp", "expert-dp": "ep-dp", "tp": "tp", "cp": "cp", "ep": "ep"}
+
+
+def wire_seconds(job: Job, fabric: Fabric) -> dict[str, float]:
+    """Each phase's time on its busiest GPU or NIC."""
+    wire: dict[str, float] = defaultdict(float)
+    gpus_per_nic = fabric.gpus_per_host / fabric.nic_leaf.shape[1]
+    for stage in dict.fromkeys(job.stages):
+        in_all: dict[str, float] = defaultdict(float)
+        nic: dict[str, float] = defaultdict(float)
+        for call in stage_calls(job, stage):
+            sent = call.times * bytes_sent(call.operation, call.group.size, call.bytes)
+            in_all[phase_of(call)] += sent
+            nic[phase_of(call)] += sent * _share_on_network(job, call, fabric) * gpus_per_nic
+        for phase in nic:
+            seconds = max(in_all[phase] / nvlink_rate(fabric), nic[phase] / nic_rate(fabric))
+            wire[phase] = max(wire[phase], seconds)
+    return wire
+
+
+def latency_seconds(job: Job, fabric: Fabric) -> dict[str, float]:
+    """Each phase's latency on the stage that has most."""
+    found: dict[str, float] = defaultdict(float)
+    for stage in dict.fromkeys(job.stages):
+        total: dict[str, float] = defaultdict(float)
+        for call in stage_calls(job, stage):
+            size, local = _members(job, call, fabric)
+            if call.group.size == 2:
+                size, local = 2, 1 + (local == size)
+            each = call_latency(fabric, call.operation, size, local, call.bytes / call.pieces)
+            total[phase_of(call)] += call.times * call.pieces * each
+        found |= {phase: max(found[phase], seconds) for phase, seconds in total.items()}
+    return found
+
+
+def _members(job: Job, call: Call, fabric: Fabric) -> tuple[int, int]:
+    """The ranks along the call's axis, and how many of them share an NVLink domain."""
+    degrees = job.parallelism
+    axis = _FASTEST_AXIS.get(call.group.name, "pp")
+    if call.group.name == "dp-cp":
+        axis = "cp" if degrees.cp > 1 else "dp"
+    size = degrees.pp if axis == "pp" else call.group.size
+    return size, min(size, max(1, fabric.domain_gpus // (degrees.stride(axis) * call.group.step)))
+
+
+def _share_on_network(job: Job, call: Call, fabric: Fabric) -> float:
+    """The share of the busiest member's bytes that leave its NVLink domain."""
+    size, local = _members(job, call, fabric)
+    if local == size:
+        return 0
+    if call.operation == "all_to_all":
+        return (size - local) / (size - 1)
+    return 1 if call.operation in ("send", "shift") else 1 / local

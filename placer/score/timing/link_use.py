@@ -1,0 +1,136 @@
+"""What one placed job asks of each link, kept so that it can be timed again as others come and go.
+
+A link is one direction of a link of `fabric.switches`: those that lead up, then those down.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from placer.arrays import Floats, Ints, starts, sum_by
+from placer.calibration import Calibration
+from placer.fabric.graph import Fabric
+from placer.fabric.placement import Placement
+from placer.score.links.ecmp import hashed_cables
+from placer.score.links.loads import BYTES_PER_GIGABIT, PhaseLoad, cable_rates, phase_loads
+from placer.score.links.paths import Paths, find_paths
+from placer.score.links.sharing import Sharing
+from placer.score.scorer import time_phases
+from placer.score.timing.step_time import schedule_of, step_breakdown
+from placer.workload.schedule import Schedule
+from placer.workload.workload import Workload
+
+# The hashings of a phase are sampled until they add up to this many flows.
+_SAMPLED_FLOWS = 200_000
+_FEWEST_SAMPLES, _MOST_SAMPLES = 4, 32
+
+
+@dataclass(frozen=True, eq=False)
+class LinkUse:
+    schedule: Schedule
+    constants: Calibration
+    links: Ints
+    sent: Floats  # bytes per step on each of `links`
+    cross_spine_bytes: float
+    host_seconds: dict[str, float]  # by phase
+    # For each phase that leaves its leaves: by hashing and link, the busiest cable's seconds.
+    cable_seconds: dict[str, Floats]
+    # How much longer than their busiest link those phases take, with the network to themselves.
+    stretch: dict[str, float]
+
+    @property
+    def unhindered_seconds(self) -> float:
+        """A step with no switch in the way."""
+        return self._step(self.host_seconds)
+
+    def seconds(self, slowdown: Floats | float = 1) -> float:
+        """A step when each link takes this many times as long."""
+        wire = {
+            phase: float((seconds * slowdown).max(axis=1, initial=self.host_seconds[phase]).mean())
+            * self.stretch.get(phase, 1)
+            for phase, seconds in self.cable_seconds.items()
+        }
+        return self._step(self.host_seconds | wire)
+
+    def _step(self, wire: dict[str, float]) -> float:
+        return sum(step_breakdown(self.schedule, wire, self.constants).values())
+
+    def shares(self, fabric: Fabric, seconds: float) -> Floats:
+        """Its mean rate over each link's live capacity, if a step takes this long."""
+        switches = fabric.switches
+        gbps = np.tile(switches.live_cables * switches.gbps, 2)[self.links]
+        capacity = gbps * BYTES_PER_GIGABIT * fabric.line_share * seconds
+        shares: Floats = self.sent / np.maximum(capacity, self.sent)
+        return shares
+
+
+def link_use(workload: Workload, placement: Placement, seed: int) -> LinkUse:
+    fabric, paths = placement.fabric, find_paths(workload, placement)
+    schedule = schedule_of(workload, fabric)
+    assert schedule, "a model's job has one"
+    loads, count = list(phase_loads(paths)), len(fabric.switches.cables)
+    link = fabric.switches.link_of_cable if fabric.router.by_cable else np.arange(count)
+    link = np.concatenate([link, link + count])
+    sent = sum((sum_by(link, x.link.ravel(), 2 * count) for x in loads), np.zeros(2 * count))
+    links = np.flatnonzero(sent)
+    column = np.searchsorted(links, link)
+    # Not the policies' stream, or one that chose by these very hashings would gain by luck.
+    random = np.random.default_rng([seed, 1])
+    return LinkUse(
+        schedule=schedule,
+        constants=fabric.calibration,
+        links=links,
+        sent=sent[links],
+        cross_spine_bytes=float(paths.traffic.bytes[paths.on_network & (paths.tier > 0)].sum()),
+        host_seconds={load.name: load.host_seconds for load in loads},
+        cable_seconds={
+            load.name: _cable_seconds(load, column, len(links), random)
+            for load in loads
+            if len(load.flow_bytes)
+        },
+        stretch=_stretches(paths, loads, seed),
+    )
+
+
+def _stretches(paths: Paths, loads: list[PhaseLoad], seed: int) -> dict[str, float]:
+    unlike = [load for load in loads if len(load.flow_bytes) and Sharing(paths, load).applies]
+    if not unlike:
+        return {}
+    _, times = time_phases(paths, unlike, _FEWEST_SAMPLES, seed)
+    return {load.name: float(x) for load, x in zip(unlike, times.stretch, strict=True)}
+
+
+def _cable_seconds(
+    load: PhaseLoad, column: Ints, columns: int, random: np.random.Generator
+) -> Floats:
+    routing = load.fabric.network.routing
+    if routing == "pinned":
+        from placer.score.links.pinned import pin  # loads Numba
+
+        load = pin(load).load
+    seconds = _hashed(load, random) if routing == "ecmp" else load.link_seconds.reshape(1, -1)
+    used = np.flatnonzero(seconds.any(axis=0))
+    busiest = np.zeros((columns, len(seconds)))
+    np.maximum.at(busiest, column[used], seconds[:, used].T)
+    return np.ascontiguousarray(busiest.T)
+
+
+def _hashed(load: PhaseLoad, random: np.random.Generator) -> Floats:
+    """By hashing and link of the router, the busiest cable's seconds."""
+    flows = len(load.flow_bytes) * load.flows_per_row
+    together = min(max(_SAMPLED_FLOWS // flows, 1), _MOST_SAMPLES)
+    # Flows are hashed independently, so one throw of several copies gives several samples.
+    copies = replace(
+        load,
+        flow_bytes=np.tile(load.flow_bytes, together),
+        flow_state=np.tile(load.flow_state, together),
+    )
+    size = np.repeat(load.flow_bytes / load.flows_per_row, load.flows_per_row * len(load.hops))
+    cables, rows = np.tile(load.switches.cables, 2), []
+    first, count = starts(cables), int(cables.sum())
+    for seed in random.integers(2**32, size=-(-_FEWEST_SAMPLES // together)).tolist():
+        for path in hashed_cables(copies, seed).reshape(together, -1):
+            # The first count takes the hops after a flow's last.
+            rows.append(np.maximum.reduceat(sum_by(path + 1, size, count + 1)[1:], first))
+    seconds: Floats = np.array(rows) / cable_rates(load.fabric).ravel()
+    return seconds

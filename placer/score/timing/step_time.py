@@ -1,0 +1,106 @@
+"""Predicts a step's time from its arithmetic, its pipeline bubble and its time on the wire."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from placer.arrays import Floats
+from placer.calibration import Calibration
+from placer.fabric.graph import Fabric
+from placer.score.timing import in_order
+from placer.score.timing.latency import call_latency
+from placer.workload.job import Job
+from placer.workload.model.compute import optimizer_seconds, stage_work
+from placer.workload.recorded import Recorded
+from placer.workload.schedule import Schedule
+from placer.workload.workload import Workload
+
+
+def assumption(constants: Calibration) -> str:
+    if constants.model_dump() == Calibration().model_dump():
+        return "Times are predictions, from constants fitted to published runs; see --calibration."
+    return f"Times are predictions, calibrated by {constants.note or 'your constants'}."
+
+
+def schedule_of(workload: Workload, fabric: Fabric) -> Schedule | None:
+    """None for a table, and for a trace with no compute time."""
+    source = workload.source
+    if isinstance(source, Recorded) and source.schedule:
+        return source.schedule._replace(latency_seconds=_recorded_latency(source, fabric))
+    return job_schedule(source, fabric) if isinstance(source, Job) else None
+
+
+def job_schedule(job: Job, fabric: Fabric) -> Schedule:
+    gpu, degrees = fabric.gpu, job.parallelism
+    seconds = {x: sum(stage_work(job, x, gpu, fabric.calibration)) for x in set(job.stages)}
+    return Schedule(
+        compute_seconds=max(seconds.values()) * job.micro_batches,
+        micro_batches=job.micro_batches,
+        pp=degrees.pp,
+        vpp=degrees.vpp,
+        reduces_each_micro_batch=job.shards_gradients,
+        optimizer_seconds=optimizer_seconds(job, gpu),
+        bubble_share=bubble_share([seconds[stage] for stage in job.stages]),
+        latency_seconds=in_order.latency_seconds(job, fabric),
+    )
+
+
+def bubble_share(stages: Sequence[float]) -> float:
+    """How long the slowest stage waits for the others, over the wait among equal stages."""
+    slowest = max(stages)
+    at = len(stages) - 1 - stages[::-1].index(slowest)
+    later = stages[at + 1 :]
+    # It waits for the later stages both ways, but meanwhile runs as many passes of its own.
+    wait = sum(stages[:at]) + max(0, 2 * sum(later) - len(later) * slowest)
+    return wait / slowest / max(len(stages) - 1, 1)
+
+
+def _recorded_latency(recorded: Recorded, fabric: Fabric) -> dict[str, float]:
+    by_rank: dict[str, Floats] = defaultdict(lambda: np.zeros(recorded.ranks))
+    for call in recorded.collectives:
+        domain = call.members[0] // fabric.domain_gpus
+        local = int(np.count_nonzero(domain == domain[0]))
+        each = call_latency(fabric, call.operation, len(domain), local, call.bytes)
+        senders = call.members[:, :1] if call.operation == "send" else call.members
+        np.add.at(by_rank[call.phase], senders, call.count * each)
+    return {phase: float(seconds.max()) for phase, seconds in by_rank.items()}
+
+
+def step_breakdown(
+    schedule: Schedule, wire_seconds: Mapping[str, float], constants: Calibration
+) -> dict[str, float]:
+    """The parts of a step, which add up to it. A phase's part is what overlap leaves exposed."""
+    compute, batches, pp, vpp = schedule[:4]
+    blocking, background = constants.blocking_overlap, constants.background_overlap
+    hidden = {"tp": blocking, "cp": background, "dp": background}
+    if vpp > 1:
+        # Another chunk has work to do meanwhile.
+        hidden |= {"pp": blocking, "ep": blocking}
+    once_a_step = ("embedding",) if schedule.reduces_each_micro_batch else ("embedding", "dp")
+    # A chunk's gradients are ready once its last micro batch has passed, and its weights are not
+    # needed before its first.
+    around_the_update = compute / batches * max(1, min(pp, batches) * (vpp - 1) / vpp)
+    exposed = {}
+    for phase, wire in wire_seconds.items():
+        seconds = wire + schedule.latency_seconds.get(phase, 0)
+        window = around_the_update if phase in once_a_step else compute
+        exposed[phase] = seconds - min(seconds * hidden.get(phase, 0), window)
+    in_pipeline = sum(exposed[phase] for phase in exposed if phase not in once_a_step)
+    bubble = (compute * schedule.bubble_share + in_pipeline) / batches * (pp - 1) / vpp
+    return {
+        "compute": compute,
+        "bubble": bubble,
+        **exposed,
+        "optimizer": schedule.optimizer_seconds,
+    }
+
+
+def estimate_breakdown(job: Job, fabric: Fabric) -> dict[str, float]:
+    """With hosts filled in rank order, and no contention between switches."""
+    wire = in_order.wire_seconds(job, fabric)
+    return step_breakdown(job_schedule(job, fabric), wire, fabric.calibration)
+
+
+def estimate_seconds(job: Job, fabric: Fabric) -> float:
+    return sum(estimate_breakdown(job, fabric).values())

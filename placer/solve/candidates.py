@@ -1,0 +1,150 @@
+"""Checks and scores each candidate placement, and remembers the best."""
+
+import functools
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from placer.fabric.graph import Fabric
+from placer.fabric.placement import Placement
+from placer.score.links.paths import Paths, find_paths
+from placer.score.records import Score, rounded_seconds
+from placer.score.scorer import score_paths
+from placer.solve.preference import preferred, unbeaten
+from placer.solve.problem.fitting import breaches
+from placer.solve.problem.link_strain import strained_bytes
+from placer.solve.problem.slots import Rules
+from placer.workload.workload import Workload
+
+Objective = Literal["time", "bytes"]
+
+
+def fingerprint(placement: Placement) -> bytes:
+    return hashlib.sha256(placement.host.tobytes() + placement.gpu.tobytes()).digest()
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    origin: str  # a baseline's name, or a stage of the search
+    workload: Workload
+    placement: Placement
+    seed: int
+    samples: int | None
+    is_valid: bool
+    tier_bytes: int
+    network_bytes: int
+    strained_bytes: int = 0
+    stops_job: bool = False  # some traffic has no route, and is missing from the score
+    # By samples. Candidates that have one placement share it.
+    _scores: dict[int | None, Score] = field(default_factory=dict, repr=False)
+
+    @functools.cached_property
+    def score(self) -> Score:
+        if self.samples not in self._scores:
+            paths = find_paths(self.workload, self.placement)
+            self._scores[self.samples] = score_paths(self.workload, paths, self.seed, self.samples)
+        return self._scores[self.samples]
+
+    @functools.cached_property
+    def groups_broken(self) -> int:
+        """Leaf groups that were wholly free and that this placement uses."""
+        fabric = self.placement.fabric
+        is_whole = np.bincount(fabric.host_groups[0], ~fabric.free.all(axis=1)) == 0
+        return int(is_whole[np.unique(fabric.host_groups[0][self.placement.host])].sum())
+
+    def bulk(self) -> tuple[float, ...]:
+        """Lower for a more compact placement."""
+        return self.tier_bytes, self.network_bytes, self.strained_bytes, self.groups_broken
+
+    def rank(self, objective: Objective) -> tuple[float, ...]:
+        """Lower is better, however small the difference."""
+        return self.bulk() if objective == "bytes" else (rounded_seconds(self.score), *self.bulk())
+
+
+@dataclass(frozen=True)
+class Leaders:
+    """The candidates that could still be chosen, the most compact first."""
+
+    contenders: tuple[Candidate, ...]
+
+    @functools.cached_property
+    def chosen(self) -> Candidate:
+        # A single one needs no score.
+        is_alone = len(self.contenders) == 1
+        return self.contenders[0] if is_alone else preferred(self.contenders, Candidate.bulk)
+
+    @property
+    def fewest_bytes(self) -> Candidate:
+        return self.contenders[0]
+
+    @property
+    def passed_over(self) -> Score | None:
+        """The score with fewest bytes, if a faster placement was chosen instead."""
+        is_fewer = self.fewest_bytes.tier_bytes < self.chosen.tier_bytes
+        return self.fewest_bytes.score if is_fewer else None
+
+
+@dataclass(frozen=True)
+class Judge:
+    workload: Workload
+    rules: Rules
+    objective: Objective
+    seed: int
+    samples: int | None
+    _known: dict[tuple[Fabric, bytes], Candidate] = field(
+        default_factory=dict, repr=False, compare=False
+    )
+
+    def with_samples(self, samples: int | None) -> "Judge":
+        """The two share what they find."""
+        return replace(self, samples=samples)
+
+    def examine(self, origin: str, placement: Placement) -> Candidate:
+        """Baselines often agree with each other and with the search, and then share one score."""
+        if (key := (placement.fabric, fingerprint(placement))) not in self._known:
+            self._known[key] = self._checked(origin, placement)
+        return replace(self._known[key], origin=origin, samples=self.samples)
+
+    def again(self, candidate: Candidate) -> Candidate:
+        return self.examine(candidate.origin, candidate.placement)
+
+    def _checked(self, origin: str, placement: Placement) -> Candidate:
+        paths: Paths = find_paths(self.workload, placement)
+        return Candidate(
+            origin=origin,
+            workload=self.workload,
+            placement=placement,
+            seed=self.seed,
+            samples=self.samples,
+            is_valid=not breaches(paths, self.rules),
+            tier_bytes=round(paths.tier_bytes),
+            network_bytes=paths.bytes_where(paths.on_network),
+            strained_bytes=strained_bytes(paths),
+            stops_job=paths.stops_job,
+        )
+
+    def leaders(self, candidates: Iterable[Candidate]) -> Leaders:
+        """Of the valid candidates, which there must be. The earlier of two equals stays."""
+        valid = [each for each in candidates if each.is_valid]
+        if self.objective == "bytes":
+            return Leaders((min(valid, key=Candidate.bulk),))
+        return Leaders(unbeaten(valid, Candidate.bulk))
+
+
+class Tried:
+    """Examines each placement once, however often it is offered."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._candidates: dict[bytes, Candidate] = {}
+
+    def examine(self, origin: str, placement: Placement) -> Candidate:
+        if (key := fingerprint(placement)) not in self._candidates:
+            self._candidates[key] = self._judge.examine(origin, placement)
+        return self._candidates[key]
+
+    def __iter__(self) -> Iterator[Candidate]:
+        return iter(self._candidates.values())

@@ -1,0 +1,1 @@
+"""Every OR-Tools model. OR-Tools loads slowly, so other packages import these on first use."""

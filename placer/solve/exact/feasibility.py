@@ -1,0 +1,272 @@
+"""An exact search for a placement that keeps the hard rules, for when the quick ways find none."""
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from ortools.sat.python import cp_model
+
+from placer.arrays import Bools, Ints, members_of, starts
+from placer.fabric.graph import Fabric
+from placer.fabric.placement import Placement
+from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.state.damage import has_failures
+from placer.score.links.paths import Paths, find_paths
+from placer.score.rules import RAIL_RULE, broken_rules
+from placer.solve.exact.feasibility_model import LONE, FitModel, Option, Ring, free_ports, zones_of
+from placer.solve.problem.slots import Rules, allowed_cuts, tp_groups
+from placer.workload.traffic.collectives import RING_OPERATIONS
+from placer.workload.traffic.lowering import lower
+from placer.workload.traffic.matrix import KINDS, Traffic
+from placer.workload.workload import Workload
+
+# In CP-SAT's deterministic time, so that the answer does not depend on the machine's speed.
+FULL_WORK = 8.0
+QUICK_WORK = 0.1
+_POLISH_WORK = 0.3
+_LEAST_WORK_OF_A_ROUND = 0.02
+_MOST_OPTIONS = 30_000
+_MOST_RING_MEMBERS = 40_000
+
+
+class Answer(NamedTuple):
+    placement: Placement | None = None
+    is_proved: bool = False  # that there is none
+
+
+@dataclass(frozen=True, eq=False)
+class ExactSearch:
+    workload: Workload
+    fabric: Fabric
+    rules: Rules
+    seed: int
+    work: float = FULL_WORK
+
+    def anywhere(self) -> Answer:
+        """Over every division into slots and every choice of hosts and GPUs on one island."""
+
+        def on_island(search: ExactSearch, hosts: Ints) -> Answer:
+            kinds = self._kinds(hosts)
+            # Full hosts are both the best answer and a far smaller model.
+            half = replace(search, work=search.work / 2)
+            if (answer := half._solve(kinds, self._full_slots(kinds))).placement:
+                return answer
+            return half._solve(kinds, self._any_slots(kinds))
+
+        return self._on_each_island(on_island)
+
+    def _on_each_island(self, solve: "Callable[[ExactSearch, Ints], Answer]") -> Answer:
+        """The tightest first. They share the work."""
+        fabric, is_proved = self.fabric, True
+        roomy = list(filter(self._has_enough_gpus, members_of(fabric.host_groups[-1])))
+        search = replace(self, work=self.work / max(len(roomy), 1))
+        for hosts in sorted(roomy, key=lambda hosts: fabric.free[hosts].sum()):
+            if (answer := solve(search, hosts)).placement:
+                return answer
+            is_proved &= answer.is_proved
+        return Answer(is_proved=is_proved)
+
+    def on_hosts(self, hosts: Ints, sizes: Ints) -> Answer:
+        """With these slots on these hosts, so that only the GPUs are open."""
+        options = map(Option, starts(sizes).tolist(), sizes.tolist(), itertools.count())
+        return self._solve(list(hosts[:, None]), options)
+
+    def around(self, old: Placement, lost: Bools, most_moves: int) -> Answer:
+        """With the slots of `old`. Those not lost keep their GPUs, but for so many ranks."""
+        return self._on_each_island(lambda search, x: search._around(old, lost, most_moves, x))
+
+    def _around(self, old: Placement, lost: Bools, most_moves: int, hosts: Ints) -> Answer:
+        first = starts(np.array([len(gpus) for _, gpus in old.slots]))
+        can_stay = ~lost & np.isin(old.host[first], hosts)
+        homes = old.host[first][can_stay]
+        kinds = [*homes[:, None], *self._kinds(np.setdiff1d(hosts, homes))]
+        room = [self._room[each[0]] for each in kinds]
+        open_kinds = range(0 if most_moves else len(homes), len(kinds))
+
+        def options() -> Iterator[Option]:
+            home_of_slot = np.where(can_stay, np.cumsum(can_stay) - 1, -1).tolist()
+            for slot, (start, home) in enumerate(zip(first.tolist(), home_of_slot, strict=True)):
+                size = len(gpus := old.slots[slot][1])
+                if home >= 0:
+                    yield Option(start, size, home, gpus)
+                if lost[slot] or size <= most_moves:
+                    fitting = (kind for kind in open_kinds if kind != home and room[kind] >= size)
+                    yield from (Option(start, size, kind) for kind in fitting)
+
+        return self._solve(kinds, options(), set(first[~lost].tolist()), most_moves)
+
+    def _has_enough_gpus(self, hosts: Ints) -> bool:
+        """Counting settles most refusals, at any size."""
+        ranks, free = self.workload.ranks, self.fabric.free[hosts].sum(axis=1)
+        if size := min(self.rules.ranks_per_host or 0, ranks):
+            if np.count_nonzero(free >= size) < ranks // size:
+                return False
+            free = free.clip(max=size)
+        if self.rules.allow_tp_across_hosts:
+            return bool(free.sum() >= ranks)
+        groups = np.bincount(tp_groups(self.workload))
+        room, step = np.bincount(self.fabric.domain[hosts], free), np.gcd.reduce(groups)
+        return bool(room.max() >= groups.max() and (room // step * step).sum() >= ranks)
+
+    def _kinds(self, hosts: Ints) -> list[Ints]:
+        """The hosts that the hard rules cannot tell apart, with neighbours next to each other."""
+        fabric, zone = self.fabric, zones_of(self.fabric)
+        groups = fabric.host_groups
+        near = groups[0] if has_failures(fabric.switches) else groups[-1]
+        hosts = hosts[fabric.free[hosts].any(axis=1)]
+        alike = defaultdict(list)
+        for host in hosts[np.lexsort(groups[:, hosts])].tolist():
+            ports = tuple(sorted(free_ports(fabric, host).items()))
+            alike[zone[host], near[host], ports, fabric.nic_up[host].tobytes()].append(host)
+        return [np.array(each) for each in alike.values()]
+
+    def _any_slots(self, kinds: Sequence[Ints]) -> Iterator[Option]:
+        for first in range(0, self.workload.ranks, self.rules.ranks_per_host or 1):
+            for kind, hosts in enumerate(kinds):
+                yield from (Option(first, size, kind) for size in self._sizes(first, hosts[0]))
+
+    def _full_slots(self, kinds: Sequence[Ints]) -> Iterator[Option]:
+        ends = {0}
+        for first in filter(ends.__contains__, range(self.workload.ranks)):
+            for kind, hosts in enumerate(kinds):
+                for size in self._sizes(first, hosts[0])[-1:]:
+                    ends.add(first + size)
+                    yield Option(first, size, kind)
+
+    def _sizes(self, first: int, host: int) -> list[int]:
+        """Of the slots that this host could take from this rank on, in rising order."""
+        left, wanted = self.workload.ranks - first, self.rules.ranks_per_host
+        room = min(self._room[host], left)
+        sizes = [min(wanted, left)] if wanted else range(1, room + 1)
+        return [size for size in sizes if size <= room and self._keeps_tp(first, size, host)]
+
+    def _keeps_tp(self, first: int, size: int, host: int) -> bool:
+        """A host that is a whole NVLink domain takes whole TP groups; in a rack, any ranks."""
+        return self._cuts_anywhere[host] or (self._cuts[first] and self._cuts[first + size])
+
+    @functools.cached_property
+    def _room(self) -> list[int]:
+        return list(self.fabric.free.sum(axis=1).tolist())
+
+    @functools.cached_property
+    def _cuts(self) -> list[bool]:
+        return list(allowed_cuts(self.workload, ("tp",)).tolist())
+
+    @functools.cached_property
+    def _cuts_anywhere(self) -> list[bool]:
+        return list(((zones_of(self.fabric) != LONE) | self.rules.allow_tp_across_hosts).tolist())
+
+    def _solve(
+        self,
+        kinds: Sequence[Ints],
+        offered: Iterator[Option],
+        healthy: set[int] | None = None,
+        most_moves: int = 0,
+    ) -> Answer:
+        """`healthy` has the first rank of each slot that counts as moved if it leaves its GPUs."""
+        workload, rules = self.workload, self.rules
+        most = round(_MOST_OPTIONS * min(self.work, 1))
+        whole = (x for x in offered if self._keeps_tp(x.first, x.size, kinds[x.kind][0]))
+        if len(options := list(itertools.islice(whole, most + 1))) > most:
+            return Answer()
+        rings, is_exact = _dp_rings(workload)
+        if sum(map(len, rings)) > _MOST_RING_MEMBERS:
+            # Without the rail rule, the model can still prove a refusal or be lucky.
+            rings = []
+        fit = FitModel(self.fabric, workload.ranks, kinds, options)
+        for group in () if rules.allow_tp_across_hosts else members_of(tp_groups(workload)):
+            for one, other in itertools.pairwise(group.tolist()):
+                fit.keep_in_one_rack(one, other)
+        for ring in () if rules.allow_cross_rail else rings:
+            fit.keep_on_one_rail(ring)
+        moved = [x.size * (x.first in (healthy or ()) and not x.gpus) for x in options]
+        fit.model.add(cp_model.LinearExpr.weighted_sum(fit.taken, moved) <= most_moves)
+
+        is_exact |= rules.allow_cross_rail
+        work = self.work
+        while work > 0:
+            solver, status = self._run(fit, work)
+            if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+                return Answer(is_proved=is_exact and status == cp_model.INFEASIBLE)
+            paths = find_paths(workload, fit.placement(solver))
+            if not (broken := broken_rules(paths).keys() - rules.relaxed):
+                costs = moved if healthy else [1] * len(options)
+                return Answer(self._polished(fit, solver, rings, costs) or paths.placement)
+            if RAIL_RULE in broken:
+                return Answer()
+            is_exact &= self._forbid_missing_routes(fit, paths)
+            work -= max(
+                solver.deterministic_time, _LEAST_WORK_OF_A_ROUND * (1 + len(options) / 100)
+            )
+        return Answer()
+
+    def _run(self, fit: FitModel, work: float) -> tuple[cp_model.CpSolver, cp_model.CpSolverStatus]:
+        solver = cp_model.CpSolver()
+        solver.parameters.num_workers = 1
+        solver.parameters.max_deterministic_time = work
+        solver.parameters.random_seed = self.seed % 2**31
+        solver.parameters.catch_sigint_signal = False
+        return solver, solver.solve(fit.model)
+
+    def _forbid_missing_routes(self, fit: FitModel, paths: Paths) -> bool:
+        """Routes enter the model as they are missed. False if valid placements may go with them."""
+        fabric, placement, is_cut = self.fabric, paths.placement, paths.tier == NO_ROUTE
+        leaves = [np.unique(fabric.nic_leaf[hosts][fabric.nic_up[hosts]]) for hosts in fit.kinds]
+        kind_of = {host: at for at, hosts in enumerate(fit.kinds) for host in hosts.tolist()}
+        ends = zip(
+            paths.traffic.src[is_cut].tolist(), paths.traffic.dst[is_cut].tolist(), strict=True
+        )
+        # In a rack, other hosts may relay; and a ring's order decides who its neighbours are.
+        is_exact = fabric.domain_gpus == fabric.gpus_per_host
+        for src, dst in sorted({(min(pair), max(pair)) for pair in ends}):
+            one, other = (kind_of[placement.host[rank]] for rank in (src, dst))
+            has_route = (fabric.router.climb(leaves[one][:, None], leaves[other]) != NO_ROUTE).any()
+            if (
+                has_route
+                and not fabric.network.relay
+                and placement.rail[src] != placement.rail[dst]
+            ):
+                fit.keep_on_one_rail((src, dst))
+            else:
+                fit.keep_apart(src, dst, [(one, other), (other, one)])
+            is_exact &= not has_route
+        return is_exact
+
+    def _polished(
+        self, fit: FitModel, solver: cp_model.CpSolver, rings: list[Ring], costs: list[int]
+    ) -> Placement | None:
+        """With less cost; then with more rails for each ring, and pipelines on one rail."""
+        for index, value in enumerate(solver.response_proto.solution):
+            fit.model.add_hint(fit.model.get_int_var_from_proto_index(index), value)
+        pairs = _ends(self.workload.traffic(), "pp")[: self.workload.ranks]
+        lanes = [lane for ring in (*rings, *pairs) for lane in fit.lanes(ring)]
+        cost = cp_model.LinearExpr.weighted_sum(fit.taken, costs)
+        fit.model.minimize(cost * (len(lanes) + 1) - cp_model.LinearExpr.sum(lanes))
+        solver, status = self._run(fit, min(self.work, _POLISH_WORK))
+        if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+            return None
+        placement = fit.placement(solver)
+        broken = broken_rules(find_paths(self.workload, placement))
+        return placement if broken.keys() <= self.rules.relaxed else None
+
+
+def _dp_rings(workload: Workload) -> tuple[list[Ring], bool]:
+    """The sets of ranks that need a rail in common, and whether the rule asks for no less."""
+    calls = [call for call in workload.collectives if call.kind == "dp"]
+    rings = [call for call in calls if call.operation in RING_OPERATIONS]
+    found = {tuple(row): None for call in rings for row in call.members.tolist()}
+    if len(rings) < len(calls) or not calls:
+        others = [call for call in calls if call.operation not in RING_OPERATIONS]
+        traffic = lower(others, *[np.arange(workload.ranks)] * 2) if calls else workload.traffic()
+        found |= dict.fromkeys(_ends(traffic, "dp"))
+    # A ring that NCCL logged may change rails over NVLink, inside a stop.
+    return list(found), all(call.rings is None for call in rings)
+
+
+def _ends(traffic: Traffic, kind: str) -> list[Ring]:
+    ends = np.sort([traffic.src, traffic.dst], axis=0)[:, traffic.kind == KINDS.index(kind)]
+    return list(map(tuple, np.unique(ends, axis=1).T.tolist()))

@@ -1,0 +1,299 @@
+"""Finds slots and hosts on which the hard rules can hold, or says why there are none."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from placer.arrays import Ints, components, members_of, relabel
+from placer.errors import DoesNotFitError, UndecidedError, counted, some
+from placer.fabric.graph import Fabric
+from placer.fabric.grouping import joined_groups
+from placer.fabric.placement import Placement
+from placer.fabric.state.damage import damage_of, has_failures
+from placer.score.links.paths import Paths, find_paths
+from placer.score.rules import RAIL_RULE, broken_rules
+from placer.solve.baselines.simple import best_fit
+from placer.solve.exact.feasibility import FULL_WORK, QUICK_WORK, Answer, ExactSearch
+from placer.solve.problem.host_pool import Site, roomy_islands, unit_traffic
+from placer.solve.problem.link_strain import island_options
+from placer.solve.problem.rails import gpus_for_ranks, rails_for_ranks
+from placer.solve.problem.slots import (
+    Rules,
+    Slots,
+    rack_fillings,
+    size_notes,
+    slot_options,
+    tp_groups,
+    tp_joined_slots,
+)
+from placer.workload.traffic.matrix import KINDS
+from placer.workload.workload import Workload
+
+UNDECIDED = "No placement was found, but the search ended before it could rule one out."
+
+
+def breaches(paths: Paths, rules: Rules) -> dict[str, str]:
+    """The broken rules that no flag has relaxed."""
+    return {rule: why for rule, why in broken_rules(paths).items() if rule not in rules.relaxed}
+
+
+def strictest_fit(
+    workload: Workload, fabric: Fabric, rules: Rules, seed: int, spares: int = 0
+) -> tuple[list[Site], Rules]:
+    """A flag relaxes its rule only if no placement that keeps it is found."""
+    flags = [name for name in ("allow_tp_across_hosts", "allow_cross_rail") if getattr(rules, name)]
+    for count in range(len(flags), 0, -1):
+        for unused in itertools.combinations(flags, count):
+            stricter = rules.model_copy(update=dict.fromkeys(unused, False))
+            with contextlib.suppress(DoesNotFitError):
+                return fitting_sites(workload, fabric, stricter, seed, spares, True), stricter
+    return fitting_sites(workload, fabric, rules, seed, spares, True), rules
+
+
+def fitting_sites(
+    workload: Workload,
+    fabric: Fabric,
+    rules: Rules,
+    seed: int,
+    spares: int = 0,
+    is_thorough: bool = False,
+) -> list[Site]:
+    """The islands that can hold the job, tightest first. On the first, a first try is valid.
+
+    Callers that try many jobs are not thorough: they search briefly, and idle no GPU of a healthy
+    host to keep a rule. UndecidedError says that a placement may have been missed.
+    """
+    tries = _UsualTries(workload, fabric, rules, seed, spares)
+    if sites := tries.next_sites():
+        return sites
+    if tries.has_slots_left and not is_thorough:
+        raise tries.refusal(is_proved=False)
+    search = ExactSearch(workload, fabric, rules, seed, FULL_WORK if is_thorough else QUICK_WORK)
+    found = _in_full_racks(search)
+    answer = Answer(found) if found else search.anywhere()
+    if answer.placement:
+        return [site_of(workload, answer.placement)]
+    while tries.has_slots_left and not answer.is_proved:
+        if sites := tries.next_sites():
+            return sites
+    raise tries.refusal(answer.is_proved)
+
+
+class _UsualTries:
+    """Regular slots, the most desirable first, and what went wrong with them."""
+
+    def __init__(
+        self, workload: Workload, fabric: Fabric, rules: Rules, seed: int, spares: int
+    ) -> None:
+        self.workload, self.fabric, self.rules = workload, fabric, rules
+        self.seed, self.spares = seed, spares
+        self.has_slots_left = True
+        self._options = slot_options(workload, fabric, rules)
+        self._labellings = island_options(fabric)
+        self._first: Slots | None = None
+        self._broken: dict[str, str] = {}
+        self._why_no_slots = ""
+
+    def next_sites(self) -> list[Site]:
+        """It pauses where healthy hosts break a rule, since the slots after those idle GPUs."""
+        try:
+            for slots in self._options:
+                self._first = self._first or slots
+                if not (islands := _islands(self.fabric, slots, self._labellings, self.spares)):
+                    continue
+                if sites := self._valid_sites(slots, islands):
+                    return sites
+                is_damaged = has_failures(self.fabric.switches) and slots.leaves_hosts_out
+                if slots.is_healthy and not is_damaged:
+                    return []
+        except DoesNotFitError as error:
+            self._why_no_slots = str(error)
+        self.has_slots_left = False
+        return []
+
+    def _valid_sites(self, slots: Slots, islands: list[tuple[Ints, Ints]]) -> list[Site]:
+        workload, fabric = self.workload, self.fabric
+        rail = rails_for_ranks(workload, slots, self.seed)
+        traffic = unit_traffic(workload, fabric, slots, rail)
+        found = [Site(fabric, slots, rail, traffic, *x, fabric.host_groups) for x in islands]
+        for at, site in enumerate(found):
+            for placement in first_tries(site):
+                if not (faults := breaches(find_paths(workload, placement), self.rules)):
+                    return found[at:] + found[:at]
+                self._broken = self._broken or faults
+        return []
+
+    def refusal(self, is_proved: bool) -> DoesNotFitError:
+        if self._broken:
+            why = _broken_rule(self._broken, self.fabric)
+            if is_proved:
+                return DoesNotFitError(f"No placement keeps the hard rules: {why}")
+        else:
+            why = self._why_no_slots or _too_few(
+                self.workload, self.fabric, self.rules, self._first
+            )
+            if is_proved:
+                return DoesNotFitError(why)
+        return UndecidedError(f"{UNDECIDED} {why}")
+
+
+def _in_full_racks(search: ExactSearch) -> Placement | None:
+    """The simplest use of partly taken racks, which needs no search among hosts."""
+    workload, fabric, rules = search.workload, search.fabric, search.rules
+    if fabric.domain_gpus == fabric.gpus_per_host or rules.ranks_per_host:
+        return None
+    for slots, hosts in rack_fillings(workload, fabric):
+        gpu = gpus_for_ranks(fabric, slots, hosts, rails_for_ranks(workload, slots, search.seed))
+        placement = Placement(fabric, hosts[slots.slot_of_rank], gpu)
+        if not breaches(find_paths(workload, placement), rules):
+            return placement
+        if found := search.on_hosts(hosts, slots.sizes).placement:
+            return found
+    return None
+
+
+def site_of(workload: Workload, placement: Placement) -> Site:
+    """Where the search can improve on a valid placement, with its slots and its rails."""
+    fabric, sizes = placement.fabric, np.array([len(gpus) for _, gpus in placement.slots])
+    room, notes = fabric.free.sum(axis=1).clip(max=sizes.max()), size_notes(sizes, fabric)
+    if lame := [
+        host for host in placement.hosts if not fabric.nic_up[fabric.host_index[host]].all()
+    ]:
+        notes += (f"Warning: for want of others, hosts with a NIC down may be used: {some(lame)}.",)
+    slots = Slots(sizes, np.arange(len(sizes)), (), room, is_healthy=False, notes=notes)
+    islands = roomy_islands(fabric, slots, fabric.host_groups[-1])
+    island = next(each for each in islands if placement.host[0] in each[0])
+    traffic = unit_traffic(workload, fabric, slots, placement.rail)
+    return Site(fabric, slots, placement.rail, traffic, *island, fabric.host_groups, placement)
+
+
+def _islands(
+    fabric: Fabric, slots: Slots, labellings: list[Ints], spares: int
+) -> list[tuple[Ints, Ints]]:
+    """The islands of each labelling in turn, tightest first; those with spares if there are any."""
+    found = {
+        island[0].tobytes(): island
+        for labels in labellings
+        for island in sorted(roomy_islands(fabric, slots, labels), key=lambda x: len(x[1]))
+    }
+    islands = list(found.values())
+    return [x for x in islands if (x[0] >= 0).sum() >= len(slots.sizes) + spares] or islands
+
+
+def first_tries(site: Site) -> Iterator[Placement]:
+    if site.known:
+        yield site.known
+    yield best_fit(site)
+    if not site.slots.is_healthy:
+        yield _alike_together(site)
+
+
+def _alike_together(site: Site) -> Placement:
+    """Give the units that DP joins hosts that have the same rails, as far as there are enough."""
+    traffic, fabric = site.traffic, site.fabric
+    is_dp = traffic.kind_bytes[KINDS.index("dp")] > 0
+    joined = members_of(relabel(components(len(traffic.need), traffic.a[is_dp], traffic.b[is_dp])))
+    joined.sort(key=len, reverse=True)
+    offered = np.sort(np.where(fabric.free, fabric.gpu_rail, -1)[site.hosts[:, 0]], axis=1)
+    pattern = np.unique(offered, axis=0, return_inverse=True)[1].ravel()
+    pools = [pool[site.room[pool] == site.room.max()].tolist() for pool in members_of(pattern)]
+    places: list[int] = []
+    for units in joined:
+        wanted = len(places) + len(units)
+        while (short := wanted - len(places)) and any(pools):
+            enough = [pool for pool in pools if len(pool) >= short]
+            pool = min(enough, key=len) if enough else max(pools, key=len)
+            places += pool[:short]
+            del pool[:short]
+    return site.in_order(np.array(places, dtype=np.int64), np.concatenate(joined))
+
+
+def loosest_sites(workload: Workload, site: Site, rules: Rules) -> list[Site]:
+    """Sites that allow every valid placement of these slots, for a bound that covers them all.
+
+    The search leaves out hosts that lack a rail, keeps EP in racks and fixes each rank's rail;
+    the hard rules ask for less.
+    """
+    loose = _loosened(workload, site, rules)
+    traffic = site.traffic
+    if not np.array_equal(loose.unit, site.slots.unit):
+        traffic = unit_traffic(workload, site.fabric, loose, site.wanted_rail)
+    traffic = replace(traffic, unavoidable=np.zeros_like(traffic.unavoidable))
+    groups = _sure_groups(site.fabric)
+    islands = roomy_islands(site.fabric, loose, groups[-1])
+    return [Site(site.fabric, loose, site.wanted_rail, traffic, *x, groups) for x in islands]
+
+
+def is_loosest(workload: Workload, site: Site, rules: Rules) -> bool:
+    """Whether the search's own sites already allow as much."""
+    if has_failures(site.fabric.switches):
+        return False
+    strict, loose = (
+        [room.tolist() for _, room in roomy_islands(site.fabric, slots, site.groups[-1])]
+        for slots in (site.slots, _loosened(workload, site, rules))
+    )
+    free = site.fabric.free.any(axis=1)
+    pairs = zip(site.groups[:, free], _sure_groups(site.fabric)[:, free], strict=True)
+    is_tree = all(np.array_equal(relabel(usual), relabel(sure)) for usual, sure in pairs)
+    return strict == loose and is_tree and not site.has_racks and not site.traffic.unavoidable.any()
+
+
+def _sure_groups(fabric: Fabric) -> Ints:
+    usable = fabric.nic_up & fabric.free.any(axis=1, keepdims=True)
+    return joined_groups(fabric.switches, fabric.nic_leaf, fabric.domain, usable)
+
+
+def _loosened(workload: Workload, site: Site, rules: Rules) -> Slots:
+    fabric, slots = site.fabric, site.slots
+    unit = tp_joined_slots(workload, slots)
+    is_regular = (np.diff(unit) >= 0).all() and len(np.unique(np.bincount(unit, slots.sizes))) == 1
+    if rules.allow_tp_across_hosts or not is_regular or len(np.unique(slots.sizes)) > 1:
+        unit = np.arange(len(unit))
+    return replace(slots, unit=unit, room=np.minimum(fabric.free.sum(axis=1), slots.sizes.max()))
+
+
+def _broken_rule(broken: dict[str, str], fabric: Fabric) -> str:
+    rule, why = next(iter(broken.items()))
+    advice = "use hosts that the fabric connects"
+    if rule == RAIL_RULE:
+        advice = "free hosts with all their rails, change the degrees or --order, lower "
+        advice += "--ranks-per-host, or give --allow-cross-rail"
+    elif (damage := damage_of(fabric)) and damage.leaves_without_uplinks:
+        advice += f", or also --fail {damage.leaves_without_uplinks[0]}, which has no uplink left, "
+        advice += "so that its NICs are not used"
+    return f"{why[:-1]}; {advice}."
+
+
+def _too_few(workload: Workload, fabric: Fabric, rules: Rules, slots: Slots | None) -> str:
+    free = fabric.free.sum(axis=1)
+    needed = f"The job needs {counted(workload.ranks, 'GPU')}"
+    if slots:
+        needed += f" ({counted(len(slots.sizes), 'host')} with {slots.sizes.max()} each)"
+    has = f"{counted(int(free.sum()), 'GPU')} free on {counted(int((free > 0).sum()), 'host')}"
+    reasons = [f"{count:,} {reason}" for reason, count in fabric.ruled_out]
+    limits = [f"of its other hosts, {', '.join(reasons)}"] if reasons else []
+    if partly := np.count_nonzero((free > 0) & (free < fabric.gpus_per_host)):
+        limits.append(f"{partly:,} of the free hosts have some GPUs taken")
+    islands = np.bincount(fabric.host_groups[-1], free)
+    if np.count_nonzero(islands) > 1:
+        limits.append(
+            f"they are on {np.count_nonzero(islands):,} islands with no links between them, the "
+            f"largest with {counted(int(islands.max()), 'GPU')}"
+        )
+    if islands.max() >= workload.ranks:
+        if size := rules.ranks_per_host:
+            limits.append(
+                f"--ranks-per-host {size} suits {counted(int((free >= size).sum()), 'host')}"
+            )
+        if not rules.allow_tp_across_hosts and tp_groups(workload).max() + 1 < workload.ranks:
+            limits.append("a TP group needs all its GPUs free in one NVLink domain")
+    advice = "free more hosts" + ", raise --hosts" * fabric.is_resizable
+    hosts = len(slots.sizes) if slots else -(-workload.ranks // fabric.gpus_per_host)
+    if fabric.is_resizable and hosts > len(fabric.hosts):
+        advice = f"raise --hosts to {hosts} or more,"
+    return (
+        f"{needed}, and {fabric.name} has {'; '.join([has, *limits])}; {advice} or shrink the job."
+    )

@@ -1,0 +1,135 @@
+"""Finds rows and columns in a traffic graph: pipeline stages, and the replicas across them."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from placer.arrays import Bools, Floats, Ints, components, relabel
+from placer.solve.problem.partition import Problem, merge_edges
+from placer.workload.traffic.matrix import KINDS
+
+_WEIGHTS_TRIED = 6
+_SIMILAR = 1.05
+_MOST_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Every edge lies in one row or one column. A graph with no such structure is one row."""
+
+    row: Ints
+    column: Ints
+    # Sizes of the equal blocks of neighbouring columns that heavier edges hold together.
+    block_widths: tuple[int, ...]
+
+    @property
+    def rows(self) -> int:
+        return int(self.row.max()) + 1
+
+    @property
+    def columns(self) -> int:
+        return int(self.column.max()) + 1
+
+
+def find_grid(problem: Problem) -> Grid:
+    """Rows and columns are numbered so that neighbours in number are neighbours in traffic."""
+    found = [split for rungs in _rung_guesses(problem) if (split := _split(problem, rungs))]
+    whole = np.zeros(problem.size, dtype=np.int64), np.arange(problem.size)
+    row, column = min(found, key=lambda split: _oddness(problem, *split), default=whole)
+    row, column = (_renumber(problem, labels) for labels in (row, column))
+    return Grid(row, column, _block_widths(problem, column))
+
+
+def _rung_guesses(problem: Problem) -> Iterator[Bools]:
+    """Sets of edges that may join stages: pipeline traffic, or else all those of one weight."""
+    pipeline = problem.kind_bytes[KINDS.index("pp")] > 0
+    if pipeline.any():
+        yield pipeline
+        return
+    values, value = np.unique(problem.kind_bytes.sum(axis=0), return_inverse=True)
+    # Measured traffic has weights that are only nearly equal.
+    for gap in (1 + 1e-9, _SIMILAR):
+        label = np.cumsum(np.append(0, values[1:] > gap * values[:-1]))[value]
+        counts = np.bincount(label)
+        for common in np.argsort(-counts, kind="stable")[:_WEIGHTS_TRIED]:
+            if counts[common] >= problem.size // 2:
+                yield label == common
+
+
+def _split(problem: Problem, rungs: Bools) -> tuple[Ints, Ints] | None:
+    a, b, size = problem.a, problem.b, problem.size
+    column = relabel(components(size, a[rungs], b[rungs]))
+    across = column[a] != column[b]
+    row = relabel(components(size, a[across], b[across]))
+    rows, columns = row.max() + 1, column.max() + 1
+    if rows * columns != size or len(np.unique(row * columns + column)) != size:
+        return None
+    return (row, column) if 1 < rows <= _MOST_ROWS and columns > 1 else None
+
+
+def _oddness(problem: Problem, row: Ints, column: Ints) -> tuple[int, int]:
+    """Prefers columns that are paths, as pipelines are, and then few rows."""
+    rungs = int(np.count_nonzero(column[problem.a] == column[problem.b]))
+    return rungs // (int(column.max()) + 1) - int(row.max()), int(row.max())
+
+
+def _renumber(problem: Problem, labels: Ints) -> Ints:
+    """Keep the given order unless a walk along the heaviest edges cuts less on the way."""
+    a, b, (weight,) = merge_edges(labels[problem.a], labels[problem.b], problem.strength[None])
+    size = int(labels.max()) + 1
+    degree = np.bincount(np.concatenate([a, b]), np.tile(weight, 2), size)
+    walked = np.argsort(grow(neighbours(size, a, b, weight), int(degree.argmin())))
+
+    def spread(position: Ints) -> float:
+        return float((weight * np.log1p(abs(position[a] - position[b]))).sum())
+
+    return walked[labels] if spread(walked) < spread(np.arange(size)) * (1 - 1e-9) else labels
+
+
+Neighbours = list[list[tuple[int, float]]]
+
+
+def neighbours(size: int, a: Ints, b: Ints, weight: Floats) -> Neighbours:
+    found: Neighbours = [[] for _ in range(size)]
+    for one, other, value in zip(a.tolist(), b.tolist(), weight.tolist(), strict=True):
+        found[one].append((other, value))
+        found[other].append((one, value))
+    return found
+
+
+def grow(graph: Neighbours, first: int, newest_first: bool = True) -> Ints:
+    """Visit next the vertex most attached to those visited so far."""
+    attached, order = [0.0] * len(graph), {}
+    clock, tick = 0, -1 if newest_first else 1
+    for start in (first, *range(len(graph))):
+        waiting = [(0.0, 0, start)]
+        while waiting:
+            vertex = heapq.heappop(waiting)[2]
+            if vertex in order:
+                continue
+            order[vertex] = True
+            for other, weight in graph[vertex]:
+                if other not in order:
+                    attached[other] += weight
+                    clock += tick
+                    heapq.heappush(waiting, (-attached[other], clock, other))
+    return np.array(list(order))
+
+
+def _block_widths(problem: Problem, column: Ints) -> tuple[int, ...]:
+    """Widths at which block borders cut much less than borders elsewhere would."""
+    columns = int(column.max()) + 1
+    low, high = np.sort([column[problem.a], column[problem.b]], axis=0)
+    change = np.bincount(low, problem.strength, columns) - np.bincount(
+        high, problem.strength, columns
+    )
+    crossing = np.cumsum(change)[:-1]
+    widths = []
+    for width in range(2, min(columns, 256) + 1):
+        if columns % width == 0 and width < columns:
+            border = np.arange(1, columns) % width == 0
+            if crossing[border].max() < 0.9 * crossing[~border].min():
+                widths.append(width)
+    return tuple(widths)

@@ -1,0 +1,115 @@
+"""What failures and other jobs mean for the choice of hosts. Sound, quiet fabrics skip it all."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from placer.arrays import Bools, Floats, Ints, occurrence, relabel, sum_by
+from placer.fabric.graph import Fabric
+from placer.fabric.routing.up_down import NO_ROUTE, Router
+from placer.fabric.state.damage import has_failures, intact
+from placer.score.links.paths import Paths
+from placer.solve.problem.host_pool import Site, is_roomy
+
+_MOST_STRAIN = 1e3
+
+
+def is_troubled(fabric: Fabric) -> bool:
+    return has_failures(fabric.switches) or fabric.background is not None
+
+
+def effective_gbps(fabric: Fabric) -> Floats:
+    """For each link, what failures and other jobs leave of it, in its slower direction."""
+    switches = fabric.switches
+    gbps = switches.live_cables * switches.gbps
+    return gbps if fabric.background is None else gbps / (1 + fabric.background.max(axis=0))
+
+
+def leaf_strain(fabric: Fabric) -> Floats:
+    """For each tier and leaf, how much longer it takes to climb that high, as a share."""
+    switches, count = fabric.switches, len(fabric.switches.names)
+    whole = sum_by(switches.lower, intact(switches).live_cables * switches.gbps, count)
+    left = sum_by(switches.lower, effective_gbps(fabric), count)
+    planes = sum_by(switches.entry_of_switch, switches.switch_is_up.astype(float), count)
+    ports, uplinks = (
+        np.round((had - has) / np.maximum(has, had / _MOST_STRAIN).clip(min=1e-12), 9)
+        for had, has in ((switches.copies, planes), (whole, left))
+    )
+    rows = [ports]
+    for tier in range(switches.tiers - 1):
+        worst = np.where(switches.tier <= tier, uplinks, 0)
+        for _ in range(tier):
+            np.maximum.at(worst, switches.lower, worst[switches.upper])
+        rows.append(np.maximum(worst, ports))
+    return np.array(rows)
+
+
+def strained_bytes(paths: Paths) -> int:
+    """Bytes, weighted by the strain at both ends of their way. It only breaks ties."""
+    if not is_troubled(fabric := paths.placement.fabric):
+        return 0
+    strain, sent = leaf_strain(fabric), paths.on_network
+    ends = sum(strain[paths.tier[sent], leaf[sent]] for leaf in (paths.src_leaf, paths.dst_leaf))
+    return round(float(paths.traffic.bytes[sent] @ np.asarray(ends)))
+
+
+def quiet_sites(site: Site) -> list[Site]:
+    """For each tier, the site narrowed to the least strained places that can hold the job."""
+    if not is_troubled(site.fabric):
+        return []
+    leaves = site.fabric.gpu_leaf[site.hosts[:, 0]]
+    found: dict[bytes, Bools] = {}
+    for strain in leaf_strain(site.fabric)[:, leaves].max(axis=2):
+        choices = (strain <= most for most in np.unique(strain))
+        kept = next(kept for kept in choices if is_roomy(site.room[kept], site.slots))
+        if not kept.all():
+            found[kept.tobytes()] = kept
+    return [replace(site, hosts=site.hosts[kept], room=site.room[kept]) for kept in found.values()]
+
+
+def island_options(fabric: Fabric) -> list[Ints]:
+    """Labellings of the hosts into islands: first one that has no severed route inside any."""
+    islands = fabric.host_groups[-1]
+    if not has_failures(fabric.switches):
+        return [islands]
+    severed = _severed_groups(fabric)
+    sound = np.full(len(severed), -1)
+    # The least severed groups go first, each into the first island that it still reaches.
+    for group in np.argsort(severed.sum(axis=1), kind="stable"):
+        sound[group] = np.setdiff1d(np.arange(len(sound)), sound[severed[group]])[0]
+    labels = relabel(islands * len(sound) + sound[fabric.host_groups[0]])
+    return [islands] if labels.max() == islands.max() else [labels, islands]
+
+
+def _severed_groups(fabric: Fabric) -> Bools:
+    """For each two leaf groups, whether failures took the last route between leaves of theirs."""
+    group = fabric.host_groups[0]
+    host, nic = np.nonzero(fabric.nic_up & fabric.free.any(axis=1, keepdims=True))
+    owner, leaf = np.unique([group[host], fabric.nic_leaf[host, nic]], axis=1)
+    _, first, kind = np.unique(_leaf_kinds(fabric)[leaf], return_index=True, return_inverse=True)
+    before, leaf = Router(intact(fabric.switches)), leaf[first]
+    lost = np.zeros((len(leaf),) * 2, dtype=np.bool_)
+    for at in range(len(leaf)):
+        ends = leaf[at : at + 1], leaf
+        lost[at] = (fabric.router.climb(*ends) == NO_ROUTE) & (before.climb(*ends) != NO_ROUTE)
+    has_kind = np.zeros((group.max() + 1, len(leaf)), dtype=np.bool_)
+    has_kind[owner, kind] = True
+    severed: Bools = has_kind @ lost @ has_kind.T
+    return severed
+
+
+def _leaf_kinds(fabric: Fabric) -> Ints:
+    """A label shared by leaves whose working cables reach the same switches."""
+    switches, wires = fabric.switches, fabric.switches.physical
+    cables = np.flatnonzero(switches.cable_forwards & (wires.tier[wires.lower] == 0))
+    lower, plane = wires.lower[cables], occurrence(switches.entry_of_switch)
+    reach: dict[int, set[tuple[int, int]]] = defaultdict(set)
+    ends = switches.entry_of_switch[lower], plane[lower], wires.upper[cables]
+    for leaf, port, upper in zip(*(end.tolist() for end in ends), strict=True):
+        reach[leaf].add((port, upper))
+    first: dict[frozenset[tuple[int, int]], int] = {}
+    kinds = np.arange(len(switches.names))
+    for leaf, reached in reach.items():
+        kinds[leaf] = first.setdefault(frozenset(reached), leaf)
+    return kinds

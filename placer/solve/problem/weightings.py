@@ -1,0 +1,51 @@
+"""The costs that the search minimises. The time objective tries several and scores each."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from placer.arrays import sum_by
+from placer.fabric.graph import Fabric
+from placer.solve.problem.host_pool import Site
+from placer.solve.problem.link_strain import effective_gbps
+from placer.solve.problem.partition import Problem
+
+# Leaving an NVLink domain costs no tier bytes, so it only breaks ties.
+_TIE_BREAK = 1e-7
+_RACK_WEIGHT = 1e-3
+_MUST = 1e6
+# Compute hides little of PP and EP traffic.
+_EXPOSED = 5
+
+
+def tier_bytes(site: Site, break_ties: bool = True) -> Problem:
+    return site.problem([_TIE_BREAK * break_ties, *[1] * (site.fabric.switches.tiers - 1)])
+
+
+def for_speed(site: Site, kind_weights: Mapping[str, float]) -> Problem:
+    """Leaving an NVLink domain counts too, and scarce tiers weigh more."""
+    return site.problem([1.0, *_oversubscription(site.fabric)], kind_weights)
+
+
+def for_repair(site: Site, for_time: bool = False) -> Problem:
+    """Units are single slots here, so it is their weight that keeps TP groups in one rack."""
+    if for_time:
+        return for_speed(
+            site, {"tp": _MUST if site.has_racks else 1, "pp": _EXPOSED, "ep": _EXPOSED}
+        )
+    tiers = [_RACK_WEIGHT, *[1] * (site.fabric.switches.tiers - 1)]
+    return site.problem(tiers, {"tp": _MUST} if site.has_racks else {})
+
+
+def are_alike(one: Problem, other: Problem) -> bool:
+    """Whether the costs differ only by a factor."""
+    totals = one.weights.sum(), other.weights.sum()
+    return np.allclose(one.weights * totals[1], other.weights * totals[0], rtol=1e-6, atol=0)
+
+
+def _oversubscription(fabric: Fabric) -> list[float]:
+    """For each tier above the leaves, NIC bandwidth over the bandwidth that reaches it."""
+    switches = fabric.switches
+    reaching = sum_by(switches.tier[switches.upper], effective_gbps(fabric), switches.tiers)
+    nics = fabric.nic_leaf.size * fabric.description.host.nic_gbps
+    return [round(min(max(nics / max(gbps, 1e-9), 1), 100), 3) for gbps in reaching[1:].tolist()]

@@ -1,0 +1,1 @@
+"""Replaces the failed hosts of a placement, and chooses spares ahead of failures."""

@@ -1,0 +1,85 @@
+"""The graph problem around a placement that already exists, with one unit per slot."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from placer.arrays import Bools, Floats, Ints, occurrence, starts, sum_by
+from placer.fabric.graph import Fabric
+from placer.fabric.placement import Placement
+from placer.solve.problem.host_pool import Site, roomy_islands, unit_traffic
+from placer.solve.problem.link_strain import island_options
+from placer.solve.problem.partition import Problem
+from placer.solve.problem.rails import gpus_for_ranks
+from placer.solve.problem.slots import Slots, room_on_rails
+from placer.workload.workload import Workload
+
+
+@dataclass(frozen=True, eq=False)
+class InPlace:
+    old: Placement
+    site: Site
+    place: Ints  # for each slot; -1 if it has lost its host
+
+    @property
+    def home(self) -> Ints:
+        """Each slot's bin, or -1."""
+        return np.where(self.place < 0, -1, self.site.bin_of_place[self.place])
+
+    def by_name(self) -> Ints:
+        """The assignment that gives lost slots the first unused hosts that have room."""
+        site, place = self.site, self.place.copy()
+        lost = np.flatnonzero(place < 0)
+        is_unused = ~np.isin(np.arange(len(site.room)), place)
+        for slot in lost[np.argsort(-site.traffic.need[lost], kind="stable")]:
+            place[slot] = (is_unused & (site.room >= site.traffic.need[slot])).argmax()
+            is_unused[place[slot]] = False
+        return site.bin_of_place[place]
+
+    def placement(self, assignment: Ints) -> Placement:
+        """A slot that stays in its bin keeps its host and GPUs; the others take what is left."""
+        site, stays = self.site, assignment == self.home
+        left = np.setdiff1d(np.arange(len(site.room)), self.place[stays])
+        left = left[np.argsort(site.bin_of_place[left], kind="stable")]
+        place, arriving = self.place.copy(), assignment[~stays]
+        place[~stays] = left[
+            np.searchsorted(site.bin_of_place[left], arriving) + occurrence(arriving)
+        ]
+        host, slot = site.hosts[place, 0], site.slots.slot_of_rank
+        gpu = gpus_for_ranks(site.fabric, site.slots, host, site.wanted_rail)
+        return Placement(site.fabric, host[slot], np.where(stays[slot], self.old.gpu, gpu))
+
+
+def in_place(workload: Workload, old: Placement, fabric: Fabric, lost: Bools) -> Iterator[InPlace]:
+    """First with only the free hosts that have every rail, then with all. `lost` is by slot."""
+    sizes = np.array([len(gpus) for _, gpus in old.slots])
+    host, largest = old.host[starts(sizes)], int(sizes.argmax())
+    rails = tuple(old.rail[starts(sizes)[largest] :][: sizes[largest]].tolist())
+    rooms = room_on_rails(fabric, rails), fabric.free.sum(axis=1).clip(max=sizes.max())
+    distinct = {room.tobytes(): room for room in rooms}.values()
+    for room, islands in itertools.product(distinct, island_options(fabric)):
+        room[host[~lost]] = sizes[~lost]
+        slots = Slots(sizes, np.arange(len(sizes)), rails, room)
+        for hosts, place_room in roomy_islands(fabric, slots, islands):
+            if np.isin(host[~lost], hosts).all():
+                traffic = unit_traffic(workload, fabric, slots, old.rail)
+                site = Site(fabric, slots, old.rail, traffic, hosts, place_room, fabric.host_groups)
+                yield InPlace(old, site, np.where(lost, -1, np.searchsorted(hosts[:, 0], host)))
+                break
+
+
+def attraction(problem: Problem, assignment: Ints, units: Ints, bins: Ints) -> Floats:
+    """What each of these units would save in each of these bins, by its placed neighbours."""
+    row = np.full(problem.size, -1)
+    row[units] = np.arange(len(units))
+    unit, other = np.concatenate([problem.a, problem.b]), np.concatenate([problem.b, problem.a])
+    counts = (row[unit] >= 0) & (assignment[other] >= 0)
+    saved = np.zeros((len(units), len(bins)))
+    for labels, weights in zip(problem.bins.group, problem.weights, strict=True):
+        groups = int(labels.max()) + 1
+        cell = row[unit[counts]] * groups + labels[assignment[other[counts]]]
+        by_group = sum_by(cell, np.tile(weights, 2)[counts], len(units) * groups)
+        saved += by_group.reshape(len(units), groups)[:, labels[bins]]
+    return saved

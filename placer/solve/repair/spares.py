@@ -1,0 +1,87 @@
+"""Chooses spare hosts that make the repair of a random failure cheap."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from placer.arrays import Bools, Floats, Ints, occurrence
+from placer.errors import DoesNotFitError, counted
+from placer.fabric.placement import Placement
+from placer.progress import announce
+from placer.solve.problem import weightings
+from placer.solve.repair.in_place import InPlace, attraction, in_place
+from placer.workload.workload import Workload
+
+_MOST_CELLS = 2_000_000
+
+
+def check_spares(workload: Workload, placement: Placement, count: int) -> tuple[InPlace, Ints]:
+    """The placement's surroundings, and the places that could stand in. Refuses too few."""
+    lost = np.zeros(len(placement.slots), dtype=np.bool_)
+    around = next(in_place(workload, placement, placement.fabric, lost))
+    unused = np.setdiff1d(np.flatnonzero(around.site.room == around.site.room.max()), around.place)
+    if len(unused) < count:
+        raise DoesNotFitError(
+            f"--spares is {count:,}, but the job leaves {counted(len(unused), 'free host')} that "
+            "could stand in; ask for fewer, or free more hosts."
+        )
+    return around, unused
+
+
+def choose_spares(workload: Workload, placement: Placement, count: int) -> tuple[str, ...]:
+    """Each spare in turn goes where it most improves the slots' best replacement so far."""
+    around, unused = check_spares(workload, placement, count)
+    site, problem = around.site, weightings.for_repair(around.site)
+    bins, which, free = np.unique(
+        site.bin_of_place[unused], return_inverse=True, return_counts=True
+    )
+    sample = np.arange(0, problem.size, -(-problem.size * len(problem.bins.room) // _MOST_CELLS))
+    saved = attraction(problem, around.home, sample, bins)
+    breaks_into = problem.bins.worth_keeping[0][problem.bins.group[0, bins]] * ~np.isin(
+        bins, around.home
+    )
+    taken = spares_by_bin(saved, breaks_into, free, count)
+    chosen = unused[occurrence(which) < taken[which]]
+    return tuple(placement.fabric.hosts[host] for host in site.hosts[chosen, 0])
+
+
+def spares_by_bin(saved: Floats, breaks_into: Floats, free: Ints, count: int) -> Ints:
+    """`saved` is by slot and bin. A round gives each slot a spare for one more failure."""
+    # Most bins are far from the job, and alike to it.
+    saved, sort = np.unique(saved, axis=1, return_inverse=True)
+    left = free.copy()
+    while wanted := count - int((free - left).sum()):
+        announce(f"Choosing spares: {count - wanted:,} of {count:,}")
+        harm = breaks_into * (left == free)
+        picks = list(itertools.islice(_round(saved, sort.ravel(), harm, left > 0), wanted))
+        # A round that breaks into no group goes the same way again, until a bin runs out.
+        left[picks] -= 1 if harm[picks].any() else min(left[picks].min(), wanted // len(picks))
+    return free - left
+
+
+def _round(saved: Floats, sort: Ints, harm: Floats, is_open: Bools) -> Iterator[int]:
+    """Bins, until every slot has its best spare; at least one."""
+    best = np.zeros(len(saved))
+    while True:
+        gain = np.where(is_open, np.maximum(saved - best[:, None], 0).sum(axis=0)[sort], -1)
+        if gain.max() <= 0 and best.any():
+            return
+        yield (at := int(np.where(gain == gain.max(), harm, np.inf).argmin()))
+        if not gain[at]:
+            return
+        best = np.maximum(best, saved[:, sort[at]])
+
+
+def spare_warnings(workload: Workload, placement: Placement, spares: tuple[str, ...]) -> list[str]:
+    """A TP group that spans hosts can take a spare only in its own rack."""
+    fabric, tp = placement.fabric, workload.degrees()["tp"]
+    if not spares or not isinstance(tp, int) or tp <= len(placement.slots[0][1]):
+        return []
+    used = set(placement.domain.tolist())
+    bare = used - {int(fabric.domain[fabric.host_index[spare]]) for spare in spares}
+    warning = (
+        f"Warning: there is no spare in {len(bare):,} of the job's {counted(len(used), 'rack')}; a "
+        "repair there must move a whole TP group, with --max-moves."
+    )
+    return [warning] * bool(bare)

@@ -1,0 +1,189 @@
+"""The extra search of the time objective. The scorer's verdicts steer it."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+
+import numpy as np
+
+from placer.arrays import Ints, sum_by
+from placer.fabric.placement import Placement
+from placer.score.links.loads import BYTES_PER_GIGABIT
+from placer.score.links.paths import find_paths
+from placer.score.records import Score
+from placer.score.timing.step_time import schedule_of, step_breakdown
+from placer.solve.candidates import Candidate
+from placer.solve.control import Budget
+from placer.solve.problem import weightings
+from placer.solve.problem.host_pool import Site
+from placer.solve.problem.link_strain import effective_gbps
+from placer.solve.search.contention import Contention, PhaseTraffic, Uplinks
+from placer.solve.search.schedule import Search
+from placer.workload.traffic.matrix import KINDS
+
+# Contention that adds less than this share to the wire time is left alone.
+_NEGLIGIBLE = 5e-4
+# The share of the time that the annealer would give to halve the tier bytes.
+_PRICE_OF_BYTES = 5e-4
+_EMPHASIS = 12
+_MOST_PHASES = 4
+
+Examine = Callable[[str, Placement], Candidate]
+
+
+def lost_seconds(score: Score) -> dict[str, float]:
+    """For each phase, the time that switch cables add to what its hosts' own links take."""
+    return {name: phase.seconds - phase.host_seconds for name, phase in score.phases.items()}
+
+
+def is_uncontended(score: Score) -> bool:
+    return sum(lost_seconds(score).values()) <= _NEGLIGIBLE * score.comm_seconds
+
+
+class TimeSearch:
+    """Works from the fewest-bytes search's layouts, and hands each new one to `examine`."""
+
+    def __init__(
+        self, site: Site, main: Search, examine: Examine, budget: Budget, pool: Executor
+    ) -> None:
+        self.site, self.main, self.examine, self.budget, self.pool = (
+            site,
+            main,
+            examine,
+            budget,
+            pool,
+        )
+        self._known: dict[int, tuple[Candidate, Ints]] = {}
+        self._searches: list[Search] = []
+
+    def _try(self, stage: str, assignment: Ints) -> Candidate:
+        candidate = self.examine(stage, self.site.in_bins(assignment))
+        self._known.setdefault(id(candidate), (candidate, assignment))
+        return candidate
+
+    @property
+    def _fastest(self) -> tuple[Candidate, Ints]:
+        return min(
+            self._known.values(), key=lambda pair: (not pair[0].is_valid, pair[0].rank("time"))
+        )
+
+    @property
+    def is_done(self) -> bool:
+        return is_uncontended(self._fastest[0].score)
+
+    def opening(self) -> Iterator[str]:
+        """Fill under other weightings: scarce tiers count more, and so does each kind in turn."""
+        first = self._try("fill", self.main.best)
+        kinds = [None, *self._slowed_kinds(first)]
+        for kind in kinds if not self.is_done or self.site.has_racks else ():
+            problem = weightings.for_speed(self.site, {kind: _EMPHASIS} if kind else {})
+            if not weightings.are_alike(problem, self.main.problem):
+                self._searches.append(Search(problem, self.budget, self.pool, self.main.grid))
+                self._searches[-1].fill()
+                self._try("reweighted fill", self._searches[-1].best)
+                yield "reweighted fill"
+
+    def lap(self, number: int) -> Iterator[str]:
+        self._try("cut", self.main.best)
+        # At first only the most promising weighting; in racks also the one that values NVLink.
+        ranked = sorted(self._searches, key=lambda s: self._try("", s.best).rank("time"))
+        for search in ranked:
+            values_nvlink = self.site.has_racks and search is self._searches[0]
+            if values_nvlink or (not self.is_done and (number or search is ranked[0])):
+                search.quick(number)
+                self._try("reweighted cut", search.best)
+                yield "reweighted cut"
+        starts = [(self._try("cut", self.main.best), self.main.best), self._fastest]
+        if not self.is_done:
+            for assignment in self._relieved(starts, number):
+                self._try("contention", assignment)
+            yield "contention"
+
+    def _slowed_kinds(self, candidate: Candidate) -> list[str]:
+        """The two kinds whose phases lose most time."""
+        paths = find_paths(candidate.workload, candidate.placement)
+        traffic, lost = paths.traffic, lost_seconds(candidate.score)
+        climbing = traffic.bytes * (paths.on_network & (paths.tier > 0))
+        in_phase = sum_by(traffic.phase, climbing, len(traffic.phases))
+        per_byte = np.array([lost.get(name, 0) for name in traffic.phases]) / in_phase.clip(min=1)
+        by_kind = sum_by(traffic.kind, climbing * per_byte[traffic.phase], len(KINDS))
+        noticeable = _NEGLIGIBLE * candidate.score.comm_seconds
+        return [
+            KINDS[k] for k in np.argsort(-by_kind, kind="stable")[:2] if by_kind[k] > noticeable
+        ]
+
+    def _relieved(self, starts: list[tuple[Candidate, Ints]], lap: int) -> list[Ints]:
+        """Anneal from the leanest and the fastest layout, or twice from one that is both."""
+        problem = self.main.problem
+        tasks: list[tuple[Contention, float, np.random.Generator]] = []
+        thrifts = (1, 2.5) if starts[0][0] is starts[1][0] else (1, 1)
+        for (candidate, start), thrift in zip(starts, thrifts, strict=True):
+            if problem.cost(start) and not is_uncontended(candidate.score):
+                model = Contention(problem, self._uplinks(), self._phases(candidate), start)
+                lost = sum(phase.weight * (phase.seconds - phase.floor) for phase in model.phases)
+                price = thrift * max(_PRICE_OF_BYTES * candidate.score.seconds, 0.4 * lost)
+                tasks.append(
+                    (model, price, np.random.default_rng([self.budget.seed, lap, len(tasks)]))
+                )
+        degree = max(2 * len(problem.a) / problem.size, 4)
+        steps = int(min(5000 * problem.size, 3e6) * min(1 + lap, 8) * 4 / degree)
+        return list(self.pool.map(lambda t: t[0].relieve(t[1], steps, t[2], self.budget), tasks))
+
+    def _uplinks(self) -> list[Uplinks]:
+        """For each level, the cables out of each group at the tier where they are scarcest."""
+        fabric, switches = self.site.fabric, self.site.fabric.switches
+        found = []
+        for group, (labels, tiers) in zip(self.site.bins.group, self.site.levels, strict=True):
+            label_of_group = np.zeros(group.max() + 1, dtype=np.int64)
+            label_of_group[group[self.site.bin_of_place]] = labels[self.site.hosts[:, 0]]
+            label_of_switch = _label_switches(self.site, labels)
+            # Leaving a rack takes NICs, which the floor of each phase stands for.
+            options = [Uplinks(1e30, np.ones(len(label_of_group)))]
+            for tier in filter(None, tiers):
+                links = (switches.tier[switches.lower] < tier) & (
+                    switches.tier[switches.upper] >= tier
+                )
+                gbps = float(np.median(switches.gbps[links]))
+                capacity = effective_gbps(fabric)[links]
+                total = sum_by(label_of_switch[switches.lower[links]], capacity, len(fabric.hosts))
+                options.append(
+                    Uplinks(gbps * BYTES_PER_GIGABIT, (total[label_of_group] / gbps).clip(min=1e-3))
+                )
+            found.append(min(options, key=lambda level: level.rate * level.cables.sum()))
+        return found
+
+    def _phases(self, candidate: Candidate) -> list[PhaseTraffic]:
+        problem, score, network = self.main.problem, candidate.score, self.site.fabric.network
+        traffic = self.site.traffic.by_rank
+        unit = self.site.slots.unit[self.site.slots.slot_of_rank]
+        low, high = np.sort([unit[traffic.src], unit[traffic.dst]], axis=0)
+        edge = np.searchsorted(problem.a * problem.size + problem.b, low * problem.size + high)
+        per_connection = float(network.qps * network.channels)
+        found = []
+        for code, name in enumerate(traffic.phases):
+            if (mine := (traffic.phase == code) & (low != high)).any() and name in score.phases:
+                size = sum_by(edge[mine], traffic.bytes[mine], len(problem.a))
+                flows = sum_by(edge[mine], np.full(mine.sum(), per_connection), len(size))
+                phase = score.phases[name]
+                hashed = flows if network.routing == "ecmp" else None
+                weight = _step_seconds_per_second(candidate, name)
+                found.append(PhaseTraffic(size, hashed, phase.seconds, phase.host_seconds, weight))
+        return sorted(found, key=lambda phase: -phase.weight * phase.seconds)[:_MOST_PHASES]
+
+
+def _label_switches(site: Site, host_label: Ints) -> Ints:
+    """The label of some host below each switch."""
+    switches = site.fabric.switches
+    label = np.zeros(len(switches.names), dtype=np.int64)
+    label[site.fabric.nic_leaf] = host_label[:, None]
+    for _ in range(switches.tiers):
+        label[switches.upper] = label[switches.lower]
+    return label
+
+
+def _step_seconds_per_second(candidate: Candidate, phase: str) -> float:
+    fabric = candidate.placement.fabric
+    if not (schedule := schedule_of(candidate.workload, fabric)):
+        return 1
+    wire = {name: each.seconds for name, each in candidate.score.phases.items()}
+    longer = step_breakdown(schedule, wire | {phase: wire[phase] * 1.1}, fabric.calibration)
+    return (sum(longer.values()) - candidate.score.seconds) / (wire[phase] * 0.1)

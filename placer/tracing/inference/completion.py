@@ -1,0 +1,251 @@
+"""Turns ranks' totals into collectives, counting each call once and filling in missing ranks."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from placer.arrays import Floats, Ints
+from placer.errors import InputError
+from placer.tracing.inference.boxes import Digit, corner, digits_of
+from placer.tracing.inference.layout import Layout
+from placer.tracing.inference.per_step import Step
+from placer.tracing.summary import PAYLOAD_BYTES, Members, Summary, Total
+from placer.workload.traffic.collectives import Collective, Operation
+from placer.workload.traffic.lowering import check_entries
+
+_OPERATIONS: dict[str, Operation] = {
+    "all_reduce": "all_reduce",
+    "all_gather": "all_gather",
+    "reduce_scatter": "reduce_scatter",
+    "broadcast": "broadcast",
+    "reduce": "broadcast",
+    "all_to_all": "all_to_all",
+}
+
+
+class _Seen(NamedTuple):
+    """A total, as its rank sends it in one step."""
+
+    rank: int
+    total: Total
+    group: Members
+    kind: str
+    calls: float
+    bytes: float
+
+
+@dataclass(frozen=True)
+class Completed:
+    collectives: list[Collective]
+    borrowed_stages: list[int]  # those with no recorded rank
+    irregular_groups: int  # that could not be repeated for missing ranks
+    disagreeing_groups: int  # whose members recorded different amounts
+
+
+def complete(summary: Summary, layout: Layout, steps: dict[int, Step], unit: int) -> Completed:
+    """`unit` is the bytes that one unit of the trace's sizes stands for."""
+    return _Completer(summary, layout, steps, unit).run()
+
+
+class _Completer:
+    def __init__(self, summary: Summary, layout: Layout, steps: dict[int, Step], unit: int) -> None:
+        self.layout, self.world = layout, summary.world
+        self.has_marks = summary.steps_from == "marks"
+        kinds: dict[tuple[object, ...], str] = {}
+        self.seen: dict[int, list[_Seen]] = {rank: [] for rank in steps}
+        for rank, step in steps.items():
+            for total in (total for total in step.totals if total.bytes):
+                group = summary.groups[total.group]
+                key = (
+                    total.operation,
+                    total.group,
+                    None if total.peer is None else (rank, total.peer),
+                )
+                if key not in kinds:
+                    kinds[key] = layout.kind_of(rank, total, group)
+                size = total.bytes * unit / step.steps
+                self.seen[rank].append(
+                    _Seen(rank, total, group, kinds[key], total.calls / step.steps, size)
+                )
+        self.irregular: set[int] = set()
+        self.disagreeing: set[int] = set()
+        self.borrowed: list[int] = []
+        self.entries = 0
+        self.stand_ins = list(self._stand_ins())
+
+    def run(self) -> Completed:
+        collectives = _stacked([*self._on_groups(), *self._sends()])
+        return Completed(collectives, self.borrowed, len(self.irregular), len(self.disagreeing))
+
+    def _stand_ins(self) -> Iterator[tuple[int, Ints]]:
+        """For each stage, the recorded rank that sent most, and the ranks it stands in for."""
+        stage = self.layout.stages.of(np.arange(self.world))
+        by_bytes = sorted(self.seen, key=lambda x: (sum(each.bytes for each in self.seen[x]), -x))
+        fullest = {int(stage[rank]): rank for rank in by_bytes}
+        is_missing = np.isin(np.arange(self.world), by_bytes, invert=True)
+        for index in range(self.layout.stages.size) if fullest else ():
+            if index not in fullest:
+                self.borrowed.append(index)
+            if len(missing := np.flatnonzero(is_missing & (stage == index))):
+                yield fullest[min(fullest, key=lambda other: abs(other - index))], missing
+
+    def _on_groups(self) -> Iterator[Collective]:
+        """Measured groups first, then the likes of them that no recorded rank is in."""
+        measured: dict[tuple[int, str], list[_Seen]] = defaultdict(list)
+        for each in (each for seen in self.seen.values() for each in seen):
+            if each.total.peer is None and each.total.operation in _OPERATIONS:
+                measured[each.total.group, each.total.operation].append(each)
+        calls = {key: self._measured(seen) for key, seen in measured.items()}
+        yield from calls.values()
+        done: dict[tuple[object, ...], set[int]] = defaultdict(set)
+        for seen in measured.values():
+            done[_family(seen[0])].add(min(seen[0].group.ranks))
+        for rank, missing in self.stand_ins:
+            for each in self.seen[rank]:
+                if call := calls.get((each.total.group, each.total.operation)):
+                    corners = set(self._corners(each, missing).tolist()) - done[_family(each)]
+                    done[_family(each)] |= corners
+                    offsets = each.group.array - each.group.array.min()
+                    if corners:
+                        yield replace(call, members=np.array(sorted(corners))[:, None] + offsets)
+
+    def _corners(self, seen: _Seen, missing: Ints) -> Ints:
+        """The lowest rank of each missing rank's group that is like this one."""
+        members, stages = seen.group.array, self.layout.stages
+        if self.layout.is_column(members):
+            in_stage = missing[stages.of(missing) == stages.of(np.array(seen.rank))]
+            return np.asarray(in_stage - seen.rank + members.min(), dtype=np.int64)
+        if digits := digits_of(members, self.world):
+            return np.unique(corner(missing, digits))
+        self.irregular.add(seen.total.group)
+        return missing[:0]
+
+    def _measured(self, seen: list[_Seen]) -> Collective:
+        """A ring buffer or a torn log loses calls, so the member that saw most is believed."""
+        most = max(seen, key=lambda each: each.bytes)
+        group, operation = most.group, _OPERATIONS[most.total.operation]
+        is_embedding = most.kind == "other" and self.layout.is_column(group.array)
+        size = most.bytes / most.calls * (len(group.ranks) if operation == "all_gather" else 1)
+        phase = "embedding" if is_embedding else most.kind
+        call = Collective(operation, group.array[None], size, most.calls, most.kind, phase)
+        is_even = all(each.bytes == most.bytes and not each.total.splits for each in seen)
+        if operation == "all_to_all" and not is_even:
+            self.entries += len(group.ranks) ** 2
+            check_entries(self.entries)
+            return replace(call, shares=_exchange(seen, most) / most.bytes)
+        if operation == "all_to_all":
+            return call
+        least = min(seen, key=lambda each: each.bytes)
+        is_same_step = (
+            self.has_marks and least.calls == most.calls and most.total.usual_bytes >= PAYLOAD_BYTES
+        )
+        if is_same_step and operation == "all_reduce" and least.bytes < 0.9 * most.bytes:
+            raise InputError(
+                f"Ranks {least.rank:,} and {most.rank:,} all-reduce {least.bytes:,.0f} and "
+                f"{most.bytes:,.0f} bytes a step in one group, so they come from different jobs "
+                "or steps; give the files of one recording."
+            )
+        if least.bytes < 0.99 * most.bytes:
+            self.disagreeing.add(most.total.group)
+        return replace(call, rings=np.array(group.rings)) if group.rings else call
+
+    def _sends(self) -> Iterator[Collective]:
+        """A recv mirrors a send. What either end recorded comes before what is inferred."""
+        by_pair: dict[tuple[str, int, int], _Seen] = {}
+        for each in (each for seen in self.seen.values() for each in seen):
+            if (peer := each.total.peer) is not None and peer != each.rank:
+                # Two ranks may talk on several groups.
+                key = each.total.operation, each.rank, peer
+                if first := by_pair.get(key):
+                    each = each._replace(
+                        calls=each.calls + first.calls, bytes=each.bytes + first.bytes
+                    )
+                by_pair[key] = each
+        found = [
+            (each, np.array([[rank, peer]]))
+            for (_, rank, peer), each in sorted(by_pair.items(), key=lambda item: -item[1].bytes)
+        ]
+        mine = defaultdict(list)
+        for each in by_pair.values():
+            mine[each.rank].append(each)
+        stages = self.layout.stages
+        for is_own_stage in (True, False):
+            for rank, missing in self.stand_ins:
+                if (stages.of(missing[0]) == stages.of(np.array(rank))) == is_own_stage:
+                    found += self._like_sends(mine[rank], missing, is_own_stage)
+        done: set[int] = set()
+        for each, pairs in found:
+            ends = pairs if each.total.operation == "send" else pairs[:, ::-1]
+            keys = (ends[:, 0] * self.world + ends[:, 1]).tolist()
+            if len(new := ends[[key not in done for key in keys]]):
+                done.update(keys)
+                size = each.bytes / each.calls
+                yield Collective("send", new, size, each.calls, each.kind, each.kind)
+
+    def _like_sends(
+        self, seen: list[_Seen], missing: Ints, is_own_stage: bool
+    ) -> Iterator[tuple[_Seen, Ints]]:
+        stages = self.layout.stages
+        for each in seen:
+            ends = np.array([each.rank, each.total.peer])
+            if not np.ptp(stages.of(ends)):
+                if digit := self._axis_of(each, ends):
+                    turned = (digit.of(missing) + np.diff(digit.of(ends))) % digit.size
+                    yield each, np.c_[missing, corner(missing, [digit]) + turned * digit.stride]
+                else:
+                    self.irregular.add(each.total.group)
+            elif not self.layout.is_column(ends):
+                self.irregular.add(each.total.group)
+            elif is_own_stage:
+                yield each, np.c_[missing, missing + np.diff(ends)]
+            elif abs(np.diff(ends)) == stages.stride:
+                for step in (-1, 1):
+                    if 0 <= stages.of(missing[0]) + step < stages.size:
+                        yield each, np.c_[missing, missing + step * stages.stride]
+
+    def _axis_of(self, seen: _Seen, ends: Ints) -> Digit | None:
+        """The ring that a send inside a stage goes round."""
+        if (degrees := self.layout.degrees) and self.layout.are_together("cp", ends):
+            return Digit(degrees.stride("cp"), degrees.cp)
+        digits = digits_of(seen.group.array, self.world)
+        return digits[0] if digits and len(digits) == 1 else None
+
+
+def _family(seen: _Seen) -> tuple[object, ...]:
+    members = seen.group.array
+    return seen.total.operation, seen.group.description, (members - members.min()).tobytes()
+
+
+def _exchange(seen: list[_Seen], template: _Seen) -> Floats:
+    """The bytes that each member of an all-to-all sends to each."""
+    size = len(template.group.ranks)
+    place = {rank: at for at, rank in enumerate(template.group.ranks)}
+
+    def row(each: _Seen) -> Floats:
+        splits = np.array(each.total.splits or [1] * size, dtype=np.float64)
+        return np.asarray(splits * each.bytes / max(splits.sum(), 1))
+
+    # If all members route alike, i sends j its tokens for j's experts, and j's tokens back.
+    known = row(template)
+    matrix = (known[:, None] + known - known[place[template.rank]]).clip(min=0)
+    for each in seen:
+        matrix[:, place[each.rank]] = row(each)
+    for each in seen:
+        matrix[place[each.rank]] = row(each)
+    return np.asarray(matrix)
+
+
+def _stacked(calls: list[Collective]) -> list[Collective]:
+    """Equal calls on different groups become one, as a model's are."""
+    alike: dict[tuple[object, ...], list[Collective]] = defaultdict(list)
+    for call in calls:
+        extras = (None if x is None else x.tobytes() for x in (call.shares, call.rings))
+        key = call.operation, call.members.shape[1], call.bytes, call.count, call.kind, call.phase
+        alike[*key, *extras].append(call)
+    return [
+        replace(same[0], members=np.concatenate([call.members for call in same]))
+        for same in alike.values()
+    ]

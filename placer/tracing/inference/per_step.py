@@ -1,0 +1,132 @@
+"""Chooses which of each rank's totals make one training step."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from placer.errors import counted, some
+from placer.tracing.inference.layout import Layout
+from placer.tracing.inference.members import UNKNOWN_MEMBERS
+from placer.tracing.summary import PAYLOAD_BYTES, REDUCTIONS, RankTotals, Summary, Total
+
+
+class Step(NamedTuple):
+    """One rank's step is these totals, divided by `steps`."""
+
+    totals: tuple[Total, ...]
+    steps: float
+    compute_seconds: float | None
+    wall_seconds: float | None
+
+
+class Steps(NamedTuple):
+    by_rank: dict[int, Step]
+    notes: list[str]
+    shortfall: str | None  # why this is no whole step; completes "The recording ..."
+
+
+def one_step(summary: Summary, layout: Layout, given: float | None) -> Steps:
+    """A rank is left out if another of its stage shows a step better."""
+    degrees, active = layout.degrees, [each for each in summary.ranks if each.whole]
+    has_replicas = bool(degrees and degrees.dp * degrees.cp > 1)
+    lacks_gradients = has_replicas and bool(active) and not _has_gradients(summary, layout)
+    is_short = lacks_gradients and UNKNOWN_MEMBERS not in summary.skipped
+    source = summary.steps_from
+    if given or (is_short and source == "repetition"):
+        source = None
+    is_cut = not summary.steps_from and _ends_inside_a_call(summary)
+    kept = _best_of_each_stage(active, summary, layout, source is not None)
+    found = {each.rank: _step(each, None if source and each.steps else given or 1) for each in kept}
+
+    counts: list[float] = sorted({x.steps for x in kept if x.steps} if source else ()) or [
+        given or 1
+    ]
+    steps = f"{counts[0]:,.10g} to " * (len(counts) > 1) + f"{counts[-1]:,.10g} step"
+    steps += "s" * (counts[-1] != 1)
+    if given:
+        notes = [f"The recording is taken as {steps}, by --steps."]
+    elif source == "marks":
+        notes = [f"The trace marks {steps}; bytes are per step."]
+    elif source:
+        notes = [f"The trace marks no steps, so bytes come from {steps} in which its calls repeat."]
+    elif is_short or is_cut:
+        notes = ["Warning: the recording covers less than a step, so bytes per step are too low."]
+    else:
+        notes = ["Warning: the trace shows no steps, so it is taken as one; --steps corrects that."]
+    if lacks_gradients:
+        notes.append(
+            "Warning: it holds no gradient traffic, so the placement does not weigh DP; record "
+            "whole steps, or plan from --model."
+        )
+    if source and (stepless := [str(each.rank) for each in kept if not each.steps]):
+        notes.append(
+            f"Warning: no whole step shows on rank {some(stepless)}, so all their calls are taken "
+            "as one; record more calls."
+        )
+    if dropped := [str(each.rank) for each in active if each.rank not in found]:
+        notes.append(
+            f"Left out {counted(len(dropped), 'rank')} with no whole step, or with unnamed groups: "
+            f"{some(dropped)}."
+        )
+    shortfall = None
+    if lacks_gradients:
+        shortfall = "holds no gradient traffic"
+    elif is_cut:
+        shortfall = "shows no whole step, and lacks calls on some ranks that their peers made"
+    return Steps(found, notes, shortfall)
+
+
+def _ends_inside_a_call(summary: Summary) -> bool:
+    """Every member makes each collective call, so only skipped calls may explain a missing one."""
+    recorded = {each.rank for each in summary.ranks}
+    made: dict[tuple[int, str], list[int]] = defaultdict(list)
+    for total in (total for each in summary.ranks for total in each.whole):
+        if total.operation in REDUCTIONS and not summary.groups[total.group].is_assumed:
+            made[total.group, total.operation].append(total.calls)
+    missing = sum(
+        max(calls) * len(recorded.intersection(summary.groups[group].ranks)) - sum(calls)
+        for (group, _), calls in made.items()
+    )
+    return missing > sum(summary.skipped.values())
+
+
+def _best_of_each_stage(
+    ranks: list[RankTotals], summary: Summary, layout: Layout, by_steps: bool
+) -> list[RankTotals]:
+    stages = layout.stages.of(np.array([each.rank for each in ranks], dtype=np.int64)).tolist()
+    worths = [
+        (
+            not any(summary.groups[total.group].is_assumed for total in each.whole),
+            by_steps and bool(each.steps),
+        )
+        for each in ranks
+    ]
+    best = dict(sorted(zip(stages, worths, strict=True)))
+    return [
+        x for x, stage, worth in zip(ranks, stages, worths, strict=True) if worth == best[stage]
+    ]
+
+
+def _step(each: RankTotals, whole_as: float | None) -> Step:
+    """`whole_as` is the steps that the whole recording stands for, if its own are not used."""
+    totals, steps = (each.whole, whole_as) if whole_as else (each.in_steps, each.steps or 1)
+    # Times cover the rank's own steps, if it has any.
+    timed = _calls(each.in_steps) or _calls(each.whole)
+    share = _calls(totals) / timed / steps
+    compute, wall = (x * share if x else None for x in (each.compute_seconds, each.wall_seconds))
+    return Step(totals, steps, compute, wall)
+
+
+def _calls(totals: tuple[Total, ...]) -> int:
+    return sum(total.calls for total in totals)
+
+
+def _has_gradients(summary: Summary, layout: Layout) -> bool:
+    return any(
+        group.is_assumed or layout.kind_of(each.rank, total, group) == "dp"
+        for each in summary.ranks
+        for total in each.whole
+        if total.operation in REDUCTIONS and total.usual_bytes >= PAYLOAD_BYTES
+        for group in [summary.groups[total.group]]
+    )

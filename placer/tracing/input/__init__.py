@@ -1,0 +1,1 @@
+"""Finds trace files, unpacks them, and hands each to its reader."""

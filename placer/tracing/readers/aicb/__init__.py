@@ -1,0 +1,1 @@
+"""Reads the workloads that AICB generates."""

@@ -1,0 +1,1 @@
+"""Reads NCCL's debug log and the records of its Inspector plugin."""

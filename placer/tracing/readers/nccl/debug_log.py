@@ -1,0 +1,265 @@
+"""NCCL's debug log, written with NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,COLL."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO, NamedTuple
+
+from placer.errors import InputError
+from placer.limits import MAX_GPUS
+from placer.tracing.readers.nccl.joining import join
+from placer.tracing.readers.nccl.records import TORN, Gpu, Handle, Log, Split
+from placer.tracing.readers.nccl.rings import Edge, RingLines
+from placer.tracing.records import Format
+
+_MARK = b" NCCL INFO "
+_BLOCK_BYTES = 2**20
+_LONGEST_LINE = 4096  # NCCL's own are cut at 1,024 bytes
+# By ncclDataType_t: int8, uint8, int32, uint32, int64, uint64, half, float, double, bfloat16, FP8.
+_TYPE_BYTES = (1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1)
+
+# Some builds put a function and a line number after the device.
+_WRITER = re.compile(rb"(?<![\w.-])([\w.-]++):(\d{1,10}):(\d{1,10}) \[-?\d+\](?: \w++,? ?\d*+)?\Z")
+# srun --label, mpirun --tag-output, mpiexec -prepend-rank and torchrun --tee.
+_LABEL = re.compile(rb" *+(?:(\d{1,7}): |\[(?:\d++,|rank|default)?(\d{1,7})\])")
+_CALL = re.compile(
+    rb"(\w{1,32}): opCount [0-9a-f]++ sendbuff \S++ recvbuff \S++ (count (\d{1,20}) datatype "
+    rb"(\d{1,3}) op \d++ root (-?\d{1,10}) comm (0x[0-9a-f]++) \[nranks=(\d{1,10})\])"
+)
+_CALL_START = b": opCount "
+_RANKS = b"[nranks="
+_CALL_END = re.compile(rb"(?:(0x[0-9a-f]{1,16}+) )?\[nranks=")
+_INIT = re.compile(
+    rb"(?:\[Rank \d+\] )?(?:nccl\w+ )?comm (?P<address>0x[0-9a-f]+) rank (?P<index>\d{1,7}) "
+    rb"nranks (?P<size>\d{1,7}) cudaDev (?P<device>\d{1,4})(?: nvmlDev \d+)?(?: busId [0-9a-f]+)?"
+    rb"(?: parent (?P<parent>0x[0-9a-f]+)(?: (?:split|child)Count (?P<number>\d{1,10}))?"
+    rb" color (?P<color>-?\d{1,10}) key -?\d+)?"
+    rb"(?: commId (?P<id>0x[0-9a-f]{1,16}))? ?- Init (?P<stage>START|COMPLETE)"
+)
+_RING = re.compile(rb"Channel (\d{2,3})/(\d{2,3}) :((?: ++\d{1,7}(?![\d\[]))++)")
+_NEIGHBOURS = re.compile(rb"Ring (\d{2,3}) : (\d{1,7}) -> (\d{1,7}) -> (\d{1,7})\s*\Z")
+_CONNECTION = re.compile(rb"Channel (\d{2,3})(?:/0)? : (\d{1,7})\[\w+\] -> (\d{1,7})\[\w+\] ")
+_ONCE_PER_PROCESS = b"cudaDriverVersion "
+
+
+class _Writer(NamedTuple):
+    host: str  # may have the end of a torn line in front, or have lost its start
+    pid: int
+    thread: int
+    label: int | None
+
+
+@dataclass
+class _Setup:
+    """A thread's ring lines. They name no communicator until its `Init COMPLETE`."""
+
+    rings: RingLines = field(default_factory=RingLines)
+    connections: set[Edge] | None = field(default_factory=set)  # None once the rings are joined
+
+
+class _Parser:
+    def __init__(self, source: str) -> None:
+        self.log = Log(source)
+        self.at_address: dict[tuple[int, bytes], list[Handle]] = {}  # by pid too; newest first
+        self.last_at_address: dict[bytes, Handle] = {}
+        self.spellings: dict[Handle, set[str]] = {}
+        self.hosts: dict[int, Counter[str]] = {}  # by pid
+        self.unfinished: set[Handle] = set()
+        self.finished: set[tuple[_Writer, bytes]] = set()
+        self.setups: dict[tuple[str, int, int], _Setup] = {}
+        self.started: Counter[tuple[str, int]] = Counter()
+        # Training repeats itself, so most call lines need only a look-up.
+        self.known_calls: dict[tuple[bytes, bytes, bytes], int] = {}
+        self.torn_starts = self.torn_ends = 0
+
+    def read_line(self, line: bytes) -> None:
+        # Other writers may break in anywhere, so one line can hold several messages.
+        before, *messages = line.split(_MARK)
+        self._count_torn(before)
+        for message in messages:
+            call = _CALL.match(message)
+            if call and self._call(before, call):
+                if len(message) > call.end() + 32:
+                    self._count_torn(message[call.end() :])
+            else:
+                self._count_torn(message)
+                if not call and (writer := _writer(before[-_LONGEST_LINE:])):
+                    self._other(writer, message)
+            before = message
+
+    def finish(self) -> Log:
+        log = self.log
+        for handle, spellings in self.spellings.items():
+            host = max(sorted(spellings), key=self.hosts[handle.gpu.pid].__getitem__)
+            handle.gpu = handle.gpu._replace(host=host)
+        if self.torn_starts > self.torn_ends:
+            log.skipped[TORN] += self.torn_starts - self.torn_ends
+        if any(times > 1 for times in self.started.values()):
+            log.notes.append(
+                "NCCL starts more than once under one process id, as when a job restarts in a "
+                "container; the calls of every start are counted, so keep only one run's lines."
+            )
+        return log
+
+    def _call(self, before: bytes, call: re.Match[bytes]) -> bool:
+        """False if the line is torn."""
+        key = (before, call[1], call[2])
+        if (kind := self.known_calls.get(key)) is not None:
+            self.log.calls.append(kind)
+            return True
+        writer = _writer(before[-_LONGEST_LINE:])
+        if writer is None:
+            return False
+        name, _, count, datatype, root, address, size = call.groups()
+        handle = self._handle(writer, address)
+        if handle is None and address not in self.last_at_address:
+            self.log.skipped["the Init lines of their communicator are missing"] += 1
+        elif handle is None or handle.size != int(size):
+            return False
+        elif int(datatype) >= len(_TYPE_BYTES):
+            handle.skipped["their element type is missing or unknown"] += 1
+        elif not name.endswith(b"Signal") or int(count):
+            size = int(count) * _TYPE_BYTES[int(datatype)]
+            kind = self.log.add(handle, name.decode(), size, int(root))
+            if len(self.known_calls) > 2**16:
+                self.known_calls.clear()
+            if kind is not None and len(before) < 256:
+                self.known_calls[key] = kind
+        return True
+
+    def _count_torn(self, text: bytes) -> None:
+        """A torn call leaves its start, its end or both. The end tells whose it was."""
+        self.torn_starts += text.count(_CALL_START)
+        if _RANKS in text:
+            for address in _CALL_END.findall(text):
+                self.torn_ends += 1
+                self.last_at_address.get(address, self.log).skipped[TORN] += 1
+
+    def _handle(self, writer: _Writer, address: bytes) -> Handle | None:
+        handles = self.at_address.get((writer.pid, address), [])
+        exact = (h for h in handles if h.gpu.host == writer.host)
+        torn = (h for h in handles if _alike(h.gpu.host, writer.host))
+        return next(exact, None) or next(torn, None)
+
+    def _other(self, writer: _Writer, message: bytes) -> None:
+        if init := _INIT.match(message):
+            self._init(writer, init)
+        elif message.startswith(_ONCE_PER_PROCESS):
+            self.started[writer.host, writer.pid] += 1
+        elif message.startswith((b"Channel ", b"Ring ", b"Connected all rings")):
+            _read_ring_line(self.setups.setdefault(self._thread(writer), _Setup()), message)
+
+    def _thread(self, writer: _Writer) -> tuple[str, int, int]:
+        hosts = self.hosts.get(writer.pid, Counter())
+        if writer.host not in hosts and (writer.host, writer.pid) not in self.started:
+            writer = writer._replace(
+                host=next((host for host in hosts if _alike(host, writer.host)), writer.host)
+            )
+        return writer.host, writer.pid, writer.thread
+
+    def _init(self, writer: _Writer, init: re.Match[bytes]) -> None:
+        index, size, complete = int(init["index"]), int(init["size"]), init["stage"] == b"COMPLETE"
+        if not index < size <= MAX_GPUS:
+            return
+        setup = self.setups.pop(self._thread(writer), None)
+        self.hosts.setdefault(writer.pid, Counter())[writer.host] += 1
+        handle = self._handle(writer, init["address"])
+        if not (handle and complete and handle in self.unfinished and handle.index == index):
+            handle = self._open(writer, init)
+        self.spellings.setdefault(handle, set()).add(writer.host)
+        handle.label = handle.label if writer.label is None else writer.label
+        if complete:
+            self.unfinished.remove(handle)
+            handle.rings = setup.rings if setup else handle.rings
+            self._refuse_repeat(writer, init)
+
+    def _open(self, writer: _Writer, init: re.Match[bytes]) -> Handle:
+        gpu = Gpu(writer.host, writer.pid, int(init["device"]))
+        handle = self.log.open(Handle(gpu, int(init["index"]), int(init["size"])))
+        if init["parent"]:
+            number = int(init["number"]) if init["number"] else None
+            handle.split = Split(self._handle(writer, init["parent"]), number, int(init["color"]))
+        if init["id"]:
+            handle.id = init["id"].decode()
+        # A destroyed communicator's address is used again.
+        key = (writer.pid, init["address"])
+        others = [h for h in self.at_address.get(key, []) if h.gpu.host != writer.host]
+        self.at_address[key] = [handle, *others]
+        self.last_at_address[init["address"]] = handle
+        self.known_calls.clear()
+        self.unfinished.add(handle)
+        return handle
+
+    def _refuse_repeat(self, writer: _Writer, init: re.Match[bytes]) -> None:
+        if init["id"] and not init["parent"]:
+            if (writer, init[0]) in self.finished:
+                raise InputError(
+                    f"{self.log.source} holds the lines of process {writer.pid} on {writer.host} "
+                    "twice, so its calls would count double; keep one copy."
+                )
+            self.finished.add((writer, init[0]))
+
+
+def _read_ring_line(setup: _Setup, message: bytes) -> None:
+    if connection := _CONNECTION.match(message):
+        if setup.connections is not None:
+            channel, sender, receiver = map(int, connection.groups())
+            setup.connections.add((channel, sender, receiver))
+    elif ring := _RING.match(message):
+        setup.rings.channels = int(ring[2])
+        setup.rings.printed[int(ring[1])] = tuple(map(int, ring[3].split()))
+    elif neighbours := _NEIGHBOURS.match(message):
+        channel, previous, rank, following = map(int, neighbours.groups())
+        setup.rings.edges |= {(channel, previous, rank), (channel, rank, following)}
+    elif message.startswith(b"Connected all rings"):
+        # Rings are connected first. Later connections, of trees and sends, look the same.
+        setup.rings.edges |= setup.connections or set()
+        setup.connections = None
+
+
+@functools.lru_cache(maxsize=4096)
+def _writer(before: bytes) -> _Writer | None:
+    found = _WRITER.search(before)
+    if not found:
+        return None
+    label = _LABEL.match(before, 0, found.start())
+    number = int(label[1] or label[2]) if label else None
+    return _Writer(found[1].decode(), int(found[2]), int(found[3]), number)
+
+
+def _alike(host: str, other: str) -> bool:
+    return host.endswith(other) or other.endswith(host)
+
+
+def _has_call_piece(text: bytes) -> bool:
+    return _CALL_START in text or _RANKS in text
+
+
+def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    """Runs of whole lines. A line longer than a block is cut, so that memory stays bounded."""
+    rest = b""
+    while more := stream.read(_BLOCK_BYTES):
+        block = rest + more
+        end = max(block.rfind(b"\n") + 1, block.rfind(b"\r") + 1, len(block) - _LONGEST_LINE)
+        rest = block[end:]
+        yield block[:end]
+    yield rest
+
+
+def recognises(head: bytes) -> bool:
+    return _MARK in head
+
+
+def read(stream: IO[bytes], name: str) -> Log:
+    parser = _Parser(name)
+    for block in _blocks(stream):
+        if _MARK in block or (parser.log.handles and _has_call_piece(block)):
+            for line in block.splitlines():
+                if len(line) >= len(_RANKS) and (_MARK in line or _has_call_piece(line)):
+                    parser.read_line(line)
+    return parser.finish()
+
+
+FORMAT = Format("NCCL debug log", recognises, read, join)

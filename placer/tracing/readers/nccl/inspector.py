@@ -1,0 +1,143 @@
+"""The JSON records of NCCL's Inspector plugin: a file per process, a record per finished call."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import IO, Annotated
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StringConstraints
+
+from placer.errors import InputError
+from placer.limits import MAX_GPUS, MAX_NAME_LENGTH, MAX_TRACE_CALLS
+from placer.tracing.readers.nccl.joining import join
+from placer.tracing.readers.nccl.records import Gpu, Handle, Log
+from placer.tracing.records import Format
+
+_RECORD_START = re.compile(rb'\{\s{0,64}+"(?:header|metadata|coll_perf|p2p_perf)"')
+_PERFORMANCE = re.compile(rb'"(?:coll|p2p)_perf"')
+_LONGEST_RECORD = 2**20
+_DECODER = json.JSONDecoder()
+_DAMAGED = "their record is cut short or damaged"
+_DROPPED = "the Inspector dropped them, as too small or for lack of room between dumps"
+
+_Count = Annotated[int, Field(ge=0, lt=2**64)]
+_Word = Annotated[str, StringConstraints(pattern=r"^[\w.-]+$", max_length=MAX_NAME_LENGTH)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(strict=True, defer_build=True)
+
+
+class _Header(_Part):
+    id: _Word
+    comm_name: str = "unknown"
+    rank: _Count
+    n_ranks: Annotated[int, Field(le=MAX_GPUS)]
+
+
+class _Metadata(_Part):
+    hostname: _Word
+    pid: _Count
+
+
+class _Performance(_Part):
+    name: _Word = Field(validation_alias=AliasChoices("coll", "p2p"))
+    number: _Count = Field(validation_alias=AliasChoices("coll_sn", "p2p_sn"))
+    size: _Count = Field(validation_alias=AliasChoices("coll_msg_size_bytes", "p2p_msg_size_bytes"))
+    p2p_peer: int | None = None
+
+
+class _Record(_Part):
+    header: _Header
+    metadata: _Metadata
+    call: _Performance = Field(validation_alias=AliasChoices("coll_perf", "p2p_perf"))
+
+
+def recognises(head: bytes) -> bool:
+    return bool(b'"n_ranks"' in head and _RECORD_START.search(head) and _PERFORMANCE.search(head))
+
+
+def read(stream: IO[bytes], name: str) -> Log:
+    log = Log(name)
+    log.notes.append(
+        "The Inspector leaves out calls under 8,192 bytes, unless "
+        "NCCL_INSPECTOR_DUMP_MIN_SIZE_BYTES was lowered."
+    )
+    handles: dict[tuple[str, int, str, int, int], Handle] = {}
+    # A communicator numbers each kind of collective apart, and its sends and recvs together.
+    numbers: dict[tuple[Handle, str], set[int]] = {}
+    repeated = False
+    for record in map(_parse, _record_texts(stream)):
+        if record is None:
+            log.skipped[_DAMAGED] += 1
+            continue
+        header, process, call = record.header, record.metadata, record.call
+        key = (process.hostname, process.pid, header.id, header.rank, header.n_ranks)
+        handle = handles.get(key) or handles.setdefault(key, log.open(_handle(record)))
+        seen = numbers.setdefault((handle, call.name if call.p2p_peer is None else ""), set())
+        if call.number in seen:
+            repeated = True
+        else:
+            seen.add(call.number)
+            log.add(handle, call.name, call.size, call.p2p_peer)
+    if not handles:
+        raise InputError(f"{name} has no whole NCCL Inspector record; copy or record it again.")
+    if repeated:
+        log.notes.append("Some Inspector records are repeated; each is counted once.")
+    for (handle, _), seen in numbers.items():
+        if missing := max(seen) - min(seen) + 1 - len(seen):
+            handle.skipped[_DROPPED] += min(missing, MAX_TRACE_CALLS)
+    _tell_devices_apart(log)
+    return log
+
+
+def _record_texts(stream: IO[bytes]) -> Iterator[bytes]:
+    """Cut where records start, not at line ends, so that indented ones are read too."""
+    rest = b""
+    while more := stream.read(_LONGEST_RECORD):
+        text = rest + more
+        starts = [start.start() for start in _RECORD_START.finditer(text)]
+        yield from (text[start:end] for start, end in itertools.pairwise(starts))
+        rest = text[starts[-1] :] if starts else text[-128:]
+        if len(rest) > _LONGEST_RECORD:
+            yield rest
+            rest = rest[-128:]
+    if _RECORD_START.match(rest):
+        yield rest
+
+
+def _parse(text: bytes) -> _Record | None:
+    try:
+        record = _Record.model_validate(_DECODER.raw_decode(text.decode(errors="replace"))[0])
+    except (ValueError, RecursionError):
+        return None
+    lacks_peer = record.call.name in ("Send", "Recv") and record.call.p2p_peer is None
+    return None if lacks_peer or record.header.rank >= record.header.n_ranks else record
+
+
+def _handle(record: _Record) -> Handle:
+    header = record.header
+    named = header.comm_name != "unknown" and header.comm_name.isprintable()
+    description = header.comm_name[:MAX_NAME_LENGTH] if named else ""
+    gpu = Gpu(record.metadata.hostname, record.metadata.pid, device=0)
+    return Handle(gpu, header.rank, header.n_ranks, header.id, description=description)
+
+
+def _tell_devices_apart(log: Log) -> None:
+    """Records name no device. A process's ranks can be told only if they always go together."""
+    processes: dict[Gpu, dict[str | None, list[Handle]]] = {}
+    for handle in log.handles:
+        processes.setdefault(handle.gpu, {}).setdefault(handle.id, []).append(handle)
+    for gpu, communicators in processes.items():
+        if len({len(ends) for ends in communicators.values()}) > 1:
+            raise InputError(
+                f"{log.source} shows several ranks in {gpu.process}, and the Inspector does not "
+                "say which made each call; record NCCL's debug log instead."
+            )
+        for ends in communicators.values():
+            for device, handle in enumerate(sorted(ends, key=lambda end: end.index)):
+                handle.gpu = gpu._replace(device=device)
+
+
+FORMAT = Format("NCCL Inspector output", recognises, read, join)

@@ -1,0 +1,1 @@
+"""Reads PyTorch's profiler traces, execution traces and flight-recorder dumps."""

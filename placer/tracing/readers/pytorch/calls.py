@@ -1,0 +1,211 @@
+"""Turns the several events that PyTorch writes for a call into that one call."""
+
+from collections import defaultdict, deque
+from collections.abc import Hashable
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from placer.errors import InputError, quoted
+from placer.limits import MAX_TRACE_EVENTS
+from placer.tracing.readers.pytorch.events import (
+    Annotation,
+    Barrier,
+    Event,
+    Record,
+    Request,
+    has_peer,
+)
+from placer.tracing.readers.pytorch.groups import Groups
+from placer.tracing.records import Call, Operation, Recording
+from placer.tracing.spelling import operation_of
+
+NO_SHAPES = "their sizes were not recorded; profile with record_shapes=True"
+_UNKNOWN_TYPE = "their element type is unknown"
+_SPARSE = "they are sparse, and the trace gives only the dense size"
+_UNANSWERED = "the trace has their c10d operator but no event from the backend"
+_EVEN_SPLIT_NOTE = (
+    "Some all-to-all calls are taken as even, since the trace cuts or omits their split sizes; "
+    "an execution trace keeps them whole."
+)
+_NOT_TRAFFIC = ("wait", "init", "coalesced")
+_OUTERMOST_FIRST = {Barrier: 0, Request: 1, Record: 2, Annotation: 3}
+
+
+class Mark(NamedTuple):
+    """An event on a thread's timeline, in any unit of time."""
+
+    start: float
+    end: float
+    thread: Hashable
+    event: Event
+
+    def holds(self, inner: "Mark") -> bool:
+        # Only starts are compared: an annotation may end after the call that opened it.
+        return inner.start < self.end or inner.start == self.start
+
+
+def check_event_count(count: int, source: str) -> None:
+    if count > MAX_TRACE_EVENTS:
+        raise InputError(
+            f"{source} has more than {MAX_TRACE_EVENTS:,} events to keep for one rank, the limit; "
+            "record fewer steps."
+        )
+
+
+@dataclass(slots=True)
+class _Asked:
+    mark: Mark
+    request: Request
+    answered: bool = False
+
+
+class CallFinder:
+    """A record is the call. Without one the annotation is, and the request adds what it can."""
+
+    def __init__(self, recording: Recording, groups: Groups) -> None:
+        self.callers: set[int] = set()  # the global ranks that the records give for this file
+        self._recording = recording
+        self._groups = groups
+        self._found: list[tuple[float, Call]] = []
+        self._known: dict[Call, Call] = {}
+        self._notes: dict[str, None] = {}
+        self._covering: dict[Hashable, Mark] = {}  # each thread's latest record or barrier
+        self._latest: dict[Hashable, _Asked] = {}
+        self._waiting: defaultdict[tuple[Operation, int | None], deque[_Asked]] = defaultdict(deque)
+
+    def add_calls(self, marks: list[Mark]) -> list[float]:
+        """Add the calls to the recording in the order made, and return when each was made."""
+        # Two stable sorts, since a pair of keys for each mark would take half as much again.
+        marks.sort(key=lambda mark: _OUTERMOST_FIRST[type(mark.event)])
+        marks.sort(key=lambda mark: mark.start)
+        for mark in marks:
+            self._visit(mark)
+        if lost := sum(not asked.answered for queue in self._waiting.values() for asked in queue):
+            self._recording.skipped[_UNANSWERED] += lost
+        self._found.sort(key=lambda found: found[0])
+        for _, call in self._found:
+            self._recording.add(call)
+        self._recording.notes[:] = dict.fromkeys([*self._recording.notes, *self._notes])
+        return [time for time, _ in self._found]
+
+    def _visit(self, mark: Mark) -> None:
+        event = mark.event
+        if isinstance(event, Annotation) and event.name.startswith("gloo:"):
+            # gloo works on threads of its own, so what surrounds its annotation means nothing.
+            self._annotation(mark, event, self._oldest_waiting(event))
+            return
+        if (cover := self._covering.get(mark.thread)) and cover.holds(mark):
+            return
+        if isinstance(event, Barrier):
+            self._covering[mark.thread] = mark
+        elif isinstance(event, Request):
+            self._request(mark, event)
+        elif isinstance(event, Record):
+            self._record(mark, event)
+        else:
+            self._annotation(mark, event, self._around(mark) or self._oldest_waiting(event))
+
+    def _request(self, mark: Mark, request: Request) -> None:
+        self._around(mark)  # a dispatch mode repeats the operator inside itself
+        self._latest[mark.thread] = asked = _Asked(mark, request)
+        queue = self._waiting[request.operation, request.elements]
+        while queue and queue[0].answered:
+            queue.popleft()
+        queue.append(asked)
+
+    def _around(self, mark: Mark) -> _Asked | None:
+        asked = self._latest.get(mark.thread)
+        if asked is None or not asked.mark.holds(mark):
+            return None
+        asked.answered = True
+        return asked
+
+    def _oldest_waiting(self, annotation: Annotation) -> _Asked | None:
+        operations = [annotation.operation]
+        if annotation.operation == "all_reduce":
+            operations.append("reduce_scatter")  # gloo runs it as an all-reduce
+        for elements in (annotation.elements, None):
+            queues = [self._waiting.get((operation, elements)) for operation in operations]
+            for queue in queues:
+                while queue and queue[0].answered:
+                    queue.popleft()
+            if heads := [queue[0] for queue in queues if queue]:
+                oldest = min(heads, key=lambda asked: asked.mark.start)
+                oldest.answered = True
+                return oldest
+        return None
+
+    def _record(self, mark: Mark, record: Record) -> None:
+        if record.name in _NOT_TRAFFIC:
+            return
+        self._covering[mark.thread] = mark
+        asked = self._around(mark)
+        if "barrier" in record.name:
+            return
+        if (operation := operation_of(record.name)) is None:
+            if record.elements:
+                self._recording.skipped[f"{quoted(record.name)} is not a known operation"] += 1
+            return
+        if record.width is None:
+            self._recording.skipped[_UNKNOWN_TYPE] += 1
+            return
+        request = _request_for(operation, asked)
+        group = self._groups.name_of(record.group)
+        members = (self._recording.groups[group].members if group else None) or ()
+        index = record.place if request.peer_index is None else request.peer_index
+        if index is not None and index < 0:
+            index = None
+        member = members[index] if index is not None and index < len(members) else None
+        size = record.group.size or request.group_size
+        call = Call(operation, record.elements * record.width, group)
+        if group is None:
+            call = call._replace(group_size=size or len(record.shares or ()) or None)
+        if has_peer(operation):
+            peer = member if record.peer is None else record.peer
+            call = call._replace(peer=peer, peer_index=index if peer is None else None)
+        elif member is not None:
+            self.callers.add(member)
+        shares = request.shares if record.shares is None else record.shares
+        self._keep(mark, call, None if shares and size and len(shares) != size else shares)
+
+    def _annotation(self, mark: Mark, annotation: Annotation, asked: _Asked | None) -> None:
+        operation, size = annotation.operation, annotation.bytes
+        request = _request_for(operation, asked)
+        if (
+            operation == "scatter"
+            and annotation.elements is None
+            and request.peer_index is not None
+        ):
+            size = 0  # only the root has an input
+        if "sparse" in annotation.name:
+            self._recording.skipped[_SPARSE] += 1
+        elif size is None:
+            self._recording.skipped[
+                NO_SHAPES if annotation.elements is None else _UNKNOWN_TYPE
+            ] += 1
+        else:
+            if operation == "all_to_all" and annotation.elements and request.elements:
+                # For a list of tensors, the annotation may show the first alone.
+                size = size * request.elements // annotation.elements
+            peer = request.peer_index if annotation.peer_index is None else annotation.peer_index
+            call = Call(operation, size, peer_index=peer, group_size=request.group_size)
+            self._keep(asked.mark if asked else mark, call, request.shares)
+
+    def _keep(self, mark: Mark, call: Call, shares: tuple[int, ...] | None) -> None:
+        if call.operation == "all_to_all":
+            if shares is None:
+                self._notes[_EVEN_SPLIT_NOTE] = None
+            elif len(set(shares)) > 1 and (total := sum(shares)):
+                edges = [call.bytes * edge // total for edge in accumulate(shares, initial=0)]
+                call = call._replace(splits=tuple(b - a for a, b in pairwise(edges)))
+        self._found.append((mark.start, self._known.setdefault(call, call)))
+
+
+def _request_for(operation: Operation, asked: _Asked | None) -> Request:
+    """A call that runs as another operation keeps only the size of its group."""
+    if asked is None:
+        return Request(operation)
+    if asked.request.operation == operation:
+        return asked.request
+    return Request(operation, group_size=asked.request.group_size)

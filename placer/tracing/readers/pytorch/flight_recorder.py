@@ -1,0 +1,242 @@
+"""PyTorch's flight recorder: one rank's last calls, dumped as a pickle or as JSON."""
+
+import json
+import math
+import re
+from typing import IO, Annotated, Any, TypeVar
+
+from pydantic import BaseModel, Field, StrictInt, ValidationError
+
+from placer.errors import InputError, quoted
+from placer.files.text import decode
+from placer.limits import MAX_DUMP_BYTES, MAX_DUMP_NUMBERS, MAX_GPUS, MAX_NAME_LENGTH
+from placer.tracing.readers.pytorch import plain_pickle
+from placer.tracing.readers.whole import head_text, read_whole
+from placer.tracing.records import Call, Format, Group, Operation, Recording
+from placer.tracing.spelling import element_bytes, operation_of, rank_in_name
+
+_JSON_KEY = re.compile(r'"(?:profiling_name"\s*:|comm_lib_version"\s*:|pg_config"\s*:\s*\{)')
+# Both ends are places in the group, this rank's first: `send 0->1`, `recv 1<-0`.
+_ENDS = re.compile(r"(\d{1,7}) ?(?:->|<-) ?(\d{1,7})$")
+_RANK_LIST = re.compile(r"\[\s*+(?:\d{1,7}+\b\s*+,?\s*+)*+\]")
+
+_Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
+_Number = Annotated[StrictInt, Field(ge=0, lt=2**63)]
+_Shape = Annotated[list[_Number], Field(max_length=64, fail_fast=True)]
+_Shapes = Annotated[list[_Shape], Field(max_length=2**16, fail_fast=True)]
+
+
+class _Entry(BaseModel):
+    profiling_name: _Name
+    process_group: tuple[_Name, _Name] | None = None  # name and description
+    input_sizes: _Shapes = []
+    input_dtypes: Annotated[list[_Name], Field(fail_fast=True)] = []
+    output_sizes: _Shapes = []
+    record_id: _Number | None = None
+    collective_seq_id: _Number | None = None
+    p2p_seq_id: _Number | None = None
+    retired: bool = True
+
+
+class _GroupConfig(BaseModel):
+    desc: _Name = ""
+    ranks: str | Annotated[list[_Number], Field(fail_fast=True)] = "[]"
+
+
+_Record = TypeVar("_Record", _Entry, _GroupConfig)
+
+
+def recognises(head: bytes) -> bool:
+    if plain_pickle.is_pickle(head):
+        # Claiming a pickle that names a class gets it refused with the reason.
+        return plain_pickle.names_a_class_or(("pg_config", "profiling_name"), head)
+    text = head_text(head)
+    return text.lstrip().startswith("{") and _JSON_KEY.search(text) is not None
+
+
+def read(stream: IO[bytes], source: str) -> Recording:
+    dump = _load(read_whole(stream, source, MAX_DUMP_BYTES), source)
+    reader = _Reader(Recording(source))
+    for name, config in dump.get("pg_config", {}).items():
+        reader.add_group(name, config)
+    reader.find_rank()
+    for number, entry in enumerate(dump.get("entries", []), 1):
+        reader.add_entry(entry, number)
+    reader.note_window()
+    return reader.recording
+
+
+def _load(data: bytes, source: str) -> dict[str, Any]:
+    if plain_pickle.is_pickle(data):
+        dump = plain_pickle.load(data, source)
+    else:
+        text = decode(data, source)
+        try:
+            dump = json.loads(text)
+        except (ValueError, RecursionError):
+            raise InputError(f"{source} is truncated or damaged JSON; copy it again.") from None
+    if not (
+        isinstance(dump, dict)
+        and ("entries" in dump or "pg_config" in dump)
+        and isinstance(dump.get("entries", []), list)
+        and isinstance(dump.get("pg_config", {}), dict)
+    ):
+        raise InputError(
+            f"{source} lacks the list of entries or the table of groups that a flight-recorder "
+            "dump has; give the dump as PyTorch wrote it."
+        )
+    return dump
+
+
+class _Reader:
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.numbers = 0
+        self.record_ids: list[int] = []
+        self.any_retired = False
+        self.last_batch: dict[str | None, tuple[int | None, int | None]] = {}
+
+    def add_group(self, name: str, written: Any) -> None:
+        if not name:  # gloo's one blank entry
+            return
+        what = f"group {quoted(name)}"
+        config = self._checked(_GroupConfig, written, what)
+        self._spend(1 + len(config.ranks))
+        if isinstance(config.ranks, list):
+            members = tuple(config.ranks)
+        elif _RANK_LIST.fullmatch(config.ranks):
+            members = tuple(map(int, re.findall(r"\d+", config.ranks)))
+        else:
+            raise self._damaged(what, "ranks")
+        if len(set(members)) < len(members) or max(members, default=0) >= MAX_GPUS:
+            raise self._damaged(what, "ranks")
+        self.recording.groups[name] = Group(members or None, config.desc)
+        if members and config.desc == "default_pg":
+            self.recording.world = len(members)
+
+    def find_rank(self) -> None:
+        """The file name gives the rank, and it must be one that is in all the dump's groups."""
+        recording = self.recording
+        recording.rank = named = rank_in_name(recording.source)
+        listed = [set(group.members) for group in recording.groups.values() if group.members]
+        possible = set.intersection(*listed) if listed else set()
+        if len(possible) == 1 and named not in possible:
+            recording.rank = possible.pop()
+            self.recording.note(
+                "A dump's rank was taken from its groups, as its file name does not fit."
+            )
+        elif possible and named is not None and named not in possible:
+            raise InputError(
+                f"{recording.source} is named as rank {named}, which is not in all of the groups "
+                "that it lists; end the file name with the global rank."
+            )
+
+    def add_entry(self, written: Any, number: int) -> None:
+        entry = self._checked(_Entry, written, f"entry {number:,}")
+        shapes = (*entry.input_sizes, *entry.output_sizes)
+        self._spend(16 + len(entry.input_dtypes) + sum(1 + len(shape) for shape in shapes))
+        if entry.record_id is not None:
+            self.record_ids.append(entry.record_id)
+        self.any_retired |= entry.retired
+        group = None
+        if entry.process_group:
+            group, description = entry.process_group
+            self.recording.groups.setdefault(group, Group(description=description))
+        name, batch = entry.profiling_name, (entry.collective_seq_id, entry.p2p_seq_id)
+        if name.startswith("gloo:"):
+            self.recording.note(
+                "With gloo, the flight recorder leaves out sends and receives, and records a "
+                "reduce-scatter as an all-reduce."
+            )
+        if name.endswith("coalesced") and not shapes:
+            # This closes a batch, whose calls have entries of their own in recent versions.
+            if number > 1 and self.last_batch.get(group) != batch:
+                self.recording.skipped["their batch is recorded without sizes"] += 1
+        elif "barrier" not in name:
+            self._add_call(entry, group, number)
+        self.last_batch[group] = batch
+
+    def _add_call(self, entry: _Entry, group: str | None, number: int) -> None:
+        operation, skipped = operation_of(entry.profiling_name), self.recording.skipped
+        widths = [width for dtype in entry.input_dtypes if (width := element_bytes(dtype))]
+        if operation is None:
+            if entry.input_sizes:
+                skipped[f"their operation, {quoted(entry.profiling_name)}, is unknown"] += 1
+            return
+        if len(widths) != len(entry.input_sizes):
+            skipped["their element type is missing or unknown"] += 1
+            return
+        elements = [math.prod(shape) for shape in entry.input_sizes]
+        size = sum(count * width for count, width in zip(elements, widths, strict=True))
+        call = Call(operation, size, group)
+        if operation in ("send", "recv"):
+            if not (ends := _ENDS.search(entry.profiling_name)):
+                skipped["their peer is not recorded"] += 1
+                return
+            call = self._with_peer(call, int(ends[2]), number)
+        elif operation == "all_to_all":
+            self.recording.note(
+                "The flight recorder keeps no all-to-all splits, so they are taken as even."
+            )
+        elif operation in ("broadcast", "reduce", "gather", "scatter"):
+            self.recording.note(
+                "The flight recorder does not say which rank is the root of a call."
+            )
+        elif group is not None:
+            self._learn_size(group, operation, sum(elements), entry)
+        self.recording.add(call)
+
+    def _with_peer(self, call: Call, index: int, number: int) -> Call:
+        members = None if call.group is None else self.recording.groups[call.group].members
+        if members is None:
+            return call._replace(peer_index=index)
+        if index >= len(members):
+            raise self._damaged(f"entry {number:,}", "peer")
+        return call._replace(peer=members[index])
+
+    def _learn_size(self, name: str, operation: Operation, inputs: int, entry: _Entry) -> None:
+        """The buffers of a gather or scatter differ by the size of the group."""
+        group, outputs = self.recording.groups[name], sum(map(math.prod, entry.output_sizes))
+        part, whole = (inputs, outputs) if operation == "all_gather" else (outputs, inputs)
+        if group.members is None and 0 < part < whole <= part * MAX_GPUS and whole % part == 0:
+            self.recording.groups[name] = group._replace(size=whole // part)
+
+    def note_window(self) -> None:
+        ids = self.record_ids
+        if not ids or max(ids) < len(ids):
+            return
+        if not self.any_retired or max(ids) - min(ids) >= len(ids):
+            self.recording.note(
+                "The dumps hold only the calls that had not finished, so they show the job's "
+                "groups but not its traffic per step."
+            )
+        else:
+            self.recording.note(
+                "The flight recorder's ring buffer wrapped, so ranks cover different windows "
+                "that start in mid-step; raise TORCH_FR_BUFFER_SIZE to keep more calls."
+            )
+
+    def _spend(self, numbers: int) -> None:
+        """A pickle can refer to one list many times, so its size does not bound the work."""
+        self.numbers += numbers
+        if self.numbers > MAX_DUMP_NUMBERS:
+            raise InputError(
+                f"{self.recording.source} expands to more than {MAX_DUMP_NUMBERS:,} values, "
+                "the limit; dump fewer calls."
+            )
+
+    def _checked(self, schema: type[_Record], written: Any, what: str) -> _Record:
+        try:
+            return schema.model_validate(written)
+        except ValidationError as error:
+            where = error.errors(include_input=False)[0]["loc"]
+            raise self._damaged(what, str(where[0]) if where else "fields") from None
+
+    def _damaged(self, what: str, field: str) -> InputError:
+        return InputError(
+            f"{self.recording.source}: the {field} of {what} cannot be right; the dump is "
+            "damaged, so copy or record it again."
+        )
+
+
+FORMAT = Format("flight-recorder dump", recognises, read)

@@ -1,0 +1,49 @@
+"""Finds a model by catalogue name, TOML file or Hugging Face config.json."""
+
+import functools
+from importlib import resources
+from pathlib import Path
+
+from placer.errors import InputError, quoted, suggest
+from placer.files.documents import fold_keys, parse_document, validate, without_version
+from placer.files.text import PathLike, exists, read_text
+from placer.workload.model.shape import Model
+from placer.workload.readers.hugging_face import is_hugging_face, model_fields
+
+FORMAT = "placer-model"
+VERSION = 1
+
+
+@functools.cache
+def catalogue() -> tuple[Model, ...]:
+    """The built-in models, by name."""
+    files = [file for file in resources.files("placer.models").iterdir() if ".toml" in file.name]
+    models = [_parse(file.read_text("utf-8"), Path(file.name)) for file in files]
+    return tuple(sorted(models, key=lambda model: model.name))
+
+
+def load_model(source: PathLike) -> Model:
+    """A catalogue model by name, or one from a TOML file, a config.json or the folder of one."""
+    known = {name: model for model in catalogue() for name in (model.name, *model.aliases)}
+    path = Path(source)
+    if isinstance(source, str) and source.lower() in known:
+        return known[source.lower()]
+    if not exists(source):
+        raise InputError(
+            f"--model {quoted(str(source))} is neither a file nor in the catalogue; "
+            + suggest(str(source), [model.name for model in catalogue()])
+        )
+    if path.is_dir():
+        path /= "config.json"
+    return _parse(read_text(path), path)
+
+
+def _parse(text: str, path: Path) -> Model:
+    document = fold_keys(parse_document(text, path), path)
+    if is_hugging_face(document):
+        fields = model_fields(document, path)
+    else:
+        fields = without_version(document, FORMAT, VERSION, path)
+    stem = path.name.split(".")[0]
+    name = path.resolve().parent.name if stem == "config" else stem
+    return validate(Model, {"name": name} | fields, path)

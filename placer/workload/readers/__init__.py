@@ -1,0 +1,1 @@
+"""Reads model configs and traffic tables, one module per format."""

@@ -1,0 +1,145 @@
+"""What a Megatron-style job sends in one step. docs/workloads.md gives the formulas."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from placer.arrays import Ints
+from placer.workload.job import VALUE_BYTES, Job, Stage
+from placer.workload.traffic.collectives import Collective, Operation
+
+# Parameters in one of Megatron's gradient buckets: the larger of these.
+_BUCKET, _BUCKET_PER_REPLICA = 40_000_000, 1_000_000
+
+
+class Group(NamedTuple):
+    """Every `step`-th of `size * step` neighbours in each rank group called `name`."""
+
+    name: str
+    size: int
+    step: int = 1
+
+
+class Call(NamedTuple):
+    """A collective of one stage, before its members are listed."""
+
+    operation: Operation
+    group: Group
+    bytes: float
+    times: float
+    kind: str
+    pieces: int = 1  # the calls that a framework cuts it into
+
+
+def stage_calls(job: Job, stage: Stage) -> list[Call]:
+    """Everything that the GPUs of a stage send in one step."""
+    calls = [
+        *_tensor_calls(job, stage),
+        *_context_calls(job, stage),
+        *_expert_calls(job, stage),
+        *_pipeline_calls(job, stage),
+        *_data_calls(job, stage),
+    ]
+    return [call for call in calls if call.group.size > 1 and call.bytes and call.times]
+
+
+def phase_of(call: Call) -> str:
+    return "embedding" if call.group.name == "embedding" else call.kind
+
+
+def collectives(job: Job) -> list[Collective]:
+    """The calls of every stage, with their members."""
+    degrees = job.parallelism
+    stage_of = degrees.coordinates()["pp"]
+    groups = functools.cache(degrees.groups)
+
+    @functools.cache
+    def members(group: Group, index: int) -> Ints:
+        if group.name in ("next", "previous"):
+            peer = (index + (1 if group.name == "next" else -1)) % degrees.pp
+            return groups("pp")[:, [index, peer]]
+        rows: Ints = groups(group.name)
+        rows = rows[stage_of[rows[:, 0]] == index]
+        strided = rows.reshape(-1, group.size, group.step).swapaxes(1, 2)
+        found: Ints = strided.reshape(-1, group.size)
+        return found
+
+    return [
+        Collective(
+            call.operation,
+            members(call.group, index),
+            call.bytes,
+            call.times,
+            call.kind,
+            phase_of(call),
+        )
+        for index, stage in enumerate(job.stages)
+        for call in stage_calls(job, stage)
+    ]
+
+
+def _forward_passes(job: Job) -> int:
+    return 2 if job.recompute == "full" else 1
+
+
+def _tensor_calls(job: Job, stage: Stage) -> Iterator[Call]:
+    shared_experts = bool(job.model.experts and job.model.experts.shared_ffn)
+    blocks = stage.layers + stage.dense_layers + shared_experts * stage.expert_layers
+    # Each pass gathers a block's input and scatters its output, or all-reduces it, which sends the
+    # same. With sequence parallelism the backward pass gathers the input once more.
+    scatters = blocks * (_forward_passes(job) + 1) + stage.is_first + stage.is_last
+    gathers = scatters + (blocks + stage.is_last) * job.sequence_parallel
+    group, size = Group("tp", job.parallelism.tp), job.tokens * job.model.hidden * VALUE_BYTES
+    yield Call("all_gather", group, size, gathers * job.micro_batches, "tp")
+    yield Call("reduce_scatter", group, size, scatters * job.micro_batches, "tp")
+
+
+def _context_calls(job: Job, stage: Stage) -> Iterator[Call]:
+    degrees, model = job.parallelism, job.model
+    _, keys, values, _ = model.attention_widths
+    size = job.tokens * (keys + values) * VALUE_BYTES / min(degrees.tp, model.kv_heads)
+    # Keys and values go round in the forward pass, and again with their gradients in the backward.
+    laps = 3 if job.recompute == "none" else 4
+    count = laps * (degrees.cp - 1) * stage.layers * job.micro_batches
+    yield Call("shift", Group("cp", degrees.cp), size, count, "cp")
+
+
+def _expert_calls(job: Job, stage: Stage) -> Iterator[Call]:
+    degrees, experts = job.parallelism, job.model.experts
+    if not experts:
+        return
+    size = job.tokens / degrees.tp * experts.top_k * job.model.hidden * VALUE_BYTES
+    passes = (_forward_passes(job) + 1) * stage.expert_layers * job.micro_batches
+    yield Call("all_to_all", Group("ep", degrees.ep), size, 2 * passes, "ep")
+    yield Call("all_gather", Group("expert-tp", degrees.etp), size * degrees.etp, passes, "tp")
+    yield Call("reduce_scatter", Group("expert-tp", degrees.etp), size * degrees.etp, passes, "tp")
+
+
+def _pipeline_calls(job: Job, stage: Stage) -> Iterator[Call]:
+    degrees, model = job.parallelism, job.model
+    size = job.tokens * model.hidden * VALUE_BYTES / degrees.tp
+    for peer, is_end in (("next", stage.is_last), ("previous", stage.is_first)):
+        yield Call("send", Group(peer, 2), size, (degrees.vpp - is_end) * job.micro_batches, "pp")
+    if model.tied_embeddings and stage.is_first and not stage.is_last:
+        gradient = model.vocab * model.hidden / degrees.tp * job.grad_bytes
+        yield Call("all_reduce", Group("embedding", 2), gradient, 1, "other")
+
+
+def _data_calls(job: Job, stage: Stage) -> Iterator[Call]:
+    degrees = job.parallelism
+    # Sharded gradients cannot accumulate locally, and sharded weights are gathered for each pass.
+    scatters = job.micro_batches if job.shards_gradients else 1
+    gathers = 2 * job.micro_batches if job.zero == 3 else 1
+    for name, replicas, parameters in (
+        ("dp-cp", degrees.dp * degrees.cp, job.dense_parameters(stage)),
+        ("expert-dp", degrees.expert_dp, job.expert_parameters(stage)),
+    ):
+        shards = job.shards(replicas)
+        gradients = parameters * job.grad_bytes
+        buckets = math.ceil(parameters / max(_BUCKET, _BUCKET_PER_REPLICA * replicas))
+        pieces = max(1, stage.layers if job.zero == 3 else buckets)
+        inner, outer = Group(name, shards), Group(name, replicas // shards, shards)
+        yield Call("reduce_scatter", inner, gradients, scatters, "dp", pieces)
+        yield Call("all_gather", inner, parameters * VALUE_BYTES, gathers, "dp", pieces)
+        yield Call("all_reduce", outer, gradients / shards, 1, "dp", pieces)

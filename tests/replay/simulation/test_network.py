@@ -1,0 +1,115 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import placer
+from placer.fabric.state.failures import take_out
+from placer.replay.histories.templates import Shapes
+from placer.replay.simulation.network import SharedNetwork
+from placer.replay.simulation.records import Pace
+from tests.replay.clusters import cluster, job, on_hosts, without
+
+SHORT_STEPS = {"model": "llama-8b", "tp": 1, "pp": 1, "global_batch": 16, "seq_len": 1024}
+A, B, C = (job(16, name, **SHORT_STEPS) for name in "abc")
+
+
+def plan_on(workload, fabric, *hosts):
+    others = set(range(len(fabric.hosts))) - set(hosts)
+    return placer.plan(workload, replace(fabric, free=without(fabric, *others)), objective="bytes")
+
+
+@pytest.mark.parametrize(
+    ("routing", "fail", "error"),
+    [("adaptive", None, 1e-9), ("ecmp", None, 0.02), ("adaptive", "leaf2", 1e-9)],
+)
+def test_two_jobs_run_as_evaluate_scores_them_with_a_background(routing, fail, error):
+    fabric = cluster([3, 3, 1], uplinks=2, routing=routing)
+    if fail:
+        fabric = take_out(fabric, fail)
+    shapes = Shapes(fabric)
+    workload, network = shapes.workload(A), SharedNetwork(shapes, 0)
+    ours, theirs = on_hosts(fabric, 0, 3), plan_on(workload, fabric, 1, 4)
+    full = placer.evaluate(workload, on_hosts(fabric, 0, 1)).score.step_seconds
+    alone = placer.evaluate(workload, ours, samples=500).score
+    shared = placer.evaluate(workload, ours, background=theirs, samples=500).score
+    assert full < alone.step_seconds * 0.9 < shared.step_seconds * 0.8
+
+    network.start(A, ours, 1)
+    pace = network.start(B, on_hosts(fabric, 1, 4), 1)["a"]
+    assert pace.alone == pytest.approx(full / alone.step_seconds, rel=error)
+    assert pace.speed == pytest.approx(full / shared.step_seconds, rel=error)
+    assert pace.cross_spine_bytes == pytest.approx(alone.cross_spine_bytes / full)
+    assert network.stop(B) == {"a": Pace(pace.alone, pace.alone, pace.cross_spine_bytes)}
+
+
+def test_a_weight_counts_as_that_many_neighbours():
+    shapes = Shapes(fabric := cluster([3, 3], uplinks=2, routing="adaptive"))
+    heavy, two = SharedNetwork(shapes, 0), SharedNetwork(shapes, 0)
+    heavy.start(A, on_hosts(fabric, 0, 3), 3)
+    weighted = heavy.start(B, on_hosts(fabric, 1, 4), 6)
+    two.start(A, on_hosts(fabric, 0, 3), 1)
+    beside_one = two.start(B, on_hosts(fabric, 1, 4), 1)["a"].speed
+    beside_two = two.start(C, on_hosts(fabric, 2, 5), 1)["a"].speed
+    assert weighted["a"].speed == pytest.approx(beside_two)
+    assert beside_two < beside_one < weighted["b"].speed < weighted["b"].alone
+
+
+def test_no_weight_takes_more_than_its_job_sends():
+    shapes = Shapes(fabric := cluster([3, 3], uplinks=2, routing="adaptive"))
+
+    def speed_beside(weight):
+        network = SharedNetwork(shapes, 0)
+        network.start(A, on_hosts(fabric, 0, 3), 1)
+        return network.start(B, on_hosts(fabric, 1, 4), weight)["a"].speed
+
+    assert speed_beside(1e6) == pytest.approx(speed_beside(1e3))
+    assert speed_beside(1e3) < speed_beside(1)
+
+
+def test_only_jobs_that_share_a_link_are_touched():
+    fabric = cluster([3, 1, 1, 1], uplinks=1)
+    network = SharedNetwork(Shapes(fabric), 0)
+    network.start(A, on_hosts(fabric, 0, 3), 1)
+    assert network.start(B, on_hosts(fabric, 4, 5), 1).keys() == {"b"}
+    assert network.start(C, on_hosts(fabric, 1, 2), 1) == {"c": Pace(1, 1, 0)}
+    assert network.stop(C) == network.stop(B) == {}
+    assert network.start(job(8), on_hosts(fabric, 1), 1) == {"job": Pace(1, 1, 0)}
+
+
+def test_leaving_a_rack_costs_speed_although_no_cable_is_full():
+    fabric = cluster([4], rack=2, nics=1)
+    network = SharedNetwork(Shapes(fabric), 0)
+    assert network.start(A, on_hosts(fabric, 0, 1), 1)["a"].alone == 1
+    network.stop(A)
+    assert network.start(A, on_hosts(fabric, 1, 2), 1)["a"].alone < 0.9
+
+
+def test_pinned_paths_are_scored_as_plan_scores_them():
+    shapes = Shapes(fabric := cluster([2, 2], uplinks=3, routing="pinned"))
+    placements = on_hosts(fabric, 0, 1), on_hosts(fabric, 0, 2)
+    full, split = (placer.evaluate(shapes.workload(A), x).score.step_seconds for x in placements)
+    pace = SharedNetwork(shapes, 0).start(A, placements[1], 1)["a"]
+    assert pace.alone == pytest.approx(full / split)
+
+
+SHAPES = Shapes(cluster([3, 3, 2], uplinks=2))
+
+
+@settings(max_examples=10)
+@given(st.permutations(range(8)), st.lists(st.integers(0, 3), max_size=8))
+def test_speeds_depend_on_who_runs_and_not_on_what_came_before(hosts, toggles):
+    def start(network, at):
+        placement = on_hosts(SHAPES.fabric, *hosts[2 * at : 2 * at + 2])
+        return network.start(job(16, str(at), **SHORT_STEPS), placement, 1 + at)
+
+    network, paces = SharedNetwork(SHAPES, 0), {}
+    for at in toggles:
+        paces |= network.stop(job(16, str(at))) if paces.pop(str(at), None) else start(network, at)
+    fresh, expected = SharedNetwork(SHAPES, 0), {}
+    for name in sorted(paces):
+        expected |= start(fresh, int(name))
+    speeds = {name: pace.speed for name, pace in paces.items()}
+    assert speeds == pytest.approx({name: pace.speed for name, pace in expected.items()})
+    assert all(0 < pace.speed <= pace.alone <= 1 for pace in paces.values())

@@ -1,0 +1,110 @@
+import functools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import placer
+from placer.calibration import Calibration
+from placer.score.timing.in_order import latency_seconds
+from placer.score.timing.latency import call_latency
+from placer.score.timing.step_time import bubble_share, job_schedule, step_breakdown
+from placer.workload.schedule import Schedule
+
+CONSTANTS = Calibration(blocking_overlap=0.5, background_overlap=0.8)
+FABRIC = placer.load_fabric()
+INSIDE, BETWEEN = 3.4e-6, 10e-6
+
+
+def simulated_pipeline(stage_seconds, batches, vpp):
+    """Megatron's 1F1B schedules, pass by pass. A backward pass takes two forward ones."""
+    pp = len(stage_seconds)
+
+    def passes(stage):
+        def nth(number, is_backward):
+            chunk = number // pp % vpp
+            batch = number // (pp * vpp) * pp + number % pp
+            return is_backward, batch, (vpp - 1 - chunk if is_backward else chunk) * pp + stage
+
+        total = batches * vpp
+        ahead = pp - stage - 1 if vpp == 1 else 2 * (pp - stage - 1) + (vpp - 1) * pp
+        order = [(n - ahead, 0, nth(n, False)) for n in range(total)]
+        return [x for *_, x in sorted(order + [(n, 1, nth(n, True)) for n in range(total)])]
+
+    orders = [passes(stage) for stage in range(pp)]
+
+    @functools.cache
+    def end(is_backward, batch, chunk):
+        order = orders[chunk % pp]
+        at = order.index((is_backward, batch, chunk))
+        waits = [order[at - 1]] if at else []
+        if 0 <= (before := chunk + (1 if is_backward else -1)) < pp * vpp:
+            waits.append((is_backward, batch, before))
+        start = max((end(*each) for each in waits), default=0)
+        return start + stage_seconds[chunk % pp] / vpp * (2 if is_backward else 1) / 3
+
+    return max(end(*order[-1]) for order in orders)
+
+
+def predicted_pipeline(stage_seconds, batches, vpp):
+    slowest, pp = max(stage_seconds), len(stage_seconds)
+    schedule = Schedule(
+        slowest * batches, batches, pp, vpp, bubble_share=bubble_share(stage_seconds)
+    )
+    return sum(step_breakdown(schedule, {}, CONSTANTS).values())
+
+
+@given(st.integers(2, 4), st.integers(1, 3), st.integers(1, 3))
+def test_even_stages_take_as_long_as_a_simulated_schedule(pp, rounds, vpp):
+    arguments = [1.0] * pp, pp * rounds, vpp
+    assert predicted_pipeline(*arguments) == pytest.approx(simulated_pipeline(*arguments))
+
+
+@given(st.lists(st.sampled_from([7, 8, 9]), min_size=2, max_size=4), st.integers(1, 2))
+def test_uneven_stages_are_within_5_percent_of_it(layers, vpp):
+    arguments = layers, 4 * len(layers), vpp
+    assert predicted_pipeline(*arguments) == pytest.approx(simulated_pipeline(*arguments), rel=0.05)
+
+
+def test_overlap_hides_its_share_of_each_phase():
+    wire = {"tp": 0.3, "pp": 0.1, "ep": 0.2, "dp": 0.1}
+    schedule = Schedule(16, 16, 4, 1, latency_seconds={"tp": 0.1})
+    parts = step_breakdown(schedule, wire, CONSTANTS)
+    assert [parts[name] for name in wire] == pytest.approx([0.2, 0.1, 0.2, 0.02])
+    assert parts["bubble"] == pytest.approx((16 + 0.5) * 3 / 16)
+    interleaved = step_breakdown(schedule._replace(vpp=2), wire, CONSTANTS)
+    assert [interleaved[name] for name in ("pp", "ep")] == pytest.approx([0.05, 0.1])
+
+
+@pytest.mark.parametrize(("vpp", "window"), [(1, 1), (4, 4 * 3 / 4)])
+def test_gradients_hide_only_behind_the_passes_around_the_update(vpp, window):
+    assert step_breakdown(Schedule(16, 16, 4, vpp), {"dp": 50}, CONSTANTS)["dp"] == 50 - window
+
+
+def test_a_ring_pays_for_each_hop():
+    assert call_latency(FABRIC, "all_gather", 8, 8, 1e6) == pytest.approx(7 * INSIDE)
+    lap = 15 / 16 * (2 * BETWEEN + 14 * INSIDE)
+    assert call_latency(FABRIC, "reduce_scatter", 16, 8, 1e6) == pytest.approx(lap)
+
+
+def test_a_small_all_reduce_takes_the_tree_and_a_huge_one_the_ring():
+    # 64 hosts with one member each: 6 levels, and 1/64 of the buffer more than a ring sends.
+    tree = 6 * BETWEEN + 64e3 / 64 / 50e9
+    assert call_latency(FABRIC, "all_reduce", 64, 1, 64e3) == pytest.approx(2 * tree)
+    assert call_latency(FABRIC, "all_reduce", 64, 1, 64e9) == pytest.approx(2 * 63 * BETWEEN)
+
+
+def test_a_jobs_latency_counts_its_calls():
+    job = placer.load_workload("llama-70b", 3072, tp=8, pp=4).job
+    found = latency_seconds(job, FABRIC)
+    # 16 micro batches. The last stage makes 5 calls for each of 40 blocks, and 3 for the logits.
+    assert found["tp"] == pytest.approx(16 * 203 * 7 * INSIDE)
+    assert found["pp"] == pytest.approx(16 * 2 * BETWEEN)
+    # An end stage's 2.27e9 parameters make 24 buckets of 96 million, each scattered and gathered.
+    assert found["dp"] == pytest.approx(24 * 2 * 95 * BETWEEN)
+
+
+def test_compute_lies_between_the_peak_rate_and_half_of_it():
+    job = placer.load_workload("llama-70b", 3072, tp=8, pp=4).job
+    flops = 6 * 70_553_706_496 * 1536 * 8192 / 3072
+    assert 1 < job_schedule(job, FABRIC).compute_seconds / (flops / 989e12) < 2.2
