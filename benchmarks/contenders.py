@@ -20,12 +20,12 @@ from placer.arrays import relabel
 from placer.fabric.state.hostlist import compress
 from placer.solve.baselines import koordinator, slurm_tree
 from placer.solve.baselines.registry import PEERS, run_baselines
-from placer.solve.baselines.request import Request, Tree
+from placer.solve.baselines.request import FreePlaceTree, SchedulerRequest
 from placer.solve.baselines.shortlist import best_setting
 from placer.solve.baselines.simple import best_fit
-from placer.solve.candidates import Judge
-from placer.solve.problem.fitting import fitting_sites
-from placer.solve.problem.host_pool import Site
+from placer.solve.candidates import CandidateScorer
+from placer.solve.problem.fitting import fitting_pools
+from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.slots import Rules
 
 CONTENDERS = ("placer", *PEERS, "slurmctld", "scotch")
@@ -47,12 +47,12 @@ class Contest:
             self.workload = placer.load_traffic(traffic)
         else:
             self.workload = placer.load_workload(model, gpus, fabric=self.fabric)
-        self.judge = Judge(self.workload, Rules(), problem.objective, 0, None)
+        self.scorer = CandidateScorer(self.workload, Rules(), problem.objective, 0, None)
         self._scores: dict[bytes, Row] = {}
 
     @functools.cached_property
-    def sites(self) -> list[Site]:
-        return fitting_sites(self.workload, self.fabric, Rules(), 0)
+    def pools(self) -> list[HostPool]:
+        return fitting_pools(self.workload, self.fabric, Rules(), 0)
 
     def run(self, name: str) -> Row:
         programs = {"placer": self._placer, "slurmctld": self._slurmctld, "scotch": self._scotch}
@@ -74,34 +74,34 @@ class Contest:
 
     def _baseline(self, name: str) -> Outcome:
         """Timed inside this process: it says how fast our code is, not the scheduler."""
-        sites, started = self.sites, time.perf_counter()
-        [(_, best)] = run_baselines([name], sites, self.judge)
+        pools, started = self.pools, time.perf_counter()
+        [(_, best)] = run_baselines([name], pools, self.scorer)
         return best and best.placement, {"seconds": time.perf_counter() - started}
 
     def _slurmctld(self) -> Outcome:
         """Slurm chooses the hosts, and the ranks fill them in switch order."""
-        request = Request(self.sites[0])
+        request = SchedulerRequest(self.pools[0])
         places = request.tree.places
-        free = np.array(self.fabric.hosts)[request.site.hosts[places, 0]]
+        free = np.array(self.fabric.hosts)[request.pool.hosts[places, 0]]
         got = slurm.allocate(_topology(self.fabric), self.fabric.hosts, free, request.needed)
         placements = request.in_each_order([places[np.isin(free, got.hosts)]])
-        best = best_setting("slurmctld", placements, request.site, self.judge)
+        best = best_setting("slurmctld", placements, request.pool, self.scorer)
         figures = {"seconds": got.seconds, "peak_mb": got.peak_mb, "version": got.version}
         return best.placement, figures
 
     def _scotch(self) -> Outcome:
         """Scotch does not choose hosts, so it is tried on those of three schedulers."""
-        site, traffic = self.sites[0], self.sites[0].traffic
-        tree, needed = Request(site).tree, len(traffic.need)
-        fitted = np.searchsorted(site.hosts[:, 0], pd.unique(best_fit(site).host))
+        pool, traffic = self.pools[0], self.pools[0].traffic
+        tree, needed = SchedulerRequest(pool).tree, len(traffic.need)
+        fitted = np.searchsorted(pool.hosts[:, 0], pd.unique(best_fit(pool).host))
         choices = fitted, koordinator.choose(tree, needed), slurm_tree.choose(tree, needed, True)
         found = []
         # Its answer also depends on how the switches are numbered: by name, or roomiest first.
         for places in map(np.array, dict.fromkeys(map(tuple, [*map(np.sort, choices), fitted]))):
-            labels = self.fabric.host_groups[:, site.hosts[places, 0]]
-            target = Tree.of(places, np.array([relabel(level) for level in labels]))
+            labels = self.fabric.host_groups[:, pool.hosts[places, 0]]
+            target = FreePlaceTree.of(places, np.array([relabel(level) for level in labels]))
             found += scotch.mappings(target, traffic.a, traffic.b, traffic.kind_bytes.sum(axis=0))
-        best = best_setting("scotch", (site.in_places(x) for x, _ in found), site, self.judge)
+        best = best_setting("scotch", (pool.in_places(x) for x, _ in found), pool, self.scorer)
         return best.placement, {
             "seconds": sum(run.seconds for _, run in found),
             "peak_mb": max(run.peak_mb for _, run in found),

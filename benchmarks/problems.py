@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks import unstructured
 from benchmarks.cases import CASES, rank_traffic, shuffled, write_files
 from placer.solve.baselines import slurm_tree
-from placer.solve.baselines.request import Tree
+from placer.solve.baselines.request import FreePlaceTree
 
 SUITES = ("cases", "no-spare", "shuffled", "unstructured", "time", "leonardo")
 _LEONARDO = {
@@ -46,7 +46,7 @@ class Problem:
         free, traffic = cluster.free(self.seed), rank_traffic(edges, slots)
         if self.suite == "no-spare":
             # The allocation that Slurm 22.05 would grant; only the order is left to choose.
-            free = slurm_tree.choose(Tree.of(free, cluster.labels(free)), slots, old=True)
+            free = slurm_tree.choose(FreePlaceTree.of(free, cluster.labels(free)), slots, old=True)
         if self.suite in ("shuffled", "unstructured"):
             traffic = shuffled(traffic, slots, self.seed)
         write_files(folder, cluster, free, traffic)

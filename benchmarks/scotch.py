@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.measuring import Measured, measure
 from placer.arrays import occurrence
-from placer.solve.baselines.request import Tree
+from placer.solve.baselines.request import FreePlaceTree
 
 # What a step inside a leaf costs is 1. Each pair is the cost of leaving a leaf, and the factor
 # for each tier above. Scotch takes no cost of 0, so the first pairs come closest to tier bytes.
@@ -23,7 +23,7 @@ def is_available() -> bool:
 
 
 def mappings(
-    tree: Tree, a: np.ndarray, b: np.ndarray, weight: np.ndarray
+    tree: FreePlaceTree, a: np.ndarray, b: np.ndarray, weight: np.ndarray
 ) -> Iterator[tuple[np.ndarray, Measured]]:
     """Each vertex's place, under each weighting. The tree has exactly one place per vertex."""
     size = len(tree.places)
@@ -51,7 +51,7 @@ def _graph(size: int, a: np.ndarray, b: np.ndarray, weight: np.ndarray) -> str:
     return "\n".join(["0", f"{size} {2 * len(a)}", "0 010", *lines, ""])
 
 
-def _target(tree: Tree, costs: list[int]) -> str:
+def _target(tree: FreePlaceTree, costs: list[int]) -> str:
     """The places as a part of the smallest regular tree that has room for them."""
     positions = [occurrence(tree.domain[0])]
     for parent, domain in zip(tree.parent, tree.domain, strict=False):

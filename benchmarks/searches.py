@@ -15,7 +15,7 @@ from benchmarks.measuring import measure
 from placer.fabric.load import load_fabric
 from placer.parallelize.layouts import layout_in_words
 from placer.parallelize.trial_placer import quick_placement
-from placer.studies.runs import Run, load_runs
+from placer.studies.runs import PublishedRun, load_runs
 from placer.studies.searching import search
 from placer.workload.workload import Workload
 
@@ -29,7 +29,7 @@ _TIMED = (
 )
 
 
-def compared(run: Run) -> str:
+def compared(run: PublishedRun) -> str:
     job, gpu = run.fastest(), run.fabric.gpu
     gpus, nic_gbps = job.parallelism.world, run.fabric.description.host.nic_gbps
     fabric = load_fabric(gpus=gpus, gpu=gpu.name, gpu_memory=gpu.memory_gb, nic_gbps=nic_gbps)

@@ -13,7 +13,7 @@ from scipy.optimize import least_squares
 
 from placer.calibration import Calibration
 from placer.score.timing.step_time import estimate_seconds
-from placer.studies.runs import Run, load_runs
+from placer.studies.runs import PublishedRun, load_runs
 
 # For each fitted constant: what we would assume with no data, how unsure that is, and its range.
 PRIORS = {
@@ -27,19 +27,19 @@ _PRIOR_WEIGHT = 0.02  # one deviation from a prior counts as much as this error 
 _OUTLIER = 0.03  # larger errors count linearly
 
 
-def errors(runs: Sequence[Run], targets: np.ndarray, constants: Calibration) -> np.ndarray:
+def errors(runs: Sequence[PublishedRun], targets: np.ndarray, constants: Calibration) -> np.ndarray:
     calibrated = (run.with_calibration(constants) for run in runs)
     return np.array([estimate_seconds(x.fastest(), x.fabric) for x in calibrated]) / targets - 1
 
 
-def fit(runs: Sequence[Run], targets: np.ndarray) -> Calibration:
+def fit(runs: Sequence[PublishedRun], targets: np.ndarray) -> Calibration:
     """Starts from the priors, so that nothing learnt from other rows leaks in."""
     start, spread, low, high = np.array(list(PRIORS.values()), dtype=float).T
 
     def constants(values: np.ndarray) -> Calibration:
         return Calibration(**dict(zip(PRIORS, values, strict=True)))
 
-    def residuals(values: np.ndarray, settled: Sequence[Run]) -> np.ndarray:
+    def residuals(values: np.ndarray, settled: Sequence[PublishedRun]) -> np.ndarray:
         misses = np.log1p(errors(settled, targets, constants(values)))
         return np.concatenate([misses, _PRIOR_WEIGHT * (values - start) / spread])
 
@@ -47,20 +47,20 @@ def fit(runs: Sequence[Run], targets: np.ndarray) -> Calibration:
     # The constants decide how blanks are filled, and the other way round.
     for _ in range(2):
         filled = (run.with_calibration(constants(values)) for run in runs)
-        settled = [Run(x.run_id, x.fabric, (x.fastest(),), x.blanks) for x in filled]
+        settled = [PublishedRun(x.run_id, x.fabric, (x.fastest(),), x.blanks) for x in filled]
         options = {"bounds": (low, high), "loss": "soft_l1", "f_scale": _OUTLIER, "x_scale": spread}
         values = least_squares(residuals, values, args=[settled], ftol=1e-5, **options).x
     return constants(values)
 
 
-def measured_runs(path: str) -> tuple[list[Run], pd.DataFrame]:
+def measured_runs(path: str) -> tuple[list[PublishedRun], pd.DataFrame]:
     table = pd.read_csv(path)
     has_target = table.target_step_time_s.notna()
     runs = [run for run, wanted in zip(load_runs(path), has_target, strict=True) if wanted]
     return runs, table[has_target].reset_index()
 
 
-def left_out_errors(runs: Sequence[Run], table: pd.DataFrame) -> np.ndarray:
+def left_out_errors(runs: Sequence[PublishedRun], table: pd.DataFrame) -> np.ndarray:
     """Each row's error under constants that were fitted without its source."""
     found, targets = np.zeros(len(runs)), table.target_step_time_s.to_numpy()
     for source in table.source.unique():

@@ -25,12 +25,12 @@ from .commands import (
     traffic,
     verify,
 )
-from .help import Command, Group
+from .help import Command, CommandGroup
 
 
 def _group(commands: dict[str, Callable[..., None]], **more: Any) -> typer.Typer:
     group = typer.Typer(
-        cls=Group,
+        cls=CommandGroup,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,

@@ -42,7 +42,7 @@ class Command(TyperCommand):
         return _page(self, ctx.command_path, flag_sections(self))
 
 
-class Group(TyperGroup):
+class CommandGroup(TyperGroup):
     def get_help(self, ctx: Any) -> str:
         commands = [(name, summary(each)) for name, each in self.commands.items()]
         return _page(

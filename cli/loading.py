@@ -10,7 +10,12 @@ from placer.fabric.load import load_fabric
 from placer.fabric.state import live
 from placer.files.documents import validate
 from placer.parallelize.load import count_gpus, given_gpus, load_workload
-from placer.planning.cluster_state import Plans, big_enough_for_all, read_plans, surrounded
+from placer.planning.cluster_state import (
+    Plans,
+    big_enough_for_all,
+    read_plans,
+    with_failures_and_tenants,
+)
 from placer.solve.problem.slots import Rules
 from placer.tracing.overrides import Overrides
 from placer.workload.readers.table import load_traffic
@@ -57,7 +62,7 @@ def load(
     others, checked = read_plans(background), validate(Rules, rules, None)
     spares = spares if cluster.available is None else 0
     fabric = big_enough_for_all(fabric, workload, checked, fabric_for, spares, others)
-    return workload, surrounded(fabric, cluster.fail, others)
+    return workload, with_failures_and_tenants(fabric, cluster.fail, others)
 
 
 def _fabric(source: str | None, cluster: ClusterFlags, gpus: int) -> Fabric:

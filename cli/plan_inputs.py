@@ -13,7 +13,7 @@ from placer.planning.cluster_state import (
     big_enough_for_all,
     fabric_now,
     read_plans,
-    surrounded,
+    with_failures_and_tenants,
 )
 from placer.planning.results import Plan
 from placer.planning.saved.plan_file import load_plan
@@ -61,7 +61,7 @@ def from_plan(
         fabric = fabric_now(plan, cluster.available, cluster.exclude, cluster.partition)
         if qps := exported_qps():
             fabric = with_network(fabric, qps=qps)
-    fabric = surrounded(fabric, cluster.fail, read_plans(background))
+    fabric = with_failures_and_tenants(fabric, cluster.fail, read_plans(background))
     saved = plan.choices.model_dump()
     healthy = int((fabric.free.all(axis=1) & fabric.nic_up.all(axis=1)).sum())
     saved["spares"] = max(0, min(len(plan.spares), healthy - len(plan.placement.slots)))

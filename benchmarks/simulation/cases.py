@@ -12,7 +12,7 @@ import tomli_w
 import placer
 from placer.fabric.placement import Placement
 from placer.solve.baselines.registry import baseline_names, run_baselines
-from placer.solve.candidates import Judge
+from placer.solve.candidates import CandidateScorer
 from placer.solve.problem.fitting import strictest_fit
 from placer.solve.problem.slots import Rules
 from placer.workload.traffic.matrix import KINDS
@@ -98,7 +98,7 @@ def _candidates(
     ours = placer.plan(workload, fabric, samples=20).placement
     yield ours
     sites, rules = strictest_fit(workload, fabric, Rules(), 0, 0)
-    judge = Judge(workload, rules, "time", 0, 20)
+    judge = CandidateScorer(workload, rules, "time", 0, 20)
     for _, candidate in run_baselines(baseline_names("all"), sites, judge):
         if candidate:
             yield candidate.placement

@@ -10,7 +10,7 @@ from placer.errors import InputError
 from .. import flags, output
 
 if TYPE_CHECKING:
-    from placer.measuring.results import Calibrated
+    from placer.measuring.results import CalibrationResult
 
 # Left out, these are what placer would choose, which need not be what ran.
 _CHOSEN = ("tp", "pp", "cp", "vpp", "recompute", "global_batch")
@@ -69,7 +69,7 @@ def _from_flags(
     cluster: flags.ClusterFlags,
     files: list[str],
     step_seconds: float | None,
-) -> "Calibrated":
+) -> "CalibrationResult":
     from placer.fabric.graph import Fabric
     from placer.fabric.load import load_fabric
     from placer.measuring.fit import calibrate_on
@@ -98,7 +98,7 @@ def _from_flags(
 
 def _from_plan(
     path: str, others: dict[str, str | None], files: list[str], step_seconds: float | None
-) -> "Calibrated":
+) -> "CalibrationResult":
     from placer.calibration import load_calibration
     from placer.measuring import fit
     from placer.planning.saved.plan_file import load_plan

@@ -163,14 +163,14 @@ class Hosts(Schema):
     nic_gbps: tuple[NicGbps, ...] = ()
 
 
-class Listed(Schema):
+class ListedCabling(Schema):
     """What the source listed, before cabling was assumed: switches per tier, and links."""
 
     switches: Annotated[tuple[Count, ...], Field(min_length=1)]
     links: Annotated[int, Field(ge=0)]
 
 
-class Tier(Schema):
+class TierRecipe(Schema):
     """A tier of a recipe above the leaves, and the cables that come up to it."""
 
     joins: HostCount | None = None  # blocks of the tier below in one of this tier; by default all
@@ -195,7 +195,7 @@ class Clos(Schema):
     oversubscription: Ratios = ()
     hosts_per_domain: Ports = 1
     group_hosts: Ports | None = None
-    tiers: tuple[Tier, ...] = ()
+    tiers: tuple[TierRecipe, ...] = ()
 
     @model_validator(mode="after")
     def _check_tiers(self) -> Self:
@@ -223,7 +223,7 @@ class Clos(Schema):
         return self
 
 
-class Scheduler(Schema):
+class SiteScheduler(Schema):
     """What chooses a job's hosts when placer does not."""
 
     kind: Annotated[Literal["slurm-tree", "slurm-block", "kueue"], BeforeValidator(lower_case)]
@@ -240,12 +240,12 @@ class Description(Schema):
     host: HostType = HostType()
     network: Network = Network()
     calibration: Calibration = Calibration()
-    scheduler: Scheduler | None = None
+    scheduler: SiteScheduler | None = None
     clos: Clos | None = None
     switches: tuple[Switch, ...] = ()
     links: tuple[Link, ...] = ()
     hosts: tuple[Hosts, ...] = ()
-    listed: Listed | None = None
+    listed: ListedCabling | None = None
 
     @model_validator(mode="after")
     def _check_one_form(self) -> Self:

@@ -8,14 +8,14 @@ from placer.fabric.graph import Fabric, Guess
 from placer.fabric.shape import oversubscription
 from placer.fabric.state.failures import take_out
 from placer.fabric.wiring.assumed_cables import is_imported_tree
-from placer.fabric.wiring.tree import Tree
+from placer.fabric.wiring.tree import SwitchTree
 
 _OTHER_NIC_GBPS = 200
 _OTHER_RATIO = 2
 
 
 def find_guesses(
-    fabric: Fabric, found: Description | Tree, options: Options, build: Callable[..., Fabric]
+    fabric: Fabric, found: Description | SwitchTree, options: Options, build: Callable[..., Fabric]
 ) -> tuple[Guess, ...]:
     """`fabric` was built from `found` and `options`; `build` does so again with flags changed."""
     host, network = fabric.description.host, fabric.network
@@ -24,9 +24,11 @@ def find_guesses(
     # With another count the job itself would differ, so none is tried.
     if "gpus" not in host.model_fields_set and not fabric.is_resizable:
         guesses.append(Guess("gpus_per_host", f"{host.gpus} GPUs a host", None, build))
-    may_have_racks = host.gpu == "gb200" or (isinstance(found, Tree) and found.leaves_are_blocks)
+    may_have_racks = host.gpu == "gb200" or (
+        isinstance(found, SwitchTree) and found.leaves_are_blocks
+    )
     if may_have_racks and not (has_racks or options.hosts_per_domain):
-        rack = found.rack_hosts(host) if isinstance(found, Tree) else None
+        rack = found.rack_hosts(host) if isinstance(found, SwitchTree) else None
         guesses.append(Guess("hosts_per_domain", "NVLink ends at the host", rack, build))
     if "gpu" not in host.model_fields_set:
         guesses.append(
@@ -43,8 +45,8 @@ def find_guesses(
     return tuple(guesses)
 
 
-def _leaves_ratio_open(fabric: Fabric, found: Description | Tree) -> bool:
-    if isinstance(found, Tree):
+def _leaves_ratio_open(fabric: Fabric, found: Description | SwitchTree) -> bool:
+    if isinstance(found, SwitchTree):
         return True
     is_silent = not found.clos.oversubscription if found.clos else is_imported_tree(found)
     # A recipe's port counts may imply a ratio.

@@ -35,7 +35,7 @@ from placer.fabric.wiring.hardware import (
     in_device_order,
     reported_flags,
 )
-from placer.fabric.wiring.tree import Tree, wire_tree
+from placer.fabric.wiring.tree import SwitchTree, wire_tree
 from placer.files.documents import validate
 from placer.files.text import PathLike, exists
 from placer.limits import check_gpus
@@ -90,7 +90,7 @@ def load_fabric(
     source = DEFAULT_FABRIC if source is None else source
     if options.qps is None:
         options = options.model_copy(update={"qps": exported_qps()})
-    found: Description | Tree
+    found: Description | SwitchTree
     if is_preset := isinstance(source, str) and source.lower() in presets():
         with located(source):
             refuse_flags(options, READER_FLAGS, "is a preset")
@@ -153,14 +153,14 @@ def _read(source: PathLike, options: Options) -> Reading:
 
 
 def _build_with(
-    found: Description | Tree, name: str, gpus: int, options: Options, **changes: object
+    found: Description | SwitchTree, name: str, gpus: int, options: Options, **changes: object
 ) -> Fabric:
     return _build(found, name, gpus, validate(Options, dict(options) | changes, None))
 
 
-def _build(found: Description | Tree, name: str, gpus: int, options: Options) -> Fabric:
+def _build(found: Description | SwitchTree, name: str, gpus: int, options: Options) -> Fabric:
     host, notes = host_with_options(found.host, options)
-    if isinstance(found, Tree):
+    if isinstance(found, SwitchTree):
         refuse_flags(options, ["hosts"], "lists its hosts")
         if host.gpu == "gb200" and found.leaves_are_blocks and not options.hosts_per_domain:
             options = options.model_copy(update={"hosts_per_domain": found.rack_hosts(host)})
@@ -186,7 +186,9 @@ def _build(found: Description | Tree, name: str, gpus: int, options: Options) ->
         description = description.model_copy(update={"calibration": constants})
     assumptions = (*description.assumptions, *notes)
     fabric = compile_fabric(description.model_copy(update={"assumptions": assumptions}))
-    return replace(fabric, is_resizable=not isinstance(found, Tree) and found.clos is not None)
+    return replace(
+        fabric, is_resizable=not isinstance(found, SwitchTree) and found.clos is not None
+    )
 
 
 def _on_listed_cables(description: Description, cabled: int | None) -> Description:

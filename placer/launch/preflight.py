@@ -5,14 +5,14 @@ import shlex
 from placer.fabric.placement import Placement
 from placer.launch import shell
 from placer.launch.launchers.slurm import LAUNCH_SCRIPT
-from placer.score.timing.collective import bus_of
+from placer.score.timing.collective import collective_timer
 
 _BUFFER_BYTES = 8 * 2**30
 
 
 def bus_bandwidth(placement: Placement) -> tuple[float, float] | None:
     """GB/s of one all-reduce over all ranks: under the fabric's routing, and evenly spread."""
-    if not (bus := bus_of(placement, "all_reduce")):
+    if not (bus := collective_timer(placement, "all_reduce")):
         return None
     even_seconds = bus.seconds(_BUFFER_BYTES, even=True)
     return bus.bandwidth(_BUFFER_BYTES), bus.bandwidth(_BUFFER_BYTES, even_seconds)

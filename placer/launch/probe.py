@@ -37,7 +37,7 @@ _REPORT = re.compile(
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 
-class Report(NamedTuple):
+class RankReport(NamedTuple):
     """Where a rank says it is. `gpu` is an index, a UUID or NO_GPU."""
 
     rank: int
@@ -48,8 +48,8 @@ class Report(NamedTuple):
         return f"[placer rank={self.rank} host={self.host} gpu={self.gpu}]"
 
 
-def find_reports(text: str) -> Iterator[Report]:
-    return (Report(int(rank), host, gpu) for rank, host, gpu in _REPORT.findall(text))
+def find_reports(text: str) -> Iterator[RankReport]:
+    return (RankReport(int(rank), host, gpu) for rank, host, gpu in _REPORT.findall(text))
 
 
 def launcher_variables(environment: Mapping[str, str]) -> Variables | None:
@@ -62,11 +62,11 @@ def launcher_variables(environment: Mapping[str, str]) -> Variables | None:
     return None
 
 
-def own_report(environment: Mapping[str, str], names: Variables) -> Report:
+def own_report(environment: Mapping[str, str], names: Variables) -> RankReport:
     host = environment.get("PLACER_HOST") or environment.get("SLURMD_NODENAME")
     local_rank = int(environment[names.local_rank])
     gpu = _gpu(environment.get("CUDA_VISIBLE_DEVICES"), local_rank)
-    return Report(int(environment[names.rank]), host or os.uname().nodename, gpu)
+    return RankReport(int(environment[names.rank]), host or os.uname().nodename, gpu)
 
 
 def _gpu(visible: str | None, local_rank: int) -> str:

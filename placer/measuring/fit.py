@@ -18,7 +18,7 @@ from placer.limits import MAX_GPUS
 from placer.measuring.links import LINK_CONSTANTS, LinkFit, bisect, fit_links
 from placer.measuring.measured import MeasuredRun, lay_out, why_left_out, within_line_rate
 from placer.measuring.nccl_tests import NcclTest, read_nccl_tests
-from placer.measuring.results import Calibrated, CollectiveCheck, Constant, StepCheck
+from placer.measuring.results import CalibrationResult, CollectiveCheck, Constant, StepCheck
 from placer.planning.evaluating import quick_evaluation
 from placer.planning.results import Evaluation, Plan
 from placer.score.scorer import score
@@ -42,7 +42,7 @@ def calibrate(
     *,
     step_seconds: float | None = None,
     nccl_tests: PathLike | Iterable[PathLike] = (),
-) -> Calibrated:
+) -> CalibrationResult:
     """Fit constants to nccl-tests output, to a job's measured step, or to both.
 
     A plan brings its own fabric, and is scored as placed. The fit starts from the fabric's
@@ -64,7 +64,7 @@ def calibrate_on(
     nccl_tests: PathLike | Iterable[PathLike],
     job: Evaluation | None,
     step_seconds: float | None,
-) -> Calibrated:
+) -> CalibrationResult:
     """`fabric_for` gives the tests' fabric, for so many GPUs; the job has its own."""
     seconds = validate(_Flags, {"step_seconds": step_seconds}, None).step_seconds
     paths = [nccl_tests] if isinstance(nccl_tests, str | os.PathLike) else nccl_tests
@@ -108,7 +108,7 @@ def calibrate_on(
         )
         for name in (*LINK_CONSTANTS, _SPEED)
     }
-    return Calibrated(
+    return CalibrationResult(
         calibration=after,
         constants=constants,
         collectives=tuple(check for run in runs for check in _checks(run, after)),

@@ -15,7 +15,7 @@ from placer.fabric.state.names import HostFinder
 from placer.gpus import GPUS
 from placer.limits import MAX_MATRIX_ENTRIES
 from placer.measuring.nccl_tests import OPERATIONS, NcclTest
-from placer.score.timing.collective import Bus, bus_of, first_hosts
+from placer.score.timing.collective import CollectiveTimer, collective_timer, first_hosts
 
 # Smaller calls use NCCL's low-latency protocols, and carry few of a training job's bytes.
 SMALLEST_BYTES = 1_000_000
@@ -25,7 +25,7 @@ _CLOCK_ERROR = 1.02
 @dataclass(frozen=True, eq=False)
 class MeasuredRun:
     test: NcclTest
-    bus: Bus
+    bus: CollectiveTimer
 
     @functools.cached_property
     def seconds(self) -> dict[int, float]:
@@ -71,7 +71,7 @@ def lay_out(test: NcclTest, fabric: Fabric, notes: list[str]) -> MeasuredRun:
     with located(test.where):
         _check_gpus(test, fabric, notes)
         placement = _placement(test, fabric, notes)
-        if not (bus := bus_of(placement, OPERATIONS[test.name], _groups(test))):
+        if not (bus := collective_timer(placement, OPERATIONS[test.name], _groups(test))):
             raise InputError(f"{fabric.name} has no route between its hosts; check --fabric.")
     return MeasuredRun(test, bus)
 

@@ -50,7 +50,7 @@ class Rank(NamedTuple):
     gpu: str
 
 
-class Row(NamedTuple):
+class SizeResult(NamedTuple):
     """The out-of-place figures. `size` is the whole buffer, and bandwidths are in GB/s."""
 
     size: int
@@ -64,7 +64,7 @@ class NcclTest:
     where: str
     name: str  # the program without `_perf`; if the output leaves it open, "a or b"
     ranks: tuple[Rank, ...]
-    rows: tuple[Row, ...]
+    rows: tuple[SizeResult, ...]
     average_busbw: float
 
     @property
@@ -78,7 +78,7 @@ class NcclTest:
 
 class _Line(NamedTuple):
     number: int
-    row: Row
+    row: SizeResult
     reduces: bool
     has_root: bool
     checks_in_place: bool | None  # None if the output does not tell
@@ -180,7 +180,7 @@ def _result(line: str, titles: list[str], number: int, where: str) -> _Line:
     half = 8 if "i_min" in titles else 4
     try:
         wrong = [0 if cell == "n/a" else float(cell) for cell in (cells[3], cells[half + 3])]
-        row = Row(int(size), float(cells[0]) / 1e6, float(cells[1]), float(cells[2]))
+        row = SizeResult(int(size), float(cells[0]) / 1e6, float(cells[1]), float(cells[2]))
         if not (0 <= row.size < 2**60 and row.seconds >= 1e-9 and math.isfinite(sum(row))):
             raise ValueError
     except (ValueError, IndexError):

@@ -52,7 +52,7 @@ class StepCheck(_Check):
     parallelism: dict[str, int | str | None]
 
 
-class Calibrated(Schema):
+class CalibrationResult(Schema):
     calibration: Calibration
     constants: dict[str, Constant]
     collectives: tuple[CollectiveCheck, ...]

@@ -11,11 +11,11 @@ from placer.fabric.graph import Fabric
 from placer.parallelize.ranking import Choice
 from placer.score.records import Score
 from placer.score.timing.step_time import estimate_seconds
-from placer.solve.candidates import Candidate, Judge, Tried
-from placer.solve.control import Budget
-from placer.solve.problem.fitting import first_tries, fitting_sites
+from placer.solve.candidates import Candidate, CandidateCache, CandidateScorer
+from placer.solve.control import SearchControl
+from placer.solve.problem.fitting import first_tries, fitting_pools
 from placer.solve.problem.slots import Rules
-from placer.solve.search.initial_layouts import examine_openings
+from placer.solve.search.initial_layouts import examine_initial_layouts
 from placer.solve.search.time_search import is_uncontended
 from placer.workload.job import Job
 from placer.workload.workload import Workload
@@ -27,7 +27,7 @@ _NOTICEABLE = 1.02
 _RANKS_PER_WORK, _PAIRS_PER_WORK = 3000, 100_000
 
 
-class Effort(NamedTuple):
+class TrialEffort(NamedTuple):
     work: float
     pool: int  # configurations to pick from
 
@@ -43,13 +43,13 @@ class Placed(NamedTuple):
 
 def quick_placement(workload: Workload, fabric: Fabric, seed: int = 0) -> Candidate:
     """The preferred one of best fit and the solver's opening layouts."""
-    site = fitting_sites(workload, fabric, Rules(), seed)[0]
-    judge = Judge(workload, Rules(), "time", seed, None)
-    tried = Tried(judge)
-    fits = (tried.examine("fit", placement) for placement in first_tries(site))
-    if not is_uncontended(next(fit for fit in fits if fit.is_valid).score) or site.has_racks:
-        examine_openings(site, tried.examine, Budget(seed))
-    return judge.leaders(tried).chosen
+    pool = fitting_pools(workload, fabric, Rules(), seed)[0]
+    scorer = CandidateScorer(workload, Rules(), "time", seed, None)
+    tried = CandidateCache(scorer)
+    fits = (tried.examine("fit", placement) for placement in first_tries(pool))
+    if not is_uncontended(next(fit for fit in fits if fit.is_valid).score) or pool.has_racks:
+        examine_initial_layouts(pool, tried.examine, SearchControl(seed))
+    return scorer.leaders(tried).chosen
 
 
 def degrees_of(job: Job) -> tuple[int, ...]:
@@ -57,7 +57,7 @@ def degrees_of(job: Job) -> tuple[int, ...]:
     return degrees.tp, degrees.pp, degrees.cp, degrees.ep, degrees.etp
 
 
-class Shortlist:
+class TrialPlacer:
     """Finds the `top` fastest after placement, of which no two have the same `row`.
 
     Contention only adds time, so what is slower without it than they are is never placed.
@@ -102,7 +102,7 @@ class Shortlist:
 
         return [each for each in self._pool if each.seconds * (1 - SLACK) < to_beat(each.job)]
 
-    def run(self, effort: Effort, report: Callable[[str], None] = lambda _: None) -> None:
+    def run(self, effort: TrialEffort, report: Callable[[str], None] = lambda _: None) -> None:
         """A list that is not yet full may take up to four times the work."""
         while self._work < effort.work * (4 if self._cutoff == math.inf else 1):
             self._fill_pool(effort.pool, is_lazy=self._cutoff == math.inf)

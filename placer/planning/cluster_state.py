@@ -53,7 +53,7 @@ def big_enough_for_all(
     return big_enough(fabric, workload, rules, load, spares + held)
 
 
-def surrounded(
+def with_failures_and_tenants(
     fabric: Fabric, fail: str | Sequence[str] | None, others: dict[str, Plan] | None = None
 ) -> Fabric:
     """Failures come first, since the other jobs' traffic goes round them too."""

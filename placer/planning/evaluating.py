@@ -23,8 +23,8 @@ from placer.score.rules import broken_rules
 from placer.score.scorer import score_paths
 from placer.score.timing.sampling import check_samples
 from placer.solve.baselines.registry import baseline_names
-from placer.solve.candidates import Judge
-from placer.solve.problem.fitting import fitting_sites, strictest_fit
+from placer.solve.candidates import CandidateScorer
+from placer.solve.problem.fitting import fitting_pools, strictest_fit
 from placer.solve.problem.slots import Rules, usual_slot_size
 from placer.workload.workload import Workload
 
@@ -60,9 +60,9 @@ def evaluate(
         others = Baselines([], {}, [])
         if names:
             report("Placing the baselines")
-            sites = fitting_sites(workload, cluster, rules, flags.seed, is_thorough=True)
-            judge = Judge(workload, rules, "time", flags.seed, flags.samples)
-            others = place_baselines(names, cluster, sites[0].slots.sizes, judge)
+            pools = fitting_pools(workload, cluster, rules, flags.seed, is_thorough=True)
+            scorer = CandidateScorer(workload, rules, "time", flags.seed, flags.samples)
+            others = place_baselines(names, cluster, pools[0].slots.sizes, scorer)
         report("Scoring")
         scores, paths = others.scores(), find_paths(workload, placement)
         score = score_paths(workload, paths, flags.seed, flags.samples)
@@ -86,10 +86,10 @@ def quick_evaluation(workload: Workload, fabric: Fabric | PathLike | None) -> Ev
     if workload.job:
         refuse_if_too_big(workload.job, cluster)
     announce("Fitting the job to the free hosts")
-    sites, rules = strictest_fit(workload, cluster, Rules(), 0, 0)
-    judge = Judge(workload, rules, "time", 0, None)
-    found = first_valid(sites[0], judge)
-    notes = all_assumptions(workload, cluster, list(sites[0].slots.notes))
+    pools, rules = strictest_fit(workload, cluster, Rules(), 0, 0)
+    scorer = CandidateScorer(workload, rules, "time", 0, None)
+    found = first_valid(pools[0], scorer)
+    notes = all_assumptions(workload, cluster, list(pools[0].slots.notes))
     return Evaluation(workload, found.placement, found.score, {}, (), notes)
 
 

@@ -34,12 +34,12 @@ from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
 from placer.score.timing.sampling import check_samples, is_beyond_usual, is_costly
 from placer.solve.baselines.registry import USUAL, baseline_names
-from placer.solve.candidates import Candidate, Judge, Objective
+from placer.solve.candidates import Candidate, CandidateScorer, Objective
 from placer.solve.problem.fitting import strictest_fit
-from placer.solve.problem.host_pool import Site
+from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.slots import Rules
 from placer.solve.repair.spares import check_spares, choose_spares, spare_warnings
-from placer.solve.solver import Solver, Standing
+from placer.solve.solver import SearchState, Solver
 from placer.tracing.trace import Trace
 from placer.workload.workload import Workload
 
@@ -94,27 +94,27 @@ def plan(
             workload.source.refuse_unless_whole(workload.name)
 
         report("Fitting the job to the free hosts")
-        sites, kept_rules = strictest_fit(workload, cluster, rules, flags.seed, flags.spares)
-        judge = Judge(workload, kept_rules, flags.objective, flags.seed, flags.samples)
-        first = first_valid(sites[0], judge)
+        pools, kept_rules = strictest_fit(workload, cluster, rules, flags.seed, flags.spares)
+        scorer = CandidateScorer(workload, kept_rules, flags.objective, flags.seed, flags.samples)
+        first = first_valid(pools[0], scorer)
         # Refuse now, not after the search.
         check_samples(workload, first.placement, flags.samples)
         check_pod_template(Launchable(workload, first.placement, launch, (), Path()))
         if spares:
             check_spares(workload, first.placement, spares)
         report("Placing the baselines")
-        others = place_baselines(names, cluster, sites[0].slots.sizes, judge, with_rival=True)
+        others = place_baselines(names, cluster, pools[0].slots.sizes, scorer, with_rival=True)
         # A scattered job is no plan, however lucky its hashing.
         sound = [each for name, each in others.candidates.items() if name != "random"]
         if flags.time_limit:
-            others = _scored_in_time(others, judge, started + flags.time_limit)
-        standing, ended_by = _search(sites, judge, [first, *sound], started, flags, report)
-        solver = solver_report(standing, ended_by, time.monotonic() - started)
+            others = _scored_in_time(others, scorer, started + flags.time_limit)
+        state, ended_by = _search(pools, scorer, [first, *sound], started, flags, report)
+        solver = solver_report(state, ended_by, time.monotonic() - started)
 
         report("Scoring")
-        chosen = standing.leaders.chosen
+        chosen = state.leaders.chosen
         kept_spares = choose_spares(workload, chosen.placement, spares) if spares else ()
-        notes = [*sites[0].slots.notes, *others.notes]
+        notes = [*pools[0].slots.notes, *others.notes]
         notes += spare_warnings(workload, chosen.placement, kept_spares)
         if is_out_of_time(workload, chosen.placement, ended_by):
             notes.append("To keep to --time-limit, guesses and more queue pairs were not tried.")
@@ -131,41 +131,41 @@ def plan(
             choices=Choices(
                 objective=flags.objective, seed=flags.seed, samples=samples, rules=rules
             ),
-            fewest_bytes=standing.leaders.passed_over,
+            fewest_bytes=state.leaders.passed_over,
             launch=launch,
             spares=kept_spares,
             worst_failures=faults.worst_failures(workload, chosen.placement, report)
             if worst_failures
             else None,
         )
-        return with_verdict(found, others, judge)
+        return with_verdict(found, others, scorer)
 
 
-def _scored_in_time(others: Baselines, judge: Judge, deadline: float) -> Baselines:
+def _scored_in_time(others: Baselines, scorer: CandidateScorer, deadline: float) -> Baselines:
     """Before the search, so that the limit covers it. Nothing rests on the costliest, `random`."""
     found = dict(others.candidates)
     for name, each in found.items():
         is_late = time.monotonic() > deadline
-        if name == "random" and is_late and is_costly(judge.workload, each.placement):
-            found[name] = judge.with_samples(FEWEST_SAMPLES).again(each)
+        if name == "random" and is_late and is_costly(scorer.workload, each.placement):
+            found[name] = scorer.with_samples(FEWEST_SAMPLES).again(each)
         _ = found[name].score
     return others._replace(candidates=found)
 
 
 def _search(
-    sites: list[Site],
-    judge: Judge,
+    pools: list[HostPool],
+    scorer: CandidateScorer,
     starts: list[Candidate],
     started: float,
     flags: _Flags,
     report: Progress,
-) -> tuple[Standing, str]:
+) -> tuple[SearchState, str]:
     """Many --samples are spent only on the placements that may be chosen in the end."""
-    is_rough = is_beyond_usual(judge.workload, starts[0].placement, judge.samples)
-    quick = judge.with_samples(None) if is_rough else judge
-    solver = Solver(sites, quick, quick.leaders(map(quick.again, starts)), report)
-    standing, ended_by = solver.run(started, flags.time_limit)
+    is_rough = is_beyond_usual(scorer.workload, starts[0].placement, scorer.samples)
+    quick = scorer.with_samples(None) if is_rough else scorer
+    solver = Solver(pools, quick, quick.leaders(map(quick.again, starts)), report)
+    state, ended_by = solver.run(started, flags.time_limit)
     if is_rough:
-        finalists = [*starts, *map(judge.again, standing.leaders.contenders)]
-        standing = replace(standing, leaders=judge.leaders(finalists))
-    return standing, ended_by
+        finalists = [*starts, *map(scorer.again, state.leaders.contenders)]
+        state = replace(state, leaders=scorer.leaders(finalists))
+    return state, ended_by

@@ -13,7 +13,7 @@ from placer.fabric.placement import Placement
 from placer.fabric.routing.up_down import NO_ROUTE
 from placer.fabric.state.availability import HostSource, read_named, without
 from placer.fabric.state.scheduler_states import OUTSIDE, is_allocated, is_down
-from placer.planning.cluster_state import fabric_now, surrounded
+from placer.planning.cluster_state import fabric_now, with_failures_and_tenants
 from placer.planning.results import Plan
 from placer.score.links.paths import find_paths
 from placer.solve.problem.link_strain import island_options
@@ -21,7 +21,7 @@ from placer.solve.problem.link_strain import island_options
 _IN_USE = "fully in use"
 
 
-class Pool(NamedTuple):
+class ReplacementPool(NamedTuple):
     fabric: Fabric  # the job's healthy GPUs are free in it, and so are the possible replacements
     held: Bools  # for each host: it is the job's, or one of its spares
     lost: Bools  # for each slot
@@ -36,7 +36,7 @@ def replacement_pool(
     available: HostSource | None,
     exclude: HostSource | None,
     partition: str | None,
-) -> Pool:
+) -> ReplacementPool:
     before, now = old.placement.fabric, fabric_now(old, available, None, partition)
     names = np.array(before.hosts)
     in_job, is_spare = np.isin(names, old.placement.hosts), np.isin(names, old.spares)
@@ -65,7 +65,7 @@ def replacement_pool(
     fabric = replace(fabric, free=fabric.free & ~is_out[:, None])
     fabric = without(fabric, exclude or (), "--exclude")
     if fail:
-        fabric = _without_cut_off(old, surrounded(fabric, fail))
+        fabric = _without_cut_off(old, with_failures_and_tenants(fabric, fail))
 
     def listed(hosts: list[int]) -> str:
         return some([f"{names[host]} ({doubtful[host]})" for host in hosts])
@@ -80,7 +80,9 @@ def replacement_pool(
             f"Warning: these hosts keep their ranks, as --failed omits them: {listed(suspects)}."
         )
     all_failed = tuple(dict.fromkeys([*old.failed, *names[is_failed].tolist()]))
-    return Pool(fabric, held, _lost_slots(old.placement, fabric), all_failed, tuple(notes))
+    return ReplacementPool(
+        fabric, held, _lost_slots(old.placement, fabric), all_failed, tuple(notes)
+    )
 
 
 def _without_cut_off(old: Plan, fabric: Fabric) -> Fabric:

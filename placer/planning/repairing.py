@@ -25,16 +25,16 @@ from placer.planning.verdict import BEFORE, with_repair_verdict
 from placer.score.links.paths import find_paths
 from placer.score.rules import TP_RULE, broken_rules
 from placer.solve.bounds.certificate import bound_for
-from placer.solve.candidates import Candidate, Judge, Leaders
-from placer.solve.control import Budget
+from placer.solve.candidates import BestCandidates, Candidate, CandidateScorer
+from placer.solve.control import SearchControl
 from placer.solve.exact.feasibility import ExactSearch
 from placer.solve.problem import weightings
-from placer.solve.problem.fitting import UNDECIDED, breaches, loosest_sites, site_of
-from placer.solve.problem.host_pool import Site
+from placer.solve.problem.fitting import UNDECIDED, breaches, loosest_pools, pool_of
+from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.slots import tp_joined_slots
-from placer.solve.repair.in_place import InPlace, in_place
-from placer.solve.repair.replacing import rearranged, replaced
-from placer.solve.solver import Standing
+from placer.solve.repair.in_place import RepairProblem, in_place
+from placer.solve.repair.replacing import move_healthy_slots, place_lost_slots
+from placer.solve.solver import SearchState
 
 
 class _Flags(Schema):
@@ -61,15 +61,21 @@ def repair(
     most = validate(_Flags, {"max_moves": max_moves}, None).max_moves
     old = plan if isinstance(plan, Plan) else load_plan(plan)
     choices = old.choices
-    judge = Judge(old.workload, choices.rules, choices.objective, choices.seed, choices.samples)
-    pool = replacement_pool(old, failed, fail, available, exclude, partition)
-    fabric, lost, notes = pool.fabric, pool.lost, list(pool.notes)
+    scorer = CandidateScorer(
+        old.workload, choices.rules, choices.objective, choices.seed, choices.samples
+    )
+    replacements = replacement_pool(old, failed, fail, available, exclude, partition)
+    fabric, lost, notes = replacements.fabric, replacements.lost, list(replacements.notes)
 
     # Hosts that were free for the first plan may have been taken, or have failed, since.
-    usable = replace(fabric, free=fabric.free & pool.held[:, None]) if available is None else fabric
-    usable = without_shared_hosts(usable, old.launch.image, own=pool.held)
-    site, leaders, simple = _search(
-        old.placement, usable, lost, judge, min(most, old.workload.ranks), available is None
+    usable = (
+        replace(fabric, free=fabric.free & replacements.held[:, None])
+        if available is None
+        else fabric
+    )
+    usable = without_shared_hosts(usable, old.launch.image, own=replacements.held)
+    pool, leaders, simple = _search(
+        old.placement, usable, lost, scorer, min(most, old.workload.ranks), available is None
     )
     if not lost.any():
         notes.append(
@@ -77,7 +83,7 @@ def repair(
             if failed
             else "No host of the plan loses a NIC or a route, so no rank moves."
         )
-    if 0 < most < (smallest := int(site.slots.sizes.min())):
+    if 0 < most < (smallest := int(pool.slots.sizes.min())):
         notes.append(
             f"Warning: --max-moves counts ranks, and a host has {smallest}; none may move."
         )
@@ -85,8 +91,8 @@ def repair(
     if lame := [fabric.hosts[host] for host in arrivals if not fabric.nic_up[host].all()]:
         notes.append(f"Warning: for want of others, hosts with a NIC down stand in: {some(lame)}.")
 
-    sites = loosest_sites(old.workload, replace(site, fabric=fabric), choices.rules)
-    standing = Standing(leaders, bound_for(old.workload, sites, Budget(choices.seed)))
+    pools = loosest_pools(old.workload, replace(pool, fabric=fabric), choices.rules)
+    state = SearchState(leaders, bound_for(old.workload, pools, SearchControl(choices.seed)))
     new = replace(leaders.chosen.placement, fabric=fabric)
     unused = set(np.array(fabric.hosts)[fabric.free.any(axis=1)]) - set(new.hosts)
     repaired = replace(
@@ -97,11 +103,11 @@ def repair(
         baseline_placements={BEFORE: replace(old.placement, fabric=fabric)},
         violations=tuple(broken_rules(find_paths(old.workload, new)).values()),
         assumptions=all_assumptions(old.workload, fabric, notes),
-        solver=solver_report(standing, "effort", time.monotonic() - started),
+        solver=solver_report(state, "effort", time.monotonic() - started),
         fewest_bytes=leaders.passed_over,
         spares=tuple(host for host in old.spares if host in unused),
         repair=_changes(old.placement, new, lost),
-        failed=pool.failed,
+        failed=replacements.failed,
         worst_failures=None,
         saved_what_if=None,
         launch=validate(
@@ -112,44 +118,59 @@ def repair(
 
 
 def _search(
-    old: Placement, fabric: Fabric, lost: Bools, judge: Judge, most: int, only_spares: bool
-) -> tuple[Site, Leaders, Candidate | None]:
+    old: Placement,
+    fabric: Fabric,
+    lost: Bools,
+    scorer: CandidateScorer,
+    most: int,
+    only_spares: bool,
+) -> tuple[HostPool, BestCandidates, Candidate | None]:
     """The best repair, and the one that takes the first replacements by name if that is valid."""
     faults: dict[str, str] = {}
     mates = 0
-    for around in in_place(judge.workload, old, fabric, lost):
-        sizes = around.site.slots.sizes
-        unit = tp_joined_slots(judge.workload, around.site.slots)
+    for around in in_place(scorer.workload, old, fabric, lost):
+        sizes = around.pool.slots.sizes
+        unit = tp_joined_slots(scorer.workload, around.pool.slots)
         with_mates = np.isin(unit, unit[lost])
         mates = int(sizes[with_mates & ~lost].sum())
         # Where a rack has no replacement, the whole TP group has to go elsewhere.
         for loose in [lost, with_mates][: 1 + (0 < mates <= most)]:
-            tried = _candidates(around, loose, judge, most)
+            tried = _candidates(around, loose, scorer, most)
             if any(candidate.is_valid for candidate in tried):
                 by_name = tried[0] if tried[0].is_valid and lost.any() else None
-                return around.site, judge.leaders(tried), by_name
-            faults = breaches(find_paths(judge.workload, tried[-1].placement), judge.rules)
-    search = ExactSearch(judge.workload, fabric, judge.rules, judge.seed)
+                return around.pool, scorer.leaders(tried), by_name
+            faults = breaches(find_paths(scorer.workload, tried[-1].placement), scorer.rules)
+    search = ExactSearch(scorer.workload, fabric, scorer.rules, scorer.seed)
     answer = search.around(old, lost, most)
     if found := answer.placement:
-        return site_of(judge.workload, found), judge.leaders([judge.examine("repair", found)]), None
+        return (
+            pool_of(scorer.workload, found),
+            scorer.leaders([scorer.examine("repair", found)]),
+            None,
+        )
     why = _refusal(old, fabric, lost, faults, mates if mates > most else 0, only_spares)
     raise DoesNotFitError(why) if answer.is_proved else UndecidedError(f"{UNDECIDED} {why}")
 
 
-def _candidates(around: InPlace, loose: Bools, judge: Judge, most: int) -> list[Candidate]:
-    site, budget = around.site, Budget(judge.seed)
-    problems = [weightings.for_repair(site)]
-    if judge.objective == "time":
-        problems.append(weightings.for_repair(site, for_time=True))
+def _candidates(
+    around: RepairProblem, loose: Bools, scorer: CandidateScorer, most: int
+) -> list[Candidate]:
+    pool, control = around.pool, SearchControl(scorer.seed)
+    problems = [weightings.for_repair(pool)]
+    if scorer.objective == "time":
+        problems.append(weightings.for_repair(pool, for_time=True))
     found = [("name-order", around.by_name())]
     for problem in problems if loose.any() else ():
-        found.append(("repair", replaced(problem, np.where(loose, -1, around.home), budget)))
-        if most >= site.slots.sizes.min():
-            found.append(("repair", rearranged(problem, around.home, found[-1][1], most, budget)))
+        found.append(
+            ("repair", place_lost_slots(problem, np.where(loose, -1, around.home), control))
+        )
+        if most >= pool.slots.sizes.min():
+            found.append(
+                ("repair", move_healthy_slots(problem, around.home, found[-1][1], most, control))
+            )
     distinct = {assignment.tobytes(): (name, assignment) for name, assignment in reversed(found)}
     in_order = [distinct[key] for key in dict.fromkeys(each.tobytes() for _, each in found)]
-    return [judge.examine(name, around.placement(assignment)) for name, assignment in in_order]
+    return [scorer.examine(name, around.placement(assignment)) for name, assignment in in_order]
 
 
 def _refusal(

@@ -25,7 +25,7 @@ from placer.workload.workload import Workload
 FEWEST_SAMPLES = 2  # that give an error
 
 
-class Stage(Schema):
+class SearchStage(Schema):
     """The fewest tier bytes known when a stage of the search ended."""
 
     name: str
@@ -42,7 +42,7 @@ class SolverReport(Schema):
     gap: float
     seconds: float | None = None  # plan.json keeps no timings, so that equal runs give equal files
     ended_by: Literal["effort", "time-limit", "interrupt"]
-    stages: tuple[Stage, ...]
+    stages: tuple[SearchStage, ...]
 
 
 class Sampling(Schema):

@@ -12,20 +12,25 @@ from placer.fabric.placement import Placement
 from placer.files.text import PathLike
 from placer.parallelize.load import sized_for
 from placer.planning.causes import warnings_in
-from placer.planning.cluster_state import Plans, big_enough_for_all, read_plans, surrounded
-from placer.planning.results import SolverReport, Stage
+from placer.planning.cluster_state import (
+    Plans,
+    big_enough_for_all,
+    read_plans,
+    with_failures_and_tenants,
+)
+from placer.planning.results import SearchStage, SolverReport
 from placer.score.background import BACKGROUND_ASSUMPTION, neighbours_of
 from placer.score.records import Score
 from placer.score.timing import step_time
 from placer.score.timing.sampling import is_costly
-from placer.solve.baselines.plain import plain_sites
+from placer.solve.baselines.plain import plain_pools
 from placer.solve.baselines.registry import run_baselines
 from placer.solve.baselines.rival import find_rival
-from placer.solve.candidates import Candidate, Judge
+from placer.solve.candidates import Candidate, CandidateScorer
 from placer.solve.problem.fitting import first_tries
-from placer.solve.problem.host_pool import Site
+from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.slots import Rules
-from placer.solve.solver import Standing
+from placer.solve.solver import SearchState
 from placer.tracing.summary import Summary
 from placer.tracing.trace import Trace
 from placer.workload.workload import Workload
@@ -51,7 +56,7 @@ def prepare(
         workload = sized_for(workload, fabric)
     if not isinstance(source, Fabric):
         fabric = big_enough_for_all(fabric, workload, rules, load, spares, others)
-    return workload, surrounded(fabric, fail, others)
+    return workload, with_failures_and_tenants(fabric, fail, others)
 
 
 def _empty_trace(name: str, summary: Summary) -> InputError:
@@ -66,7 +71,7 @@ def _empty_trace(name: str, summary: Summary) -> InputError:
 class Baselines(NamedTuple):
     """Placements made without placer's help: no rack alignment, and no GPU order."""
 
-    sites: list[Site]
+    pools: list[HostPool]
     candidates: dict[str, Candidate]
     notes: list[str]
 
@@ -81,25 +86,29 @@ class Baselines(NamedTuple):
 
 
 def place_baselines(
-    names: Iterable[str], fabric: Fabric, sizes: Ints, judge: Judge, with_rival: bool = False
+    names: Iterable[str],
+    fabric: Fabric,
+    sizes: Ints,
+    scorer: CandidateScorer,
+    with_rival: bool = False,
 ) -> Baselines:
     """`sizes` are the ranks on each host. The rival, if asked for, comes first."""
-    sites = plain_sites(judge.workload, fabric, sizes)
-    rival = find_rival(sites, judge) if with_rival else None
+    pools = plain_pools(scorer.workload, fabric, sizes)
+    rival = find_rival(pools, scorer) if with_rival else None
     found: dict[str, Candidate | None] = {rival.origin: rival} if rival else {}
-    found |= run_baselines([name for name in names if name not in found], sites, judge)
+    found |= run_baselines([name for name in names if name not in found], pools, scorer)
     notes = [f"{name} would refuse this job." for name, other in found.items() if other is None]
     placed = {name: other for name, other in found.items() if other}
     notes += [broken_rule_note(name) for name, other in placed.items() if not other.is_valid]
-    return Baselines(sites, placed, notes)
+    return Baselines(pools, placed, notes)
 
 
 def broken_rule_note(baseline: str) -> str:
     return f"{baseline} breaks a hard rule."
 
 
-def first_valid(site: Site, judge: Judge) -> Candidate:
-    tries = (judge.examine("fit", placement) for placement in first_tries(site))
+def first_valid(pool: HostPool, scorer: CandidateScorer) -> Candidate:
+    tries = (scorer.examine("fit", placement) for placement in first_tries(pool))
     return next(each for each in tries if each.is_valid)
 
 
@@ -108,10 +117,10 @@ def is_out_of_time(workload: Workload, placement: Placement, ended_by: str) -> b
     return ended_by == "time-limit" and is_costly(workload, placement)
 
 
-def solver_report(standing: Standing, ended_by: str, seconds: float) -> SolverReport:
+def solver_report(state: SearchState, ended_by: str, seconds: float) -> SolverReport:
     """The objective and the gap are those of the chosen placement, which may not be the leanest."""
-    objective, fewest = standing.leaders.chosen.tier_bytes, standing.leaders.fewest_bytes.tier_bytes
-    bound = fewest if standing.is_optimal else math.floor(standing.bound)
+    objective, fewest = state.leaders.chosen.tier_bytes, state.leaders.fewest_bytes.tier_bytes
+    bound = fewest if state.is_optimal else math.floor(state.bound)
     return SolverReport.model_validate(
         {
             "status": "optimal" if objective == bound else "feasible",
@@ -121,8 +130,8 @@ def solver_report(standing: Standing, ended_by: str, seconds: float) -> SolverRe
             "seconds": round(seconds, 3),
             "ended_by": ended_by,
             "stages": [
-                Stage(name=name, tier_bytes=size, seconds=round(at, 3))
-                for name, size, at in standing.stages
+                SearchStage(name=name, tier_bytes=size, seconds=round(at, 3))
+                for name, size, at in state.stages
             ],
         }
     )

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 from placer.errors import InputError, counted, some
 from placer.files.text import PathLike, decode, read_bytes, read_text
-from placer.launch.probe import NO_GPU, Report, find_reports, launcher_variables, own_report
+from placer.launch.probe import NO_GPU, RankReport, find_reports, launcher_variables, own_report
 from placer.limits import MAX_FILE_BYTES
 
 STANDARD_INPUT = "-"
@@ -27,7 +27,7 @@ class Seat(NamedTuple):
     gpu: int
 
 
-class Fault(NamedTuple):
+class RankFault(NamedTuple):
     rank: int
     kind: FaultKind
     message: str
@@ -38,8 +38,8 @@ class Verification:
     """What the ranks reported, and each way in which that differs from the plan."""
 
     planned: Sequence[Seat]
-    reports: Sequence[Report]
-    faults: Sequence[Fault]
+    reports: Sequence[RankReport]
+    faults: Sequence[RankFault]
 
     @property
     def ok(self) -> bool:
@@ -86,11 +86,11 @@ def _verify_self(planned: list[Seat], environment: Mapping[str, str]) -> Verific
     size = environment.get(names.ranks, "")
     if size and size != str(len(planned)):
         message = f"{names.ranks} is {size}, but the plan has {counted(len(planned), 'rank')}."
-        faults.append(Fault(report.rank, "wrong-size", message))
+        faults.append(RankFault(report.rank, "wrong-size", message))
     return Verification(planned, [report], faults)
 
 
-def _faults(rank: int, reports: list[Report], planned: list[Seat]) -> list[Fault]:
+def _faults(rank: int, reports: list[RankReport], planned: list[Seat]) -> list[RankFault]:
     found: list[tuple[FaultKind, str]] = []
     if len(reports) > 1:
         places = some([f"{report.host} GPU {report.gpu}" for report in reports])
@@ -108,7 +108,7 @@ def _faults(rank: int, reports: list[Report], planned: list[Seat]) -> list[Fault
             elif used != str(gpu) and not _is_uuid(used):
                 had = "no GPU" if used.lower() == NO_GPU else f"GPU {used}"
                 found.append(("wrong-gpu", f"had {had} on {host}, but belongs on GPU {gpu}"))
-    return [Fault(rank, kind, f"Rank {rank} {words}.") for kind, words in found]
+    return [RankFault(rank, kind, f"Rank {rank} {words}.") for kind, words in found]
 
 
 def _is_uuid(gpu: str) -> bool:

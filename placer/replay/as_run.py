@@ -12,14 +12,14 @@ from placer.fabric.placement import Placement
 from placer.fabric.state.names import HostFinder
 from placer.files.documents import Schema
 from placer.replay.histories.history import History, Submission
-from placer.replay.histories.templates import Shapes
+from placer.replay.histories.templates import JobTemplates
 from placer.score.links.paths import find_paths
 from placer.score.records import Score
 from placer.score.rules import TP_RULE, broken_rules
 from placer.score.scorer import score
 from placer.solve.online import light_placement
 from placer.solve.preference import preferred
-from placer.solve.problem.fitting import fitting_sites
+from placer.solve.problem.fitting import fitting_pools
 from placer.solve.problem.prepared_job import with_free
 from placer.solve.problem.slots import Rules
 
@@ -53,8 +53,8 @@ class _UnscoredError(Exception):
     """Its argument is the reason."""
 
 
-def score_as_run(history: History, shapes: Shapes, seed: int = 0) -> AsRun:
-    scorer, unscored, jobs = _Scorer(shapes, seed), Counter[str](), []
+def score_as_run(history: History, templates: JobTemplates, seed: int = 0) -> AsRun:
+    scorer, unscored, jobs = _Scorer(templates, seed), Counter[str](), []
     for job in history.jobs:
         try:
             jobs.append(scorer.scored(job))
@@ -70,20 +70,20 @@ def score_as_run(history: History, shapes: Shapes, seed: int = 0) -> AsRun:
 
 
 class _Scorer:
-    def __init__(self, shapes: Shapes, seed: int) -> None:
-        self._shapes, self._seed, self._finder = shapes, seed, HostFinder(shapes.fabric)
+    def __init__(self, templates: JobTemplates, seed: int) -> None:
+        self._templates, self._seed, self._finder = templates, seed, HostFinder(templates.fabric)
         # Jobs are often started again on the same hosts.
         self._reordered: dict[Hashable, _Order] = {}
 
     def scored(self, job: Submission) -> ScoredJob:
-        ran, workload = self._placement(job), self._shapes.workload(job)
+        ran, workload = self._placement(job), self._templates.workload(job)
         broken = broken_rules(find_paths(workload, ran))
         if "connected" in broken:
             raise _UnscoredError("ran on hosts that the fabric does not connect")
         if TP_RULE in broken:
             raise _UnscoredError("ran on hosts that would split the assumed TP groups")
         actual = self._score(job, ran)
-        key = self._shapes.key(job), np.sort(ran.host).tobytes()
+        key = self._templates.key(job), np.sort(ran.host).tobytes()
         if key not in self._reordered:
             self._reordered[key] = self._score(job, self._reorder(job, ran))
         best, best_score = preferred(
@@ -109,7 +109,7 @@ class _Scorer:
             raise _UnscoredError("ran on a host that the fabric does not have")
         if sum(counts) != job.gpus:
             raise _UnscoredError("named hosts for another number of GPUs than it used")
-        fabric, host = self._shapes.fabric, np.repeat(np.array(found, dtype=np.int64), counts)
+        fabric, host = self._templates.fabric, np.repeat(np.array(found, dtype=np.int64), counts)
         if (gpu := occurrence(host)).max() >= fabric.gpus_per_host:
             raise _UnscoredError("used more GPUs on a host than the fabric's hosts have")
         if host.min() == host.max():
@@ -119,15 +119,17 @@ class _Scorer:
         return Placement(with_free(fabric, free), host, gpu)
 
     def _reorder(self, job: Submission, ran: Placement) -> Placement:
-        workload = self._shapes.workload(job)
+        workload = self._templates.workload(job)
         try:
-            site = fitting_sites(workload, ran.fabric, Rules(), self._seed)[0]
+            pool = fitting_pools(workload, ran.fabric, Rules(), self._seed)[0]
         except DoesNotFitError:
             raise _UnscoredError("ran on GPUs where the hard rules cannot hold") from None
-        return light_placement(workload, site, self._seed)
+        return light_placement(workload, pool, self._seed)
 
     def _score(self, job: Submission, placement: Placement) -> _Order:
         """By other hashings than those that chose placer's order."""
         samples = min(max(_SAMPLED_RANKS // job.gpus, _FEWEST_SAMPLES), _MOST_SAMPLES)
-        found = score(self._shapes.workload(job), placement, seed=self._seed + 1, samples=samples)
+        found = score(
+            self._templates.workload(job), placement, seed=self._seed + 1, samples=samples
+        )
         return _Order(placement, found)

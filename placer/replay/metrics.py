@@ -7,20 +7,20 @@ import numpy as np
 
 from placer.arrays import Floats
 from placer.files.documents import Schema
-from placer.replay.simulation.records import Outcome, Timeline
+from placer.replay.simulation.records import JobOutcome, Timeline
 
 HOUR = 3600
 
 
-class Times(Schema):
+class TimeSummary(Schema):
     mean: float
     p95: float
 
 
-class Quota(Schema):
+class QuotaUse(Schema):
     completed: int
     useful_gpu_hours: float
-    queue_seconds: Times | None
+    queue_seconds: TimeSummary | None
     progress: float  # the share of its jobs' time in the system that was useful work
 
 
@@ -30,8 +30,8 @@ class Metrics(Schema):
     completed: int
     rejected: int
     rejected_by_reason: dict[str, int]
-    completion_seconds: Times | None
-    queue_seconds: Times | None
+    completion_seconds: TimeSummary | None
+    queue_seconds: TimeSummary | None
     gpu_queue_seconds: float | None  # the mean wait, with each job counted once for each GPU
     makespan_seconds: float
     useful_gpu_hours: float
@@ -45,13 +45,13 @@ class Metrics(Schema):
     placement_slowdown: float | None
     contention_slowdown: float | None
     fairness: float | None
-    quotas: dict[str, Quota]
+    quotas: dict[str, QuotaUse]
     preemptions: int
     migrations: int
     repairs: int
 
 
-def measure(outcomes: Sequence[Outcome], timeline: Timeline) -> Metrics:
+def measure(outcomes: Sequence[JobOutcome], timeline: Timeline) -> Metrics:
     done = completed(outcomes)
     reasons = Counter(each.reason for each in outcomes if each.status == "rejected")
     useful = _gpu_hours(done, "useful_seconds")
@@ -89,30 +89,30 @@ def measure(outcomes: Sequence[Outcome], timeline: Timeline) -> Metrics:
     )
 
 
-def completed(outcomes: Sequence[Outcome]) -> list[Outcome]:
+def completed(outcomes: Sequence[JobOutcome]) -> list[JobOutcome]:
     return [each for each in outcomes if each.status == "completed"]
 
 
-def completion_seconds(outcome: Outcome) -> float:
+def completion_seconds(outcome: JobOutcome) -> float:
     return (outcome.end or 0) - outcome.job.submit
 
 
-def gpu_queue_seconds(outcomes: Sequence[Outcome]) -> float | None:
+def gpu_queue_seconds(outcomes: Sequence[JobOutcome]) -> float | None:
     gpus = sum(each.job.gpus for each in outcomes)
     return _ratio(_gpu_hours(outcomes, "queue_seconds") * HOUR, gpus)
 
 
-def held_gpu_hours(outcomes: Sequence[Outcome]) -> float:
+def held_gpu_hours(outcomes: Sequence[JobOutcome]) -> float:
     parts = ("useful", "placement", "contention", "checkpoint", "redone")
     return sum(_gpu_hours(outcomes, f"{part}_seconds") for part in parts)
 
 
-def running_gpu_hours(outcomes: Sequence[Outcome]) -> float:
+def running_gpu_hours(outcomes: Sequence[JobOutcome]) -> float:
     """Those that placement decides: without checkpoints, and the luck of failures."""
     return sum(_gpu_hours(outcomes, f"{x}_seconds") for x in ("useful", "placement", "contention"))
 
 
-def _gpu_hours(outcomes: Sequence[Outcome], field: str) -> float:
+def _gpu_hours(outcomes: Sequence[JobOutcome], field: str) -> float:
     return float(sum(each.job.gpus * getattr(each, field) for each in outcomes)) / HOUR
 
 
@@ -121,26 +121,26 @@ def _lengths(times: Floats, start: float, end: float) -> Floats:
     return np.diff(np.clip(times, start, end), append=end)
 
 
-def _times(seconds: Sequence[float]) -> Times | None:
+def _times(seconds: Sequence[float]) -> TimeSummary | None:
     if not seconds:
         return None
     p95 = np.quantile(seconds, 0.95, method="inverted_cdf")
-    return Times(mean=float(np.mean(seconds)), p95=float(p95))
+    return TimeSummary(mean=float(np.mean(seconds)), p95=float(p95))
 
 
 def _ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole > 0 else None
 
 
-def _quotas(done: Sequence[Outcome]) -> dict[str, Quota]:
-    members: dict[str, list[Outcome]] = defaultdict(list)
+def _quotas(done: Sequence[JobOutcome]) -> dict[str, QuotaUse]:
+    members: dict[str, list[JobOutcome]] = defaultdict(list)
     for each in done:
         members[each.job.quota].append(each)
     quotas = {}
     for name, own in sorted(members.items()):
         useful = _gpu_hours(own, "useful_seconds")
         present = sum(each.job.gpus * completion_seconds(each) for each in own) / HOUR
-        quotas[name] = Quota(
+        quotas[name] = QuotaUse(
             completed=len(own),
             useful_gpu_hours=useful,
             queue_seconds=_times([each.queue_seconds for each in own]),

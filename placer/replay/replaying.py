@@ -22,7 +22,7 @@ from placer.replay.histories.history import History
 from placer.replay.histories.load import at_load, offered_load
 from placer.replay.histories.reading import load_history
 from placer.replay.histories.synthetic import synthetic_history
-from placer.replay.histories.templates import Shapes
+from placer.replay.histories.templates import JobTemplates
 from placer.replay.metrics import measure
 from placer.replay.policies.registry import POLICIES, POLICY_ASSUMPTION, placement_policy
 from placer.replay.remarks import policy_notes, window_notes
@@ -69,7 +69,7 @@ def replay_history(
     report("Reading the history")
     found, site = _inputs(history, fabric_loader(fabric, cluster), load, jobs, seed)
     found = found.with_quotas_spelt_as([quota.name for quota in rules.quotas])
-    plans = Shapes(site, shapes)
+    plans = JobTemplates(site, shapes)
     placings = {name: placement_policy(name, plans, seed) for name in names}
     runs: dict[str, PolicyRun] = {}
     as_run, notes = None, [_PLAIN_QUEUE] * (cluster_policy is None)

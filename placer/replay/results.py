@@ -14,8 +14,8 @@ from placer.files.text import PathLike
 from placer.replay.as_run import AsRun
 from placer.replay.histories.history import History
 from placer.replay.metrics import Metrics
-from placer.replay.simulation.records import Outcome, Timeline
-from placer.replay.verdict import Verdict, verdict
+from placer.replay.simulation.records import JobOutcome, Timeline
+from placer.replay.verdict import ReplayVerdict, verdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,12 +25,12 @@ VERSION = 1
 SUMMARY, _OUTCOMES, _TIMELINE = "replay.json", "outcomes.parquet", "timeline.parquet"
 _OPENING = json.dumps({"format": FORMAT})[:-1].encode()
 _OF_JOB = ("job_id", "submit", "duration", "gpus", "priority", "quota", "is_best_effort")
-_OF_OUTCOME = [field.name for field in fields(Outcome) if field.name not in ("job", "placement")]
+_OF_OUTCOME = [field.name for field in fields(JobOutcome) if field.name not in ("job", "placement")]
 
 
 class PolicyRun(NamedTuple):
     metrics: Metrics
-    outcomes: list[Outcome]  # in the history's order
+    outcomes: list[JobOutcome]  # in the history's order
     timeline: Timeline
 
 
@@ -51,7 +51,7 @@ class Replay:
         return {name: run.metrics for name, run in self.runs.items()}
 
     @functools.cached_property
-    def judgement(self) -> Verdict:
+    def judgement(self) -> ReplayVerdict:
         """The verdict in its parts."""
         return verdict({name: run.outcomes for name, run in self.runs.items()})
 
@@ -108,7 +108,7 @@ def _is_measure(name: str) -> bool:
     return name in ("start", "end") or name.endswith(("_seconds", "_bytes"))
 
 
-def _columns(outcomes: Sequence[Outcome]) -> dict[str, list[Any]]:
+def _columns(outcomes: Sequence[JobOutcome]) -> dict[str, list[Any]]:
     return {
         **{name: [getattr(each.job, name) for each in outcomes] for name in _OF_JOB},
         **{name: [getattr(each, name) for each in outcomes] for name in _OF_OUTCOME},

@@ -6,7 +6,7 @@ from statistics import fmean
 from placer.errors import counted, some
 from placer.files.documents import Schema
 from placer.replay.metrics import completion_seconds, gpu_queue_seconds, running_gpu_hours
-from placer.replay.simulation.records import Outcome
+from placer.replay.simulation.records import JobOutcome
 from placer.solve.preference import MODEL_ERROR
 from placer.units import significant, whole_percent
 
@@ -14,7 +14,7 @@ OURS = "placer"
 _STRAW_MAN = "random"
 
 
-class Standing(Schema):
+class PolicyMeans(Schema):
     """One policy's means, over the jobs that every ranked policy completed."""
 
     place: int  # shared by policies within the model's error of the first that has it
@@ -25,10 +25,10 @@ class Standing(Schema):
     running_gpu_hours: float
 
 
-class Verdict(Schema):
+class ReplayVerdict(Schema):
     decision: str
     reasons: tuple[str, ...] = ()
-    ranking: tuple[Standing, ...] = ()
+    ranking: tuple[PolicyMeans, ...] = ()
 
     def __str__(self) -> str:
         places = "; ".join(
@@ -39,16 +39,16 @@ class Verdict(Schema):
         return " ".join([self.decision, *self.reasons, *ranked])
 
 
-def verdict(runs: Mapping[str, Sequence[Outcome]]) -> Verdict:
+def verdict(runs: Mapping[str, Sequence[JobOutcome]]) -> ReplayVerdict:
     """Against the best other policy by each measure, on the jobs that every policy completed."""
     runs = {name: run for name, run in runs.items() if name != _STRAW_MAN}
     lacking = f"There is no verdict: it needs {OURS} and another policy than {_STRAW_MAN}."
     if len(runs) < 2:
-        return Verdict(decision=lacking)
+        return ReplayVerdict(decision=lacking)
     is_done = [[each.status == "completed" for each in run] for run in runs.values()]
     common = [at for at, row in enumerate(zip(*is_done, strict=True)) if all(row)]
     if not common:
-        return Verdict(decision="There is no verdict: no job completed under every policy.")
+        return ReplayVerdict(decision="There is no verdict: no job completed under every policy.")
     same = {name: [run[at] for at in common] for name, run in runs.items()}
     ranking = _ranking(same)
     decision, *reasons = _judgement(ranking) if OURS in runs else [lacking]
@@ -59,18 +59,18 @@ def verdict(runs: Mapping[str, Sequence[Outcome]]) -> Verdict:
             f"The policies rejected different jobs, so this covers the "
             f"{counted(len(common), 'job')} that all of them completed."
         )
-    return Verdict(decision=decision, reasons=tuple(reasons), ranking=ranking)
+    return ReplayVerdict(decision=decision, reasons=tuple(reasons), ranking=ranking)
 
 
-def _ranking(runs: Mapping[str, Sequence[Outcome]]) -> tuple[Standing, ...]:
+def _ranking(runs: Mapping[str, Sequence[JobOutcome]]) -> tuple[PolicyMeans, ...]:
     means = {name: fmean(map(completion_seconds, run)) for name, run in runs.items()}
-    ranking: list[Standing] = []
+    ranking: list[PolicyMeans] = []
     place = 1
     for at, name in enumerate(sorted(means, key=means.__getitem__)):
         if at and _excess(means[name], ranking[place - 1].completion_seconds) > MODEL_ERROR:
             place = at + 1
         ranking.append(
-            Standing(
+            PolicyMeans(
                 place=place,
                 policy=name,
                 completion_seconds=means[name],
@@ -82,7 +82,7 @@ def _ranking(runs: Mapping[str, Sequence[Outcome]]) -> tuple[Standing, ...]:
     return tuple(ranking)
 
 
-def _judgement(ranking: Sequence[Standing]) -> list[str]:
+def _judgement(ranking: Sequence[PolicyMeans]) -> list[str]:
     """The decision, and then its reasons."""
     ours = next(each for each in ranking if each.policy == OURS)
     others = [each for each in ranking if each is not ours]
@@ -114,13 +114,13 @@ def _judgement(ranking: Sequence[Standing]) -> list[str]:
     return [decision, *reasons]
 
 
-def _beats(ours: Standing, other: Standing) -> bool:
+def _beats(ours: PolicyMeans, other: PolicyMeans) -> bool:
     time = _excess(ours.completion_seconds, other.completion_seconds)
     held = _excess(ours.running_gpu_hours, other.running_gpu_hours)
     return min(time, held) < -MODEL_ERROR and max(time, held) <= MODEL_ERROR
 
 
-def _about_waits(ours: Standing, rival: Standing) -> list[str]:
+def _about_waits(ours: PolicyMeans, rival: PolicyMeans) -> list[str]:
     quick, slow = sorted((ours, rival), key=lambda each: each.completion_seconds)
     gap = slow.completion_seconds - quick.completion_seconds
     if 2 * (slow.queue_seconds - quick.queue_seconds) <= gap:

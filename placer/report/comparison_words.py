@@ -8,7 +8,7 @@ from placer.errors import counted, some
 from placer.fabric.graph import Fabric
 from placer.report.comparison_verdict import Contender, yardstick
 from placer.score.records import Score, rounded_seconds
-from placer.studies.comparison import Comparison, Outcome
+from placer.studies.comparison import Comparison, FabricOutcome
 from placer.studies.lineup import queue_pairs, real_ratios
 
 
@@ -49,7 +49,7 @@ def dropped_out(comparison: Comparison) -> list[str]:
     return [f"Not planned, so not ranked: {', '.join(names)}."] * bool(names)
 
 
-def _labels(outcomes: Sequence[Outcome]) -> dict[Outcome, str]:
+def _labels(outcomes: Sequence[FabricOutcome]) -> dict[FabricOutcome, str]:
     """Short names: no folders unless they tell files apart, and ratios as people write them."""
     sources = {os.fspath(each.entrant.source) for each in outcomes}
     uses = Counter(map(os.path.basename, sources))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from placer.errors import counted, some
 from placer.planning.queue.joint import step_change
 from placer.replay.as_run import AsRun
-from placer.replay.metrics import Metrics, Times
+from placer.replay.metrics import Metrics, TimeSummary
 from placer.replay.results import Replay
 from placer.report.figures import byte_size, gigabytes, percent, shortened, time_span
 from placer.solve.preference import MODEL_ERROR
@@ -136,7 +136,7 @@ def _rejections(policies: dict[str, Metrics]) -> list[str]:
     return lines[:_MOST_REASONS] + more * (len(lines) > _MOST_REASONS)
 
 
-def _times(times: Times | None) -> list[str]:
+def _times(times: TimeSummary | None) -> list[str]:
     return [time_span(times.mean), time_span(times.p95)] if times else ["-", "-"]
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from placer.arrays import blocks, sum_by
 from placer.fabric.placement import Placement
 from placer.fabric.routing.up_down import NO_ROUTE
-from placer.score.links.ecmp import Times, hashed_stretches, sample_phases, summarise
+from placer.score.links.ecmp import SampledTimes, hashed_stretches, sample_phases, summarise
 from placer.score.links.loads import ROUNDING, PhaseLoad, phase_loads
 from placer.score.links.paths import Paths, find_paths
 from placer.score.links.sharing import Sharing
@@ -53,7 +53,7 @@ def score_paths(workload: Workload, paths: Paths, seed: int, samples: int | None
 
 def time_phases(
     paths: Paths, loads: list[PhaseLoad], samples: int | None, seed: int
-) -> tuple[list[PhaseLoad], Times]:
+) -> tuple[list[PhaseLoad], SampledTimes]:
     """The loads on pinned paths if the fabric has them, or else as given; and their times."""
     routed, stretch, error = list(loads), np.ones(len(loads)), np.zeros(len(loads))
     even = np.array([load.seconds for load in loads])
@@ -70,7 +70,7 @@ def time_phases(
             found = hashed_stretches(load, sharing, samples, seed)
             stretch[at], error[at] = found.mean(), found.std() / np.sqrt(max(len(found) - 1, 1))
     busiest = sample_phases(routed, samples, seed) if loads else np.zeros((1, 0))
-    return routed, Times(busiest, stretch, error, even)
+    return routed, SampledTimes(busiest, stretch, error, even)
 
 
 def tier_name(tier: int) -> str:

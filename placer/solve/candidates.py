@@ -65,7 +65,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Leaders:
+class BestCandidates:
     """The candidates that could still be chosen, the most compact first."""
 
     contenders: tuple[Candidate, ...]
@@ -88,7 +88,7 @@ class Leaders:
 
 
 @dataclass(frozen=True)
-class Judge:
+class CandidateScorer:
     workload: Workload
     rules: Rules
     objective: Objective
@@ -98,7 +98,7 @@ class Judge:
         default_factory=dict, repr=False, compare=False
     )
 
-    def with_samples(self, samples: int | None) -> "Judge":
+    def with_samples(self, samples: int | None) -> "CandidateScorer":
         """The two share what they find."""
         return replace(self, samples=samples)
 
@@ -126,19 +126,19 @@ class Judge:
             stops_job=paths.stops_job,
         )
 
-    def leaders(self, candidates: Iterable[Candidate]) -> Leaders:
+    def leaders(self, candidates: Iterable[Candidate]) -> BestCandidates:
         """Of the valid candidates, which there must be. The earlier of two equals stays."""
         valid = [each for each in candidates if each.is_valid]
         if self.objective == "bytes":
-            return Leaders((min(valid, key=Candidate.bulk),))
-        return Leaders(unbeaten(valid, Candidate.bulk))
+            return BestCandidates((min(valid, key=Candidate.bulk),))
+        return BestCandidates(unbeaten(valid, Candidate.bulk))
 
 
-class Tried:
+class CandidateCache:
     """Examines each placement once, however often it is offered."""
 
-    def __init__(self, judge: Judge) -> None:
-        self._judge = judge
+    def __init__(self, scorer: CandidateScorer) -> None:
+        self._judge = scorer
         self._candidates: dict[bytes, Candidate] = {}
 
     def examine(self, origin: str, placement: Placement) -> Candidate:

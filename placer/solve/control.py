@@ -9,7 +9,7 @@ class StoppedError(Exception):
     """Raised inside the search once it has been told to stop."""
 
 
-class Budget:
+class SearchControl:
     """Shared by every part of one search."""
 
     def __init__(self, seed: int = 0) -> None:

@@ -7,15 +7,15 @@ import numpy as np
 from placer.arrays import Bools, Ints
 from placer.fabric.placement import Placement
 from placer.solve.baselines import koordinator, kueue
-from placer.solve.baselines.request import Request, host_domains
-from placer.solve.candidates import Candidate, Judge, Tried
-from placer.solve.control import Budget
+from placer.solve.baselines.request import SchedulerRequest, host_domains
+from placer.solve.candidates import Candidate, CandidateCache, CandidateScorer
+from placer.solve.control import SearchControl
 from placer.solve.preference import preferred
 from placer.solve.problem.fitting import first_tries
-from placer.solve.problem.host_pool import Site
-from placer.solve.problem.prepared_job import Gang
+from placer.solve.problem.host_pool import HostPool
+from placer.solve.problem.prepared_job import PreparedJob
 from placer.solve.problem.slots import Rules
-from placer.solve.search.initial_layouts import examine_openings
+from placer.solve.search.initial_layouts import examine_initial_layouts
 from placer.solve.search.time_search import is_uncontended
 from placer.workload.workload import Workload
 
@@ -24,27 +24,29 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 32
 _SPARES_SCORED = 4
 
 
-def light_judge(workload: Workload, site: Site, seed: int) -> Judge:
-    samples = _SAMPLED_CONNECTIONS // max(len(site.traffic.by_rank.src), 1)
-    return Judge(workload, Rules(), "time", seed, min(max(samples, _FEWEST_SAMPLES), _MOST_SAMPLES))
+def light_judge(workload: Workload, pool: HostPool, seed: int) -> CandidateScorer:
+    samples = _SAMPLED_CONNECTIONS // max(len(pool.traffic.by_rank.src), 1)
+    return CandidateScorer(
+        workload, Rules(), "time", seed, min(max(samples, _FEWEST_SAMPLES), _MOST_SAMPLES)
+    )
 
 
-def light_placement(workload: Workload, site: Site, seed: int) -> Placement:
+def light_placement(workload: Workload, pool: HostPool, seed: int) -> Placement:
     """The tidiest of the layouts that tie with the fastest."""
-    tried = Tried(light_judge(workload, site, seed))
-    fits = (tried.examine("fit", placement) for placement in first_tries(site))
+    tried = CandidateCache(light_judge(workload, pool, seed))
+    fits = (tried.examine("fit", placement) for placement in first_tries(pool))
     next(fit for fit in fits if fit.is_valid)
-    request = Request(site, seed)
+    request = SchedulerRequest(pool, seed)
     for choose in (koordinator.choose, kueue.choose):
         if (places := choose(request.tree, request.needed)) is not None:
-            tried.examine("fit", site.in_order(places))
-    if site.has_racks or not any(map(_is_ideal, tried)):
-        examine_openings(site, tried.examine, Budget(seed))
-    return _tidiest(tried, site.fabric.free)
+            tried.examine("fit", pool.in_order(places))
+    if pool.has_racks or not any(map(_is_ideal, tried)):
+        examine_initial_layouts(pool, tried.examine, SearchControl(seed))
+    return _tidiest(tried, pool.fabric.free)
 
 
 def best_repair(
-    gang: Gang, old: Placement, failed: int, spares: Ints, free: Bools, seed: int
+    gang: PreparedJob, old: Placement, failed: int, spares: Ints, free: Bools, seed: int
 ) -> Placement | None:
     """Scores a spare from each of the leaf groups or racks nearest to the lost ranks' partners."""
     labels = host_domains(old.fabric)
@@ -57,9 +59,9 @@ def best_repair(
     partners = np.flatnonzero(sent)
     climbs = (labels[:, spares, None] != labels[:, None, partners]).sum(axis=0)
     nearest = spares[np.lexsort((room[labels[0][spares]], climbs @ sent[partners]))]
-    judge = light_judge(gang.workload, gang.site, seed)
+    scorer = light_judge(gang.workload, gang.pool, seed)
     moved = (gang.moved(old, failed, spare) for spare in nearest[:_SPARES_SCORED].tolist())
-    found = [judge.examine("repair", each) for each in moved if each]
+    found = [scorer.examine("repair", each) for each in moved if each]
     return _tidiest(found, free) if found else None
 
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from placer.fabric.placement import Placement
 from placer.progress import Progress, listening
 from placer.solve.bounds.certificate import bound_for, rings_reroute
-from placer.solve.candidates import Candidate, Judge, Leaders, fingerprint
-from placer.solve.control import Budget, StoppedError
+from placer.solve.candidates import BestCandidates, Candidate, CandidateScorer, fingerprint
+from placer.solve.control import SearchControl, StoppedError
 from placer.solve.problem import weightings
-from placer.solve.problem.fitting import is_loosest, loosest_sites
-from placer.solve.problem.host_pool import Site
-from placer.solve.problem.link_strain import quiet_sites
+from placer.solve.problem.fitting import is_loosest, loosest_pools
+from placer.solve.problem.host_pool import HostPool
+from placer.solve.problem.link_strain import least_strained_pools
 from placer.solve.search.schedule import TOLERANCE, Search
 from placer.solve.search.time_search import TimeSearch, is_uncontended
 
@@ -28,10 +28,10 @@ _MOST_ISLANDS_SEARCHED = 4
 
 
 @dataclass(frozen=True)
-class Standing:
+class SearchState:
     """Where the search stands. It is replaced whole, so another thread can read it at any time."""
 
-    leaders: Leaders
+    leaders: BestCandidates
     bound: float = 0
     # Each stage, with the fewest tier bytes and the seconds at its end.
     stages: tuple[tuple[str, int, float], ...] = ()
@@ -43,37 +43,41 @@ class Standing:
 
 class Solver:
     def __init__(
-        self, sites: list[Site], judge: Judge, leaders: Leaders, progress: Progress
+        self,
+        pools: list[HostPool],
+        scorer: CandidateScorer,
+        leaders: BestCandidates,
+        progress: Progress,
     ) -> None:
-        self.sites, self.judge, self.progress = sites, judge, progress
-        self.budget = Budget(judge.seed)
-        self.standing = Standing(leaders)
+        self.pools, self.scorer, self.progress = pools, scorer, progress
+        self.control = SearchControl(scorer.seed)
+        self.state = SearchState(leaders)
         self._seen: dict[bytes, Candidate] = {}
 
-    def run(self, started: float, time_limit: float | None) -> tuple[Standing, str]:
+    def run(self, started: float, time_limit: float | None) -> tuple[SearchState, str]:
         """The last standing, and what ended the search: "effort", "time-limit" or "interrupt"."""
         self._started = started
         done: Future[None] = Future()
         deadline = math.inf if time_limit is None else started + time_limit
         if time.monotonic() >= deadline:
-            return self.standing, "time-limit"
+            return self.state, "time-limit"
         try:
             threading.Thread(target=self._work, args=(done, time_limit is not None)).start()
             # Short waits let Ctrl-C through on every platform.
             while not done.done() and (left := deadline - time.monotonic()) > 0:
                 wait([done], timeout=min(left, 0.1))
             if not done.done():
-                return self.standing, "time-limit"
+                return self.state, "time-limit"
             done.result()
-            return self.standing, "effort"
+            return self.state, "effort"
         except KeyboardInterrupt:
-            return self.standing, "interrupt"
+            return self.state, "interrupt"
         finally:
-            self.budget.stop()
+            self.control.stop()
 
     def _work(self, done: Future[None], endless: bool) -> None:
         try:
-            with listening(self._report), ThreadPoolExecutor(_THREADS) as self._pool:
+            with listening(self._report), ThreadPoolExecutor(_THREADS) as self._threads:
                 self._search(endless)
             done.set_result(None)
         except StoppedError:
@@ -84,91 +88,95 @@ class Solver:
     def _search(self, endless: bool) -> None:
         """Always the same sequence, so stopping later can only give a better answer."""
         searches = {
-            site: Search(weightings.tier_bytes(site), self.budget, self._pool)
-            for site in self.sites
+            pool: Search(weightings.tier_bytes(pool), self.control, self._threads)
+            for pool in self.pools
         }
-        for site, search in searches.items():
-            self._follow(site, search, search.proof())
+        for pool, search in searches.items():
+            self._follow(pool, search, search.fill_and_bound())
         bound = self._outer_bound()
         if bound is None:
-            bound = min(search.floor for search in searches.values())
-        self.standing = replace(self.standing, bound=bound)
+            bound = min(search.proved_bound for search in searches.values())
+        self.state = replace(self.state, bound=bound)
 
-        promising = sorted(searches, key=lambda site: searches[site].floor)[:_MOST_ISLANDS_SEARCHED]
-        for site in [quiet for whole in promising for quiet in quiet_sites(whole)]:
-            promising.append(site)
-            searches[site] = Search(weightings.tier_bytes(site), self.budget, self._pool)
-            self._follow(site, searches[site], searches[site].proof())
-        for site in promising:
-            self._follow(site, searches[site], searches[site].host_choice())
+        promising = sorted(searches, key=lambda pool: searches[pool].proved_bound)[
+            :_MOST_ISLANDS_SEARCHED
+        ]
+        for pool in [quiet for whole in promising for quiet in least_strained_pools(whole)]:
+            promising.append(pool)
+            searches[pool] = Search(weightings.tier_bytes(pool), self.control, self._threads)
+            self._follow(pool, searches[pool], searches[pool].fill_and_bound())
+        for pool in promising:
+            self._follow(pool, searches[pool], searches[pool].host_choice())
         by_time = {
-            site: TimeSearch(site, searches[site], self._examine, self.budget, self._pool)
-            for site in promising
-            if self.judge.objective == "time"
+            pool: TimeSearch(pool, searches[pool], self._examine, self.control, self._threads)
+            for pool in promising
+            if self.scorer.objective == "time"
         }
         for search_for_time in by_time.values():
-            self._announce(search_for_time.opening())
-        small_gap = _SMALL_GAP[self.judge.objective]
+            self._announce(search_for_time.initial_layouts())
+        small_gap = _SMALL_GAP[self.scorer.objective]
         if by_time and not endless and self._is_good_enough(small_gap):
             return
-        for lap in itertools.count() if endless else [0]:
-            for site in promising:
-                search, close = searches[site], 0 if lap else small_gap
+        for round_number in itertools.count() if endless else [0]:
+            for pool in promising:
+                search, close = searches[pool], 0 if round_number else small_gap
                 if not (by_time and search.is_within(close / 2)):
-                    self._follow(site, search, search.lap(lap, close))
-                self._announce(by_time[site].lap(lap) if by_time else iter(()))
-            is_solved = self.standing.is_optimal or all(searches[s].is_solved for s in promising)
+                    self._follow(pool, search, search.run_round(round_number, close))
+                self._announce(by_time[pool].run_round(round_number) if by_time else iter(()))
+            is_solved = self.state.is_optimal or all(searches[s].is_solved for s in promising)
             if is_solved and all(search.is_done for search in by_time.values()):
                 return
 
     def _is_good_enough(self, small_gap: float) -> bool:
         """No switch slows the fastest placement, and few bytes are left to save."""
-        leaders = self.standing.leaders
+        leaders = self.state.leaders
         return (
             is_uncontended(leaders.chosen.score)
-            and not self.sites[0].has_racks
-            and self.standing.bound >= (1 - small_gap) * leaders.fewest_bytes.tier_bytes
+            and not self.pools[0].has_racks
+            and self.state.bound >= (1 - small_gap) * leaders.fewest_bytes.tier_bytes
         )
 
     def _outer_bound(self) -> float | None:
         """The bound over everything that the hard rules allow, if the searches cover less."""
-        workload, site, rules = self.judge.workload, self.sites[0], self.judge.rules
-        if is_loosest(workload, site, rules):
+        workload, pool, rules = self.scorer.workload, self.pools[0], self.scorer.rules
+        if is_loosest(workload, pool, rules):
             return None
-        sites = loosest_sites(workload, site, rules)
-        if rings_reroute(workload, site):
-            return bound_for(workload, sites, self.budget)
+        pools = loosest_pools(workload, pool, rules)
+        if rings_reroute(workload, pool):
+            return bound_for(workload, pools, self.control)
         floors = []
-        for loose in sites:
-            search = Search(weightings.tier_bytes(loose, break_ties=False), self.budget, self._pool)
-            for _ in search.proof():
-                self.budget.check()
-            floors.append(search.floor)
+        for loose in pools:
+            search = Search(
+                weightings.tier_bytes(loose, break_ties=False), self.control, self._threads
+            )
+            for _ in search.fill_and_bound():
+                self.control.check()
+            floors.append(search.proved_bound)
         return min(floors)
 
     def _examine(self, origin: str, placement: Placement) -> Candidate:
         """Let a placement challenge the leaders, unless it has done so before."""
-        self.budget.check()
+        self.control.check()
         if (key := fingerprint(placement)) not in self._seen:
-            self._seen[key] = self.judge.examine(origin, placement)
-            leaders = self.judge.leaders([*self.standing.leaders.contenders, self._seen[key]])
-            self.standing = replace(self.standing, leaders=leaders)
+            self._seen[key] = self.scorer.examine(origin, placement)
+            leaders = self.scorer.leaders([*self.state.leaders.contenders, self._seen[key]])
+            self.state = replace(self.state, leaders=leaders)
         return self._seen[key]
 
-    def _follow(self, site: Site, search: Search, stages: Iterator[str]) -> None:
+    def _follow(self, pool: HostPool, search: Search, stages: Iterator[str]) -> None:
         for stage in stages:
-            self._examine(stage, site.in_bins(search.best))
+            self._examine(stage, pool.in_bins(search.best))
             self._announce(iter([stage]))
 
     def _announce(self, stages: Iterator[str]) -> None:
         for stage in stages:
-            standing, fewest = self.standing, self.standing.leaders.fewest_bytes.tier_bytes
-            if len(standing.stages) < _STAGES_KEPT or fewest < standing.stages[-1][1]:
+            state, fewest = self.state, self.state.leaders.fewest_bytes.tier_bytes
+            if len(state.stages) < _STAGES_KEPT or fewest < state.stages[-1][1]:
                 record = stage, fewest, time.monotonic() - self._started
-                self.standing = replace(standing, stages=(*standing.stages, record))
+                self.state = replace(state, stages=(*state.stages, record))
             self._report(f"Searching: {fewest / 1e9:,.0f} tier GB after the {stage} stage")
 
     def _report(self, message: str) -> None:
         """A long score reports as it goes, so it too ends when the search is stopped."""
-        self.budget.check()
+        self.control.check()
         self.progress(message)

@@ -14,7 +14,7 @@ from placer.planning import planner
 from placer.progress import Progress
 from placer.score.cost import Prices, fabric_cost, load_prices, price_assumptions
 from placer.solve.problem.slots import Rules, big_enough
-from placer.studies.comparison import Comparison, Outcome, nic_gbps_per_gpu
+from placer.studies.comparison import Comparison, FabricOutcome, nic_gbps_per_gpu
 from placer.studies.lineup import Entrant, FabricSource, line_up, with_real_ratios
 from placer.workload.model.shape import Model
 from placer.workload.workload import Workload
@@ -106,15 +106,17 @@ def _sized(entrant: Entrant, workload: Workload, rules: Rules) -> Entrant:
         return replace(entrant, fabric=None, refusal=str(error))
 
 
-def _unplanned(entrant: Entrant, prices: Prices) -> Outcome:
+def _unplanned(entrant: Entrant, prices: Prices) -> FabricOutcome:
     if not entrant.fabric:
-        return Outcome(entrant, None, None, reason=entrant.refusal)
-    return Outcome(entrant, entrant.fabric, fabric_cost(entrant.fabric, prices), reason=INTERRUPTED)
+        return FabricOutcome(entrant, None, None, reason=entrant.refusal)
+    return FabricOutcome(
+        entrant, entrant.fabric, fabric_cost(entrant.fabric, prices), reason=INTERRUPTED
+    )
 
 
 def _planned(
-    outcome: Outcome, workload: Workload, report: Progress, options: dict[str, Any]
-) -> Outcome:
+    outcome: FabricOutcome, workload: Workload, report: Progress, options: dict[str, Any]
+) -> FabricOutcome:
     try:
         plan = planner.plan(workload, outcome.fabric, progress=report, **options)
     except DoesNotFitError as error:

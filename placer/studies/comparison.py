@@ -15,7 +15,7 @@ from placer.workload.workload import Workload
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class FabricOutcome:
     """The job on one fabric under one routing: a plan, or the reason why there is none."""
 
     entrant: Entrant
@@ -38,7 +38,7 @@ class Comparison:
     """One job on several fabrics."""
 
     workload: Workload
-    outcomes: tuple[Outcome, ...]
+    outcomes: tuple[FabricOutcome, ...]
     assumptions: tuple[str, ...]  # those of the comparison itself; each plan has its own
     interrupted: bool = False
 
@@ -133,7 +133,7 @@ def nic_gbps_per_gpu(fabric: Fabric) -> float:
     return host.nic_gbps * host.nic_count / host.gpus
 
 
-def _facts(outcome: Outcome, score: Score | None) -> dict[str, Any]:
+def _facts(outcome: FabricOutcome, score: Score | None) -> dict[str, Any]:
     fabric, cost = outcome.fabric, outcome.cost
     gpus = fabric.free.size if fabric else 0
     return {
@@ -150,7 +150,7 @@ def _facts(outcome: Outcome, score: Score | None) -> dict[str, Any]:
     }
 
 
-def _figures(outcome: Outcome, score: Score | None) -> dict[str, Any]:
+def _figures(outcome: FabricOutcome, score: Score | None) -> dict[str, Any]:
     records = (outcome.cost, score, score and score.ecmp)
     row = {k: v for record in records if record for k, v in record if k in _COLUMNS}
     tiers = bytes_per_tier(score) if score else {}

@@ -9,7 +9,7 @@ from placer.files.text import PathLike
 from placer.gpus import GB
 from placer.planning.evaluating import quick_evaluation
 from placer.score.timing.step_time import estimate_breakdown
-from placer.studies.runs import Run, load_runs
+from placer.studies.runs import PublishedRun, load_runs
 from placer.workload.job import Job
 from placer.workload.model.compute import model_flops, slowest_work
 from placer.workload.model.memory import memory_parts
@@ -58,7 +58,7 @@ def estimate_runs(path: PathLike, calibration: PathLike | None = None) -> list[R
     return [_estimate_run(run) for run in load_runs(path, calibration)]
 
 
-def _estimate_run(run: Run) -> RunEstimate:
+def _estimate_run(run: PublishedRun) -> RunEstimate:
     job = run.fastest()
     chosen: dict[str, int | str] = {
         "micro_batch": job.micro_batch,

@@ -82,7 +82,7 @@ class _Row(Schema):
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class PublishedRun:
     """A row: its hosts, and every way to fill its blank settings that fits in memory."""
 
     run_id: str
@@ -95,7 +95,7 @@ class Run:
     def fits(self) -> bool:
         return peak_memory(self.jobs[0]) <= self.fabric.gpu.memory_gb * GB
 
-    def with_calibration(self, calibration: Calibration) -> "Run":
+    def with_calibration(self, calibration: Calibration) -> "PublishedRun":
         return replace(self, fabric=with_constants(self.fabric, calibration))
 
     def fastest(self) -> Job:
@@ -103,7 +103,7 @@ class Run:
         return min(self.jobs, key=lambda job: estimate_seconds(job, self.fabric))
 
 
-def load_runs(path: PathLike, calibration: PathLike | None = None) -> list[Run]:
+def load_runs(path: PathLike, calibration: PathLike | None = None) -> list[PublishedRun]:
     """Columns that describe no job, such as measurements, are not read."""
     optional = dict.fromkeys(_Row.model_fields.keys() - set(_REQUIRED), ())
     table = parse_table(read_bytes(path), path, dict.fromkeys(_REQUIRED, ()), optional, ["run_id"])
@@ -124,7 +124,7 @@ def load_runs(path: PathLike, calibration: PathLike | None = None) -> list[Run]:
     return [replace(run.with_calibration(constants), notes=tuple(table.notes)) for run in runs]
 
 
-def _run(row: _Row, run_id: str) -> Run:
+def _run(row: _Row, run_id: str) -> PublishedRun:
     gpu, memory_gb = _gpu(row.gpu)
     racks: dict[str, Any] = _NVL72 if gpu == "gb200" else {}
     fabric = load_fabric(gpus=1, gpu=gpu, gpu_memory=memory_gb, nic_gbps=row.nic_gbps, **racks)
@@ -133,7 +133,7 @@ def _run(row: _Row, run_id: str) -> Run:
         raise refusals[0]
     fitting = [job for job in jobs if peak_memory(job) <= fabric.gpu.memory_gb * GB]
     blanks = tuple(sorted(_Row.model_fields.keys() - row.model_fields_set))
-    return Run(run_id, fabric, tuple(fitting or [min(jobs, key=peak_memory)]), blanks)
+    return PublishedRun(run_id, fabric, tuple(fitting or [min(jobs, key=peak_memory)]), blanks)
 
 
 def _gpu(name: str) -> tuple[str, float | None]:

@@ -51,7 +51,7 @@ class Configuration:
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class SearchResult:
     """What `search` returns. The fastest configuration is first."""
 
     configurations: tuple[Configuration, ...]

@@ -15,14 +15,19 @@ from placer.parallelize.degrees import refuse_if_too_big
 from placer.parallelize.layouts import Layouts, degrees_label, layout_in_words
 from placer.parallelize.load import count_gpus, default_notes
 from placer.parallelize.ranking import MEMORY_SHARE, Choice, Ranking
-from placer.parallelize.trial_placer import Effort, Placed, Shortlist, degrees_of
-from placer.planning.cluster_state import Plans, big_enough_for_all, read_plans, surrounded
+from placer.parallelize.trial_placer import Placed, TrialEffort, TrialPlacer, degrees_of
+from placer.planning.cluster_state import (
+    Plans,
+    big_enough_for_all,
+    read_plans,
+    with_failures_and_tenants,
+)
 from placer.planning.steps import all_assumptions
 from placer.progress import Progress
 from placer.score.timing.step_time import estimate_seconds
 from placer.solve.problem.slots import Rules
 from placer.studies.estimating import Estimate, figures_of
-from placer.studies.search_results import Configuration, Found, RuledOut
+from placer.studies.search_results import Configuration, RuledOut, SearchResult
 from placer.units import duration
 from placer.workload.model.catalogue import load_model
 from placer.workload.model.shape import Model
@@ -49,7 +54,7 @@ def search(
     background: Plans | None = None,
     progress: Progress | None = None,
     **settings: Any,
-) -> Found:
+) -> SearchResult:
     """The fastest configurations that fit, each scored after placement on the free hosts.
 
     `settings` are those of `load_workload`, and are held fixed. `fabric` is as for `plan`, or a
@@ -71,15 +76,15 @@ def search(
     by_degrees = len({degrees_of(job) for job in layouts.jobs}) >= flags.top
     row = degrees_of if by_degrees else lambda job: (job.parallelism, job.micro_batch)
     tight = [] if next(iter(ranking), None) else [_tight(ranking)]
-    shortlist = Shortlist(tight or ranking, hosts_for, flags.top, row, flags.seed)
-    shortlist.run(Effort(_BASE_WORK + _WORK_PER_ROW * flags.top, _POOL), report)
+    shortlist = TrialPlacer(tight or ranking, hosts_for, flags.top, row, flags.seed)
+    shortlist.run(TrialEffort(_BASE_WORK + _WORK_PER_ROW * flags.top, _POOL), report)
     if not shortlist.best:
         raise _nothing_placed(shortlist)
 
     listed = tuple(_configuration(each, fixed, hosts_for) for each in shortlist.best)
     notes = _notes(listed[0], fixed, by_degrees and flags.top > 1, bool(tight))
     name = model.name if isinstance(model, Model) else str(model)
-    return Found(listed, tuple(_ruled_out(layouts, ranking, shortlist)), notes, name)
+    return SearchResult(listed, tuple(_ruled_out(layouts, ranking, shortlist)), notes, name)
 
 
 def _hosts(
@@ -100,7 +105,7 @@ def _hosts(
     def hosts_for(workload: Workload) -> Fabric:
         sized = big_enough_for_all(first, workload, Rules(), load, 0, others)
         if sized.free.size not in by_size:
-            by_size[sized.free.size] = surrounded(sized, fail, others)
+            by_size[sized.free.size] = with_failures_and_tenants(sized, fail, others)
         return by_size[sized.free.size]
 
     return first, hosts_for
@@ -115,7 +120,7 @@ def _tight(ranking: Ranking) -> Choice:
     return choice._replace(seconds=estimate_seconds(choice.job, ranking.fabric))
 
 
-def _nothing_placed(shortlist: Shortlist) -> DoesNotFitError:
+def _nothing_placed(shortlist: TrialPlacer) -> DoesNotFitError:
     job, why = shortlist.refused[0]
     if (count := len(shortlist.refused)) == 1:
         return DoesNotFitError(why)
@@ -151,7 +156,7 @@ def _notes(
     return all_assumptions(workload, best.fabric, notes)
 
 
-def _ruled_out(layouts: Layouts, ranking: Ranking, shortlist: Shortlist) -> Iterator[RuledOut]:
+def _ruled_out(layouts: Layouts, ranking: Ranking, shortlist: TrialPlacer) -> Iterator[RuledOut]:
     """Each configuration counts once, for the first reason found."""
     best, gpu = shortlist.best, ranking.fabric.gpu
     unsure = shortlist.unsettled()
@@ -184,7 +189,7 @@ def _ruled_out(layouts: Layouts, ranking: Ranking, shortlist: Shortlist) -> Iter
         yield RuledOut(reason="not-placed", count=len(unsure), example=example)
 
 
-def _slower(ranking: Ranking, shortlist: Shortlist, unsure: list[Choice]) -> str:
+def _slower(ranking: Ranking, shortlist: TrialPlacer, unsure: list[Choice]) -> str:
     """The one that looked best before placement."""
     best = shortlist.best
     others = {id(each.job) for each in (*unsure, *(placed.choice for placed in best))}

@@ -23,7 +23,7 @@ Operation = Literal[
 ]
 
 
-class Call(NamedTuple):
+class RecordedCall(NamedTuple):
     """One call, as one rank made it."""
 
     operation: Operation
@@ -35,7 +35,7 @@ class Call(NamedTuple):
     group_size: int | None = None  # what the sizes reveal about a group that is not named
 
 
-class Group(NamedTuple):
+class RecordedGroup(NamedTuple):
     """A process group, or communicator. Its name is the same on all its members."""
 
     members: tuple[int, ...] | None = None  # global ranks in group order; None if not listed
@@ -52,8 +52,8 @@ class Recording:
     source: str  # the file, as messages name it
     rank: int | None = None
     world: int | None = None
-    groups: dict[str, Group] = field(default_factory=dict)
-    calls: list[Call] = field(default_factory=list)  # in the order made; fill it with `add`
+    groups: dict[str, RecordedGroup] = field(default_factory=dict)
+    calls: list[RecordedCall] = field(default_factory=list)  # in the order made; fill it with `add`
     # The whole training steps that the trace marks, and the run of `calls` inside them.
     steps: int | None = None
     step_calls: range | None = None
@@ -67,9 +67,9 @@ class Recording:
     # For a generated workload that states its degrees and lists one rank per pipeline stage.
     degrees: Parallelism | None = None
     counts_elements: bool = False  # sizes are elements of a type that the trace does not give
-    _known: dict[Call, Call] = field(default_factory=dict, init=False, repr=False)
+    _known: dict[RecordedCall, RecordedCall] = field(default_factory=dict, init=False, repr=False)
 
-    def add(self, call: Call, times: int = 1) -> None:
+    def add(self, call: RecordedCall, times: int = 1) -> None:
         """Equal calls share one object, so that a long recording costs 8 bytes a call."""
         if len(self.calls) + times > MAX_TRACE_CALLS:
             raise InputError(
@@ -85,7 +85,7 @@ class Recording:
         if sentence not in self.notes:
             self.notes.append(sentence)
 
-    def _check(self, call: Call) -> None:
+    def _check(self, call: RecordedCall) -> None:
         places = [x for x in (call.peer, call.peer_index, call.group_size) if x is not None]
         for values, most in (((call.bytes, *call.splits), MAX_ENTRY_BYTES), (places, MAX_GPUS)):
             if not all(isinstance(value, int) and 0 <= value <= most for value in values):

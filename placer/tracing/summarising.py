@@ -11,7 +11,7 @@ from placer.tracing.inference.members import Directory, world_size
 from placer.tracing.inference.merging import POINT_TO_POINT, ByRank, one_per_rank
 from placer.tracing.inference.steps import repeating_part
 from placer.tracing.overrides import AXES, Overrides
-from placer.tracing.records import Call, Operation, Recording
+from placer.tracing.records import Operation, RecordedCall, Recording
 from placer.tracing.summary import Members, Summary
 
 Steps = dict[int, tuple[int, range]]
@@ -78,7 +78,7 @@ def _steps(ranks: ByRank, notes: list[str]) -> tuple[Literal["marks", "repetitio
     return "repetition" if found else None, {rank: part[:2] for rank, part in found.items()}
 
 
-def _as_recorded(calls: Sequence[Call]) -> dict[Operation, list[int]]:
+def _as_recorded(calls: Sequence[RecordedCall]) -> dict[Operation, list[int]]:
     found: dict[Operation, list[int]] = defaultdict(lambda: [0, 0])
     for call, times in Counter(calls).items():
         found[call.operation][0] += times
@@ -87,9 +87,9 @@ def _as_recorded(calls: Sequence[Call]) -> dict[Operation, list[int]]:
 
 
 def _totals(
-    rank: int, calls: Sequence[Call], directory: Directory, skipped: Counter[str]
+    rank: int, calls: Sequence[RecordedCall], directory: Directory, skipped: Counter[str]
 ) -> list[dict[str, Any]]:
-    by_key: dict[_Key, Counter[Call]] = defaultdict(Counter)
+    by_key: dict[_Key, Counter[RecordedCall]] = defaultdict(Counter)
     places: dict[tuple[object, ...], tuple[int, int | None] | str] = {}
     for call, times in Counter(calls).items():
         # Only a send on an unnamed group is matched by its size.
@@ -105,7 +105,7 @@ def _totals(
     return _with_all_to_alls(rank, totals, directory.groups)
 
 
-def _total(key: _Key, calls: Counter[Call], group: Members) -> dict[str, Any]:
+def _total(key: _Key, calls: Counter[RecordedCall], group: Members) -> dict[str, Any]:
     by_size: Counter[int] = Counter()
     for call, times in calls.items():
         by_size[call.bytes] += times * call.bytes

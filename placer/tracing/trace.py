@@ -7,7 +7,7 @@ import numpy as np
 
 from placer.errors import InputError, counted, some
 from placer.tracing.inference.completion import Completed, complete
-from placer.tracing.inference.layout import Layout, find_layout
+from placer.tracing.inference.layout import TraceLayout, find_layout
 from placer.tracing.inference.per_step import Step, one_step
 from placer.tracing.inference.scaling import scale
 from placer.tracing.overrides import Overrides
@@ -93,7 +93,7 @@ def build_workload(name: str, summary: Summary, overrides: Overrides) -> Workloa
     return Workload(name, trace, (*notes, *summary.notes))
 
 
-def _pipeline(calls: list[Collective], layout: Layout, given: int | None) -> tuple[float, int]:
+def _pipeline(calls: list[Collective], layout: TraceLayout, given: int | None) -> tuple[float, int]:
     """Micro batches and interleaving: stage 0 sends m x vpp times, and gets m x (vpp - 1) back."""
     stages = layout.stages
 

@@ -17,7 +17,7 @@ GradDtype = Literal["fp32", "bf16", "fp16"]
 VALUE_BYTES = 2
 
 
-class Stage(NamedTuple):
+class PipelineStage(NamedTuple):
     """What one pipeline stage holds, over all its interleaved chunks."""
 
     dense_layers: int
@@ -165,14 +165,14 @@ class Job:
         return self.stage_layers or _spread_layers(self.model.layers, degrees.pp, degrees.vpp)
 
     @property
-    def stages(self) -> tuple[Stage, ...]:
+    def stages(self) -> tuple[PipelineStage, ...]:
         return _stages(self.chunk_layers, self.parallelism.pp, self.model.dense_layers)
 
     def shards(self, replicas: int) -> int:
         """Over how many of `replicas` data-parallel ranks the state is sharded."""
         return math.gcd(replicas, self.shard_group or replicas) if self.zero else 1
 
-    def dense_parameters(self, stage: Stage) -> float:
+    def dense_parameters(self, stage: PipelineStage) -> float:
         """Parameters outside the routed experts on one GPU of a stage."""
         model, tp = self.model, self.parallelism.tp
         total = stage.layers * model.attention_weights.per_gpu(tp)
@@ -187,7 +187,7 @@ class Job:
             total += 0 if model.tied_embeddings and stage.is_first else embedding
         return total
 
-    def expert_parameters(self, stage: Stage) -> float:
+    def expert_parameters(self, stage: PipelineStage) -> float:
         """Parameters of the routed experts on one GPU of a stage."""
         experts, degrees = self.model.experts, self.parallelism
         if not experts:
@@ -206,10 +206,12 @@ def _spread_layers(layers: int, pp: int, vpp: int) -> tuple[int, ...]:
 
 
 @functools.cache
-def _stages(chunk_layers: tuple[int, ...], pp: int, dense_layers: int) -> tuple[Stage, ...]:
+def _stages(chunk_layers: tuple[int, ...], pp: int, dense_layers: int) -> tuple[PipelineStage, ...]:
     dense, total = [0] * pp, [0] * pp
     for chunk, layers in enumerate(chunk_layers):
         dense[chunk % pp] += min(layers, dense_layers)
         total[chunk % pp] += layers
         dense_layers = max(0, dense_layers - layers)
-    return tuple(Stage(dense[i], total[i] - dense[i], i == 0, i == pp - 1) for i in range(pp))
+    return tuple(
+        PipelineStage(dense[i], total[i] - dense[i], i == 0, i == pp - 1) for i in range(pp)
+    )

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import placer
 from placer.fabric.design.saving import save_fabric
 from placer.fabric.graph import compile_fabric
-from placer.solve.candidates import Judge
+from placer.solve.candidates import CandidateScorer
 from tests import builders
 from tests.builders import GB, table, tree
 from tests.fabric import samples
@@ -176,13 +176,13 @@ def test_a_scattered_layout_is_not_shipped_for_a_trifle(placer_cli, flags):
 
 def test_random_is_no_candidate_however_fast(monkeypatch):
     offered = []
-    leaders = Judge.leaders
+    leaders = CandidateScorer.leaders
 
     def watched(judge, candidates):
         offered.extend(candidates := list(candidates))
         return leaders(judge, candidates)
 
-    monkeypatch.setattr(Judge, "leaders", watched)
+    monkeypatch.setattr(CandidateScorer, "leaders", watched)
     plan = placer.plan(table(RING), tree([3, 3, 3])[0])
     assert "random" in plan.baselines
     assert {"name-order", "best-fit", "random"} & {x.origin for x in offered} == {
@@ -286,14 +286,14 @@ def test_bytes_are_earned_and_the_gain_is_that_of_two_host_lists(tmp_path_factor
     needed = workload.ranks // whole.gpus_per_host
     free = sorted(draw.sample(whole.hosts, draw.randint(needed, 72)))
     fabric = placer.load_fabric(name, hosts=72, available=",".join(free), **flags)
-    seen, examine = [], Judge.examine
+    seen, examine = [], CandidateScorer.examine
 
     def watched(*arguments):
         seen.append(examine(*arguments))
         return seen[-1]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Judge, "examine", watched)
+        patch.setattr(CandidateScorer, "examine", watched)
         try:
             plan = placer.plan(workload, fabric, samples=16)
         except placer.DoesNotFitError:

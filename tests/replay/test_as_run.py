@@ -4,12 +4,12 @@ import placer
 from placer.replay.as_run import score_as_run
 from placer.replay.histories.history import History
 from placer.replay.histories.reading import load_history
-from placer.replay.histories.templates import Shapes
+from placer.replay.histories.templates import JobTemplates
 from placer.score.scorer import score
 
 from .clusters import cluster, job
 
-SHAPES = Shapes(cluster([2, 2, 2, 2], uplinks=1, islands=2))
+SHAPES = JobTemplates(cluster([2, 2, 2, 2], uplinks=1, islands=2))
 
 
 def ran_on(*hosts, each=8, gpus=None, **settings):
@@ -75,7 +75,7 @@ def test_the_rest_are_counted_by_reason():
 def test_the_lingjun_jobs_of_48_gpus(shared):
     folder = shared / "data/job-traces/lingjun-2023"
     history = load_history([folder / "job-first-15.csv", folder / "worker-first-50.csv"])
-    result = score_as_run(history, Shapes(placer.load_fabric(folder / "topo.csv")))
+    result = score_as_run(history, JobTemplates(placer.load_fabric(folder / "topo.csv")))
     large = {found.job_id: found for found in result.jobs if found.gpus == 48}
     # Seven were given the same six hosts on five leaves, and one of them never ran.
     assert len(large) == 6

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from placer.replay.histories.history import Submission
 from placer.replay.metrics import measure
-from placer.replay.simulation.records import Outcome, Timeline
+from placer.replay.simulation.records import JobOutcome, Timeline
 
 H = 3600
 
@@ -14,11 +14,11 @@ def done(submit, duration, gpus, wait=0, quota="", **fields):
     lost = sum(value for name, value in fields.items() if name.endswith("_seconds"))
     job = Submission("job", submit, duration, gpus, quota=quota)
     times = {"start": submit + wait, "end": submit + wait + duration + lost, "queue_seconds": wait}
-    return Outcome(job, "completed", useful_seconds=duration, **times, **fields)
+    return JobOutcome(job, "completed", useful_seconds=duration, **times, **fields)
 
 
 def rejected(submit=0):
-    return Outcome(Submission("job", submit, H, 99), reason="too big")
+    return JobOutcome(Submission("job", submit, H, 99), reason="too big")
 
 
 def timeline(*rows):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from placer.errors import DoesNotFitError, InputError
 from placer.fabric.placement import Placement
-from placer.replay.histories.templates import Shapes
+from placer.replay.histories.templates import JobTemplates
 from placer.replay.policies.registry import POLICIES, placement_policy
 from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
@@ -30,11 +30,11 @@ JOBS += [job(32, model="mixtral-8x7b", tp=1, pp=2, ep=8)]
 
 @functools.cache
 def shapes_of(name):
-    return Shapes(CLUSTERS[name])
+    return JobTemplates(CLUSTERS[name])
 
 
 def policy_on(fabric, name):
-    return placement_policy(name, Shapes(fabric), 0)
+    return placement_policy(name, JobTemplates(fabric), 0)
 
 
 def some_free(fabric, seed):
@@ -143,7 +143,7 @@ def test_small_jobs_take_the_damaged_host_but_not_its_dead_nic():
 
 def test_a_gang_that_needs_the_damaged_host_still_runs():
     fabric = cluster([2, 2], odd={2: {"down_nics": [0]}})
-    shapes = Shapes(fabric)
+    shapes = JobTemplates(fabric)
     placed = placement_policy("random", shapes, 0).place(job(32), fabric.free)
     assert not breaches(shapes, job(32), placed, fabric.free)
 
@@ -154,8 +154,8 @@ def test_placer_never_scores_worse_than_best_fit(where, submission, seed):
     shapes = shapes_of(where)
     ours, theirs = (placement_policy(name, shapes, seed) for name in ("placer", "best-fit"))
     if ours.fits(submission, free := some_free(shapes.fabric, seed)):
-        judge = light_judge(shapes.workload(submission), shapes.gang(submission).site, seed)
-        placed = [judge.examine("", x.place(submission, free)) for x in (ours, theirs)]
+        scorer = light_judge(shapes.workload(submission), shapes.gang(submission).pool, seed)
+        placed = [scorer.examine("", x.place(submission, free)) for x in (ours, theirs)]
         assert placed[0].score.seconds <= placed[1].score.seconds
 
 

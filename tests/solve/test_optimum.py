@@ -12,9 +12,9 @@ import placer
 from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
 from placer.solve.bounds.bound import lower_bound
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from placer.solve.problem import weightings
-from placer.solve.problem.fitting import fitting_sites
+from placer.solve.problem.fitting import fitting_pools
 from placer.solve.problem.grid import find_grid
 from placer.solve.problem.slots import Rules
 from tests.builders import (
@@ -32,13 +32,13 @@ from tests.builders import (
 )
 
 
-def fewest_bytes(workload, site):
-    return placer.plan(workload, site, objective="bytes", samples=2)
+def fewest_bytes(workload, pool):
+    return placer.plan(workload, pool, objective="bytes", samples=2)
 
 
-def bound_without_cp_sat(workload, site):
-    problem = weightings.tier_bytes(fitting_sites(workload, site, Rules(), 0)[0])
-    return lower_bound(problem, find_grid(problem), Budget()).value
+def bound_without_cp_sat(workload, pool):
+    problem = weightings.tier_bytes(fitting_pools(workload, pool, Rules(), 0)[0])
+    return lower_bound(problem, find_grid(problem), SearchControl()).value
 
 
 @settings(max_examples=60)
@@ -46,12 +46,12 @@ def bound_without_cp_sat(workload, site):
 def test_the_optimum_equals_brute_force(data):
     per_host, slots = data.draw(st.integers(1, 3)), data.draw(st.integers(2, 6))
     ranks = slots * per_host - data.draw(st.integers(0, per_host - 1))
-    site, paths = tree(data.draw(tree_shapes(slots + 1, 8)), gpus=per_host)
+    pool, paths = tree(data.draw(tree_shapes(slots + 1, 8)), gpus=per_host)
     busy = data.draw(st.integers(0, len(paths) - 1))
-    site = replace(site, free=site.free & (np.arange(len(paths)) != busy)[:, None])
+    pool = replace(pool, free=pool.free & (np.arange(len(paths)) != busy)[:, None])
     rows = data.draw(random_rows(ranks, ("pp", "ep", "other")))
 
-    plan = fewest_bytes(table(rows, ranks), site)
+    plan = fewest_bytes(table(rows, ranks), pool)
 
     best = brute_force(rows, ranks, paths[:busy] + paths[busy + 1 :], per_host)
     assert tree_cost(rows, [paths[host] for host in plan.placement.host]) == best
@@ -62,19 +62,19 @@ def test_the_optimum_equals_brute_force(data):
 @given(small_grids(8), st.data())
 def test_the_tile_bound_never_exceeds_the_optimum(grid, data):
     rows, ranks = grid
-    site, paths = tree(data.draw(tree_shapes(ranks, 8, largest_leaf=5)))
+    pool, paths = tree(data.draw(tree_shapes(ranks, 8, largest_leaf=5)))
     if data.draw(st.booleans()):
         name = data.draw(st.permutations(range(ranks)))
         rows = [(name[src], name[dst], size) for src, dst, size, _ in rows]
-    assert bound_without_cp_sat(table(rows, ranks), site) <= brute_force(rows, ranks, paths) + 1
+    assert bound_without_cp_sat(table(rows, ranks), pool) <= brute_force(rows, ranks, paths) + 1
 
 
 @settings(max_examples=150)
 @given(st.integers(3, 7), st.data())
 def test_the_general_bound_never_exceeds_the_optimum(ranks, data):
-    site, paths = tree(data.draw(tree_shapes(ranks, 7, largest_leaf=4)))
+    pool, paths = tree(data.draw(tree_shapes(ranks, 7, largest_leaf=4)))
     rows = data.draw(random_rows(ranks, ("pp", "ep", "other")))
-    assert bound_without_cp_sat(table(rows, ranks), site) <= brute_force(rows, ranks, paths) + 1
+    assert bound_without_cp_sat(table(rows, ranks), pool) <= brute_force(rows, ranks, paths) + 1
 
 
 def two_leaf_optimum(rows, ranks, capacities):
@@ -142,24 +142,24 @@ def test_the_bound_is_exact_on_regular_cases(rows, leaves, optimum):
 )
 def test_the_bound_holds_when_rings_regroup_by_rack(degrees, shape, rack, order):
     tp, pp, dp = degrees
-    site, paths = tree(shape, gpus=2, rack=rack)
-    site = replace(
-        site,
-        description=site.description.model_copy(
-            update={"host": site.description.host.model_copy(update={"gpu_memory": 1e4})}
+    pool, paths = tree(shape, gpus=2, rack=rack)
+    pool = replace(
+        pool,
+        description=pool.description.model_copy(
+            update={"host": pool.description.host.model_copy(update={"gpu_memory": 1e4})}
         ),
     )
-    workload = placer.load_workload("llama-8b", tp=tp, pp=pp, dp=dp, order=order, fabric=site)
+    workload = placer.load_workload("llama-8b", tp=tp, pp=pp, dp=dp, order=order, fabric=pool)
     try:
-        plan = placer.plan(workload, site, objective="bytes", samples=2, allow_cross_rail=True)
+        plan = placer.plan(workload, pool, objective="bytes", samples=2, allow_cross_rail=True)
     except placer.DoesNotFitError:
-        assert sum(np.bincount(site.domain) * 2 // tp) < pp * dp
+        assert sum(np.bincount(pool.domain) * 2 // tp) < pp * dp
         return
     choices = {
-        tuple(site.domain[list(p)]): p
+        tuple(pool.domain[list(p)]): p
         for p in itertools.permutations(range(len(paths)), workload.ranks // 2)
     }
-    every = (find_paths(workload, on_hosts(site, hosts, per_host=2)) for hosts in choices.values())
+    every = (find_paths(workload, on_hosts(pool, hosts, per_host=2)) for hosts in choices.values())
     best = min(paths.tier_bytes for paths in every if "tp-in-domain" not in broken_rules(paths))
     assert plan.solver.bound <= best + 1
 
@@ -174,7 +174,7 @@ def test_optimal_is_not_claimed_without_a_proof():
 
 
 def test_a_busy_host_on_two_leaves_does_not_hide_the_leaves():
-    site = fabric(
+    pool = fabric(
         host={"gpus": 1, "nics": 2},
         switches=[{"name": name} for name in ("a", "b", "spine")],
         links=[{"lower": leaf, "upper": "spine"} for leaf in "ab"],
@@ -184,14 +184,14 @@ def test_a_busy_host_on_two_leaves_does_not_hide_the_leaves():
             {"names": "login", "leaves": ["a", "b"]},
         ],
     )
-    site = replace(site, free=site.free & (np.array(site.hosts) != "login")[:, None])
-    solver = fewest_bytes(table(grid_rows(1, 6, GB, 0)), site).solver
+    pool = replace(pool, free=pool.free & (np.array(pool.hosts) != "login")[:, None])
+    solver = fewest_bytes(table(grid_rows(1, 6, GB, 0)), pool).solver
     assert (solver.objective, solver.status) == (2 * GB, "optimal")
 
 
 def test_the_bound_allows_for_tp_groups_that_interleave():
     # TP joins ranks 0 and 2, and 1 and 3. All four in a rack would cut 2 GB, but 0, 2 and 4 under
     # one leaf, with 1, 3 and 5 under the other, cut nothing.
-    site, _ = tree([4, 4, 4], rack=4)
+    pool, _ = tree([4, 4, 4], rack=4)
     rows = [(0, 2, GB, "tp"), (1, 3, GB, "tp"), (0, 4, GB), (1, 5, GB)]
-    assert fewest_bytes(table(rows), site).solver.bound == 0
+    assert fewest_bytes(table(rows), pool).solver.bound == 0

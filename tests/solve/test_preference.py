@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from placer.solve.candidates import Candidate, Judge
+from placer.solve.candidates import Candidate, CandidateScorer
 
-JUDGE = Judge(None, None, "time", 0, None)
+JUDGE = CandidateScorer(None, None, "time", 0, None)
 
 
 def candidate(tier_bytes, seconds, error=0, is_valid=True):

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 import placer
 from placer.report.plan_words import certificate
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from placer.solve.exact.arc_flow import choose_runs
 from placer.solve.exact.host_choice import choose_hosts
 from placer.solve.exact.windows import solve_window
 from placer.solve.problem import weightings
-from placer.solve.problem.fitting import fitting_sites
+from placer.solve.problem.fitting import fitting_pools
 from placer.solve.problem.grid import find_grid
 from placer.solve.problem.slots import Rules
 from placer.solve.search.anneal import anneal
@@ -24,8 +24,8 @@ from placer.solve.search.tidy import tidy
 from tests.builders import GB, fabric, grid_rows, random_rows, table, tree, tree_shapes
 
 
-def problem_of(rows, site, ranks=None):
-    return weightings.tier_bytes(fitting_sites(table(rows, ranks), site, Rules(), 0)[0])
+def problem_of(rows, pool, ranks=None):
+    return weightings.tier_bytes(fitting_pools(table(rows, ranks), pool, Rules(), 0)[0])
 
 
 def shuffled(rows, seed=0, noise=0):
@@ -34,8 +34,8 @@ def shuffled(rows, seed=0, noise=0):
     return [(name[r[0]], name[r[1]], r[2] * random.uniform(1 - noise, 1 + noise)) for r in rows]
 
 
-def fewest_bytes(rows, site, **flags):
-    return placer.plan(table(rows), site, objective="bytes", samples=2, **flags)
+def fewest_bytes(rows, pool, **flags):
+    return placer.plan(table(rows), pool, objective="bytes", samples=2, **flags)
 
 
 def any_assignment(problem, seed):
@@ -45,7 +45,7 @@ def any_assignment(problem, seed):
 
 def assert_fits(problem, assignment):
     assert (
-        np.bincount(assignment, minlength=len(problem.bins.room)) <= problem.bins.capacity
+        np.bincount(assignment, minlength=len(problem.bins.max_ranks)) <= problem.bins.capacity
     ).all()
 
 
@@ -83,28 +83,28 @@ def test_planted_clusters_are_found_without_any_grid(seed):
 
 
 def test_among_equal_answers_whole_leaf_groups_stay_free():
-    site, _ = tree([[20, 21], [20, 24, 22]])
+    pool, _ = tree([[20, 21], [20, 24, 22]])
     # One host is taken in the leaves that start at h41 and h85, so only the others are whole.
-    site = replace(site, free=~np.isin(np.arange(107), [41, 85])[:, None])
-    plan = fewest_bytes(grid_rows(2, 18, 5 * GB, GB), site)
+    pool = replace(pool, free=~np.isin(np.arange(107), [41, 85])[:, None])
+    plan = fewest_bytes(grid_rows(2, 18, 5 * GB, GB), pool)
     assert set(plan.placement.host) <= {*range(42, 61), *range(86, 107)}
 
 
 @settings(max_examples=40)
 @given(tree_shapes(8, 30, largest_leaf=6), st.integers(0, 1000), st.data())
 def test_each_refinement_keeps_capacities_and_never_costs_more(shape, seed, data):
-    site, paths = tree(shape)
+    pool, paths = tree(shape)
     random = np.random.default_rng(seed)
-    site = replace(site, free=(random.permutation(len(paths)) > 1)[:, None])
+    pool = replace(pool, free=(random.permutation(len(paths)) > 1)[:, None])
     ranks = data.draw(st.integers(4, len(paths) - 2))
-    problem = problem_of(data.draw(random_rows(ranks)), site, ranks)
+    problem = problem_of(data.draw(random_rows(ranks)), pool, ranks)
     start = any_assignment(problem, seed)
     tidied = tidy(problem, start)
     assert problem.cost(tidied) == problem.cost(start)
-    assert problem.bins.harm(tidied) <= problem.bins.harm(start)
-    window = solve_window(problem, start, np.arange(4), 1, Budget())
+    assert problem.bins.fragmentation_cost(tidied) <= problem.bins.fragmentation_cost(start)
+    window = solve_window(problem, start, np.arange(4), 1, SearchControl())
     assert (window[4:] == start[4:]).all()
-    for result in (tidied, window, anneal(problem, start, 20_000, 0.5, random, Budget())):
+    for result in (tidied, window, anneal(problem, start, 20_000, 0.5, random, SearchControl())):
         assert_fits(problem, result)
         assert problem.cost(result) <= problem.cost(start)
 
@@ -136,7 +136,7 @@ def test_cp_sat_finds_the_best_cut_of_a_curve_from_a_plain_fill(rows, capacities
 
     cutter.offer(cutter.filled())
     cutter.bound = cutter.shortest_path(cutter.prices, limited=False)[0][-1]
-    choose_runs(cutter, 1000, 5, Budget())
+    choose_runs(cutter, 1000, 5, SearchControl())
     label = classes.labels(cutter.order, cutter.runs())
     assert weight[label[a] != label[b]].sum() == best
     assert (np.bincount(label, minlength=len(capacities)) <= capacities).all()
@@ -150,7 +150,7 @@ def test_cp_sat_leaves_hosts_unused_to_keep_blocks_whole():
     problem = problem_of(grid_rows(1, 32, GB, 0, 9 * GB, 8), tree([11, 11, 9, 8, 7])[0])
     classes = Classes([[4], [3], [2], [0, 1]], np.array([7, 8, 9, 11]), None)
     cutter = cutter_for(np.arange(32), problem.a, problem.b, problem.strength, classes, 1)
-    choose_hosts(cutter, Budget())
+    choose_hosts(cutter, SearchControl())
     assert [length for length, _ in cutter.runs()] == [8] * 4
 
 
@@ -161,11 +161,13 @@ def test_the_answer_does_not_depend_on_the_number_of_threads():
     problem = problem_of(grid_rows(4, 24, 5 * GB, 2 * GB), tree(FRAGMENTED)[0])
 
     def search_with(threads):
-        with ThreadPoolExecutor(threads) as pool:
-            search = Search(problem, Budget(7), pool)
+        with ThreadPoolExecutor(threads) as threads:
+            search = Search(problem, SearchControl(7), threads)
             costs = [
                 problem.cost(search.best)
-                for _ in itertools.chain(search.proof(), search.host_choice(), search.lap(0, 0))
+                for _ in itertools.chain(
+                    search.fill_and_bound(), search.host_choice(), search.run_round(0, 0)
+                )
             ]
         assert costs == sorted(costs, reverse=True)
         return search.best.tolist()
@@ -175,7 +177,7 @@ def test_the_answer_does_not_depend_on_the_number_of_threads():
 
 @pytest.mark.parametrize("objective", ["bytes", "time"])
 def test_stopping_later_never_gives_a_worse_answer(objective, monkeypatch):
-    workload, site = table(grid_rows(4, 24, 5 * GB, 2 * GB)), tree(FRAGMENTED, spines=8)[0]
+    workload, pool = table(grid_rows(4, 24, 5 * GB, 2 * GB)), tree(FRAGMENTED, spines=8)[0]
     values, errors = [], []
     for last_stage in (1, 3, 4, 7):
         stages = itertools.count(1)
@@ -185,7 +187,7 @@ def test_stopping_later_never_gives_a_worse_answer(objective, monkeypatch):
                 raise KeyboardInterrupt
 
         plan = placer.plan(
-            workload, site, objective=objective, samples=20, progress=stop_there, time_limit=600
+            workload, pool, objective=objective, samples=20, progress=stop_there, time_limit=600
         )
         assert plan.solver.ended_by == "interrupt"
         assert len(plan.solver.stages) == last_stage
@@ -210,14 +212,14 @@ def test_a_time_limit_that_has_passed_still_gives_a_valid_plan():
 def test_the_time_objective_sends_more_bytes_to_spare_a_thin_uplink():
     # Each leaf has one cable, at 50 GB/s like the NICs. Cutting DP sends 30 GB the same way, in
     # 0.6 s rather than 0.3. Cutting PP sends 20 GB each way, in the 0.4 s that it takes anyhow.
-    site, _ = tree([2, 2], routing="adaptive")
+    pool, _ = tree([2, 2], routing="adaptive")
     rows = [
         (0, 1, 15 * GB, "dp"),
         (2, 3, 15 * GB, "dp"),
         (0, 2, 20 * GB, "pp"),
         (3, 1, 20 * GB, "pp"),
     ]
-    by_bytes, by_time = fewest_bytes(rows, site).score, placer.plan(table(rows), site)
+    by_bytes, by_time = fewest_bytes(rows, pool).score, placer.plan(table(rows), pool)
     assert (by_bytes.tier_bytes, by_bytes.comm_seconds) == (30 * GB, pytest.approx(0.6 + 0.4))
     assert (by_time.score.tier_bytes, by_time.score.comm_seconds) == (
         40 * GB,

@@ -78,7 +78,7 @@ class Needs(Schema):
 
 
 @dataclass(frozen=True)
-class Tier:
+class SizedTier:
     """The switches of one tier, in one network. `down` and `up` are the cables of the fullest."""
 
     switches: int
@@ -95,7 +95,7 @@ class Bill:
     networks: int
     group_leaves: int
     group_hosts: int  # of one network
-    tiers: tuple[Tier, ...]
+    tiers: tuple[SizedTier, ...]
     most_gpus: int  # that so many tiers can hold
 
     @property
@@ -138,17 +138,17 @@ def size_fabric(needs: Needs) -> Bill:
     most_gpus = [most * stride // needs.hosts_per_domain * domain_gpus for most in most_hosts]
 
     if hosts <= most_hosts[0]:
-        alone = Tier(1, hosts * host_nics, 0, hosts * host_nics)
+        alone = SizedTier(1, hosts * host_nics, 0, hosts * host_nics)
         bill = Bill(needs, networks, 1, hosts, (alone,), most_gpus[0])
     elif hosts <= max(most_hosts):
         group_hosts = min(group_hosts, hosts)
         leaves, down = math.ceil(hosts / group_hosts) * group_leaves, group_hosts * nics_on_leaf
-        leaf = Tier(leaves, down, _uplinks(down, needs.split, leaf_ratio), hosts * host_nics)
+        leaf = SizedTier(leaves, down, _uplinks(down, needs.split, leaf_ratio), hosts * host_nics)
         if leaves <= radix:
             above = [_top_tier(radix, leaves, leaf.up, planes=1)]
         else:
             pods, up = math.ceil(leaves / pod_leaves), _uplinks(pod_leaves, 1, spine_ratio)
-            spine = Tier(pods * leaf.up, pod_leaves, up, leaves * leaf.up)
+            spine = SizedTier(pods * leaf.up, pod_leaves, up, leaves * leaf.up)
             above = [spine, _top_tier(radix, pods, up, planes=leaf.up)]
         tiers = (leaf, *above)
         bill = Bill(needs, networks, group_leaves, group_hosts, tiers, most_gpus[len(above)])
@@ -179,7 +179,7 @@ def _in_whole(count: int, unit: int) -> int:
     return count // unit * unit or count
 
 
-def _top_tier(radix: int, children: int, uplinks: int, planes: int) -> Tier:
+def _top_tier(radix: int, children: int, uplinks: int, planes: int) -> SizedTier:
     """Each child has `uplinks` cables in each plane, and a top switch as many from every child."""
     most = radix // children
     if uplinks > most:
@@ -188,4 +188,4 @@ def _top_tier(radix: int, children: int, uplinks: int, planes: int) -> Tier:
     else:
         shared = max(count for count in range(1, most // uplinks + 1) if planes % count == 0)
         switches, each = planes // shared, uplinks * shared
-    return Tier(switches, each * children, 0, children * planes * uplinks)
+    return SizedTier(switches, each * children, 0, children * planes * uplinks)

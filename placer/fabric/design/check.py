@@ -18,14 +18,14 @@ T = TypeVar("T", int, float, tuple[int, int])
 
 
 @dataclass(frozen=True)
-class Fault:
+class CablingFault:
     kind: str  # such as swapped-rails or down-switch; report/listings.py has a title for each
     message: str
     hosts: tuple[str, ...] = ()
     switches: tuple[str, ...] = ()
 
 
-def check_fabric(fabric: Fabric) -> list[Fault]:
+def check_fabric(fabric: Fabric) -> list[CablingFault]:
     """The faults, kind by kind. Cables that placer only assumed are not judged."""
     checks = (_swapped_rails, _missing_nics, _uneven_uplinks, _slow_links, _slow_nics, _islands)
     return [fault for check in (_marked_down, *checks) for fault in check(fabric)]
@@ -44,20 +44,20 @@ def _in_brief(names: Sequence[str]) -> str:
     return short if len(short := compress(names)) <= 80 else some(names)
 
 
-def _marked_down(fabric: Fabric) -> Iterator[Fault]:
+def _marked_down(fabric: Fabric) -> Iterator[CablingFault]:
     switches = fabric.switches
     for switch in switches.down_switches:
         name, entry = switches.physical.names[switch], switches.entry_of_switch[switch]
         hosts = _names(fabric, np.flatnonzero((fabric.nic_leaf == entry).any(axis=1)))
         serves = f"; it serves {_in_brief(hosts)}" if hosts else ""
-        yield Fault("down-switch", f"{name} is down{serves}.", hosts, (name,))
+        yield CablingFault("down-switch", f"{name} is down{serves}.", hosts, (name,))
     for cable in switches.down_cables:
         wires = switches.physical
         ends = wires.names[wires.lower[cable]], wires.names[wires.upper[cable]]
-        yield Fault("down-cable", f"{cable_name(switches, cable)} is down.", switches=ends)
+        yield CablingFault("down-cable", f"{cable_name(switches, cable)} is down.", switches=ends)
 
 
-def _swapped_rails(fabric: Fabric) -> Iterator[Fault]:
+def _swapped_rails(fabric: Fabric) -> Iterator[CablingFault]:
     rail, up = fabric.nic_rail, fabric.nic_up
     usual = [np.bincount(rail[up[:, at], at], minlength=1).argmax() for at in range(rail.shape[1])]
     wrong = up & (rail != usual)
@@ -69,10 +69,10 @@ def _swapped_rails(fabric: Fabric) -> Iterator[Fault]:
             for nic, leaf in zip(nics, leaves, strict=True)
         )
         name = fabric.hosts[host]
-        yield Fault("swapped-rails", f"{name}: {', '.join(cables)}.", (name,), leaves)
+        yield CablingFault("swapped-rails", f"{name}: {', '.join(cables)}.", (name,), leaves)
 
 
-def _missing_nics(fabric: Fabric) -> Iterator[Fault]:
+def _missing_nics(fabric: Fabric) -> Iterator[CablingFault]:
     """A NIC that is down on all the hosts of some leaf points to a leaf that is gone."""
     # A leaf that is marked as down has been reported already.
     up = fabric.nic_up | ~leaf_is_up(fabric.switches)[fabric.nic_leaf]
@@ -90,14 +90,14 @@ def _missing_nics(fabric: Fabric) -> Iterator[Fault]:
         for peers, hosts in groups.items():
             names = _names(fabric, hosts)
             if not peers:
-                yield Fault("down-nic", f"NIC {nic} is down on {_in_brief(names)}.", names)
+                yield CablingFault("down-nic", f"NIC {nic} is down on {_in_brief(names)}.", names)
                 continue
             beside = tuple(fabric.switches.names[leaf] for leaf in peers)
             message = (
                 f"Rail {nic} has no leaf beside {some(beside)}, which leaves "
                 f"{counted(len(names), 'host')} without NIC {nic}: {_in_brief(names)}."
             )
-            yield Fault("missing-leaf", message, names, beside)
+            yield CablingFault("missing-leaf", message, names, beside)
 
 
 def _known_links(fabric: Fabric) -> list[list[int]]:
@@ -109,7 +109,7 @@ def _known_links(fabric: Fabric) -> list[list[int]]:
     return [links for links in tiers if links]
 
 
-def _uneven_uplinks(fabric: Fabric) -> Iterator[Fault]:
+def _uneven_uplinks(fabric: Fabric) -> Iterator[CablingFault]:
     switches = fabric.switches
     for links in _known_links(fabric):
         uplinks: dict[int, tuple[int, int]] = {}
@@ -127,10 +127,10 @@ def _uneven_uplinks(fabric: Fabric) -> Iterator[Fault]:
                     f"{name} has {counted(cables, 'uplink')} to {parents} of the switches above; "
                     f"its peers have {usual[0]} to {usual[1]}."
                 )
-                yield Fault("uneven-uplinks", message, switches=(name,))
+                yield CablingFault("uneven-uplinks", message, switches=(name,))
 
 
-def _slow_links(fabric: Fabric) -> Iterator[Fault]:
+def _slow_links(fabric: Fabric) -> Iterator[CablingFault]:
     switches = fabric.switches
     for links in _known_links(fabric):
         votes: Counter[float] = Counter()
@@ -144,10 +144,10 @@ def _slow_links(fabric: Fabric) -> Iterator[Fault]:
                     f"{ends[0]} to {ends[1]} has a cable at {switches.gbps[at]:g} Gb/s, where "
                     f"{usual:g} is usual."
                 )
-                yield Fault("slow-link", message, switches=ends)
+                yield CablingFault("slow-link", message, switches=ends)
 
 
-def _slow_nics(fabric: Fabric) -> Iterator[Fault]:
+def _slow_nics(fabric: Fabric) -> Iterator[CablingFault]:
     usual = fabric.description.host.nic_gbps
     for entry in fabric.description.hosts:
         for nic, gbps in enumerate(entry.nic_gbps):
@@ -157,10 +157,10 @@ def _slow_nics(fabric: Fabric) -> Iterator[Fault]:
                     f"NIC {nic} of {_in_brief(names)} runs at {gbps:g} Gb/s, where {usual:g} is "
                     "usual."
                 )
-                yield Fault("slow-link", message, names)
+                yield CablingFault("slow-link", message, names)
 
 
-def _islands(fabric: Fabric) -> Iterator[Fault]:
+def _islands(fabric: Fabric) -> Iterator[CablingFault]:
     largest, *others = sorted(members_of(fabric.host_groups[-1]), key=len, reverse=True)
     for hosts in others:
         names = _names(fabric, hosts)
@@ -168,4 +168,4 @@ def _islands(fabric: Fabric) -> Iterator[Fault]:
             f"No path joins {_in_brief(names)} to the {counted(len(largest), 'host')} of the "
             "largest island."
         )
-        yield Fault("island", message, names)
+        yield CablingFault("island", message, names)

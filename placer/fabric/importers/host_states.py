@@ -24,7 +24,7 @@ class HostState(NamedTuple):
     product: str = ""  # what the scheduler calls its GPUs
 
 
-class Report(NamedTuple):
+class HostReport(NamedTuple):
     """The hosts of one source, by name."""
 
     where: str
@@ -41,7 +41,7 @@ class Free(NamedTuple):
     notes: list[str]
 
 
-def free_gpus(report: Report, fabric: Fabric, finder: HostFinder) -> Free:
+def free_gpus(report: HostReport, fabric: Fabric, finder: HostFinder) -> Free:
     free, size = Free([], {}, []), fabric.gpus_per_host
     is_known, other_size = False, []
     for name, state in report.hosts.items():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from placer.errors import InputError, located
 from placer.fabric.description import FORMAT, VERSION, Description, Options
-from placer.fabric.wiring.tree import Tree
+from placer.fabric.wiring.tree import SwitchTree
 from placer.files.documents import (
     fold_keys,
     looks_like_json,
@@ -21,7 +21,7 @@ from placer.files.text import PathLike, read_text, refuse_if_empty, unfinished_n
 from placer.limits import MAX_FABRIC_ITEMS
 
 # What was read, and those of its sources that also say which hosts are free.
-Reading = tuple[Description | Tree, Sequence[PathLike]]
+Reading = tuple[Description | SwitchTree, Sequence[PathLike]]
 
 # placer writes a fabric between these, so that a copy that was cut short is known as one.
 LAST_LINE = "# end of fabric"
@@ -113,7 +113,7 @@ def parse_description(text: str, path: Path) -> Description | None:
     return validate(Description, {"name": path.name.split(".")[0]} | fields, path)
 
 
-def _read_slurm_conf(text: str, path: Path) -> Tree:
+def _read_slurm_conf(text: str, path: Path) -> SwitchTree:
     from placer.fabric.importers.slurm.blocks import read_blocks
     from placer.fabric.importers.slurm.conf import read_records
     from placer.fabric.importers.slurm.tree import read_switches

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from placer.errors import InputError, located
 from placer.fabric.state.hostlist import expand_hosts
-from placer.fabric.wiring.tree import Tree, tree_from_paths
+from placer.fabric.wiring.tree import SwitchTree, tree_from_paths
 from placer.files.csv_rows import Columns, fold_title
 from placer.files.tables import has_header, parse_table
 from placer.limits import MAX_LEAVES, MAX_NAMES
@@ -23,7 +23,7 @@ def is_switch_table(text: str, levels: Sequence[str]) -> bool:
     return has_header(text, _HOST if levels else _HOST | {"leaf": _TIERS["leaf"]})
 
 
-def read_switch_table(text: str, path: Path, levels: Sequence[str]) -> Tree:
+def read_switch_table(text: str, path: Path, levels: Sequence[str]) -> SwitchTree:
     """`levels` are the titles of the switch columns, widest first; by default the usual ones."""
     if text.count("\n") > MAX_LEAVES + 1:
         raise InputError(f"{path} has more than {MAX_LEAVES:,} rows; describe a part of it.")

@@ -18,7 +18,7 @@ from placer.fabric.importers.host_file import (
     read_host_file,
     read_host_line,
 )
-from placer.fabric.importers.host_states import Report, free_gpus
+from placer.fabric.importers.host_states import HostReport, free_gpus
 from placer.fabric.importers.kubernetes.states import (
     Object,
     is_kubernetes,
@@ -44,7 +44,7 @@ class Offers(NamedTuple):
     """What --available says."""
 
     lines: tuple[HostLine, ...]  # the hosts that are simply named
-    reports: tuple[Report, ...]
+    reports: tuple[HostReport, ...]
     notes: tuple[str, ...]
 
     def is_allocation(self, finder: HostFinder) -> bool:
@@ -107,7 +107,7 @@ def _each(sources: HostSource | None) -> Iterable[PathLike]:
 def read_offers(fabric: Fabric, sources: HostSource | None, partition: str | None) -> Offers:
     finder, hosts = HostFinder(fabric), len(fabric.hosts)
     lines: list[HostLine] = []
-    reports: list[Report] = []
+    reports: list[HostReport] = []
     kubernetes: dict[str, list[Object]] = {}
     for source in _each(sources):
         if isinstance(source, str) and source.lower() == SLURM:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from placer.errors import InputError, counted, located, quoted, some
 from placer.fabric.graph import Fabric
-from placer.fabric.importers.host_states import HostState, Report
+from placer.fabric.importers.host_states import HostReport, HostState
 from placer.fabric.importers.slurm.scontrol_nodes import read_scontrol_nodes
 from placer.fabric.importers.slurm.states import find_partition, gpu_type, gpus_in, report
 from placer.fabric.state.hostlist import expand_hosts
@@ -32,13 +32,13 @@ def slurm_topology() -> str:
     return text
 
 
-def slurm_hosts(partition: str | None) -> Report:
+def slurm_hosts(partition: str | None) -> HostReport:
     """Inside an allocation its hosts; otherwise those of a partition, by default Slurm's."""
     job, hostlist = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_JOB_NODELIST")
     return _allocation(job, hostlist) if job or hostlist else _cluster(partition)
 
 
-def _cluster(asked: str | None) -> Report:
+def _cluster(asked: str | None) -> HostReport:
     listed = _PARTITION.findall(_scontrol("--all", "--oneliner", "show", "partition"))
     settings = {name: rest.split() for name, rest in listed}
     name = asked or next((name for name in settings if "Default=YES" in settings[name]), None)
@@ -54,7 +54,7 @@ def _cluster(asked: str | None) -> Report:
     return report(rows, _WHERE, name)._replace(notes=(note,))
 
 
-def _allocation(job: str | None, hostlist: str | None) -> Report:
+def _allocation(job: str | None, hostlist: str | None) -> HostReport:
     details, notes = "", []
     try:
         details = _scontrol("--details", "show", "job", "--", job) if job else ""
@@ -78,7 +78,7 @@ def _allocation(job: str | None, hostlist: str | None) -> Report:
             for host in expand_hosts(hostlist)
         }
     note = f"Inside {where}, placer only orders the job's own {counted(len(hosts), 'host')}."
-    return Report(where, hosts, (note, *notes), is_allocation=True)
+    return HostReport(where, hosts, (note, *notes), is_allocation=True)
 
 
 def allocated_names() -> list[str]:

@@ -11,7 +11,7 @@ from placer.fabric.description import (
     HostType,
     Link,
     Switch,
-    Tier,
+    TierRecipe,
     ratio_at,
 )
 from placer.fabric.wiring.uplinks import trimming_note, uplink_choices, whole_cables
@@ -48,7 +48,7 @@ class _Level:
 class _Stage:
     """A tier that this size needs, and how many entries it joins into how many blocks."""
 
-    tier: Tier
+    tier: TierRecipe
     below: int
     blocks: int
     children: int  # of the fullest block
@@ -219,7 +219,7 @@ def _name(height: int) -> str:
     return _NAMES[height] if height < len(_NAMES) else f"tier{height + 1}"
 
 
-def _blocks(entries: list[_Entry], tier: Tier) -> dict[tuple[int, int | None], list[_Entry]]:
+def _blocks(entries: list[_Entry], tier: TierRecipe) -> dict[tuple[int, int | None], list[_Entry]]:
     """What each block of the tier joins, by its number and rail."""
     blocks = defaultdict(list)
     for entry in entries:
@@ -228,7 +228,7 @@ def _blocks(entries: list[_Entry], tier: Tier) -> dict[tuple[int, int | None], l
     return blocks
 
 
-def _shares(below: _Level, tier: Tier, uplinks: int) -> list[int]:
+def _shares(below: _Level, tier: TierRecipe, uplinks: int) -> list[int]:
     """The numbers of cables from an entry below to one switch that are even, greatest first."""
     if tier.spanning_tree:
         return [1]

@@ -15,10 +15,10 @@ from placer.fabric.description import (
     Hosts,
     HostType,
     Link,
-    Listed,
+    ListedCabling,
     Network,
     Options,
-    Scheduler,
+    SiteScheduler,
     Switch,
     check_host_count,
     check_rails,
@@ -34,7 +34,7 @@ _RACK_GPUS = 72
 
 
 @dataclass
-class Tree:
+class SwitchTree:
     """The hosts under each leaf, and the switches under each other switch."""
 
     hosts: dict[str, list[str]]
@@ -45,7 +45,7 @@ class Tree:
     # Whether hosts can reach each other even where the source shows no switch above them all.
     is_connected: bool = False
     leaves_are_blocks: bool = False
-    scheduler: Scheduler | None = None
+    scheduler: SiteScheduler | None = None
 
     def graph(self) -> Graph:
         graph: Graph = nx.DiGraph()
@@ -59,15 +59,15 @@ class Tree:
         size = _RACK_GPUS // host.gpus
         return size if 1 < most <= size and not self.domains else None
 
-    def counts(self) -> Listed:
+    def counts(self) -> ListedCabling:
         """Switches in each tier, and parent-child entries."""
         graph = self.graph()
         per_tier = Counter(tiers_of(graph).values())
         switches = tuple(per_tier[tier] for tier in sorted(per_tier))
-        return Listed(switches=switches, links=graph.number_of_edges())
+        return ListedCabling(switches=switches, links=graph.number_of_edges())
 
 
-def tree_from_paths(paths: Mapping[str, tuple[str, ...]]) -> Tree:
+def tree_from_paths(paths: Mapping[str, tuple[str, ...]]) -> SwitchTree:
     """A tree from the switches above each host, widest first. A switch is its whole path."""
     hosts = defaultdict(list)
     for host, path in paths.items():
@@ -81,10 +81,12 @@ def tree_from_paths(paths: Mapping[str, tuple[str, ...]]) -> Tree:
         leaves[names[-1]] = hosts[path]
         for upper, lower in itertools.pairwise(names):
             children[upper][lower] = None
-    return Tree(leaves, {name: list(below) for name, below in children.items()}, is_connected=True)
+    return SwitchTree(
+        leaves, {name: list(below) for name, below in children.items()}, is_connected=True
+    )
 
 
-def _under_one_root(tree: Tree) -> Tree:
+def _under_one_root(tree: SwitchTree) -> SwitchTree:
     below = {child for children in tree.children.values() for child in children}
     tops = [name for name in (*tree.hosts, *tree.children) if name not in below]
     if len(tops) == 1 or not tree.is_connected:
@@ -93,7 +95,7 @@ def _under_one_root(tree: Tree) -> Tree:
     return replace(tree, children=tree.children | {_ROOT: tops}, notes=[*tree.notes, note])
 
 
-def _with_domains(tree: Tree, size: int | None) -> Tree:
+def _with_domains(tree: SwitchTree, size: int | None) -> SwitchTree:
     """--hosts-per-domain makes each leaf an NVLink domain, as a block of an NVL72 system is."""
     if size is None and tree.leaves_are_blocks:
         note = (
@@ -118,7 +120,7 @@ def _with_domains(tree: Tree, size: int | None) -> Tree:
     return replace(tree, domains=domains, notes=[*tree.notes, note])
 
 
-def _check(tree: Tree, host: HostType) -> None:
+def _check(tree: SwitchTree, host: HostType) -> None:
     hosts = len(set(itertools.chain.from_iterable(tree.hosts.values())))
     if not hosts:
         raise InputError("no switch has any hosts; check that the file is complete.")
@@ -129,7 +131,7 @@ def _check(tree: Tree, host: HostType) -> None:
 
 
 def wire_tree(
-    tree: Tree, name: str, host: HostType, network: Network, options: Options
+    tree: SwitchTree, name: str, host: HostType, network: Network, options: Options
 ) -> Description:
     """A full description under the default cabling, or what the flags say."""
     _check(tree, host)
@@ -227,7 +229,7 @@ def _round_up(value: float) -> int:
     return max(1, math.ceil(value - 1e-9))
 
 
-def _summary(name: str, tree: Tree, cabling: _Cabling, rails: int, options: Options) -> str:
+def _summary(name: str, tree: SwitchTree, cabling: _Cabling, rails: int, options: Options) -> str:
     nics = f"each leaf stands for {rails} rails" if rails > 1 else "a host's NICs share its leaf"
     spines = sorted({cabling.copies[s] for s in tree.children if cabling.tier[s] == 1})
     if not spines:

@@ -17,7 +17,7 @@ from placer.planning.cluster_state import (
     Plans,
     big_enough_for_all,
     read_plans,
-    surrounded,
+    with_failures_and_tenants,
     without_shared_hosts,
 )
 from placer.planning.evaluating import evaluate
@@ -68,7 +68,9 @@ def plan_jobs(
         except DoesNotFitError as error:
             reasons[job.name] = str(error)
     others = read_plans(background)
-    site = surrounded(_holding_all(site, workloads, load, options, others), fail, others)
+    site = with_failures_and_tenants(
+        _holding_all(site, workloads, load, options, others), fail, others
+    )
     planner = _Planner(site, {job.name: job for job in queue}, workloads, options, report, reasons)
     return planner.run()
 
@@ -204,7 +206,9 @@ class _Planner:
         return plan
 
     def _beside(self, name: str, placed: Placed) -> Fabric:
-        return surrounded(self.fabric, None, {k: v for k, v in placed.items() if k != name})
+        return with_failures_and_tenants(
+            self.fabric, None, {k: v for k, v in placed.items() if k != name}
+        )
 
     def _scored(self, placed: Placed, is_final: bool = False) -> Placed:
         """In order of priority. A job's load depends on its step time, so they are scored twice."""

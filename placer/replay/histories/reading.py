@@ -14,7 +14,7 @@ from placer.replay.histories.history import History, Submission
 from placer.replay.histories.readers import formats
 from placer.replay.histories.readers.formats import LINGJUN_JOBS, LINGJUN_WORKERS
 from placer.replay.histories.readers.lingjun import Files, read_lingjun
-from placer.replay.histories.readers.listing import Listing, Row, check_job_count
+from placer.replay.histories.readers.listing import ListedJob, Listing, check_job_count
 
 
 def load_history(paths: PathLike | Iterable[PathLike]) -> History:
@@ -135,7 +135,7 @@ def _merged(listings: dict[PathLike, Listing], name: str, where: str, notes: lis
     )
 
 
-def _distinct(rows: list[Row], skipped: Counter[str], notes: list[str]) -> list[Row]:
+def _distinct(rows: list[ListedJob], skipped: Counter[str], notes: list[str]) -> list[ListedJob]:
     """Without the repeats of overlapping exports, and with a new id for each later run of a job."""
     taken = {row.job_id for row in rows}
     if len(taken) == len(rows):

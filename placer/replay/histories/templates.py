@@ -12,7 +12,7 @@ from placer.gpus import GB
 from placer.parallelize.degrees import choose_job
 from placer.replay.histories.history import Submission
 from placer.replay.histories.size_rules import SizeRule, default_rules, load_size_rules
-from placer.solve.problem.prepared_job import Gang, find_gang
+from placer.solve.problem.prepared_job import PreparedJob, find_gang
 from placer.workload.job import Job
 from placer.workload.model.catalogue import load_model
 from placer.workload.model.memory import peak_memory
@@ -23,14 +23,14 @@ from placer.workload.workload import Workload
 _DEGREES = frozenset({"tp", "pp", "dp", "cp", "ep", "etp", "vpp", "stage_layers"})
 
 
-class Shapes:
+class JobTemplates:
     """A job's own settings come first, then the user's size ranges, then the default ones."""
 
     def __init__(self, fabric: Fabric, rules_path: PathLike | None = None) -> None:
         self.fabric, self._rules_path = fabric, rules_path
         self._rules = () if rules_path is None else load_size_rules(rules_path)
         self._workloads: dict[Hashable, Workload] = {}
-        self._gangs: dict[Hashable, Gang | None] = {}
+        self._gangs: dict[Hashable, PreparedJob | None] = {}
         self._too_big: list[str] = []
 
     @property
@@ -61,7 +61,7 @@ class Shapes:
             self._workloads[key] = Workload(training.model.name, training)
         return self._workloads[key]
 
-    def gang(self, job: Submission) -> Gang | None:
+    def gang(self, job: Submission) -> PreparedJob | None:
         """What a job of several hosts needs; None if the whole cluster cannot hold it."""
         if (key := self.key(job)) not in self._gangs:
             could_fit = job.gpus <= self.fabric.free.sum()

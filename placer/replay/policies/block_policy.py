@@ -7,11 +7,11 @@ import numpy as np
 
 from placer.arrays import Bools, Ints, occurrence
 from placer.fabric.placement import Placement
-from placer.replay.histories.templates import Shapes
+from placer.replay.histories.templates import JobTemplates
 from placer.replay.policies.policy import Policy
 from placer.solve.baselines import slurm_block
-from placer.solve.baselines.request import Tree, host_domains
-from placer.solve.problem.prepared_job import Gang
+from placer.solve.baselines.request import FreePlaceTree, host_domains
+from placer.solve.problem.prepared_job import PreparedJob
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +43,14 @@ class _Blocks:
 class SlurmBlock(Policy):
     """A job waits until an aligned run of blocks holds it, unless none ever could."""
 
-    def __init__(self, shapes: Shapes, seed: int) -> None:
-        super().__init__(shapes, seed)
-        cluster = Tree.of(np.arange(len(self.group)), host_domains(self.fabric))
+    def __init__(self, templates: JobTemplates, seed: int) -> None:
+        super().__init__(templates, seed)
+        cluster = FreePlaceTree.of(np.arange(len(self.group)), host_domains(self.fabric))
         self._block = cluster.domain[0][np.argsort(cluster.places)]
         self._block_hosts = int(np.bincount(cluster.free[0]).argmax())
-        self._known: dict[Gang, list[_Blocks]] = {}
+        self._known: dict[PreparedJob, list[_Blocks]] = {}
 
-    def _islands(self, gang: Gang) -> list[_Blocks]:
+    def _islands(self, gang: PreparedJob) -> list[_Blocks]:
         """Those whose blocks hold the gang when they are empty."""
         if gang not in self._known:
             size, found = max(1, self._block_hosts // gang.width), []
@@ -64,17 +64,17 @@ class SlurmBlock(Policy):
             self._known[gang] = [each for each in found if each.holds(gang.can_use)]
         return self._known[gang]
 
-    def holds(self, gang: Gang, idle: Bools) -> bool:
+    def holds(self, gang: PreparedJob, idle: Bools) -> bool:
         islands = self._islands(gang)
         return any(each.holds(idle) for each in islands) if islands else gang.fits(idle)
 
-    def arrange(self, gang: Gang, free: Bools) -> Placement:
+    def arrange(self, gang: PreparedJob, free: Bools) -> Placement:
         idle = self.idle(free)
         if not (blocks := next((x for x in self._islands(gang) if x.holds(idle)), None)):
             return super().arrange(gang, free)
         shares = slurm_block.choose(blocks.room(idle), gang.units, blocks.shape)
         assert shares is not None, "the blocks hold the job"
-        site = next(x for x in gang.sites(idle, free) if x.hosts[0, 0] in blocks.hosts)
-        block = blocks.block[np.searchsorted(blocks.hosts, site.hosts[:, 0])]
+        pool = next(x for x in gang.pools(idle, free) if x.hosts[0, 0] in blocks.hosts)
+        block = blocks.block[np.searchsorted(blocks.hosts, pool.hosts[:, 0])]
         places = np.flatnonzero(occurrence(block) < shares[block])
-        return site.in_order(places[np.argsort(block[places], kind="stable")])
+        return pool.in_order(places[np.argsort(block[places], kind="stable")])

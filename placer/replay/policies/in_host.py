@@ -8,7 +8,7 @@ from placer.arrays import Bools, Ints
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.solve.baselines import koordinator
-from placer.solve.baselines.request import Tree
+from placer.solve.baselines.request import FreePlaceTree
 
 
 def on_host(fabric: Fabric, host: int, free: Bools, gpus: int) -> Placement:
@@ -26,7 +26,7 @@ def _closest(usable: bytes, nics: bytes, gpus: int) -> Ints:
     nic = np.frombuffer(nics, dtype=np.int64)[free]
     # NICs that share a PCIe switch or a socket differ only in their low bits.
     labels = nic >> np.arange(int(nic.max()).bit_length() + 1)[:, None]
-    chosen = koordinator.choose(Tree.of(free, labels), gpus)
+    chosen = koordinator.choose(FreePlaceTree.of(free, labels), gpus)
     assert chosen is not None, "the host has enough free GPUs"
     chosen = np.sort(chosen)
     chosen.flags.writeable = False

@@ -8,19 +8,19 @@ from placer.arrays import Bools, Floats, Ints
 from placer.errors import DoesNotFitError, counted, quoted
 from placer.fabric.placement import Placement
 from placer.replay.histories.history import Submission
-from placer.replay.histories.templates import Shapes
+from placer.replay.histories.templates import JobTemplates
 from placer.replay.policies.in_host import on_host
 from placer.solve.baselines import simple
 from placer.solve.baselines.request import host_domains
-from placer.solve.problem.host_pool import Site
-from placer.solve.problem.prepared_job import Gang
+from placer.solve.problem.host_pool import HostPool
+from placer.solve.problem.prepared_job import PreparedJob
 
 
 class Policy:
     """Takes the fullest host that holds a small job, and the nearest spare for a failed host."""
 
-    def __init__(self, shapes: Shapes, seed: int) -> None:
-        self.shapes, self.fabric, self.seed = shapes, shapes.fabric, seed
+    def __init__(self, templates: JobTemplates, seed: int) -> None:
+        self.templates, self.fabric, self.seed = templates, templates.fabric, seed
         self.group = self.fabric.host_groups[0]
         self._ones = np.ones(self.fabric.gpus_per_host, dtype=np.float32)
         self.offered = self.count(self.fabric.free)
@@ -42,7 +42,7 @@ class Policy:
         return np.greater_equal(self.count(free), self.offered)
 
     def shape(self, job: Submission) -> Hashable:
-        return job.gpus if self._is_small(job) else self.shapes.key(job)
+        return job.gpus if self._is_small(job) else self.templates.key(job)
 
     def _is_small(self, job: Submission) -> bool:
         return job.gpus <= len(self._ones)
@@ -50,7 +50,7 @@ class Policy:
     def fits(self, job: Submission, free: Bools) -> bool:
         if self._is_small(job):
             return bool(self.count(free).max() >= job.gpus)
-        gang = self.shapes.gang(job)
+        gang = self.templates.gang(job)
         return gang is not None and self.holds(gang, self.idle(free))
 
     def place(self, job: Submission, free: Bools) -> Placement:
@@ -63,7 +63,7 @@ class Policy:
             counts = self.count(free)
             host = self.host(np.flatnonzero(counts >= job.gpus), counts)
             return on_host(self.fabric, host, free, job.gpus)
-        gang = self.shapes.gang(job)
+        gang = self.templates.gang(job)
         assert gang, "it fits"
         found = gang.example if gang.is_pinned else self.arrange(gang, free)
         return Placement(self.fabric, found.host, found.gpu)
@@ -73,26 +73,26 @@ class Policy:
         free[failed] = False
         if self._is_small(job):
             return self.place(job, free) if self.fits(job, free) else None
-        gang = self.shapes.gang(job)
+        gang = self.templates.gang(job)
         if not gang or not len(spares := gang.spares(old, failed, self.idle(free))):
             return None
         return self.mend(gang, old, failed, spares, free)
 
-    def holds(self, gang: Gang, idle: Bools) -> bool:
+    def holds(self, gang: PreparedJob, idle: Bools) -> bool:
         return gang.fits(idle)
 
     def host(self, able: Ints, counts: Floats) -> int:
         """Of the hosts that hold a small job, the one to take."""
         return int(able[counts[able].argmin()])
 
-    def arrange(self, gang: Gang, free: Bools) -> Placement:
-        return self.on_site(gang, gang.sites(self.idle(free), free)[0])
+    def arrange(self, gang: PreparedJob, free: Bools) -> Placement:
+        return self.in_pool(gang, gang.pools(self.idle(free), free)[0])
 
-    def on_site(self, gang: Gang, site: Site) -> Placement:
-        return simple.best_fit(site)
+    def in_pool(self, gang: PreparedJob, pool: HostPool) -> Placement:
+        return simple.best_fit(pool)
 
     def mend(
-        self, gang: Gang, old: Placement, failed: int, spares: Ints, free: Bools
+        self, gang: PreparedJob, old: Placement, failed: int, spares: Ints, free: Bools
     ) -> Placement | None:
         moved = (gang.moved(old, failed, int(x)) for x in self.spare_order(spares, failed))
         return next(filter(None, moved), None)

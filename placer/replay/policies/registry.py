@@ -12,15 +12,15 @@ import numpy as np
 from placer.arrays import Bools, Floats, Ints, occurrence
 from placer.errors import InputError, quoted, suggest
 from placer.fabric.placement import Placement
-from placer.replay.histories.templates import Shapes
+from placer.replay.histories.templates import JobTemplates
 from placer.replay.policies.block_policy import SlurmBlock
 from placer.replay.policies.policy import Policy
 from placer.replay.simulation.records import PlacementPolicy
 from placer.solve.baselines import arnold, koordinator, kueue, simple, slurm_tree
-from placer.solve.baselines.request import Request, Tree, host_domains
+from placer.solve.baselines.request import FreePlaceTree, SchedulerRequest, host_domains
 from placer.solve.online import best_repair, light_placement
-from placer.solve.problem.host_pool import Site
-from placer.solve.problem.prepared_job import Gang
+from placer.solve.problem.host_pool import HostPool
+from placer.solve.problem.prepared_job import PreparedJob
 
 POLICY_ASSUMPTION = (
     "The schedulers are our re-implementations, with their default settings and, but for arnold, "
@@ -51,11 +51,11 @@ class _Placer(Policy):
                 able = _least(able, ready + is_whole * len(labels))
         return int(able[0])
 
-    def on_site(self, gang: Gang, site: Site) -> Placement:
-        return light_placement(gang.workload, site, self.seed)
+    def in_pool(self, gang: PreparedJob, pool: HostPool) -> Placement:
+        return light_placement(gang.workload, pool, self.seed)
 
     def mend(
-        self, gang: Gang, old: Placement, failed: int, spares: Ints, free: Bools
+        self, gang: PreparedJob, old: Placement, failed: int, spares: Ints, free: Bools
     ) -> Placement | None:
         return best_repair(gang, old, failed, spares, free, self.seed)
 
@@ -64,9 +64,9 @@ class _NameOrder(Policy):
     def host(self, able: Ints, counts: Floats) -> int:
         return int(able[0])
 
-    def arrange(self, gang: Gang, free: Bools) -> Placement:
-        sites = gang.sites(self.idle(free), free)
-        return simple.name_order(min(sites, key=lambda site: site.hosts[0, 0]))
+    def arrange(self, gang: PreparedJob, free: Bools) -> Placement:
+        pools = gang.pools(self.idle(free), free)
+        return simple.name_order(min(pools, key=lambda pool: pool.hosts[0, 0]))
 
     def spare_order(self, spares: Ints, failed: int) -> Ints:
         return spares
@@ -80,20 +80,20 @@ class _Random(Policy):
     def host(self, able: Ints, counts: Floats) -> int:
         return int(able[self._random.integers(len(able))])
 
-    def arrange(self, gang: Gang, free: Bools) -> Placement:
-        sites = gang.sites(self.idle(free), free)
-        site = sites[self._random.integers(len(sites))]
-        return simple.random_order(site, int(self._random.integers(2**32)))
+    def arrange(self, gang: PreparedJob, free: Bools) -> Placement:
+        pools = gang.pools(self.idle(free), free)
+        pool = pools[self._random.integers(len(pools))]
+        return simple.random_order(pool, int(self._random.integers(2**32)))
 
     def spare_order(self, spares: Ints, failed: int) -> Ints:
         return self._random.permutation(spares)
 
 
 class _Binpack(_BestFit):
-    def on_site(self, gang: Gang, site: Site) -> Placement:
+    def in_pool(self, gang: PreparedJob, pool: HostPool) -> Placement:
         """The fullest leaf groups first, however many that takes."""
-        group = self.group[site.hosts[:, 0]]
-        return site.in_order(np.lexsort((group, np.bincount(group)[group])))
+        group = self.group[pool.hosts[:, 0]]
+        return pool.in_order(np.lexsort((group, np.bincount(group)[group])))
 
 
 class _Spread(Policy):
@@ -102,29 +102,34 @@ class _Spread(Policy):
         taken = np.bincount(self.group, self.offered - counts)
         return int(able[taken[self.group[able]].argmin()])
 
-    def arrange(self, gang: Gang, free: Bools) -> Placement:
+    def arrange(self, gang: PreparedJob, free: Bools) -> Placement:
         """A host from each leaf group in turn, the emptiest first."""
-        site = gang.sites(self.idle(free), free)[-1]
-        group = self.group[site.hosts[:, 0]]
-        return site.in_order(np.lexsort((group, -np.bincount(group)[group], occurrence(group))))
+        pool = gang.pools(self.idle(free), free)[-1]
+        group = self.group[pool.hosts[:, 0]]
+        return pool.in_order(np.lexsort((group, -np.bincount(group)[group], occurrence(group))))
 
 
 class _OnTree(Policy):
     """A scheduler that counts free hosts in a tree."""
 
-    def __init__(self, choose: Callable[[Tree, int], Ints | None], shapes: Shapes, seed: int):
-        super().__init__(shapes, seed)
+    def __init__(
+        self,
+        choose: Callable[[FreePlaceTree, int], Ints | None],
+        templates: JobTemplates,
+        seed: int,
+    ):
+        super().__init__(templates, seed)
         self._choose = choose
 
-    def on_site(self, gang: Gang, site: Site) -> Placement:
-        places = self._choose(Request(site).tree, gang.units)
+    def in_pool(self, gang: PreparedJob, pool: HostPool) -> Placement:
+        places = self._choose(SchedulerRequest(pool).tree, gang.units)
         assert places is not None, "the island holds the job"
-        return site.in_order(places)
+        return pool.in_order(places)
 
 
 class _Arnold(Policy):
-    def on_site(self, gang: Gang, site: Site) -> Placement:
-        return next(arnold.arnold(Request(site, self.seed)), None) or simple.best_fit(site)
+    def in_pool(self, gang: PreparedJob, pool: HostPool) -> Placement:
+        return next(arnold.arnold(SchedulerRequest(pool, self.seed)), None) or simple.best_fit(pool)
 
 
 def _least(items: Ints, values: Floats) -> Ints:
@@ -132,7 +137,7 @@ def _least(items: Ints, values: Floats) -> Ints:
     return least
 
 
-_POLICIES: dict[str, Callable[[Shapes, int], PlacementPolicy]] = {
+_POLICIES: dict[str, Callable[[JobTemplates, int], PlacementPolicy]] = {
     "placer": _Placer,
     "name-order": _NameOrder,
     "best-fit": _BestFit,
@@ -148,7 +153,7 @@ _POLICIES: dict[str, Callable[[Shapes, int], PlacementPolicy]] = {
 POLICIES = tuple(_POLICIES)
 
 
-def placement_policy(name: str, shapes: Shapes, seed: int = 0) -> PlacementPolicy:
+def placement_policy(name: str, templates: JobTemplates, seed: int = 0) -> PlacementPolicy:
     if not (make := _POLICIES.get(name.strip().lower().replace("_", "-"))):
         raise InputError(f"There is no --policy {quoted(name)}; {suggest(name, POLICIES)}")
-    return make(shapes, seed)
+    return make(templates, seed)

@@ -12,11 +12,11 @@ from placer.fabric.placement import Placement
 from placer.replay.simulation.cluster import Cluster
 from placer.replay.simulation.occupancy import Occupancy
 from placer.replay.simulation.records import PlacementPolicy
-from placer.replay.simulation.tasks import Run, Task
+from placer.replay.simulation.tasks import JobRun, Task
 
 MAX_CHOICES = 2_000  # sets of groups that one search looks at
 
-Moves = list[tuple[Run, Placement]]
+Moves = list[tuple[JobRun, Placement]]
 Tenant = TypeVar("Tenant")
 
 

@@ -20,7 +20,7 @@ class Round(enum.IntEnum):
     BEST_EFFORT = 2
 
 
-class Scheduler:
+class QueueScheduler:
     def __init__(self, cluster: Cluster, best_effort_levels: int) -> None:
         self._cluster = cluster
         self._evictions = Evictions(cluster, best_effort_levels)

@@ -13,8 +13,8 @@ from placer.replay.scheduling.cluster_policy import ClusterPolicy
 from placer.replay.scheduling.job_queue import JobQueue
 from placer.replay.scheduling.quotas import Quotas
 from placer.replay.simulation.occupancy import Occupancy
-from placer.replay.simulation.records import Network, Pace, PlacementPolicy
-from placer.replay.simulation.tasks import Run, Task
+from placer.replay.simulation.records import JobSpeed, NetworkModel, PlacementPolicy
+from placer.replay.simulation.tasks import JobRun, Task
 
 MAX_SETBACKS = 100
 
@@ -32,7 +32,7 @@ class Event(enum.IntEnum):
 
 class Cluster:
     def __init__(
-        self, fabric: Fabric, placing: PlacementPolicy, network: Network, policy: ClusterPolicy
+        self, fabric: Fabric, placing: PlacementPolicy, network: NetworkModel, policy: ClusterPolicy
     ) -> None:
         self.placing, self.policy, self._network = placing, policy, network
         self.gpus = Occupancy(fabric)
@@ -42,7 +42,7 @@ class Cluster:
         self.events: list[tuple[float, Event, int, Any]] = []
         self.vacated_at = -math.inf  # when every job that is saving will have left
         self.waiting_jobs = self.waiting_gpus = self.ended_jobs = 0
-        self._runs: dict[str, Run] = {}
+        self._runs: dict[str, JobRun] = {}
         self._serial = itertools.count()
         self._alarm = -math.inf
 
@@ -72,7 +72,7 @@ class Cluster:
         if outcome.start is None:
             outcome.start = self.now
         outcome.placement = placement
-        run = self._runs[task.job.job_id] = Run(task, placement, self.now, self.now + restore)
+        run = self._runs[task.job.job_id] = JobRun(task, placement, self.now, self.now + restore)
         self.gpus.take(run)
         self._book(task, +1)
         weight = policy.bandwidth_weight(task.job.priority)
@@ -81,7 +81,7 @@ class Cluster:
             {task.job.job_id: run.pace, **self._network.start(task.job, placement, weight)}
         )
 
-    def evict(self, run: Run) -> None:
+    def evict(self, run: JobRun) -> None:
         """Have a job save and leave. One that has done nothing new leaves at once."""
         run.advance(self.now)
         has_news = run.task.done > run.task.saved
@@ -109,7 +109,7 @@ class Cluster:
         else:
             self.queue.add(task)
 
-    def finish(self, run: Run) -> None:
+    def finish(self, run: JobRun) -> None:
         """A run is due: its job has completed, or has saved."""
         task = run.task
         self._release(run)
@@ -142,7 +142,7 @@ class Cluster:
     def recover(self, host: int) -> None:
         self._count_outage(host, -1)
 
-    def abandon(self, run: Run, reason: str) -> None:
+    def abandon(self, run: JobRun, reason: str) -> None:
         self._release(run)
         self.give_up(run.task, reason)
 
@@ -165,7 +165,7 @@ class Cluster:
         self.quotas.use(task, sign)
         self.quotas.hold(task, sign)
 
-    def _release(self, run: Run) -> None:
+    def _release(self, run: JobRun) -> None:
         run.advance(self.now)
         run.due = math.inf
         del self._runs[run.task.job.job_id]
@@ -175,7 +175,7 @@ class Cluster:
             self.quotas.use(run.task, -1)
         self._set_paces(self._network.stop(run.task.job))
 
-    def _set_paces(self, paces: Mapping[str, Pace]) -> None:
+    def _set_paces(self, paces: Mapping[str, JobSpeed]) -> None:
         for job_id, pace in paces.items():
             run = self._runs.get(job_id)
             if run is not None and not run.is_leaving:

@@ -10,10 +10,10 @@ from placer.fabric.graph import Fabric
 from placer.replay.histories.history import Submission
 from placer.replay.scheduling.cluster_policy import ClusterPolicy
 from placer.replay.scheduling.descheduling import Descheduler
-from placer.replay.scheduling.scheduler import Scheduler
+from placer.replay.scheduling.scheduler import QueueScheduler
 from placer.replay.simulation.cluster import Cluster, Event
 from placer.replay.simulation.host_failures import outages
-from placer.replay.simulation.records import Network, Outcome, PlacementPolicy, Timeline
+from placer.replay.simulation.records import JobOutcome, NetworkModel, PlacementPolicy, Timeline
 from placer.replay.simulation.tasks import Task
 
 MAX_IDLE_FAILURES = 1_000
@@ -25,11 +25,11 @@ def simulate(
     jobs: Sequence[Submission],
     fabric: Fabric,
     placing: PlacementPolicy,
-    network: Network,
+    network: NetworkModel,
     policy: ClusterPolicy,
     seed: int,
     progress: Progress | None = None,
-) -> tuple[list[Outcome], Timeline]:
+) -> tuple[list[JobOutcome], Timeline]:
     """Replay the jobs until each has completed or been rejected. Outcomes are in their order.
 
     `seed` draws the host failures. `progress` is told how many jobs have ended so far.
@@ -40,7 +40,7 @@ def simulate(
 class Engine:
     def __init__(self, jobs: Sequence[Submission], cluster: Cluster, seed: int) -> None:
         self._cluster = cluster
-        self._outcomes = [Outcome(job) for job in jobs]
+        self._outcomes = [JobOutcome(job) for job in jobs]
         self._outages = outages(cluster.policy.failures, cluster.gpus.fabric, seed)
         self._idle_failures = 0
         self._fits: dict[object, bool] = {}
@@ -50,7 +50,7 @@ class Engine:
             return not (job.is_best_effort and cluster.policy.best_effort.enabled), job.priority
 
         levels = {key: at for at, key in enumerate(sorted(set(map(standing, jobs))))}
-        self._scheduler = Scheduler(cluster, sum(not is_regular for is_regular, _ in levels))
+        self._scheduler = QueueScheduler(cluster, sum(not is_regular for is_regular, _ in levels))
         self._descheduler = Descheduler(cluster)
         for at, outcome in enumerate(sorted(self._outcomes, key=lambda one: one.job.submit)):
             job, key = outcome.job, standing(outcome.job)
@@ -59,7 +59,7 @@ class Engine:
             cluster.at(job.submit, Event.SUBMISSION, task)
         self._await_failure()
 
-    def run(self, progress: Progress | None = None) -> tuple[list[Outcome], Timeline]:
+    def run(self, progress: Progress | None = None) -> tuple[list[JobOutcome], Timeline]:
         cluster, events, reported = self._cluster, self._cluster.events, 0
         while events and cluster.ended_jobs < len(self._outcomes):
             cluster.now, has_changed = events[0][0], False

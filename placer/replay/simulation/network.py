@@ -9,8 +9,8 @@ import numpy as np
 from placer.arrays import Floats, relabel
 from placer.fabric.placement import Placement
 from placer.replay.histories.history import Submission
-from placer.replay.histories.templates import Shapes
-from placer.replay.simulation.records import Pace
+from placer.replay.histories.templates import JobTemplates
+from placer.replay.simulation.records import JobSpeed
 from placer.score.timing.link_use import LinkUse, link_use
 from placer.solve.online import light_placement
 
@@ -19,7 +19,7 @@ NETWORK_ASSUMPTION = (
     "a link that others load by s, weighted by priority, runs at 1 / (1 + s) of its speed, or "
     "at what they leave."
 )
-_FULL_SPEED = Pace(1, 1, 0)
+_FULL_SPEED = JobSpeed(1, 1, 0)
 
 
 @dataclass(eq=False)
@@ -30,14 +30,14 @@ class _Sharer:
     weight: float
     claim: Floats  # its share of each of its links, times its weight
     full_seconds: float
-    pace: Pace
+    pace: JobSpeed
 
 
 class SharedNetwork:
     """Times only the jobs that share a link with the one that starts or stops."""
 
-    def __init__(self, shapes: Shapes, seed: int = 0) -> None:
-        self._shapes, self._fabric, self._seed = shapes, shapes.fabric, seed
+    def __init__(self, templates: JobTemplates, seed: int = 0) -> None:
+        self._templates, self._fabric, self._seed = templates, templates.fabric, seed
         links, outside = 2 * len(self._fabric.switches.cables), self._fabric.background
         self._outside = np.zeros(links) if outside is None else outside.ravel()
         self._claimed, self._user_count = np.zeros(links), np.zeros(links, dtype=np.int64)
@@ -45,16 +45,18 @@ class SharedNetwork:
         self._users: dict[int, set[str]] = defaultdict(set)
         self._sharers: dict[str, _Sharer] = {}
         self._best_seconds: dict[Hashable, float] = {}
-        self._under_leaves: dict[Hashable, Pace] = {}
+        self._under_leaves: dict[Hashable, JobSpeed] = {}
 
-    def start(self, job: Submission, placement: Placement, weight: float = 1) -> dict[str, Pace]:
+    def start(
+        self, job: Submission, placement: Placement, weight: float = 1
+    ) -> dict[str, JobSpeed]:
         if placement.host[0] == placement.host[-1]:
             return {job.job_id: _FULL_SPEED}
         if (wiring := self._wiring(job, placement)) in self._under_leaves:
             return {job.job_id: self._under_leaves[wiring]}
-        use = link_use(self._shapes.workload(job), placement, self._seed)
+        use = link_use(self._templates.workload(job), placement, self._seed)
         full, alone = min(use.unhindered_seconds, self._best(job)), use.seconds()
-        pace = Pace(full / alone, full / alone, use.cross_spine_bytes / full)
+        pace = JobSpeed(full / alone, full / alone, use.cross_spine_bytes / full)
         if not len(use.links):
             if self._fabric.switches.is_whole:
                 self._under_leaves[wiring] = pace
@@ -68,7 +70,7 @@ class SharedNetwork:
             self._users[link].add(job.job_id)
         return {job.job_id: pace} | self._retime(use.links.tolist())
 
-    def stop(self, job: Submission) -> dict[str, Pace]:
+    def stop(self, job: Submission) -> dict[str, JobSpeed]:
         if not (sharer := self._sharers.pop(job.job_id, None)):
             return {}
         links = sharer.use.links
@@ -83,7 +85,7 @@ class SharedNetwork:
             self._users[link].remove(job.job_id)
         return self._retime(links.tolist())
 
-    def _retime(self, links: Iterable[int]) -> dict[str, Pace]:
+    def _retime(self, links: Iterable[int]) -> dict[str, JobSpeed]:
         changed = {}
         for job_id in sorted(set[str]().union(*(self._users[link] for link in links))):
             sharer = self._sharers[job_id]
@@ -101,12 +103,12 @@ class SharedNetwork:
 
     def _best(self, job: Submission) -> float:
         """A step on the best hosts of the empty cluster, so that split racks count as a loss."""
-        if (key := self._shapes.key(job)) not in self._best_seconds:
+        if (key := self._templates.key(job)) not in self._best_seconds:
             seconds = np.inf
-            if gang := self._shapes.gang(job):
+            if gang := self._templates.gang(job):
                 best = gang.example
-                if gang.site.has_racks:
-                    best = light_placement(gang.workload, gang.site, seed=0)
+                if gang.pool.has_racks:
+                    best = light_placement(gang.workload, gang.pool, seed=0)
                 seconds = link_use(gang.workload, best, self._seed).unhindered_seconds
             self._best_seconds[key] = seconds
         return self._best_seconds[key]
@@ -122,4 +124,4 @@ class SharedNetwork:
             placement.gpu,
             placement.rail,
         )
-        return self._shapes.key(job), b"".join(part.tobytes() for part in parts)
+        return self._templates.key(job), b"".join(part.tobytes() for part in parts)

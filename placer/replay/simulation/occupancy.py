@@ -5,7 +5,7 @@ import numpy as np
 from placer.arrays import Bools, Floats, Ints, sum_by
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.replay.simulation.tasks import Run
+from placer.replay.simulation.tasks import JobRun
 
 NOBODY = np.iinfo(np.int64).max
 LEVEL = 2**32  # the worth of one level of priority
@@ -25,7 +25,7 @@ class Occupancy:
         self.works_from = np.zeros(self.free.shape)
         self._ends = np.zeros(self.free.shape)
         self._promised_ends = np.zeros(self.free.shape)
-        self.runs: dict[int, Run] = {}
+        self.runs: dict[int, JobRun] = {}
         self.busy_gpus = 0
         self.working_gpus = int(self.working.sum())
         self._outages = [0] * len(fabric.hosts)
@@ -36,7 +36,7 @@ class Occupancy:
         self._working_in_group = self._by_group(self._working_on_host)
         self._starts = 0
 
-    def take(self, run: Run) -> None:
+    def take(self, run: JobRun) -> None:
         self._starts += 1
         worth = (run.task.level + 1) * LEVEL - self._starts
         gpus = run.placement.host, run.placement.gpu
@@ -47,7 +47,7 @@ class Occupancy:
         self.busy_gpus += run.placement.ranks
         self._refresh(run.placement.host)
 
-    def give_back(self, run: Run) -> None:
+    def give_back(self, run: JobRun) -> None:
         host, gpu = run.placement.host, run.placement.gpu
         del self.runs[int(self.worth[host[0], gpu[0]])]
         self.worth[host, gpu], self.leaving[host, gpu] = NOBODY, False
@@ -73,7 +73,7 @@ class Occupancy:
         self.working_gpus = int(self._working_on_host.sum())
         self._refresh(np.array([host]))
 
-    def runs_on(self, hosts: int | Bools) -> list[Run]:
+    def runs_on(self, hosts: int | Bools) -> list[JobRun]:
         """Highest worth first."""
         worths = np.unique(self.worth[hosts])[::-1].tolist()
         return [self.runs[worth] for worth in worths if worth != NOBODY]

@@ -25,7 +25,7 @@ class PlacementPolicy(Protocol):
 
 
 @dataclass(frozen=True)
-class Pace:
+class JobSpeed:
     """Speeds are shares of full speed."""
 
     speed: float  # beside the jobs that run now
@@ -33,17 +33,17 @@ class Pace:
     cross_spine_bytes: float  # for each second of work at full speed
 
 
-class Network(Protocol):
+class NetworkModel(Protocol):
     """The running jobs' speeds. Each method returns the paces that changed, by job id."""
 
-    def start(self, job: Submission, placement: Placement, weight: float) -> Mapping[str, Pace]:
+    def start(self, job: Submission, placement: Placement, weight: float) -> Mapping[str, JobSpeed]:
         """`weight` is the job's share of a contended link, against the others' weights."""
 
-    def stop(self, job: Submission) -> Mapping[str, Pace]: ...
+    def stop(self, job: Submission) -> Mapping[str, JobSpeed]: ...
 
 
 @dataclass(eq=False)
-class Outcome:
+class JobOutcome:
     """What became of one job. Its time on GPUs is the sum of the last five fields."""
 
     job: Submission

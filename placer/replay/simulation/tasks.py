@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from placer.fabric.placement import Placement
 from placer.replay.histories.history import Submission
-from placer.replay.simulation.records import Outcome, Pace
+from placer.replay.simulation.records import JobOutcome, JobSpeed
 
 
 @dataclass(eq=False)
@@ -13,7 +13,7 @@ class Task:
     """A job from its submission to its end. Work is in seconds at full speed."""
 
     job: Submission
-    outcome: Outcome
+    outcome: JobOutcome
     level: int  # its priority's rank among the jobs'; best-effort jobs are below all others
     turn: tuple[int, int]  # the lowest goes first
     quota: int
@@ -41,14 +41,14 @@ class Task:
 
 
 @dataclass(eq=False)
-class Run:
+class JobRun:
     """One stay of a job on one set of GPUs: it restores, works, and may then save."""
 
     task: Task
     placement: Placement
     counted_to: float
     works_from: float
-    pace: Pace = Pace(1, 1, 0)  # noqa: RUF009
+    pace: JobSpeed = JobSpeed(1, 1, 0)  # noqa: RUF009
     is_leaving: bool = False
     due: float = math.inf  # when it completes, or has saved
 

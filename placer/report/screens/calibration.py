@@ -2,14 +2,14 @@
 
 from rich.console import Console
 
-from placer.measuring.results import Calibrated, CollectiveCheck, StepCheck
+from placer.measuring.results import CalibrationResult, CollectiveCheck, StepCheck
 from placer.report.screens.terminal import plain, print_list, print_table
 from placer.units import duration
 
 _SENDRECV = "sendrecv is not fitted. If it is far below its prediction, pipeline sends may be too."
 
 
-def print_calibration(console: Console, found: Calibrated, out: str) -> None:
+def print_calibration(console: Console, found: CalibrationResult, out: str) -> None:
     console.print(plain(f"Calibrated by {found.calibration.note}", "bold"))
     if found.collectives:
         console.print()

@@ -6,7 +6,7 @@ from rich.console import Console
 
 from placer.errors import InputError, counted
 from placer.report.screens.terminal import plain, print_list, print_table
-from placer.studies.search_results import Configuration, Found
+from placer.studies.search_results import Configuration, SearchResult
 from placer.units import significant
 from placer.workload.parallelism import DEFAULT_ORDER
 
@@ -21,7 +21,7 @@ _REASONS = {
 _FRAMEWORKS = {"megatron": "Megatron-LM", "torchtitan": "torchtitan"}
 
 
-def print_search(console: Console, found: Found, shown: int = 1) -> None:
+def print_search(console: Console, found: SearchResult, shown: int = 1) -> None:
     """With the commands for row number `shown`."""
     listed = found.configurations
     if not 1 <= shown <= len(listed):

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from placer.errors import counted
 from placer.fabric.description import Description, Network
-from placer.fabric.design.check import Fault
+from placer.fabric.design.check import CablingFault
 from placer.fabric.graph import Fabric
 from placer.fabric.state.hostlist import compress
 from placer.report.fabric_facts import fabric_facts, preset_facts
@@ -116,7 +116,7 @@ def _print_paths(console: Console, paths: Sequence[dict[str, Any]]) -> None:
         print_table(console, titles, rows, words=(0, 1, 2))
 
 
-def print_faults(console: Console, fabric: Fabric, faults: Sequence[Fault]) -> None:
+def print_faults(console: Console, fabric: Fabric, faults: Sequence[CablingFault]) -> None:
     verdict = counted(len(faults), "fault") if faults else "no faults found"
     console.print(plain(f"{fabric.name}: {verdict}", "bold"))
     by_kind = defaultdict(list)

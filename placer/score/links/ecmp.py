@@ -61,7 +61,7 @@ def hashed_stretches(load: PhaseLoad, sharing: Sharing, samples: int | None, see
     return np.array([sharing.on_cables(hasher.paths(random)) for _ in range(count)])
 
 
-class Times(NamedTuple):
+class SampledTimes(NamedTuple):
     """The last axis of each array is the phase."""
 
     busiest: Floats  # seconds on the busiest link, by sample
@@ -78,7 +78,7 @@ def _networked(loads: Sequence[PhaseLoad]) -> Bools:
     return np.array([load.nic_seconds > 0 for load in loads], dtype=np.bool_)
 
 
-def slowdowns(loads: Sequence[PhaseLoad], times: Times) -> Floats:
+def slowdowns(loads: Sequence[PhaseLoad], times: SampledTimes) -> Floats:
     """Each sample's time over an even spread's, in the phases that use the network.
 
     Empty if nothing leaves a leaf.
@@ -90,12 +90,12 @@ def slowdowns(loads: Sequence[PhaseLoad], times: Times) -> Floats:
     return found
 
 
-def summarise(loads: Sequence[PhaseLoad], times: Times) -> Ecmp:
+def summarise(loads: Sequence[PhaseLoad], times: SampledTimes) -> Ecmp:
     """Compare the samples with an even spread."""
     slowdown, networked = slowdowns(loads, times), _networked(loads)
     if not len(slowdown):
         return Ecmp(collision_probability=0, slowdown_mean=1, slowdown_p99=1)
-    times = Times(*(part[..., networked] for part in times))
+    times = SampledTimes(*(part[..., networked] for part in times))
     even, samples = times.even.sum(), len(times.busiest)
     if loads[0].fabric.network.routing != "ecmp":
         # Nothing is left to chance, so the one row is exact.

@@ -38,7 +38,7 @@ class LineRate(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Bus:
+class CollectiveTimer:
     """Get one from `bus_of`. Sizes are the whole buffer, in bytes."""
 
     operation: Operation
@@ -68,7 +68,7 @@ class Bus:
         sent = bytes_sent(self.operation, self.members.shape[1], size)
         return sent / (seconds or self.seconds(size)) / 1e9
 
-    def under(self, constants: Calibration) -> "Bus":
+    def under(self, constants: Calibration) -> "CollectiveTimer":
         placement = replace(self.paths.placement, fabric=with_constants(self.fabric, constants))
         return replace(self, paths=replace(self.paths, placement=placement))
 
@@ -88,7 +88,9 @@ class Bus:
         return score_paths(self.workload, self.paths, 0, samples).phases["bus"]
 
 
-def bus_of(placement: Placement, operation: Operation, members: Ints | None = None) -> Bus | None:
+def collective_timer(
+    placement: Placement, operation: Operation, members: Ints | None = None
+) -> CollectiveTimer | None:
     """By default over all ranks. None if there is one member, or if some have no route."""
     members = np.arange(placement.ranks)[None] if members is None else members
     if members.shape[1] == 1:
@@ -98,7 +100,11 @@ def bus_of(placement: Placement, operation: Operation, members: Ints | None = No
     call = Collective(operation, members, _SCORED_BYTES, 1, kind, "bus")
     workload = Workload(operation, lower([call], placement.domain, placement.rail))
     paths = find_paths(workload, placement)
-    return None if (paths.tier == NO_ROUTE).any() else Bus(operation, members, workload, paths)
+    return (
+        None
+        if (paths.tier == NO_ROUTE).any()
+        else CollectiveTimer(operation, members, workload, paths)
+    )
 
 
 def first_hosts(fabric: Fabric, count: int) -> Ints:

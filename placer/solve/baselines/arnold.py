@@ -11,8 +11,8 @@ from ortools.sat.python import cp_model
 
 from placer.arrays import Ints
 from placer.fabric.placement import Placement
-from placer.solve.baselines.request import Request, Tree
-from placer.solve.control import Budget
+from placer.solve.baselines.request import FreePlaceTree, SchedulerRequest
+from placer.solve.control import SearchControl
 from placer.workload.traffic.matrix import KINDS
 
 # The paper's values for its dense model, for its MoE model, and the highest it uses.
@@ -22,16 +22,16 @@ _MOST_SHARES = 5000
 _WORK = 0.1
 
 
-def arnold(request: Request) -> Iterator[Placement]:
+def arnold(request: SchedulerRequest) -> Iterator[Placement]:
     """With pipelines or stages as the groups, under each alpha. Refuses a job with no grid."""
-    tree, grid, traffic = request.tree, request.grid, request.site.traffic
+    tree, grid, traffic = request.tree, request.grid, request.pool.traffic
     if grid.rows == 1 and traffic.kind_bytes[KINDS.index("other")].any():
         return
     for level in _minipod_levels(tree):
         for group, member in ((grid.column, grid.row), (grid.row, grid.column)):
             groups, size = int(group.max()) + 1, int(member.max()) + 1
             found = [
-                spread(tree.free[level], groups, size, alpha, Budget(request.seed))
+                spread(tree.free[level], groups, size, alpha, SearchControl(request.seed))
                 for alpha in _ALPHA_TENTHS
             ]
             for pods in {each.tobytes(): each for each in found}.values():
@@ -39,21 +39,21 @@ def arnold(request: Request) -> Iterator[Placement]:
                 places = tree.first(np.bincount(pod, minlength=len(tree.free[level])), level)
                 for units in request.orders:
                     by_pod = units[np.argsort(pod[units], kind="stable")]
-                    yield request.site.in_order(places, by_pod)
+                    yield request.pool.in_order(places, by_pod)
 
 
-def _minipod_levels(tree: Tree) -> list[int]:
+def _minipod_levels(tree: FreePlaceTree) -> list[int]:
     """The highest level that divides the places, and lower ones with few domains."""
     levels = {len(free): at for at, free in enumerate(tree.free) if len(free) > 1}
     most = max(_MOST_INNER_MINIPODS, min(levels, default=0))
     return [at for count, at in levels.items() if count <= most] or [0]
 
 
-def spread(free: Ints, groups: int, size: int, alpha_tenths: int, budget: Budget) -> Ints:
+def spread(free: Ints, groups: int, size: int, alpha_tenths: int, control: SearchControl) -> Ints:
     """The minipod of each member of each group. A group fills its minipods one after another."""
     shares = _roomiest_first(free, groups, size)
     if len(free) > 1 and min(groups, len(free) - 1) * len(free) <= _MOST_SHARES:
-        shares = _improve(shares, free, alpha_tenths, budget)
+        shares = _improve(shares, free, alpha_tenths, control)
     pods = np.repeat(np.tile(np.arange(len(free)), groups), shares.ravel()).reshape(groups, size)
     return pods[np.lexsort(pods.T[::-1])]
 
@@ -68,7 +68,7 @@ def _roomiest_first(free: Ints, groups: int, size: int) -> Ints:
     return np.bincount(cell, minlength=groups * len(free)).reshape(groups, -1)
 
 
-def _improve(start: Ints, free: Ints, alpha_tenths: int, budget: Budget) -> Ints:
+def _improve(start: Ints, free: Ints, alpha_tenths: int, control: SearchControl) -> Ints:
     """The paper's program, with the groups that are not split merely counted.
 
     Shifting hosts round a cycle of groups and minipods removes a share and adds none, so some
@@ -98,7 +98,7 @@ def _improve(start: Ints, free: Ints, alpha_tenths: int, budget: Budget) -> Ints
     for j in range(pods):
         model.add(size * whole[j] + sum(row[j] for row in share) <= int(free[j]) * used[j])
     model.minimize(alpha_tenths * sum(used) + (10 - alpha_tenths) * widest)
-    if not (answer := budget.solve(model, _WORK, presolve=False)):
+    if not (answer := control.solve(model, _WORK, presolve=False)):
         return start
     value = answer[0].value
     unsplit = np.repeat(size * np.eye(pods, dtype=np.int64), [value(x) for x in whole], axis=0)

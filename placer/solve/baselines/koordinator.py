@@ -6,15 +6,15 @@ import numpy as np
 
 from placer.arrays import Ints
 from placer.fabric.placement import Placement
-from placer.solve.baselines.request import Request, Tree
+from placer.solve.baselines.request import FreePlaceTree, SchedulerRequest
 
 
-def koordinator(request: Request) -> Iterator[Placement]:
+def koordinator(request: SchedulerRequest) -> Iterator[Placement]:
     """With each multiple at each layer. Ranks go in the order of the fill."""
     return request.with_each_multiple(choose)
 
 
-def choose(tree: Tree, needed: int, multiple: int = 1, layer: int = 0) -> Ints | None:
+def choose(tree: FreePlaceTree, needed: int, multiple: int = 1, layer: int = 0) -> Ints | None:
     """The places, when each domain of `layer` gives a multiple; None if they give too few."""
     room = tree.in_multiples(multiple, layer)
     level = next((at for at in range(tree.levels) if room[at].max() >= needed), None)
@@ -29,7 +29,9 @@ def choose(tree: Tree, needed: int, multiple: int = 1, layer: int = 0) -> Ints |
     return np.concatenate(list(_fill(tree, room, level, domain, needed)))
 
 
-def _fill(tree: Tree, room: list[Ints], level: int, domain: int, needed: int) -> Iterator[Ints]:
+def _fill(
+    tree: FreePlaceTree, room: list[Ints], level: int, domain: int, needed: int
+) -> Iterator[Ints]:
     """The roomiest children first, to the end: there is no best fit for the remainder."""
     if level == 0:
         yield tree.places[np.searchsorted(tree.domain[0], domain) :][:needed]

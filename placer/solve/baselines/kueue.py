@@ -6,15 +6,15 @@ import numpy as np
 
 from placer.arrays import Ints
 from placer.fabric.placement import Placement
-from placer.solve.baselines.request import Request, Tree
+from placer.solve.baselines.request import FreePlaceTree, SchedulerRequest
 
 
-def kueue(request: Request) -> Iterator[Placement]:
+def kueue(request: SchedulerRequest) -> Iterator[Placement]:
     """With each slice size at each level. Ranks go by label path."""
     return request.with_each_multiple(choose)
 
 
-def choose(tree: Tree, needed: int, size: int = 1, slice_level: int = 0) -> Ints | None:
+def choose(tree: FreePlaceTree, needed: int, size: int = 1, slice_level: int = 0) -> Ints | None:
     """The places for slices of `size`, each in a domain of `slice_level`; None if too few fit."""
     room = tree.in_multiples(size, slice_level)
     top = next((at for at in range(slice_level, tree.levels) if room[at].max() >= needed), None)

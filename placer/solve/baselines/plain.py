@@ -6,20 +6,20 @@ from placer.arrays import Ints
 from placer.errors import DoesNotFitError
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement, in_gpu_order
-from placer.solve.problem.host_pool import Site, roomy_islands, unit_traffic
+from placer.solve.problem.host_pool import HostPool, roomy_islands, unit_traffic
 from placer.solve.problem.link_strain import island_options
 from placer.solve.problem.slots import Slots
 from placer.workload.workload import Workload
 
 
-class PlainSite(Site):
+class PlainPool(HostPool):
     """A place is one host. Nothing keeps a group in its rack, or a ring on its rail."""
 
     def in_places(self, place_of_unit: Ints) -> Placement:
         return in_gpu_order(self.fabric, self.hosts[place_of_unit, 0][self.slots.slot_of_rank])
 
 
-def plain_sites(workload: Workload, fabric: Fabric, sizes: Ints) -> list[Site]:
+def plain_pools(workload: Workload, fabric: Fabric, sizes: Ints) -> list[HostPool]:
     """The islands that have hosts for slots of these sizes, tightest first."""
     room = np.minimum(fabric.free.sum(axis=1), sizes.max())
     slots = Slots(sizes, np.arange(len(sizes)), (), room)
@@ -28,7 +28,7 @@ def plain_sites(workload: Workload, fabric: Fabric, sizes: Ints) -> list[Site]:
         if islands := sorted(roomy_islands(fabric, slots, labels), key=lambda x: len(x[1])):
             traffic = unit_traffic(workload, fabric, slots, rail)
             return [
-                PlainSite(fabric, slots, rail, traffic, *island, fabric.host_groups)
+                PlainPool(fabric, slots, rail, traffic, *island, fabric.host_groups)
                 for island in islands
             ]
     raise DoesNotFitError(f"{fabric.name} has too few free hosts for this job; plan it again.")

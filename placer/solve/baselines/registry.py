@@ -7,23 +7,23 @@ from placer.fabric.placement import Placement
 from placer.solve.baselines.arnold import arnold
 from placer.solve.baselines.koordinator import koordinator
 from placer.solve.baselines.kueue import kueue
-from placer.solve.baselines.request import Request
+from placer.solve.baselines.request import SchedulerRequest
 from placer.solve.baselines.shortlist import best_setting
 from placer.solve.baselines.simple import best_fit, name_order, random_order
 from placer.solve.baselines.slurm_block import slurm_block
 from placer.solve.baselines.slurm_tree import slurm_tree
-from placer.solve.candidates import Candidate, Judge
-from placer.solve.problem.host_pool import Site
+from placer.solve.candidates import Candidate, CandidateScorer
+from placer.solve.problem.host_pool import HostPool
 
 USUAL = ("name-order", "best-fit", "random")
 # Our re-implementations of other schedulers, not the programs themselves.
 PEERS = ("slurm-tree", "slurm-block", "kueue", "koordinator", "arnold")
 
 # Each yields a placement for every setting worth trying, and none if it would refuse the job.
-_BASELINES: dict[str, Callable[[Request], Iterable[Placement]]] = {
-    "name-order": lambda request: [name_order(request.site)],
-    "best-fit": lambda request: [best_fit(request.site)],
-    "random": lambda request: [random_order(request.site, request.seed)],
+_BASELINES: dict[str, Callable[[SchedulerRequest], Iterable[Placement]]] = {
+    "name-order": lambda request: [name_order(request.pool)],
+    "best-fit": lambda request: [best_fit(request.pool)],
+    "random": lambda request: [random_order(request.pool, request.seed)],
     "slurm-tree": slurm_tree,
     "slurm-block": slurm_block,
     "kueue": kueue,
@@ -44,16 +44,16 @@ def baseline_names(asked: str | Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def first_by_name(sites: list[Site]) -> Site:
-    return min(sites, key=lambda site: int(site.hosts[0, 0]))
+def first_by_name(pools: list[HostPool]) -> HostPool:
+    return min(pools, key=lambda pool: int(pool.hosts[0, 0]))
 
 
 def run_baselines(
-    names: Iterable[str], sites: list[Site], judge: Judge
+    names: Iterable[str], pools: list[HostPool], scorer: CandidateScorer
 ) -> Iterator[tuple[str, Candidate | None]]:
     """Each baseline's best placement on the judge's objective; None if it refuses the job."""
-    tightest = Request(sites[0], judge.seed, judge.workload)
-    first = Request(first_by_name(sites), judge.seed)
+    tightest = SchedulerRequest(pools[0], scorer.seed, scorer.workload)
+    first = SchedulerRequest(first_by_name(pools), scorer.seed)
     for name in names:
         request = first if name == "name-order" else tightest
-        yield name, best_setting(name, _BASELINES[name](request), request.site, judge)
+        yield name, best_setting(name, _BASELINES[name](request), request.pool, scorer)

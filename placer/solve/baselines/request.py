@@ -11,20 +11,20 @@ from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.solve.baselines.simple import usable_places
 from placer.solve.problem.grid import Grid, find_grid
-from placer.solve.problem.host_pool import Site
+from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.slots import allowed_cuts, units_of
 from placer.workload.workload import Workload
 
 
 @dataclass(frozen=True, eq=False)
-class Tree:
+class FreePlaceTree:
     """Equal places under nested domains. Level 0 has the leaves, and the last level one root."""
 
     places: Ints  # in switch order
     domain: Ints  # level, place; numbered in switch order
 
     @classmethod
-    def of(cls, places: Ints, labels: Ints) -> "Tree":
+    def of(cls, places: Ints, labels: Ints) -> "FreePlaceTree":
         """From nested labels for each place, finest first and ending in the root."""
         order = np.lexsort(labels)
         return cls(places[order], np.array([relabel(level[order]) for level in labels]))
@@ -74,25 +74,25 @@ def host_domains(fabric: Fabric) -> Ints:
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class SchedulerRequest:
     """One job on one island. Schedulers count equal places, and know nothing of the traffic."""
 
-    site: Site
+    pool: HostPool
     seed: int = 0
     workload: Workload | None = None  # whose degrees its user would know
 
     @property
     def needed(self) -> int:
-        return len(self.site.traffic.need)
+        return len(self.pool.traffic.need)
 
     @functools.cached_property
-    def tree(self) -> Tree:
-        site, places = self.site, usable_places(self.site)
-        return Tree.of(places, host_domains(site.fabric)[:, site.hosts[places, 0]])
+    def tree(self) -> FreePlaceTree:
+        pool, places = self.pool, usable_places(self.pool)
+        return FreePlaceTree.of(places, host_domains(pool.fabric)[:, pool.hosts[places, 0]])
 
     @functools.cached_property
     def grid(self) -> Grid:
-        return find_grid(self.site.problem([1] * self.site.fabric.switches.tiers))
+        return find_grid(self.pool.problem([1] * self.pool.fabric.switches.tiers))
 
     @functools.cached_property
     def orders(self) -> list[Ints]:
@@ -109,14 +109,14 @@ class Request:
         sizes = {1, rows, self.grid.columns, *widths, *(rows * width for width in widths)}
         if self.workload and self.workload.parallelism:
             # Where groups span hosts, the traffic alone may not show their borders.
-            slots = self.site.slots
+            slots = self.pool.slots
             for kind in ("tp", "cp", "ep"):
                 group = units_of(slots.sizes, allowed_cuts(self.workload, (kind,)))
                 sizes.add(len(np.unique(slots.unit[group == 0])))
         return sorted(sizes)
 
     def with_each_multiple(
-        self, choose: Callable[[Tree, int, int, int], Ints | None]
+        self, choose: Callable[[FreePlaceTree, int, int, int], Ints | None]
     ) -> Iterator[Placement]:
         """What `choose` gives when each level in turn must supply whole parallel groups."""
         answers = (
@@ -130,4 +130,4 @@ class Request:
         """Each distinct list of places, filled in each rank order."""
         for places in {places.tobytes(): places for places in choices}.values():
             for units in self.orders:
-                yield self.site.in_order(places, units)
+                yield self.pool.in_order(places, units)

@@ -6,8 +6,8 @@ import numpy as np
 
 from placer.arrays import Floats
 from placer.fabric.placement import Placement
-from placer.solve.candidates import Candidate, Judge
-from placer.solve.problem.host_pool import Site
+from placer.solve.candidates import Candidate, CandidateScorer
+from placer.solve.problem.host_pool import HostPool
 
 # Settings are judged in full until their ranks add up to this, but never fewer than _FEWEST.
 _RANKS_JUDGED = 50_000
@@ -15,30 +15,30 @@ _FEWEST = 3
 
 
 def best_setting(
-    name: str, placements: Iterable[Placement], site: Site, judge: Judge
+    name: str, placements: Iterable[Placement], pool: HostPool, scorer: CandidateScorer
 ) -> Candidate | None:
     """The best on the judge's objective, and valid if any is; None if there are none."""
     found = list({placement.host.tobytes(): placement for placement in placements}.values())
-    most = max(_FEWEST, _RANKS_JUDGED // judge.workload.ranks)
+    most = max(_FEWEST, _RANKS_JUDGED // scorer.workload.ranks)
     if len(found) > most:
-        found = _promising_first(found, site, by_kind=judge.objective == "time")
+        found = _promising_first(found, pool, by_kind=scorer.objective == "time")
     judged: list[Candidate] = []
     valid: list[Candidate] = []
     for placement in found:
-        judged.append(judge.examine(name, placement))
+        judged.append(scorer.examine(name, placement))
         if judged[-1].is_valid:
             valid.append(judged[-1])
         if len(valid) == most:
             break
     if len(judged) < 2:
         return judged[0] if judged else None
-    return min(valid or judged, key=lambda each: each.rank(judge.objective))
+    return min(valid or judged, key=lambda each: each.rank(scorer.objective))
 
 
-def _promising_first(found: list[Placement], site: Site, by_kind: bool) -> list[Placement]:
+def _promising_first(found: list[Placement], pool: HostPool, by_kind: bool) -> list[Placement]:
     """By tier bytes. One kind of traffic can set the time, so each kind's best may go early."""
-    labels, traffic = site.fabric.host_groups, site.traffic
-    first_rank = np.unique(site.slots.unit[site.slots.slot_of_rank], return_index=True)[1]
+    labels, traffic = pool.fabric.host_groups, pool.traffic
+    first_rank = np.unique(pool.slots.unit[pool.slots.slot_of_rank], return_index=True)[1]
     kinds = np.argsort(-traffic.kind_bytes.sum(axis=1), kind="stable")
 
     def tier_bytes(placement: Placement) -> Floats:

@@ -4,29 +4,29 @@ import numpy as np
 
 from placer.arrays import Ints, members_of, relabel
 from placer.fabric.placement import Placement
-from placer.solve.problem.host_pool import Site
+from placer.solve.problem.host_pool import HostPool
 
 
-def usable_places(site: Site) -> Ints:
+def usable_places(pool: HostPool) -> Ints:
     """Places with less room count only if there are too few with more."""
-    return np.flatnonzero(site.room >= np.sort(site.room)[-len(site.traffic.need)])
+    return np.flatnonzero(pool.max_ranks >= np.sort(pool.max_ranks)[-len(pool.traffic.need)])
 
 
-def name_order(site: Site) -> Placement:
+def name_order(pool: HostPool) -> Placement:
     """The first free hosts by name."""
-    return site.in_order(usable_places(site))
+    return pool.in_order(usable_places(pool))
 
 
-def random_order(site: Site, seed: int) -> Placement:
+def random_order(pool: HostPool, seed: int) -> Placement:
     """Any free hosts, in any order."""
-    return site.in_order(np.random.default_rng(seed).permutation(usable_places(site)))
+    return pool.in_order(np.random.default_rng(seed).permutation(usable_places(pool)))
 
 
-def best_fit(site: Site) -> Placement:
+def best_fit(pool: HostPool) -> Placement:
     """At each tier, take the roomiest groups, and for the rest the tightest that holds it."""
-    groups = site.bins.group[::-1, site.bin_of_place]
-    full = np.flatnonzero(site.room == site.room.max())
-    return site.in_order(_fit(groups, full, min(len(site.traffic.need), len(full))))
+    groups = pool.bins.group[::-1, pool.bin_of_place]
+    full = np.flatnonzero(pool.max_ranks == pool.max_ranks.max())
+    return pool.in_order(_fit(groups, full, min(len(pool.traffic.need), len(full))))
 
 
 def _fit(groups: Ints, places: Ints, needed: int) -> Ints:

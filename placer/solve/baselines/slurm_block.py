@@ -7,7 +7,7 @@ import numpy as np
 
 from placer.arrays import Ints
 from placer.fabric.placement import Placement
-from placer.solve.baselines.request import Request, Tree, host_domains
+from placer.solve.baselines.request import FreePlaceTree, SchedulerRequest, host_domains
 
 DEFAULT_RUNS = (1, 2, 4, 8, 16)
 
@@ -30,7 +30,7 @@ class Shape:
         return cls(segment, run, sub_run, -(-segment // (sub_run * block_size)))
 
 
-def slurm_block(request: Request) -> Iterator[Placement]:
+def slurm_block(request: SchedulerRequest) -> Iterator[Placement]:
     """With and without --segment, under several BlockSizes. Ranks go by block."""
     tree, needed = request.tree, request.needed
     block_of_leaf, free, block_size = _blocks(request)
@@ -45,7 +45,7 @@ def slurm_block(request: Request) -> Iterator[Placement]:
     return request.in_each_order([tree.first(x[block_of_leaf]) for x in answers if x is not None])
 
 
-def grant(request: Request, segment: int, block_sizes: Sequence[int]) -> Ints | None:
+def grant(request: SchedulerRequest, segment: int, block_sizes: Sequence[int]) -> Ints | None:
     """The places under one --segment and the site's BlockSizes; None if the job would wait."""
     block_of_leaf, free, block_size = _blocks(request)
     runs = [size // min(block_sizes) for size in block_sizes] or DEFAULT_RUNS
@@ -54,22 +54,22 @@ def grant(request: Request, segment: int, block_sizes: Sequence[int]) -> Ints | 
     return None if shares is None else request.tree.first(shares[block_of_leaf])
 
 
-def _blocks(request: Request) -> tuple[Ints, Ints, int]:
+def _blocks(request: SchedulerRequest) -> tuple[Ints, Ints, int]:
     """Each leaf's block, each block's free places, and those of a usual block when it is empty.
 
     Busy blocks count too, since runs are aligned.
     """
-    site, tree = request.site, request.tree
-    labels = host_domains(site.fabric)
-    hosts = np.flatnonzero(labels[-1] == labels[-1, site.hosts[0, 0]])
-    cluster = Tree.of(hosts, labels[:, hosts])
+    pool, tree = request.pool, request.tree
+    labels = host_domains(pool.fabric)
+    hosts = np.flatnonzero(labels[-1] == labels[-1, pool.hosts[0, 0]])
+    cluster = FreePlaceTree.of(hosts, labels[:, hosts])
     block_of_host = np.zeros(labels.shape[1], dtype=np.int64)
     block_of_host[cluster.places] = cluster.domain[0]
-    block_of_leaf = block_of_host[site.hosts[tree.first(np.ones_like(tree.free[0])), 0]]
+    block_of_leaf = block_of_host[pool.hosts[tree.first(np.ones_like(tree.free[0])), 0]]
     usual = int(np.bincount(cluster.free[0][block_of_leaf]).argmax())
     free = np.zeros_like(cluster.free[0])
     free[block_of_leaf] = tree.free[0]
-    return block_of_leaf, free, max(1, usual // site.hosts.shape[1])
+    return block_of_leaf, free, max(1, usual // pool.hosts.shape[1])
 
 
 def choose(free: Ints, needed: int, shape: Shape) -> Ints | None:

@@ -6,16 +6,16 @@ import numpy as np
 
 from placer.arrays import Bools, Ints
 from placer.fabric.placement import Placement
-from placer.solve.baselines.request import Request, Tree
+from placer.solve.baselines.request import FreePlaceTree, SchedulerRequest
 
 
-def slurm_tree(request: Request) -> Iterator[Placement]:
+def slurm_tree(request: SchedulerRequest) -> Iterator[Placement]:
     """Under the rules of both current Slurm and 22.05. Ranks go by leaf, in switch order."""
     tree, needed = request.tree, request.needed
     return request.in_each_order([choose(tree, needed, old) for old in (False, True)])
 
 
-def choose(tree: Tree, needed: int, old: bool = False) -> Ints:
+def choose(tree: FreePlaceTree, needed: int, old: bool = False) -> Ints:
     """The places that Slurm allocates. `old` asks for the rules of 22.05."""
     free = [level.copy() for level in tree.free]
     taken, distance = np.zeros_like(free[0]), np.zeros_like(free[0])
@@ -30,7 +30,7 @@ def choose(tree: Tree, needed: int, old: bool = False) -> Ints:
     return tree.first(taken)
 
 
-def _scan(tree: Tree, free: list[Ints], distance: Ints, needed: int, old: bool) -> int:
+def _scan(tree: FreePlaceTree, free: list[Ints], distance: Ints, needed: int, old: bool) -> int:
     """Each leaf in turn challenges the best so far. That is no total order, so we cannot sort."""
     waiting = np.flatnonzero(free[0])
     while True:
@@ -45,7 +45,7 @@ def _scan(tree: Tree, free: list[Ints], distance: Ints, needed: int, old: bool) 
 
 
 def _compare(
-    tree: Tree, free: list[Ints], leaves: Ints, best: int, needed: int
+    tree: FreePlaceTree, free: list[Ints], leaves: Ints, best: int, needed: int
 ) -> tuple[Ints, Bools]:
     """Above 0 for each leaf that is better than `best`, and whether its side holds the job.
 

@@ -9,9 +9,9 @@ from placer.solve.bounds.knapsack import InnerCosts, share_out
 from placer.solve.bounds.layers import least_cuts
 from placer.solve.bounds.tiles import Tiles, best_prices
 from placer.solve.bounds.unstructured import MOST_SPECTRAL_VERTICES, by_degrees, spectrum
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from placer.solve.problem.grid import Grid
-from placer.solve.problem.partition import Problem
+from placer.solve.problem.partition import PartitionProblem
 from placer.workload.traffic.matrix import KINDS
 
 _RING_KINDS = ("tp", "dp", "other")
@@ -32,11 +32,13 @@ class _SizeCosts:
     constant: float = 0
 
 
-def lower_bound(problem: Problem, grid: Grid, budget: Budget, reroutes: bool = False) -> Bound:
+def lower_bound(
+    problem: PartitionProblem, grid: Grid, control: SearchControl, reroutes: bool = False
+) -> Bound:
     """No assignment costs less. `reroutes` allows for rings that skip hosts of one domain."""
     capacity = _capacity(problem)
     levels = [
-        _level_costs(problem, grid, weights, np.minimum(totals, problem.size), budget, reroutes)
+        _level_costs(problem, grid, weights, np.minimum(totals, problem.size), control, reroutes)
         for weights, totals in zip(problem.weights, problem.bins.totals(capacity), strict=True)
     ]
     mixes = {
@@ -46,21 +48,28 @@ def lower_bound(problem: Problem, grid: Grid, budget: Budget, reroutes: bool = F
     found = []
     for mix in mixes:
         costs = [level.by_size for level in mix]
-        total, inner = share_out(problem.bins, capacity, problem.size, costs, budget)
+        total, inner = share_out(problem.bins, capacity, problem.size, costs, control)
         found.append(Bound(total + sum(level.constant for level in mix), inner))
     best = max(found, key=lambda bound: bound.value)
     spectral = _spectral(problem, capacity) if grid.rows == 1 and not reroutes else 0
     return Bound(max(best.value, spectral, 0), best.inner)
 
 
-def _capacity(problem: Problem) -> Ints:
+def _capacity(problem: PartitionProblem) -> Ints:
     """A bin that takes only small units counts for no more than there are of those."""
     bins = problem.bins
-    return np.minimum(bins.capacity, np.searchsorted(np.sort(problem.need), bins.room, "right"))
+    return np.minimum(
+        bins.capacity, np.searchsorted(np.sort(problem.need), bins.max_ranks, "right")
+    )
 
 
 def _level_costs(
-    problem: Problem, grid: Grid, weights: Floats, capacities: Ints, budget: Budget, reroutes: bool
+    problem: PartitionProblem,
+    grid: Grid,
+    weights: Floats,
+    capacities: Ints,
+    control: SearchControl,
+    reroutes: bool,
 ) -> list[_SizeCosts]:
     """The plain costs of one level, then the priced ones if there are any."""
     largest = int(capacities.max())
@@ -71,10 +80,10 @@ def _level_costs(
     if grid.rows > 1:
         tiles = _tiles(problem, grid, parts, largest, reroutes)
         if tiles.is_affordable:
-            found = [_SizeCosts(tiles.cheapest(np.zeros(grid.rows), budget)[0])]
-            if (prices := best_prices(tiles, capacities, budget)) is not None:
+            found = [_SizeCosts(tiles.cheapest(np.zeros(grid.rows), control)[0])]
+            if (prices := best_prices(tiles, capacities, control)) is not None:
                 earned = float(prices.sum()) * grid.columns
-                found.append(_SizeCosts(tiles.cheapest(prices, budget)[0], earned))
+                found.append(_SizeCosts(tiles.cheapest(prices, control)[0], earned))
             return found
     whole = _boundary(problem.size, problem.a, problem.b, parts, reroutes)
     if not reroutes:
@@ -89,7 +98,9 @@ def _boundary(size: int, a: Ints, b: Ints, parts: Floats, reroutes: bool) -> Flo
     return least_cuts(size, a, b, list(zip(parts, rings, strict=True)))
 
 
-def _tiles(problem: Problem, grid: Grid, parts: Floats, largest: int, reroutes: bool) -> Tiles:
+def _tiles(
+    problem: PartitionProblem, grid: Grid, parts: Floats, largest: int, reroutes: bool
+) -> Tiles:
     rows, columns = grid.rows, grid.columns
     low, high = np.sort([grid.row[problem.a], grid.row[problem.b]], axis=0)
     a, b = grid.column[problem.a], grid.column[problem.b]
@@ -109,7 +120,7 @@ def _tiles(problem: Problem, grid: Grid, parts: Floats, largest: int, reroutes: 
     return Tiles(np.array(row_cost) / 2, table.reshape(rows, columns).min(axis=1) / 2, largest)
 
 
-def _spectral(problem: Problem, capacity: Ints) -> float:
+def _spectral(problem: PartitionProblem, capacity: Ints) -> float:
     """Donath and Hoffman: a cut is at least half the sum of group sizes times eigenvalues."""
     if problem.size > MOST_SPECTRAL_VERTICES or not problem.strength.any():
         return 0

@@ -1,19 +1,19 @@
 """A lower bound that holds on any of some sites."""
 
 from placer.solve.bounds.bound import lower_bound
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from placer.solve.problem import weightings
 from placer.solve.problem.grid import find_grid
-from placer.solve.problem.host_pool import Site
+from placer.solve.problem.host_pool import HostPool
 from placer.workload.workload import Workload
 
 
-def rings_reroute(workload: Workload, site: Site) -> bool:
+def rings_reroute(workload: Workload, pool: HostPool) -> bool:
     """Rings visit each rack once, whatever the order of their members."""
-    return bool(workload.collectives) and site.has_racks
+    return bool(workload.collectives) and pool.has_racks
 
 
-def bound_for(workload: Workload, sites: list[Site], budget: Budget) -> float:
-    problems = [weightings.tier_bytes(site, break_ties=False) for site in sites]
-    reroutes = rings_reroute(workload, sites[0])
-    return min(lower_bound(each, find_grid(each), budget, reroutes).value for each in problems)
+def bound_for(workload: Workload, pools: list[HostPool], control: SearchControl) -> float:
+    problems = [weightings.tier_bytes(pool, break_ties=False) for pool in pools]
+    reroutes = rings_reroute(workload, pools[0])
+    return min(lower_bound(each, find_grid(each), control, reroutes).value for each in problems)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from placer.arrays import Floats, Ints
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from placer.solve.problem.partition import Bins
 
 _MOST_ROOT_WORK = 1_000_000_000
@@ -15,7 +15,7 @@ InnerCosts = list[list[Floats]]
 
 
 def share_out(
-    bins: Bins, capacity: Ints, units: int, size_costs: Sequence[Floats], budget: Budget
+    bins: Bins, capacity: Ints, units: int, size_costs: Sequence[Floats], control: SearchControl
 ) -> tuple[float, InnerCosts]:
     """The least total. Groups that are alike share one array, so `id` tells them apart."""
     totals = bins.totals(capacity)
@@ -32,18 +32,18 @@ def share_out(
         keys = [tuple(map(id, curves)) for curves in parts]
         for key, curves in zip(keys, parts, strict=True):
             if key not in combined:
-                combined[key] = _combine(curves, units, spare, budget)
+                combined[key] = _combine(curves, units, spare, control)
         inner.append([combined[key] for key in keys])
     if int(capacity.sum()) * min(units, spare) > _MOST_ROOT_WORK:
         return _convex_total(parts[0], units), inner
-    return float(_combine(parts[0], units, spare, budget)[units]), inner
+    return float(_combine(parts[0], units, spare, control)[units]), inner
 
 
-def _combine(curves: list[Floats], units: int, spare: int, budget: Budget) -> Floats:
+def _combine(curves: list[Floats], units: int, spare: int, control: SearchControl) -> Floats:
     """Min-plus convolution, skipping sizes that would leave more than `spare` places empty."""
     total, first, capacity = np.zeros(1), 0, 0
     for curve in curves:
-        budget.check()
+        control.check()
         capacity += len(curve) - 1
         skipped = max(0, len(curve) - 1 - spare)
         short, long = sorted((total, curve[skipped:]), key=len)

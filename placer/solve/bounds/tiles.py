@@ -10,7 +10,7 @@ import numpy as np
 from ortools.linear_solver import pywraplp
 
 from placer.arrays import Floats, Ints
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 
 # Cells of dynamic programming that one level may spend, on its first pass and on pricing.
 _MOST_WORK = 120_000_000
@@ -52,7 +52,9 @@ class Tiles:
         costs: Floats = (self.row_cost[np.arange(self.rows), shapes] + steps * rungs).sum(axis=1)
         return costs
 
-    def cheapest(self, prices: Floats, budget: Budget, shapes: bool = False) -> tuple[Floats, Ints]:
+    def cheapest(
+        self, prices: Floats, control: SearchControl, shapes: bool = False
+    ) -> tuple[Floats, Ints]:
         """For each size, the least cost after earning each row's price; and that tile if asked."""
         cost = self.row_cost[:, : self.largest + 1]
         cost = cost - prices[:, None] * np.arange(cost.shape[1])
@@ -63,7 +65,7 @@ class Tiles:
         everywhere[:, 0] = np.inf
         best, tiles = _along_path(everywhere, self.rung_cost, self.largest, shapes)
         for empty in range(self.rows):
-            budget.check()
+            control.check()
             turned, rungs = np.roll(cost, -empty, axis=0), np.roll(self.rung_cost, -empty)
             turned[0, 1:] = np.inf
             turned[-1] += rungs[-1] * np.arange(cost.shape[1])
@@ -98,7 +100,7 @@ def _along_path(cost: Floats, rungs: Floats, largest: int, shapes: bool) -> tupl
     return tables[-1].min(axis=0), tiles
 
 
-def best_prices(tiles: Tiles, capacities: Ints, budget: Budget) -> Floats | None:
+def best_prices(tiles: Tiles, capacities: Ints, control: SearchControl) -> Floats | None:
     """Row prices from the linear program that covers each row with one tile per group.
 
     Any prices give a valid bound, so the program's own accuracy does not matter.
@@ -111,8 +113,8 @@ def best_prices(tiles: Tiles, capacities: Ints, budget: Budget) -> Floats | None
     program = _Covering(tiles.rows, columns, np.minimum(capacities, tiles.largest))
     prices, best = np.zeros(tiles.rows), (-np.inf, np.zeros(tiles.rows))
     for _ in range(rounds):
-        budget.check()
-        value, shapes = tiles.cheapest(prices, budget, shapes=True)
+        control.check()
+        value, shapes = tiles.cheapest(prices, control, shapes=True)
         bound = prices.sum() * columns + np.minimum.accumulate(value)[program.capacities].sum()
         best = (bound, prices) if bound > best[0] else best
         # A good tile is usually good in other rows too, which saves many rounds.

@@ -10,13 +10,13 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from placer.arrays import Floats, Ints
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from placer.solve.search.cutting import Cutter, Runs
 
 _PRECISION = 10_000
 
 
-def choose_runs(cutter: Cutter, most_arcs: int, work: float, budget: Budget) -> None:
+def choose_runs(cutter: Cutter, most_arcs: int, work: float, control: SearchControl) -> None:
     """Offer the cutter the best path that CP-SAT finds."""
     if cutter.best - cutter.bound <= 1e-9 * abs(cutter.best):
         return
@@ -32,7 +32,7 @@ def choose_runs(cutter: Cutter, most_arcs: int, work: float, budget: Budget) -> 
     known = set(zip(*_as_arcs(cutter, cutter.best_runs), strict=True))
     for variable, arc in zip(chosen, zip(start, length, kind, strict=True), strict=True):
         model.add_hint(variable, arc in known)
-    if answer := budget.solve(model, work, presolve=False):
+    if answer := control.solve(model, work, presolve=False):
         taken = [arc for arc, variable in enumerate(chosen) if answer[0].boolean_value(variable)]
         cutter.offer(_with_classes(cutter, length[taken], kind[taken]))
 

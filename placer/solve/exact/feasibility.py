@@ -33,7 +33,7 @@ _MOST_OPTIONS = 30_000
 _MOST_RING_MEMBERS = 40_000
 
 
-class Answer(NamedTuple):
+class FeasibilityAnswer(NamedTuple):
     placement: Placement | None = None
     is_proved: bool = False  # that there is none
 
@@ -46,10 +46,10 @@ class ExactSearch:
     seed: int
     work: float = FULL_WORK
 
-    def anywhere(self) -> Answer:
+    def anywhere(self) -> FeasibilityAnswer:
         """Over every division into slots and every choice of hosts and GPUs on one island."""
 
-        def on_island(search: ExactSearch, hosts: Ints) -> Answer:
+        def on_island(search: ExactSearch, hosts: Ints) -> FeasibilityAnswer:
             kinds = self._kinds(hosts)
             # Full hosts are both the best answer and a far smaller model.
             half = replace(search, work=search.work / 2)
@@ -59,7 +59,9 @@ class ExactSearch:
 
         return self._on_each_island(on_island)
 
-    def _on_each_island(self, solve: "Callable[[ExactSearch, Ints], Answer]") -> Answer:
+    def _on_each_island(
+        self, solve: "Callable[[ExactSearch, Ints], FeasibilityAnswer]"
+    ) -> FeasibilityAnswer:
         """The tightest first. They share the work."""
         fabric, is_proved = self.fabric, True
         roomy = list(filter(self._has_enough_gpus, members_of(fabric.host_groups[-1])))
@@ -68,18 +70,20 @@ class ExactSearch:
             if (answer := solve(search, hosts)).placement:
                 return answer
             is_proved &= answer.is_proved
-        return Answer(is_proved=is_proved)
+        return FeasibilityAnswer(is_proved=is_proved)
 
-    def on_hosts(self, hosts: Ints, sizes: Ints) -> Answer:
+    def on_hosts(self, hosts: Ints, sizes: Ints) -> FeasibilityAnswer:
         """With these slots on these hosts, so that only the GPUs are open."""
         options = map(Option, starts(sizes).tolist(), sizes.tolist(), itertools.count())
         return self._solve(list(hosts[:, None]), options)
 
-    def around(self, old: Placement, lost: Bools, most_moves: int) -> Answer:
+    def around(self, old: Placement, lost: Bools, most_moves: int) -> FeasibilityAnswer:
         """With the slots of `old`. Those not lost keep their GPUs, but for so many ranks."""
         return self._on_each_island(lambda search, x: search._around(old, lost, most_moves, x))
 
-    def _around(self, old: Placement, lost: Bools, most_moves: int, hosts: Ints) -> Answer:
+    def _around(
+        self, old: Placement, lost: Bools, most_moves: int, hosts: Ints
+    ) -> FeasibilityAnswer:
         first = starts(np.array([len(gpus) for _, gpus in old.slots]))
         can_stay = ~lost & np.isin(old.host[first], hosts)
         homes = old.host[first][can_stay]
@@ -166,13 +170,13 @@ class ExactSearch:
         offered: Iterator[Option],
         healthy: set[int] | None = None,
         most_moves: int = 0,
-    ) -> Answer:
+    ) -> FeasibilityAnswer:
         """`healthy` has the first rank of each slot that counts as moved if it leaves its GPUs."""
         workload, rules = self.workload, self.rules
         most = round(_MOST_OPTIONS * min(self.work, 1))
         whole = (x for x in offered if self._keeps_tp(x.first, x.size, kinds[x.kind][0]))
         if len(options := list(itertools.islice(whole, most + 1))) > most:
-            return Answer()
+            return FeasibilityAnswer()
         rings, is_exact = _dp_rings(workload)
         if sum(map(len, rings)) > _MOST_RING_MEMBERS:
             # Without the rail rule, the model can still prove a refusal or be lucky.
@@ -191,18 +195,20 @@ class ExactSearch:
         while work > 0:
             solver, status = self._run(fit, work)
             if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
-                return Answer(is_proved=is_exact and status == cp_model.INFEASIBLE)
+                return FeasibilityAnswer(is_proved=is_exact and status == cp_model.INFEASIBLE)
             paths = find_paths(workload, fit.placement(solver))
             if not (broken := broken_rules(paths).keys() - rules.relaxed):
                 costs = moved if healthy else [1] * len(options)
-                return Answer(self._polished(fit, solver, rings, costs) or paths.placement)
+                return FeasibilityAnswer(
+                    self._polished(fit, solver, rings, costs) or paths.placement
+                )
             if RAIL_RULE in broken:
-                return Answer()
+                return FeasibilityAnswer()
             is_exact &= self._forbid_missing_routes(fit, paths)
             work -= max(
                 solver.deterministic_time, _LEAST_WORK_OF_A_ROUND * (1 + len(options) / 100)
             )
-        return Answer()
+        return FeasibilityAnswer()
 
     def _run(self, fit: FitModel, work: float) -> tuple[cp_model.CpSolver, cp_model.CpSolverStatus]:
         solver = cp_model.CpSolver()

@@ -11,7 +11,7 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from placer.arrays import Floats
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from placer.solve.search.cutting import Cutter, Runs
 
 _WORK = 0.02
@@ -19,7 +19,7 @@ _LENGTHS_PER_CLASS = 24
 _PRECISION = 10**5
 
 
-def choose_hosts(cutter: Cutter, budget: Budget) -> None:
+def choose_hosts(cutter: Cutter, control: SearchControl) -> None:
     """Offer the cutter the best choice that CP-SAT finds."""
     typical, grain = _typical_costs(cutter)
     count = cutter.classes.count
@@ -35,7 +35,7 @@ def choose_hosts(cutter: Cutter, budget: Budget) -> None:
     costs = np.array([typical[length] + cutter.inner[c, length] for length, c in runs])
     scaled = np.rint(costs * _PRECISION / max(abs(costs).max(initial=0), 1e-300)).astype(np.int64)
     model.minimize(cp_model.LinearExpr.weighted_sum(list(runs.values()), scaled.tolist()))
-    if answer := budget.solve(model, _WORK, presolve=False):
+    if answer := control.solve(model, _WORK, presolve=False):
         chosen = Counter({run: answer[0].value(number) for run, number in runs.items()})
         cutter.offer(_in_order(cutter, +chosen, typical))
 

@@ -8,16 +8,16 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from placer.arrays import Floats, Ints
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from placer.solve.problem.grid import Neighbours
-from placer.solve.problem.partition import Problem
+from placer.solve.problem.partition import PartitionProblem
 
 _MOST_WHOLE_UNITS = 32
 _MOST_WHOLE_CHOICES = 320
 _OBJECTIVE_RANGE = 2**44
 
 
-class Answer(NamedTuple):
+class WindowAnswer(NamedTuple):
     assignment: Ints
     is_optimal: bool
 
@@ -27,40 +27,44 @@ class MoveLimit(NamedTuple):
     ranks: int
 
 
-def useful_bins(problem: Problem, start: Ints) -> Ints:
+def useful_bins(problem: PartitionProblem, start: Ints) -> Ints:
     """The bins that some optimum needs: of interchangeable ones, no more than there are units."""
     bins = problem.bins
     alone = np.bincount(bins.group[0])[bins.group[0]] == 1
-    parent = bins.group[1] if bins.levels > 1 else np.zeros_like(bins.room)
+    parent = bins.group[1] if bins.levels > 1 else np.zeros_like(bins.max_ranks)
     families = defaultdict(list)
     for at in np.lexsort((bins.worth_keeping[0][bins.group[0]], -bins.capacity)).tolist():
-        families[(parent[at], bins.room[at]) if alone[at] else at].append(at)
+        families[(parent[at], bins.max_ranks[at]) if alone[at] else at].append(at)
     kept = [at for family in families.values() for at in family[: problem.size]]
     return np.union1d(kept, start)
 
 
-def is_small(problem: Problem, start: Ints) -> bool:
+def is_small(problem: PartitionProblem, start: Ints) -> bool:
     return (
         problem.size <= _MOST_WHOLE_UNITS
         and problem.size * len(useful_bins(problem, start)) <= _MOST_WHOLE_CHOICES
     )
 
 
-def solve_whole(problem: Problem, start: Ints, work: float, budget: Budget) -> Answer:
+def solve_whole(
+    problem: PartitionProblem, start: Ints, work: float, control: SearchControl
+) -> WindowAnswer:
     """The cheapest assignment, and among those the one that leaves most groups whole."""
     window = _Window(problem, start, np.arange(problem.size), useful_bins(problem, start))
-    answer = window.most_saved(work, budget)
-    if problem.bins.harm(answer.assignment):
-        return Answer(window.least_harm(answer.assignment, work / 4, budget), answer.is_optimal)
+    answer = window.most_saved(work, control)
+    if problem.bins.fragmentation_cost(answer.assignment):
+        return WindowAnswer(
+            window.least_harm(answer.assignment, work / 4, control), answer.is_optimal
+        )
     return answer
 
 
 def solve_window(
-    problem: Problem,
+    problem: PartitionProblem,
     start: Ints,
     units: Ints,
     work: float,
-    budget: Budget,
+    control: SearchControl,
     more_bins: Ints | None = None,
     limit: MoveLimit | None = None,
 ) -> Ints:
@@ -69,11 +73,15 @@ def solve_window(
     window = _Window(problem, start, units, open_bins)
     if limit:
         window.limit_moves(limit)
-    return window.most_saved(work, budget).assignment
+    return window.most_saved(work, control).assignment
 
 
 def pick_window(
-    problem: Problem, graph: Neighbours, assignment: Ints, size: int, random: np.random.Generator
+    problem: PartitionProblem,
+    graph: Neighbours,
+    assignment: Ints,
+    size: int,
+    random: np.random.Generator,
 ) -> Ints:
     """The units nearest a cut edge, heavier edges being likelier."""
     cut = problem.strength * (assignment[problem.a] != assignment[problem.b])
@@ -91,7 +99,9 @@ def nearest(graph: Neighbours, found: list[int], size: int) -> Ints:
 class _Window:
     """A Boolean for each free unit and open bin. An edge saves its weight inside one group."""
 
-    def __init__(self, problem: Problem, start: Ints, units: Ints, open_bins: Ints) -> None:
+    def __init__(
+        self, problem: PartitionProblem, start: Ints, units: Ints, open_bins: Ints
+    ) -> None:
         self.problem, self.start, self.model = problem, start, cp_model.CpModel()
         self.units, self.open_bins = units.tolist(), open_bins
         self.is_free = np.isin(np.arange(problem.size), units)
@@ -99,7 +109,7 @@ class _Window:
             (unit, place): self.model.new_bool_var("")
             for unit in self.units
             for place in open_bins.tolist()
-            if problem.need[unit] <= problem.bins.room[place]
+            if problem.need[unit] <= problem.bins.max_ranks[place]
         }
         self.savers: list[cp_model.LinearExprT] = []
         self.savings: list[float] = []
@@ -166,25 +176,25 @@ class _Window:
             self.savers, (whole // np.gcd.reduce(whole)).tolist()
         )
 
-    def _solve(self, hint: Ints, work: float, budget: Budget) -> Answer:
+    def _solve(self, hint: Ints, work: float, control: SearchControl) -> WindowAnswer:
         self.model.clear_hints()  # type: ignore[no-untyped-call]
         for (unit, place), variable in self.at.items():
             self.model.add_hint(variable, bool(hint[unit] == place))
-        if not (answer := budget.solve(self.model, work)):
-            return Answer(hint, is_optimal=False)
+        if not (answer := control.solve(self.model, work)):
+            return WindowAnswer(hint, is_optimal=False)
         self.objective = round(answer[0].objective_value)
         assignment = hint.copy()
         for (unit, place), variable in self.at.items():
             if answer[0].boolean_value(variable):
                 assignment[unit] = place
-        return Answer(assignment, answer[1])
+        return WindowAnswer(assignment, answer[1])
 
-    def most_saved(self, work: float, budget: Budget) -> Answer:
+    def most_saved(self, work: float, control: SearchControl) -> WindowAnswer:
         self.objective = 0
         self.model.maximize(self._saved())
-        return self._solve(self.start, work, budget)
+        return self._solve(self.start, work, control)
 
-    def least_harm(self, best: Ints, work: float, budget: Budget) -> Ints:
+    def least_harm(self, best: Ints, work: float, control: SearchControl) -> Ints:
         """Save as much as `most_saved` did, and break into the fewest whole groups."""
         bins, model = self.problem.bins, self.model
         model.add(self._saved() >= self.objective)
@@ -197,5 +207,7 @@ class _Window:
                 for unit in self.units:
                     model.add(cp_model.LinearExpr.sum(self._chosen(unit, places)) <= used)
         model.minimize(cp_model.LinearExpr.sum(harm))
-        found = self._solve(best, work, budget).assignment
-        return min(best, found, key=lambda each: (self.problem.cost(each), bins.harm(each)))
+        found = self._solve(best, work, control).assignment
+        return min(
+            best, found, key=lambda each: (self.problem.cost(each), bins.fragmentation_cost(each))
+        )

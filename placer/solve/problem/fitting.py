@@ -16,8 +16,8 @@ from placer.fabric.state.damage import damage_of, has_failures
 from placer.score.links.paths import Paths, find_paths
 from placer.score.rules import RAIL_RULE, broken_rules
 from placer.solve.baselines.simple import best_fit
-from placer.solve.exact.feasibility import FULL_WORK, QUICK_WORK, Answer, ExactSearch
-from placer.solve.problem.host_pool import Site, roomy_islands, unit_traffic
+from placer.solve.exact.feasibility import FULL_WORK, QUICK_WORK, ExactSearch, FeasibilityAnswer
+from placer.solve.problem.host_pool import HostPool, roomy_islands, unit_traffic
 from placer.solve.problem.link_strain import island_options
 from placer.solve.problem.rails import gpus_for_ranks, rails_for_ranks
 from placer.solve.problem.slots import (
@@ -42,43 +42,43 @@ def breaches(paths: Paths, rules: Rules) -> dict[str, str]:
 
 def strictest_fit(
     workload: Workload, fabric: Fabric, rules: Rules, seed: int, spares: int = 0
-) -> tuple[list[Site], Rules]:
+) -> tuple[list[HostPool], Rules]:
     """A flag relaxes its rule only if no placement that keeps it is found."""
     flags = [name for name in ("allow_tp_across_hosts", "allow_cross_rail") if getattr(rules, name)]
     for count in range(len(flags), 0, -1):
         for unused in itertools.combinations(flags, count):
             stricter = rules.model_copy(update=dict.fromkeys(unused, False))
             with contextlib.suppress(DoesNotFitError):
-                return fitting_sites(workload, fabric, stricter, seed, spares, True), stricter
-    return fitting_sites(workload, fabric, rules, seed, spares, True), rules
+                return fitting_pools(workload, fabric, stricter, seed, spares, True), stricter
+    return fitting_pools(workload, fabric, rules, seed, spares, True), rules
 
 
-def fitting_sites(
+def fitting_pools(
     workload: Workload,
     fabric: Fabric,
     rules: Rules,
     seed: int,
     spares: int = 0,
     is_thorough: bool = False,
-) -> list[Site]:
+) -> list[HostPool]:
     """The islands that can hold the job, tightest first. On the first, a first try is valid.
 
     Callers that try many jobs are not thorough: they search briefly, and idle no GPU of a healthy
     host to keep a rule. UndecidedError says that a placement may have been missed.
     """
     tries = _UsualTries(workload, fabric, rules, seed, spares)
-    if sites := tries.next_sites():
-        return sites
+    if pools := tries.next_pools():
+        return pools
     if tries.has_slots_left and not is_thorough:
         raise tries.refusal(is_proved=False)
     search = ExactSearch(workload, fabric, rules, seed, FULL_WORK if is_thorough else QUICK_WORK)
     found = _in_full_racks(search)
-    answer = Answer(found) if found else search.anywhere()
+    answer = FeasibilityAnswer(found) if found else search.anywhere()
     if answer.placement:
-        return [site_of(workload, answer.placement)]
+        return [pool_of(workload, answer.placement)]
     while tries.has_slots_left and not answer.is_proved:
-        if sites := tries.next_sites():
-            return sites
+        if pools := tries.next_pools():
+            return pools
     raise tries.refusal(answer.is_proved)
 
 
@@ -97,15 +97,15 @@ class _UsualTries:
         self._broken: dict[str, str] = {}
         self._why_no_slots = ""
 
-    def next_sites(self) -> list[Site]:
+    def next_pools(self) -> list[HostPool]:
         """It pauses where healthy hosts break a rule, since the slots after those idle GPUs."""
         try:
             for slots in self._options:
                 self._first = self._first or slots
                 if not (islands := _islands(self.fabric, slots, self._labellings, self.spares)):
                     continue
-                if sites := self._valid_sites(slots, islands):
-                    return sites
+                if pools := self._valid_pools(slots, islands):
+                    return pools
                 is_damaged = has_failures(self.fabric.switches) and slots.leaves_hosts_out
                 if slots.is_healthy and not is_damaged:
                     return []
@@ -114,13 +114,13 @@ class _UsualTries:
         self.has_slots_left = False
         return []
 
-    def _valid_sites(self, slots: Slots, islands: list[tuple[Ints, Ints]]) -> list[Site]:
+    def _valid_pools(self, slots: Slots, islands: list[tuple[Ints, Ints]]) -> list[HostPool]:
         workload, fabric = self.workload, self.fabric
         rail = rails_for_ranks(workload, slots, self.seed)
         traffic = unit_traffic(workload, fabric, slots, rail)
-        found = [Site(fabric, slots, rail, traffic, *x, fabric.host_groups) for x in islands]
-        for at, site in enumerate(found):
-            for placement in first_tries(site):
+        found = [HostPool(fabric, slots, rail, traffic, *x, fabric.host_groups) for x in islands]
+        for at, pool in enumerate(found):
+            for placement in first_tries(pool):
                 if not (faults := breaches(find_paths(workload, placement), self.rules)):
                     return found[at:] + found[:at]
                 self._broken = self._broken or faults
@@ -155,7 +155,7 @@ def _in_full_racks(search: ExactSearch) -> Placement | None:
     return None
 
 
-def site_of(workload: Workload, placement: Placement) -> Site:
+def pool_of(workload: Workload, placement: Placement) -> HostPool:
     """Where the search can improve on a valid placement, with its slots and its rails."""
     fabric, sizes = placement.fabric, np.array([len(gpus) for _, gpus in placement.slots])
     room, notes = fabric.free.sum(axis=1).clip(max=sizes.max()), size_notes(sizes, fabric)
@@ -167,7 +167,7 @@ def site_of(workload: Workload, placement: Placement) -> Site:
     islands = roomy_islands(fabric, slots, fabric.host_groups[-1])
     island = next(each for each in islands if placement.host[0] in each[0])
     traffic = unit_traffic(workload, fabric, slots, placement.rail)
-    return Site(fabric, slots, placement.rail, traffic, *island, fabric.host_groups, placement)
+    return HostPool(fabric, slots, placement.rail, traffic, *island, fabric.host_groups, placement)
 
 
 def _islands(
@@ -183,62 +183,65 @@ def _islands(
     return [x for x in islands if (x[0] >= 0).sum() >= len(slots.sizes) + spares] or islands
 
 
-def first_tries(site: Site) -> Iterator[Placement]:
-    if site.known:
-        yield site.known
-    yield best_fit(site)
-    if not site.slots.is_healthy:
-        yield _alike_together(site)
+def first_tries(pool: HostPool) -> Iterator[Placement]:
+    if pool.known:
+        yield pool.known
+    yield best_fit(pool)
+    if not pool.slots.is_healthy:
+        yield _alike_together(pool)
 
 
-def _alike_together(site: Site) -> Placement:
+def _alike_together(pool: HostPool) -> Placement:
     """Give the units that DP joins hosts that have the same rails, as far as there are enough."""
-    traffic, fabric = site.traffic, site.fabric
+    traffic, fabric = pool.traffic, pool.fabric
     is_dp = traffic.kind_bytes[KINDS.index("dp")] > 0
     joined = members_of(relabel(components(len(traffic.need), traffic.a[is_dp], traffic.b[is_dp])))
     joined.sort(key=len, reverse=True)
-    offered = np.sort(np.where(fabric.free, fabric.gpu_rail, -1)[site.hosts[:, 0]], axis=1)
+    offered = np.sort(np.where(fabric.free, fabric.gpu_rail, -1)[pool.hosts[:, 0]], axis=1)
     pattern = np.unique(offered, axis=0, return_inverse=True)[1].ravel()
-    pools = [pool[site.room[pool] == site.room.max()].tolist() for pool in members_of(pattern)]
+    by_pattern = [
+        alike[pool.max_ranks[alike] == pool.max_ranks.max()].tolist()
+        for alike in members_of(pattern)
+    ]
     places: list[int] = []
     for units in joined:
         wanted = len(places) + len(units)
-        while (short := wanted - len(places)) and any(pools):
-            enough = [pool for pool in pools if len(pool) >= short]
-            pool = min(enough, key=len) if enough else max(pools, key=len)
-            places += pool[:short]
-            del pool[:short]
-    return site.in_order(np.array(places, dtype=np.int64), np.concatenate(joined))
+        while (short := wanted - len(places)) and any(by_pattern):
+            enough = [alike for alike in by_pattern if len(alike) >= short]
+            alike = min(enough, key=len) if enough else max(by_pattern, key=len)
+            places += alike[:short]
+            del alike[:short]
+    return pool.in_order(np.array(places, dtype=np.int64), np.concatenate(joined))
 
 
-def loosest_sites(workload: Workload, site: Site, rules: Rules) -> list[Site]:
+def loosest_pools(workload: Workload, pool: HostPool, rules: Rules) -> list[HostPool]:
     """Sites that allow every valid placement of these slots, for a bound that covers them all.
 
     The search leaves out hosts that lack a rail, keeps EP in racks and fixes each rank's rail;
     the hard rules ask for less.
     """
-    loose = _loosened(workload, site, rules)
-    traffic = site.traffic
-    if not np.array_equal(loose.unit, site.slots.unit):
-        traffic = unit_traffic(workload, site.fabric, loose, site.wanted_rail)
+    loose = _loosened(workload, pool, rules)
+    traffic = pool.traffic
+    if not np.array_equal(loose.unit, pool.slots.unit):
+        traffic = unit_traffic(workload, pool.fabric, loose, pool.wanted_rail)
     traffic = replace(traffic, unavoidable=np.zeros_like(traffic.unavoidable))
-    groups = _sure_groups(site.fabric)
-    islands = roomy_islands(site.fabric, loose, groups[-1])
-    return [Site(site.fabric, loose, site.wanted_rail, traffic, *x, groups) for x in islands]
+    groups = _sure_groups(pool.fabric)
+    islands = roomy_islands(pool.fabric, loose, groups[-1])
+    return [HostPool(pool.fabric, loose, pool.wanted_rail, traffic, *x, groups) for x in islands]
 
 
-def is_loosest(workload: Workload, site: Site, rules: Rules) -> bool:
+def is_loosest(workload: Workload, pool: HostPool, rules: Rules) -> bool:
     """Whether the search's own sites already allow as much."""
-    if has_failures(site.fabric.switches):
+    if has_failures(pool.fabric.switches):
         return False
     strict, loose = (
-        [room.tolist() for _, room in roomy_islands(site.fabric, slots, site.groups[-1])]
-        for slots in (site.slots, _loosened(workload, site, rules))
+        [room.tolist() for _, room in roomy_islands(pool.fabric, slots, pool.groups[-1])]
+        for slots in (pool.slots, _loosened(workload, pool, rules))
     )
-    free = site.fabric.free.any(axis=1)
-    pairs = zip(site.groups[:, free], _sure_groups(site.fabric)[:, free], strict=True)
+    free = pool.fabric.free.any(axis=1)
+    pairs = zip(pool.groups[:, free], _sure_groups(pool.fabric)[:, free], strict=True)
     is_tree = all(np.array_equal(relabel(usual), relabel(sure)) for usual, sure in pairs)
-    return strict == loose and is_tree and not site.has_racks and not site.traffic.unavoidable.any()
+    return strict == loose and is_tree and not pool.has_racks and not pool.traffic.unavoidable.any()
 
 
 def _sure_groups(fabric: Fabric) -> Ints:
@@ -246,13 +249,15 @@ def _sure_groups(fabric: Fabric) -> Ints:
     return joined_groups(fabric.switches, fabric.nic_leaf, fabric.domain, usable)
 
 
-def _loosened(workload: Workload, site: Site, rules: Rules) -> Slots:
-    fabric, slots = site.fabric, site.slots
+def _loosened(workload: Workload, pool: HostPool, rules: Rules) -> Slots:
+    fabric, slots = pool.fabric, pool.slots
     unit = tp_joined_slots(workload, slots)
     is_regular = (np.diff(unit) >= 0).all() and len(np.unique(np.bincount(unit, slots.sizes))) == 1
     if rules.allow_tp_across_hosts or not is_regular or len(np.unique(slots.sizes)) > 1:
         unit = np.arange(len(unit))
-    return replace(slots, unit=unit, room=np.minimum(fabric.free.sum(axis=1), slots.sizes.max()))
+    return replace(
+        slots, unit=unit, max_ranks=np.minimum(fabric.free.sum(axis=1), slots.sizes.max())
+    )
 
 
 def _broken_rule(broken: dict[str, str], fabric: Fabric) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from placer.arrays import Bools, Floats, Ints, components, relabel
-from placer.solve.problem.partition import Problem, merge_edges
+from placer.solve.problem.partition import PartitionProblem, merge_edges
 from placer.workload.traffic.matrix import KINDS
 
 _WEIGHTS_TRIED = 6
@@ -33,7 +33,7 @@ class Grid:
         return int(self.column.max()) + 1
 
 
-def find_grid(problem: Problem) -> Grid:
+def find_grid(problem: PartitionProblem) -> Grid:
     """Rows and columns are numbered so that neighbours in number are neighbours in traffic."""
     found = [split for rungs in _rung_guesses(problem) if (split := _split(problem, rungs))]
     whole = np.zeros(problem.size, dtype=np.int64), np.arange(problem.size)
@@ -42,7 +42,7 @@ def find_grid(problem: Problem) -> Grid:
     return Grid(row, column, _block_widths(problem, column))
 
 
-def _rung_guesses(problem: Problem) -> Iterator[Bools]:
+def _rung_guesses(problem: PartitionProblem) -> Iterator[Bools]:
     """Sets of edges that may join stages: pipeline traffic, or else all those of one weight."""
     pipeline = problem.kind_bytes[KINDS.index("pp")] > 0
     if pipeline.any():
@@ -58,7 +58,7 @@ def _rung_guesses(problem: Problem) -> Iterator[Bools]:
                 yield label == common
 
 
-def _split(problem: Problem, rungs: Bools) -> tuple[Ints, Ints] | None:
+def _split(problem: PartitionProblem, rungs: Bools) -> tuple[Ints, Ints] | None:
     a, b, size = problem.a, problem.b, problem.size
     column = relabel(components(size, a[rungs], b[rungs]))
     across = column[a] != column[b]
@@ -69,13 +69,13 @@ def _split(problem: Problem, rungs: Bools) -> tuple[Ints, Ints] | None:
     return (row, column) if 1 < rows <= _MOST_ROWS and columns > 1 else None
 
 
-def _oddness(problem: Problem, row: Ints, column: Ints) -> tuple[int, int]:
+def _oddness(problem: PartitionProblem, row: Ints, column: Ints) -> tuple[int, int]:
     """Prefers columns that are paths, as pipelines are, and then few rows."""
     rungs = int(np.count_nonzero(column[problem.a] == column[problem.b]))
     return rungs // (int(column.max()) + 1) - int(row.max()), int(row.max())
 
 
-def _renumber(problem: Problem, labels: Ints) -> Ints:
+def _renumber(problem: PartitionProblem, labels: Ints) -> Ints:
     """Keep the given order unless a walk along the heaviest edges cuts less on the way."""
     a, b, (weight,) = merge_edges(labels[problem.a], labels[problem.b], problem.strength[None])
     size = int(labels.max()) + 1
@@ -118,7 +118,7 @@ def grow(graph: Neighbours, first: int, newest_first: bool = True) -> Ints:
     return np.array(list(order))
 
 
-def _block_widths(problem: Problem, column: Ints) -> tuple[int, ...]:
+def _block_widths(problem: PartitionProblem, column: Ints) -> tuple[int, ...]:
     """Widths at which block borders cut much less than borders elsewhere would."""
     columns = int(column.max()) + 1
     low, high = np.sort([column[problem.a], column[problem.b]], axis=0)

@@ -11,7 +11,7 @@ from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.fabric.routing.up_down import NO_ROUTE
 from placer.score.links.paths import has_relay
-from placer.solve.problem.partition import Bins, Problem, merge_edges
+from placer.solve.problem.partition import Bins, PartitionProblem, merge_edges
 from placer.solve.problem.rails import gpus_for_ranks
 from placer.solve.problem.slots import Slots
 from placer.workload.traffic.matrix import KINDS, Traffic
@@ -34,7 +34,7 @@ class UnitTraffic:
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class HostPool:
     """The usable hosts of one island. A place is the hosts that one unit takes."""
 
     fabric: Fabric
@@ -42,7 +42,7 @@ class Site:
     wanted_rail: Ints  # for each rank
     traffic: UnitTraffic
     hosts: Ints  # place, slot; -1 pads a place with fewer hosts. In name order.
-    room: Ints  # for each place, in ranks
+    max_ranks: Ints  # for each place, in ranks
     groups: Ints  # tier, host
     known: Placement | None = None  # a valid one, where the usual first tries may not be
 
@@ -66,7 +66,7 @@ class Site:
     @functools.cached_property
     def bin_of_place(self) -> Ints:
         keys = [relabel(labels[self.hosts[:, 0]]) for labels, _ in reversed(self.levels)]
-        return np.unique([*keys, self.room], axis=1, return_inverse=True)[1].ravel()
+        return np.unique([*keys, self.max_ranks], axis=1, return_inverse=True)[1].ravel()
 
     @functools.cached_property
     def bins(self) -> Bins:
@@ -81,18 +81,22 @@ class Site:
             worth.append(np.zeros(group[-1].max() + 1))
             value = 1 if len(worth[-1]) == leaf_groups else _WORTH_OF_OTHER_GROUPS
             worth[-1][group[-1]] = is_whole[of_bin] * value
-        return Bins(np.bincount(self.bin_of_place), self.room[first], np.array(group), tuple(worth))
+        return Bins(
+            np.bincount(self.bin_of_place), self.max_ranks[first], np.array(group), tuple(worth)
+        )
 
     def problem(
         self, tier_weights: Sequence[float], kind_weights: Mapping[str, float] | None = None
-    ) -> Problem:
+    ) -> PartitionProblem:
         """A byte of a kind pays its kind's weight times that of each tier it reaches."""
         traffic = self.traffic
         factors = np.array([(kind_weights or {}).get(kind, 1) for kind in KINDS])
         kind_bytes = traffic.kind_bytes * factors[:, None]
         avoidable = np.maximum(kind_bytes.sum(axis=0) - traffic.unavoidable, 0)
         weights = [np.array(tier_weights)[tiers] @ avoidable[tiers] for _, tiers in self.levels]
-        return Problem(self.bins, traffic.need, traffic.a, traffic.b, np.array(weights), kind_bytes)
+        return PartitionProblem(
+            self.bins, traffic.need, traffic.a, traffic.b, np.array(weights), kind_bytes
+        )
 
     def in_bins(self, assignment: Ints) -> Placement:
         """Inside a bin, hosts go in name order, but those that are partly taken go first."""
@@ -106,11 +110,11 @@ class Site:
         """Hand these places to the units in turn. Places left out are a last resort."""
         need = self.traffic.need
         units = np.arange(len(need)) if units is None else units
-        waiting = np.concatenate([places, np.setdiff1d(np.arange(len(self.room)), places)])
+        waiting = np.concatenate([places, np.setdiff1d(np.arange(len(self.max_ranks)), places)])
         place_of_unit = np.empty_like(need)
         for size in np.unique(need)[::-1]:
             these = units[need[units] == size]
-            taken = np.flatnonzero(self.room[waiting] >= size)[: len(these)]
+            taken = np.flatnonzero(self.max_ranks[waiting] >= size)[: len(these)]
             place_of_unit[these], waiting = waiting[taken], np.delete(waiting, taken)
         return self.in_places(place_of_unit)
 
@@ -170,13 +174,13 @@ def is_roomy(room: Ints, slots: Slots) -> bool:
 def _places(fabric: Fabric, slots: Slots) -> tuple[Ints, Ints]:
     """The hosts of each place, and its room rounded down to the size of some unit."""
     width = int(np.bincount(slots.unit).max())
-    usable = np.flatnonzero(slots.room >= (slots.sizes.max() if width > 1 else 1))
+    usable = np.flatnonzero(slots.max_ranks >= (slots.sizes.max() if width > 1 else 1))
     domain = fabric.domain[usable]
     nth = occurrence(domain)
     place = relabel(domain * len(usable) + nth // width)
     hosts = np.full((place.max(initial=-1) + 1, width), -1)
     hosts[place, nth % width] = usable
-    room = np.bincount(place, np.minimum(slots.room[usable], slots.sizes.max()), len(hosts))
+    room = np.bincount(place, np.minimum(slots.max_ranks[usable], slots.sizes.max()), len(hosts))
     needs = np.unique(np.bincount(slots.unit, slots.sizes)).astype(np.int64)
     fitting = np.searchsorted(needs, room, side="right") - 1
     return hosts[fitting >= 0], needs[fitting[fitting >= 0]]

@@ -10,12 +10,12 @@ from placer.fabric.graph import Fabric
 from placer.fabric.routing.up_down import NO_ROUTE, Router
 from placer.fabric.state.damage import has_failures, intact
 from placer.score.links.paths import Paths
-from placer.solve.problem.host_pool import Site, is_roomy
+from placer.solve.problem.host_pool import HostPool, is_roomy
 
 _MOST_STRAIN = 1e3
 
 
-def is_troubled(fabric: Fabric) -> bool:
+def has_failures_or_tenants(fabric: Fabric) -> bool:
     return has_failures(fabric.switches) or fabric.background is not None
 
 
@@ -47,25 +47,28 @@ def leaf_strain(fabric: Fabric) -> Floats:
 
 def strained_bytes(paths: Paths) -> int:
     """Bytes, weighted by the strain at both ends of their way. It only breaks ties."""
-    if not is_troubled(fabric := paths.placement.fabric):
+    if not has_failures_or_tenants(fabric := paths.placement.fabric):
         return 0
     strain, sent = leaf_strain(fabric), paths.on_network
     ends = sum(strain[paths.tier[sent], leaf[sent]] for leaf in (paths.src_leaf, paths.dst_leaf))
     return round(float(paths.traffic.bytes[sent] @ np.asarray(ends)))
 
 
-def quiet_sites(site: Site) -> list[Site]:
+def least_strained_pools(pool: HostPool) -> list[HostPool]:
     """For each tier, the site narrowed to the least strained places that can hold the job."""
-    if not is_troubled(site.fabric):
+    if not has_failures_or_tenants(pool.fabric):
         return []
-    leaves = site.fabric.gpu_leaf[site.hosts[:, 0]]
+    leaves = pool.fabric.gpu_leaf[pool.hosts[:, 0]]
     found: dict[bytes, Bools] = {}
-    for strain in leaf_strain(site.fabric)[:, leaves].max(axis=2):
+    for strain in leaf_strain(pool.fabric)[:, leaves].max(axis=2):
         choices = (strain <= most for most in np.unique(strain))
-        kept = next(kept for kept in choices if is_roomy(site.room[kept], site.slots))
+        kept = next(kept for kept in choices if is_roomy(pool.max_ranks[kept], pool.slots))
         if not kept.all():
             found[kept.tobytes()] = kept
-    return [replace(site, hosts=site.hosts[kept], room=site.room[kept]) for kept in found.values()]
+    return [
+        replace(pool, hosts=pool.hosts[kept], max_ranks=pool.max_ranks[kept])
+        for kept in found.values()
+    ]
 
 
 def island_options(fabric: Fabric) -> list[Ints]:

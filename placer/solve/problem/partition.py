@@ -17,7 +17,7 @@ class Bins:
     """Bins, and their nested groups. Level 0 is the finest."""
 
     capacity: Ints  # in units
-    room: Ints  # the most ranks that one unit here may have
+    max_ranks: Ints  # the most ranks that one unit here may have
     group: Ints  # level, bin
     # For each level and group, the harm of breaking into it; above 0 only if it is wholly free.
     worth_keeping: tuple[Floats, ...]
@@ -41,7 +41,7 @@ class Bins:
         """The sum over each group, level by level."""
         return [np.bincount(labels, per_bin).astype(np.int64) for labels in self.group]
 
-    def harm(self, assignment: Ints) -> float:
+    def fragmentation_cost(self, assignment: Ints) -> float:
         """How much an assignment breaks into groups that were wholly free."""
         used = np.unique(assignment)
         return sum(
@@ -51,7 +51,7 @@ class Bins:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class PartitionProblem:
     """Edge i joins units a[i] < b[i], and costs weights[level, i] at each level that parts them."""
 
     bins: Bins
@@ -73,7 +73,7 @@ class Problem:
     @functools.cached_property
     def full_capacity(self) -> Ints:
         """Each bin's capacity for the largest units."""
-        return np.where(self.bins.room >= self.need.max(), self.bins.capacity, 0)
+        return np.where(self.bins.max_ranks >= self.need.max(), self.bins.capacity, 0)
 
     def cost(self, assignment: Ints) -> float:
         ends = assignment[self.a], assignment[self.b]
@@ -82,7 +82,7 @@ class Problem:
             for labels, weights in zip(self.bins.group, self.weights, strict=True)
         )
 
-    def in_blocks(self, block: Ints) -> "Problem | None":
+    def in_blocks(self, block: Ints) -> "PartitionProblem | None":
         """The problem of placing these equal blocks of units whole; None if they do not fit."""
         sizes = np.bincount(block)
         capacity = self.full_capacity // sizes[0]
@@ -91,8 +91,10 @@ class Problem:
         a, b, sums = merge_edges(
             block[self.a], block[self.b], np.vstack([self.weights, self.kind_bytes])
         )
-        bins = replace(self.bins, capacity=capacity, room=np.ones_like(capacity))
-        return Problem(bins, np.ones_like(sizes), a, b, sums[: bins.levels], sums[bins.levels :])
+        bins = replace(self.bins, capacity=capacity, max_ranks=np.ones_like(capacity))
+        return PartitionProblem(
+            bins, np.ones_like(sizes), a, b, sums[: bins.levels], sums[bins.levels :]
+        )
 
 
 def merge_edges(a: Ints, b: Ints, values: Floats) -> tuple[Ints, Ints, Floats]:

@@ -10,7 +10,7 @@ from ortools.sat.python import cp_model
 from placer.arrays import Ints, components, members_of, occurrence, relabel
 from placer.fabric.graph import Fabric
 from placer.score.links.paths import has_relay
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from placer.solve.problem.partition import merge_edges
 from placer.solve.problem.rail_growing import Wishes, bytes_on_rail, grow_rails
 from placer.solve.problem.slots import Slots
@@ -44,7 +44,7 @@ def rails_for_ranks(workload: Workload, slots: Slots, seed: int) -> Ints:
     work = _WORK if must_change else _WORK / 10
     for offered, lane in itertools.product(offers, _lanes(workload, traffic, unit)):
         case = lane, slot, in_order, offered, wishes
-        found = [None if is_too_big else _colour(*case, work, Budget(seed))]
+        found = [None if is_too_big else _colour(*case, work, SearchControl(seed))]
         # A model's groups are regular, and few enough for CP-SAT once they are lanes.
         found += [] if workload.job else [grow_rails(*case)]
         if valid := [rail for rail in found if rail is not None]:
@@ -92,7 +92,7 @@ def _colour(
     offers: dict[int, Counter[int]],
     wishes: Wishes,
     work: float,
-    budget: Budget,
+    control: SearchControl,
 ) -> Ints | None:
     """One rail per lane, within each slot's GPUs, with the most wished-for bytes on one rail."""
     offered = offers[max(offers)]
@@ -120,7 +120,7 @@ def _colour(
             values.append(round(value * 1e6) * (int(matters.sum()) + 1))
             model.add_bool_and(on[one, rail], on[other, rail]).only_enforce_if(gains[-1])
     model.maximize(cp_model.LinearExpr.weighted_sum(gains, values))
-    if not (answer := budget.solve(model, work)):
+    if not (answer := control.solve(model, work)):
         return None
     rail_of_lane = np.full(len(matters), -1)
     for (x, rail), variable in on.items():
@@ -171,6 +171,6 @@ def _inside_host(wanted: tuple[int, ...], offered: tuple[int, ...]) -> tuple[int
             for (rank, gpu), variable in on.items()
         )
     )
-    answer = Budget().solve(model, 10 * _WORK)
+    answer = SearchControl().solve(model, 10 * _WORK)
     assert answer, "an assignment always exists"
     return tuple(gpu for (_, gpu), variable in on.items() if answer[0].boolean_value(variable))

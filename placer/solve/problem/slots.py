@@ -40,7 +40,7 @@ class Slots:
     sizes: Ints
     unit: Ints  # for each slot; a unit's slots must share an NVLink domain
     rails: tuple[int, ...]  # what every healthy host offers, in GPU order
-    room: Ints  # for each host, the most ranks it may take
+    max_ranks: Ints  # for each host, the most ranks it may take
     is_healthy: bool = True  # whether every host with room has all of `rails`
     notes: tuple[str, ...] = ()
     leaves_hosts_out: bool = False  # for lack of a rail

@@ -6,9 +6,9 @@ import numpy as np
 
 from placer.arrays import sum_by
 from placer.fabric.graph import Fabric
-from placer.solve.problem.host_pool import Site
+from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.link_strain import effective_gbps
-from placer.solve.problem.partition import Problem
+from placer.solve.problem.partition import PartitionProblem
 
 # Leaving an NVLink domain costs no tier bytes, so it only breaks ties.
 _TIE_BREAK = 1e-7
@@ -18,26 +18,26 @@ _MUST = 1e6
 _EXPOSED = 5
 
 
-def tier_bytes(site: Site, break_ties: bool = True) -> Problem:
-    return site.problem([_TIE_BREAK * break_ties, *[1] * (site.fabric.switches.tiers - 1)])
+def tier_bytes(pool: HostPool, break_ties: bool = True) -> PartitionProblem:
+    return pool.problem([_TIE_BREAK * break_ties, *[1] * (pool.fabric.switches.tiers - 1)])
 
 
-def for_speed(site: Site, kind_weights: Mapping[str, float]) -> Problem:
+def for_speed(pool: HostPool, kind_weights: Mapping[str, float]) -> PartitionProblem:
     """Leaving an NVLink domain counts too, and scarce tiers weigh more."""
-    return site.problem([1.0, *_oversubscription(site.fabric)], kind_weights)
+    return pool.problem([1.0, *_oversubscription(pool.fabric)], kind_weights)
 
 
-def for_repair(site: Site, for_time: bool = False) -> Problem:
+def for_repair(pool: HostPool, for_time: bool = False) -> PartitionProblem:
     """Units are single slots here, so it is their weight that keeps TP groups in one rack."""
     if for_time:
         return for_speed(
-            site, {"tp": _MUST if site.has_racks else 1, "pp": _EXPOSED, "ep": _EXPOSED}
+            pool, {"tp": _MUST if pool.has_racks else 1, "pp": _EXPOSED, "ep": _EXPOSED}
         )
-    tiers = [_RACK_WEIGHT, *[1] * (site.fabric.switches.tiers - 1)]
-    return site.problem(tiers, {"tp": _MUST} if site.has_racks else {})
+    tiers = [_RACK_WEIGHT, *[1] * (pool.fabric.switches.tiers - 1)]
+    return pool.problem(tiers, {"tp": _MUST} if pool.has_racks else {})
 
 
-def are_alike(one: Problem, other: Problem) -> bool:
+def are_alike(one: PartitionProblem, other: PartitionProblem) -> bool:
     """Whether the costs differ only by a factor."""
     totals = one.weights.sum(), other.weights.sum()
     return np.allclose(one.weights * totals[1], other.weights * totals[0], rtol=1e-6, atol=0)

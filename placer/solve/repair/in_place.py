@@ -9,50 +9,52 @@ import numpy as np
 from placer.arrays import Bools, Floats, Ints, occurrence, starts, sum_by
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.solve.problem.host_pool import Site, roomy_islands, unit_traffic
+from placer.solve.problem.host_pool import HostPool, roomy_islands, unit_traffic
 from placer.solve.problem.link_strain import island_options
-from placer.solve.problem.partition import Problem
+from placer.solve.problem.partition import PartitionProblem
 from placer.solve.problem.rails import gpus_for_ranks
 from placer.solve.problem.slots import Slots, room_on_rails
 from placer.workload.workload import Workload
 
 
 @dataclass(frozen=True, eq=False)
-class InPlace:
+class RepairProblem:
     old: Placement
-    site: Site
+    pool: HostPool
     place: Ints  # for each slot; -1 if it has lost its host
 
     @property
     def home(self) -> Ints:
         """Each slot's bin, or -1."""
-        return np.where(self.place < 0, -1, self.site.bin_of_place[self.place])
+        return np.where(self.place < 0, -1, self.pool.bin_of_place[self.place])
 
     def by_name(self) -> Ints:
         """The assignment that gives lost slots the first unused hosts that have room."""
-        site, place = self.site, self.place.copy()
+        pool, place = self.pool, self.place.copy()
         lost = np.flatnonzero(place < 0)
-        is_unused = ~np.isin(np.arange(len(site.room)), place)
-        for slot in lost[np.argsort(-site.traffic.need[lost], kind="stable")]:
-            place[slot] = (is_unused & (site.room >= site.traffic.need[slot])).argmax()
+        is_unused = ~np.isin(np.arange(len(pool.max_ranks)), place)
+        for slot in lost[np.argsort(-pool.traffic.need[lost], kind="stable")]:
+            place[slot] = (is_unused & (pool.max_ranks >= pool.traffic.need[slot])).argmax()
             is_unused[place[slot]] = False
-        return site.bin_of_place[place]
+        return pool.bin_of_place[place]
 
     def placement(self, assignment: Ints) -> Placement:
         """A slot that stays in its bin keeps its host and GPUs; the others take what is left."""
-        site, stays = self.site, assignment == self.home
-        left = np.setdiff1d(np.arange(len(site.room)), self.place[stays])
-        left = left[np.argsort(site.bin_of_place[left], kind="stable")]
+        pool, stays = self.pool, assignment == self.home
+        left = np.setdiff1d(np.arange(len(pool.max_ranks)), self.place[stays])
+        left = left[np.argsort(pool.bin_of_place[left], kind="stable")]
         place, arriving = self.place.copy(), assignment[~stays]
         place[~stays] = left[
-            np.searchsorted(site.bin_of_place[left], arriving) + occurrence(arriving)
+            np.searchsorted(pool.bin_of_place[left], arriving) + occurrence(arriving)
         ]
-        host, slot = site.hosts[place, 0], site.slots.slot_of_rank
-        gpu = gpus_for_ranks(site.fabric, site.slots, host, site.wanted_rail)
-        return Placement(site.fabric, host[slot], np.where(stays[slot], self.old.gpu, gpu))
+        host, slot = pool.hosts[place, 0], pool.slots.slot_of_rank
+        gpu = gpus_for_ranks(pool.fabric, pool.slots, host, pool.wanted_rail)
+        return Placement(pool.fabric, host[slot], np.where(stays[slot], self.old.gpu, gpu))
 
 
-def in_place(workload: Workload, old: Placement, fabric: Fabric, lost: Bools) -> Iterator[InPlace]:
+def in_place(
+    workload: Workload, old: Placement, fabric: Fabric, lost: Bools
+) -> Iterator[RepairProblem]:
     """First with only the free hosts that have every rail, then with all. `lost` is by slot."""
     sizes = np.array([len(gpus) for _, gpus in old.slots])
     host, largest = old.host[starts(sizes)], int(sizes.argmax())
@@ -65,12 +67,16 @@ def in_place(workload: Workload, old: Placement, fabric: Fabric, lost: Bools) ->
         for hosts, place_room in roomy_islands(fabric, slots, islands):
             if np.isin(host[~lost], hosts).all():
                 traffic = unit_traffic(workload, fabric, slots, old.rail)
-                site = Site(fabric, slots, old.rail, traffic, hosts, place_room, fabric.host_groups)
-                yield InPlace(old, site, np.where(lost, -1, np.searchsorted(hosts[:, 0], host)))
+                pool = HostPool(
+                    fabric, slots, old.rail, traffic, hosts, place_room, fabric.host_groups
+                )
+                yield RepairProblem(
+                    old, pool, np.where(lost, -1, np.searchsorted(hosts[:, 0], host))
+                )
                 break
 
 
-def attraction(problem: Problem, assignment: Ints, units: Ints, bins: Ints) -> Floats:
+def attraction(problem: PartitionProblem, assignment: Ints, units: Ints, bins: Ints) -> Floats:
     """What each of these units would save in each of these bins, by its placed neighbours."""
     row = np.full(problem.size, -1)
     row[units] = np.arange(len(units))

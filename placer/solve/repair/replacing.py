@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from placer.arrays import Bools, Ints
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from placer.solve.exact.windows import MoveLimit, nearest, solve_window
 from placer.solve.problem.grid import neighbours
-from placer.solve.problem.partition import Problem
+from placer.solve.problem.partition import PartitionProblem
 from placer.solve.repair.in_place import attraction
 from placer.solve.search.overflow import place_the_rest
 
@@ -19,18 +19,20 @@ _MOST_WINDOWS = 12
 _WORK = 0.15
 
 
-def replaced(problem: Problem, home: Ints, budget: Budget) -> Ints:
+def place_lost_slots(problem: PartitionProblem, home: Ints, control: SearchControl) -> Ints:
     """Place the units whose home is -1: greedily, then by CP-SAT, a few at a time."""
     lost = np.flatnonzero(home < 0)
     assignment = place_the_rest(problem, home.copy())
     for units in _batches(lost):
         open_bins = _promising_bins(problem, assignment, units)
-        found = solve_window(problem, assignment, units, _WORK, budget, open_bins)
+        found = solve_window(problem, assignment, units, _WORK, control, open_bins)
         assignment = min(assignment, found, key=problem.cost)
     return assignment
 
 
-def rearranged(problem: Problem, home: Ints, start: Ints, most_ranks: int, budget: Budget) -> Ints:
+def move_healthy_slots(
+    problem: PartitionProblem, home: Ints, start: Ints, most_ranks: int, control: SearchControl
+) -> Ints:
     """Also move healthy units near the lost ones, up to this many ranks, where that saves."""
     graph = neighbours(problem.size, problem.a, problem.b, problem.strength)
     assignment = start
@@ -41,7 +43,7 @@ def rearranged(problem: Problem, home: Ints, start: Ints, most_ranks: int, budge
         limit = MoveLimit(home, most_ranks - int(problem.need[moved].sum()))
         open_bins = _promising_bins(problem, assignment, units[home[units] < 0])
         open_bins = np.union1d(open_bins, home[units][home[units] >= 0])
-        found = solve_window(problem, assignment, units, _WORK, budget, open_bins, limit)
+        found = solve_window(problem, assignment, units, _WORK, control, open_bins, limit)
         assignment = min(assignment, found, key=problem.cost)
     return assignment
 
@@ -51,12 +53,12 @@ def _batches(units: Ints) -> Iterator[Ints]:
         yield units[first : first + _WINDOW_UNITS]
 
 
-def _promising_bins(problem: Problem, assignment: Ints, units: Ints) -> Ints:
+def _promising_bins(problem: PartitionProblem, assignment: Ints, units: Ints) -> Ints:
     """Bins with room that are near each unit's neighbours, and a few where many could gather."""
     bins, without = problem.bins, assignment.copy()
     without[units] = -1
-    left = bins.capacity - np.bincount(without[without >= 0], minlength=len(bins.room))
-    open_bins = np.flatnonzero((left > 0) & (bins.room >= problem.need[units].min()))
+    left = bins.capacity - np.bincount(without[without >= 0], minlength=len(bins.max_ranks))
+    open_bins = np.flatnonzero((left > 0) & (bins.max_ranks >= problem.need[units].min()))
     saved = attraction(problem, without, units, open_bins)
     roomiest_first = np.argsort(-left[open_bins], kind="stable")
     near = np.argsort(-saved[:, roomiest_first], axis=1, kind="stable")[:, :_BINS_PER_UNIT]

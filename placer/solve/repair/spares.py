@@ -10,17 +10,21 @@ from placer.errors import DoesNotFitError, counted
 from placer.fabric.placement import Placement
 from placer.progress import announce
 from placer.solve.problem import weightings
-from placer.solve.repair.in_place import InPlace, attraction, in_place
+from placer.solve.repair.in_place import RepairProblem, attraction, in_place
 from placer.workload.workload import Workload
 
 _MOST_CELLS = 2_000_000
 
 
-def check_spares(workload: Workload, placement: Placement, count: int) -> tuple[InPlace, Ints]:
+def check_spares(
+    workload: Workload, placement: Placement, count: int
+) -> tuple[RepairProblem, Ints]:
     """The placement's surroundings, and the places that could stand in. Refuses too few."""
     lost = np.zeros(len(placement.slots), dtype=np.bool_)
     around = next(in_place(workload, placement, placement.fabric, lost))
-    unused = np.setdiff1d(np.flatnonzero(around.site.room == around.site.room.max()), around.place)
+    unused = np.setdiff1d(
+        np.flatnonzero(around.pool.max_ranks == around.pool.max_ranks.max()), around.place
+    )
     if len(unused) < count:
         raise DoesNotFitError(
             f"--spares is {count:,}, but the job leaves {counted(len(unused), 'free host')} that "
@@ -32,18 +36,20 @@ def check_spares(workload: Workload, placement: Placement, count: int) -> tuple[
 def choose_spares(workload: Workload, placement: Placement, count: int) -> tuple[str, ...]:
     """Each spare in turn goes where it most improves the slots' best replacement so far."""
     around, unused = check_spares(workload, placement, count)
-    site, problem = around.site, weightings.for_repair(around.site)
+    pool, problem = around.pool, weightings.for_repair(around.pool)
     bins, which, free = np.unique(
-        site.bin_of_place[unused], return_inverse=True, return_counts=True
+        pool.bin_of_place[unused], return_inverse=True, return_counts=True
     )
-    sample = np.arange(0, problem.size, -(-problem.size * len(problem.bins.room) // _MOST_CELLS))
+    sample = np.arange(
+        0, problem.size, -(-problem.size * len(problem.bins.max_ranks) // _MOST_CELLS)
+    )
     saved = attraction(problem, around.home, sample, bins)
     breaks_into = problem.bins.worth_keeping[0][problem.bins.group[0, bins]] * ~np.isin(
         bins, around.home
     )
     taken = spares_by_bin(saved, breaks_into, free, count)
     chosen = unused[occurrence(which) < taken[which]]
-    return tuple(placement.fabric.hosts[host] for host in site.hosts[chosen, 0])
+    return tuple(placement.fabric.hosts[host] for host in pool.hosts[chosen, 0])
 
 
 def spares_by_bin(saved: Floats, breaks_into: Floats, free: Ints, count: int) -> Ints:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from placer.arrays import Floats, Ints, occurrence, relabel
-from placer.solve.control import Budget
-from placer.solve.problem.partition import Problem
+from placer.solve.control import SearchControl
+from placer.solve.problem.partition import PartitionProblem
 
 _TEMPERATURES = 100
 _LONGEST_RUN = 1_000_000  # steps between two looks at the budget
@@ -22,7 +22,7 @@ class Adjacency(NamedTuple):
     edge: Ints
 
     @classmethod
-    def of(cls, problem: Problem) -> "Adjacency":
+    def of(cls, problem: PartitionProblem) -> "Adjacency":
         ends = np.concatenate([problem.a, problem.b])
         order = np.argsort(ends, kind="stable")
         first_edge = np.searchsorted(ends[order], np.arange(problem.size + 1))
@@ -35,12 +35,12 @@ class Adjacency(NamedTuple):
 
 
 def anneal(
-    problem: Problem,
+    problem: PartitionProblem,
     start: Ints,
     steps: int,
     heat: float,
     random: np.random.Generator,
-    budget: Budget,
+    control: SearchControl,
 ) -> Ints:
     """The cheapest assignment seen. `heat` is the first temperature, in typical edge weights."""
     from placer.solve.search.kernels import anneal_steps
@@ -55,30 +55,32 @@ def anneal(
     member = np.zeros((len(capacity), capacity.max() + 1), dtype=np.int64)
     member[place, index] = np.arange(size)
     graph = edges.first_edge, edges.neighbour, edges.per_edge(parted), problem.need
-    site = np.ascontiguousarray(bins.group.T), bins.room, families(problem)
+    bin_facts = np.ascontiguousarray(bins.group.T), bins.max_ranks, families(problem)
     state = capacity, identity, place, load, member, index
 
     best, lowest, change = start, 0.0, 0.0
     runs = max(_TEMPERATURES, steps // _LONGEST_RUN)
     for temperature in heat * _typical_weight(problem) * np.linspace(1, 0.15, runs):
-        budget.check()
+        control.check()
         seed = int(random.integers(2**62))
-        change += anneal_steps(*graph, *site, *state, THRESHOLDS, temperature, steps // runs, seed)
+        change += anneal_steps(
+            *graph, *bin_facts, *state, THRESHOLDS, temperature, steps // runs, seed
+        )
         if change < lowest:
             best, lowest = identity[place], change
     return best
 
 
-def families(problem: Problem) -> Ints:
+def families(problem: PartitionProblem) -> Ints:
     """Bins with one label can trade all their units at no cost."""
     bins = problem.bins
-    parent = bins.group[1] if bins.levels > 1 else np.zeros_like(bins.room)
+    parent = bins.group[1] if bins.levels > 1 else np.zeros_like(bins.max_ranks)
     alone = np.bincount(bins.group[0])[bins.group[0]] == 1
     own_label = -1 - np.arange(len(parent))
-    return relabel(np.where(alone, parent * (bins.room.max() + 1) + bins.room, own_label))
+    return relabel(np.where(alone, parent * (bins.max_ranks.max() + 1) + bins.max_ranks, own_label))
 
 
-def _typical_weight(problem: Problem) -> float:
+def _typical_weight(problem: PartitionProblem) -> float:
     """The mean weight of an edge at the level that weighs most, scaled for dense graphs."""
     weights = problem.weights[problem.weights.sum(axis=1).argmax()]
     degree = 2 * len(weights) / problem.size

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from placer.arrays import Floats, Ints, occurrence, starts, sum_by
-from placer.solve.control import Budget
-from placer.solve.problem.partition import Problem
+from placer.solve.control import SearchControl
+from placer.solve.problem.partition import PartitionProblem
 from placer.solve.search.anneal import THRESHOLDS, Adjacency, families
 
 _RUNS = 40
@@ -38,7 +38,7 @@ class Uplinks(NamedTuple):
 
 @dataclass(eq=False)
 class Contention:
-    problem: Problem
+    problem: PartitionProblem
     uplinks: Sequence[Uplinks]
     phases: Sequence[PhaseTraffic]
     start: Ints
@@ -107,7 +107,7 @@ class Contention:
         return np.argsort(piece)[self.start]
 
     def relieve(
-        self, price: float, steps: int, random: np.random.Generator, budget: Budget
+        self, price: float, steps: int, random: np.random.Generator, control: SearchControl
     ) -> Ints:
         """`price` is the seconds that the start's tier bytes count for."""
         from placer.solve.search.kernels import relieve_steps
@@ -126,11 +126,11 @@ class Contention:
         weight = np.array([phase.weight for phase in self.phases]) / self.sharpness
         fixed = (
             *(graph.first_edge, graph.neighbour, edge_load, problem.need),
-            *(np.ascontiguousarray(self.group.T), bins.room, first_seat, self.cables, weight),
+            *(np.ascontiguousarray(self.group.T), bins.max_ranks, first_seat, self.cables, weight),
         )
         change = np.zeros((bins.levels + 1, len(weight), 2))
         for temperature in plain.mean(axis=1).max() * _HEAT * np.linspace(1, 0.07, _RUNS):
-            budget.check()
+            control.check()
             # Fresh sums, because they span many orders of magnitude.
             pressures = [self._pressure(load, seat_bin[seat]) for load in self.loads]
             pressure = np.stack(pressures, axis=1) - self.offsets

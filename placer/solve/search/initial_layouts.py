@@ -5,21 +5,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 from placer.fabric.placement import Placement
 from placer.solve.candidates import Candidate
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from placer.solve.problem import weightings
-from placer.solve.problem.host_pool import Site
-from placer.solve.problem.link_strain import quiet_sites
+from placer.solve.problem.host_pool import HostPool
+from placer.solve.problem.link_strain import least_strained_pools
 from placer.solve.search.schedule import Search
 from placer.solve.search.time_search import TimeSearch
 
 
-def examine_openings(
-    site: Site, examine: Callable[[str, Placement], Candidate], budget: Budget
+def examine_initial_layouts(
+    pool: HostPool, examine: Callable[[str, Placement], Candidate], control: SearchControl
 ) -> None:
     """Gives `examine` the opening layouts of the site and of its quiet parts."""
-    with ThreadPoolExecutor(1) as pool:
-        for part in (site, *quiet_sites(site)):
-            search = Search(weightings.tier_bytes(part), budget, pool)
+    with ThreadPoolExecutor(1) as threads:
+        for part in (pool, *least_strained_pools(pool)):
+            search = Search(weightings.tier_bytes(part), control, threads)
             search.fill()
-            for _ in TimeSearch(part, search, examine, budget, pool).opening():
+            for _ in TimeSearch(part, search, examine, control, threads).initial_layouts():
                 pass

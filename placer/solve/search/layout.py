@@ -8,17 +8,17 @@ import numpy as np
 
 from placer.arrays import Floats, Ints
 from placer.solve.bounds.knapsack import InnerCosts
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from placer.solve.exact.arc_flow import choose_runs
 from placer.solve.exact.host_choice import choose_hosts
 from placer.solve.problem.grid import Grid
-from placer.solve.problem.partition import Problem
+from placer.solve.problem.partition import PartitionProblem
 from placer.solve.search.curves import Region, coordinates, curves
 from placer.solve.search.cutting import Classes, Cutter, Runs, cutter_for
 from placer.solve.search.overflow import place_the_rest
 
 
-class Effort(NamedTuple):
+class CutEffort(NamedTuple):
     """How hard to try in each region. By default groups are simply filled, largest first."""
 
     curves: int
@@ -35,12 +35,12 @@ class Split(NamedTuple):
 
 @dataclass(eq=False)
 class Builder:
-    problem: Problem
+    problem: PartitionProblem
     grid: Grid
     inner: InnerCosts | None
-    effort: Effort
-    budget: Budget
-    pool: Executor
+    effort: CutEffort
+    control: SearchControl
+    threads: Executor
     seed: int
     _known: dict[bytes, Ints] = field(default_factory=dict)
 
@@ -59,7 +59,9 @@ class Builder:
         region, top = self.whole(), self.problem.bins.levels - 1
         # What parts units here parts them at the levels below too, where it may come free.
         weights = [region.weights[top], region.weights.sum(axis=0)][: 1 + bool(top)]
-        ranked = self.pool.map(lambda weight: self._splits(region, top, 0, weight, most), weights)
+        ranked = self.threads.map(
+            lambda weight: self._splits(region, top, 0, weight, most), weights
+        )
         found = {s.label.tobytes(): s.label for row in zip(*ranked, strict=False) for s in row}
         return list(found.values())[:most]
 
@@ -107,7 +109,7 @@ class Builder:
     def _splits(
         self, region: Region, level: int, parent: int, weight: Floats, most: int
     ) -> list[Split]:
-        self.budget.check()
+        self.control.check()
         size = len(region.units)
         classes = self._classes(level, parent, size)
         filled = classes.best_fit(size)
@@ -133,7 +135,7 @@ class Builder:
         cuts = []
         for order in orders:
             if cutter := cutter_for(order, region.a, region.b, weight, classes, self.grid.rows):
-                choose_hosts(cutter, self.budget)
+                choose_hosts(cutter, self.control)
                 cuts += [(order, cutter.runs())] if cutter.best_runs else []
         return cuts
 
@@ -144,7 +146,7 @@ class Builder:
         effort, prices = self.effort, np.zeros(len(classes.groups))
         cutters: list[Cutter] = []
         for order in orders:
-            self.budget.check()
+            self.control.check()
             cutter = cutter_for(order, region.a, region.b, weight, classes, self.grid.rows)
             if cutter is None:
                 return []
@@ -158,5 +160,5 @@ class Builder:
             cutter.improve(5 * effort.rounds, sorted(c.best for c in cutters)[:most][-1])
         cutters.sort(key=lambda cutter: cutter.best + cutter.bound)
         for cutter in cutters[: bool(effort.cp_sat_arcs)]:
-            choose_runs(cutter, effort.cp_sat_arcs, effort.cp_sat_work, self.budget)
+            choose_runs(cutter, effort.cp_sat_arcs, effort.cp_sat_work, self.control)
         return [(cutter.order, cutter.runs()) for cutter in cutters]

@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from placer.arrays import Ints, members_of, occurrence, sum_by
-from placer.solve.problem.partition import Problem
+from placer.solve.problem.partition import PartitionProblem
 from placer.solve.search.anneal import families
 
 
-def loosened(problem: Problem, share: float) -> Problem:
+def loosened(problem: PartitionProblem, share: float) -> PartitionProblem:
     capacity = np.ceil(problem.bins.capacity * (1 + share)).astype(np.int64)
     return replace(problem, bins=replace(problem.bins, capacity=capacity))
 
 
-def squeezed(problem: Problem, assignment: Ints) -> Ints:
+def squeezed(problem: PartitionProblem, assignment: Ints) -> Ints:
     """Move the fullest bins' units to the roomiest siblings, and re-place what overflows."""
     capacity = problem.bins.capacity
     load = np.bincount(assignment, minlength=len(capacity))
@@ -30,10 +30,10 @@ def squeezed(problem: Problem, assignment: Ints) -> Ints:
     return place_the_rest(problem, assignment)
 
 
-def place_the_rest(problem: Problem, assignment: Ints) -> Ints:
+def place_the_rest(problem: PartitionProblem, assignment: Ints) -> Ints:
     """Give each unit still at -1, largest first, the bin where it costs least."""
     bins, rest = problem.bins, np.flatnonzero(assignment < 0)
-    left = bins.capacity - np.bincount(assignment[assignment >= 0], minlength=len(bins.room))
+    left = bins.capacity - np.bincount(assignment[assignment >= 0], minlength=len(bins.max_ranks))
     for unit in rest[np.argsort(-problem.need[rest], kind="stable")]:
         edges = np.flatnonzero((problem.a == unit) | (problem.b == unit))
         others = assignment[problem.a[edges] + problem.b[edges] - unit]
@@ -41,7 +41,7 @@ def place_the_rest(problem: Problem, assignment: Ints) -> Ints:
         for labels, weights in zip(bins.group, problem.weights, strict=True):
             near = labels[others[others >= 0]]
             saved += np.bincount(near, weights[edges[others >= 0]], labels.max() + 1)[labels]
-        fits = (left > 0) & (bins.room >= problem.need[unit])
+        fits = (left > 0) & (bins.max_ranks >= problem.need[unit])
         assignment[unit] = np.where(fits, saved, -1).argmax()
         left[assignment[unit]] -= 1
     return assignment

@@ -9,12 +9,12 @@ import numpy as np
 
 from placer.arrays import Ints
 from placer.solve.bounds.bound import Bound, lower_bound
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from placer.solve.exact.windows import is_small, pick_window, solve_whole, solve_window
 from placer.solve.problem.grid import Grid, find_grid, neighbours
-from placer.solve.problem.partition import Problem
+from placer.solve.problem.partition import PartitionProblem
 from placer.solve.search.anneal import anneal
-from placer.solve.search.layout import Builder, Effort
+from placer.solve.search.layout import Builder, CutEffort
 from placer.solve.search.overflow import loosened, squeezed
 from placer.solve.search.tidy import tidy
 
@@ -23,10 +23,10 @@ _Task = TypeVar("_Task")
 # Costs within this share of each other are equal: they differ by the order of their sums.
 TOLERANCE = 1e-11
 
-_FILL = Effort(curves=8)
-_CHOOSE = Effort(curves=4, chooses_hosts=True)
-_CUT = Effort(curves=24, rounds=6)
-_QUICK_CUT = Effort(curves=10, rounds=4)
+_FILL = CutEffort(curves=8)
+_CHOOSE = CutEffort(curves=4, chooses_hosts=True)
+_CUT = CutEffort(curves=24, rounds=6)
+_QUICK_CUT = CutEffort(curves=10, rounds=4)
 _CP_SAT_CUT = _CUT._replace(cp_sat_arcs=1000, cp_sat_work=0.1)
 # On larger problems CP-SAT's cut takes seconds and rarely gains, so it waits for a second lap.
 _MOST_UNITS_AT_FIRST = 4096
@@ -39,12 +39,16 @@ class Search:
     """Each stage yields its name when it ends; `best` is then the best assignment so far."""
 
     def __init__(
-        self, problem: Problem, budget: Budget, pool: Executor, grid: Grid | None = None
+        self,
+        problem: PartitionProblem,
+        control: SearchControl,
+        threads: Executor,
+        grid: Grid | None = None,
     ) -> None:
-        self.problem, self.budget, self.pool = problem, budget, pool
+        self.problem, self.control, self.threads = problem, control, threads
         self.grid = grid or find_grid(problem)
         self.bound = Bound(0, [])
-        self.floor = 0.0  # the bound, or a proved optimum
+        self.proved_bound = 0.0  # the bound, or a proved optimum
         self._found: dict[bytes, tuple[float, float, Ints]] = {}
 
     @property
@@ -53,10 +57,10 @@ class Search:
 
     @property
     def is_solved(self) -> bool:
-        return self.problem.cost(self.best) <= self.floor * (1 + TOLERANCE)
+        return self.problem.cost(self.best) <= self.proved_bound * (1 + TOLERANCE)
 
     def is_within(self, gap: float) -> bool:
-        return self.floor >= (1 - gap) * self.problem.cost(self.best)
+        return self.proved_bound >= (1 - gap) * self.problem.cost(self.best)
 
     def _leaders(self, count: int) -> list[Ints]:
         ranked = sorted(self._found.values(), key=lambda found: found[:2])
@@ -67,23 +71,33 @@ class Search:
         cost = float(f"{self.problem.cost(assignment):.10e}")
         if not self._found or cost <= min(found[0] for found in self._found.values()):
             assignment = tidy(self.problem, assignment)
-        self._found[assignment.tobytes()] = cost, self.problem.bins.harm(assignment), assignment
+        self._found[assignment.tobytes()] = (
+            cost,
+            self.problem.bins.fragmentation_cost(assignment),
+            assignment,
+        )
         return cost
 
     def _run(self, work: Callable[[_Task], Ints], tasks: Iterable[_Task]) -> list[float]:
-        return [self._keep(assignment) for assignment in self.pool.map(work, tasks)]
+        return [self._keep(assignment) for assignment in self.threads.map(work, tasks)]
 
-    def _builder(self, effort: Effort, lap: int) -> Builder:
+    def _builder(self, effort: CutEffort, round_number: int) -> Builder:
         inner = self.bound.inner or None
         if self.grid.rows == 1:
             # Curves through a graph with no grid are slow to find, and annealing does more there.
             effort = effort._replace(curves=min(effort.curves, _GENERAL_CURVES))
         return Builder(
-            self.problem, self.grid, inner, effort, self.budget, self.pool, self._seed(lap)
+            self.problem,
+            self.grid,
+            inner,
+            effort,
+            self.control,
+            self.threads,
+            self._seed(round_number),
         )
 
     def _seed(self, *parts: int) -> int:
-        return int(np.random.SeedSequence([self.budget.seed, *parts]).generate_state(1)[0])
+        return int(np.random.SeedSequence([self.control.seed, *parts]).generate_state(1)[0])
 
     def fill(self) -> None:
         builder = self._builder(_FILL, 0)
@@ -92,22 +106,24 @@ class Search:
 
     def _find_bound(self) -> None:
         if not self.bound.inner:
-            self.bound = lower_bound(self.problem, self.grid, self.budget)
-            self.floor = self.bound.value
+            self.bound = lower_bound(self.problem, self.grid, self.control)
+            self.proved_bound = self.bound.value
 
-    def proof(self) -> Iterator[str]:
+    def fill_and_bound(self) -> Iterator[str]:
         """A first layout, the bound, and for small problems the optimum."""
         self.fill()
         yield "fill"
         self._find_bound()
         yield "bound"
-        could_be_tidier = self.problem.bins.harm(self.best) and self.problem.size <= 12
+        could_be_tidier = (
+            self.problem.bins.fragmentation_cost(self.best) and self.problem.size <= 12
+        )
         if is_small(self.problem, self.best) and (could_be_tidier or not self.is_solved):
             work = 4 if self.problem.size <= 12 else 0.5
-            answer = solve_whole(self.problem, self.best, work, self.budget)
+            answer = solve_whole(self.problem, self.best, work, self.control)
             self._keep(answer.assignment)
             if answer.is_optimal:
-                self.floor = self.problem.cost(answer.assignment)
+                self.proved_bound = self.problem.cost(answer.assignment)
             yield "cp-sat whole"
 
     def host_choice(self) -> Iterator[str]:
@@ -117,14 +133,14 @@ class Search:
             self._run(builder.complete, builder.top_splits(min(self._split_count() // 3, 2) + 1))
             yield "cp-sat hosts"
 
-    def quick(self, lap: int, splits: int = 2) -> None:
+    def quick(self, round_number: int, splits: int = 2) -> None:
         """A brief search, for problems that only add variety."""
         self._find_bound()
         if not (self._found and self.is_solved):
-            builder = self._builder(_QUICK_CUT, lap)
+            builder = self._builder(_QUICK_CUT, round_number)
             self._run(builder.complete, builder.top_splits(splits))
 
-    def lap(self, number: int, close: float) -> Iterator[str]:
+    def run_round(self, number: int, close: float) -> Iterator[str]:
         """Every improving stage once. Later laps use other random choices, and anneal longer.
 
         The slowest stages are left out while the gap is below `close`.
@@ -142,48 +158,48 @@ class Search:
         most = 8 if self.grid.rows > 1 else 5
         return int(np.clip(12 * most // (1 + regions + self.problem.size // 600), 2, most))
 
-    def _cut(self, lap: int) -> Iterator[str]:
-        builder = self._builder(_CUT, lap)
+    def _cut(self, round_number: int) -> Iterator[str]:
+        builder = self._builder(_CUT, round_number)
         splits = builder.top_splits(self._split_count())
         costs = self._run(builder.complete, splits)
         yield "cut"
-        if not self.is_solved and (lap or self.problem.size <= _MOST_UNITS_AT_FIRST):
-            exact = self._builder(_CP_SAT_CUT, lap)
+        if not self.is_solved and (round_number or self.problem.size <= _MOST_UNITS_AT_FIRST):
+            exact = self._builder(_CP_SAT_CUT, round_number)
             best = splits[int(np.argmin(costs))]
             own = [split for split in exact.top_splits(1) if (split != best).any()]
             self._run(exact.complete, [best, *own])
             yield "cp-sat cut"
 
-    def _in_blocks(self, lap: int) -> Iterator[str]:
+    def _in_blocks(self, round_number: int) -> Iterator[str]:
         """Single moves cannot carry a tightly knit block, such as an EP group; so place blocks."""
         grid = self.grid
         for width in grid.block_widths[-2:]:
             block = (grid.row * grid.columns + grid.column) // width
             if coarse := self.problem.in_blocks(block):
-                search = Search(coarse, self.budget, self.pool)
-                search.quick(lap, self._split_count())
+                search = Search(coarse, self.control, self.threads)
+                search.quick(round_number, self._split_count())
                 if not search.is_solved:
-                    next(search._anneal(lap))
+                    next(search._anneal(round_number))
                 self._keep(search.best[block])
                 yield "blocks"
 
-    def _anneal(self, lap: int) -> Iterator[str]:
+    def _anneal(self, round_number: int) -> Iterator[str]:
         problem = self.problem
         degree = max(2 * len(problem.a) / problem.size, 4)
-        steps = int(min(15_000 * problem.size, 6e6) * min(1 + lap, 8) * 4 / degree)
+        steps = int(min(15_000 * problem.size, 6e6) * min(1 + round_number, 8) * 4 / degree)
         heats = (0.15, 0.4, 0.25, 0.2) if self.grid.rows > 1 else (0.3, 0.6, 1.0, 1.8)
 
         def run(task: tuple[int, Ints, float, float]) -> Ints:
             number, start, heat, slack = task
-            random = np.random.default_rng(self._seed(lap, number))
+            random = np.random.default_rng(self._seed(round_number, number))
             if slack:
                 start = anneal(
-                    loosened(problem, slack), start, steps // 2, heat, random, self.budget
+                    loosened(problem, slack), start, steps // 2, heat, random, self.control
                 )
                 return anneal(
-                    problem, squeezed(problem, start), steps // 2, heat / 2, random, self.budget
+                    problem, squeezed(problem, start), steps // 2, heat / 2, random, self.control
                 )
-            return anneal(problem, start, steps, heat, random, self.budget)
+            return anneal(problem, start, steps, heat, random, self.control)
 
         starts = itertools.cycle(self._leaders(len(heats)))
         self._run(run, [(n, next(starts), heat, 0) for n, heat in enumerate(heats)])
@@ -193,8 +209,8 @@ class Search:
         self._run(run, [(9 + n, self.best, heat, 0) for n, heat in enumerate(heats[:2])])
         yield "anneal"
 
-    def _windows(self, lap: int) -> Iterator[str]:
-        problem, random = self.problem, np.random.default_rng(self._seed(lap))
+    def _windows(self, round_number: int) -> Iterator[str]:
+        problem, random = self.problem, np.random.default_rng(self._seed(round_number))
         graph = neighbours(problem.size, problem.a, problem.b, problem.strength)
         for _ in range(2):
             if self.is_solved:
@@ -202,7 +218,7 @@ class Search:
             start = self.best
             windows = [pick_window(problem, graph, start, _WINDOW_UNITS, random) for _ in range(2)]
             self._run(
-                lambda task: solve_window(problem, *task, _WINDOW_WORK, self.budget),
+                lambda task: solve_window(problem, *task, _WINDOW_WORK, self.control),
                 [(start, units) for units in windows],
             )
         yield "cp-sat windows"

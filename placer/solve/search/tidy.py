@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from placer.arrays import Ints, members_of
-from placer.solve.problem.partition import Problem
+from placer.solve.problem.partition import PartitionProblem
 
 _MOST_TRIES = 300_000
 
@@ -20,16 +20,16 @@ class _Node:
     bin: int
     children: list["_Node"]
     capacity: int
-    room: int
+    max_ranks: int
     worth: float
     load: int
     need: int
     shape: int
 
 
-def tidy(problem: Problem, assignment: Ints) -> Ints:
+def tidy(problem: PartitionProblem, assignment: Ints) -> Ints:
     """An assignment of the same cost that does no more harm."""
-    harm = problem.bins.harm(assignment)
+    harm = problem.bins.fragmentation_cost(assignment)
     if not harm or problem.bins.capacity.sum() == problem.size:
         return assignment
     root = _tree(problem, assignment)
@@ -39,15 +39,15 @@ def tidy(problem: Problem, assignment: Ints) -> Ints:
     return np.array([found[1][place] for place in assignment.tolist()])
 
 
-def _tree(problem: Problem, assignment: Ints) -> _Node:
+def _tree(problem: PartitionProblem, assignment: Ints) -> _Node:
     bins = problem.bins
     shapes: dict[object, int] = {}
-    load = np.bincount(assignment, minlength=len(bins.room))
+    load = np.bincount(assignment, minlength=len(bins.max_ranks))
     need = np.zeros_like(load)
     np.maximum.at(need, assignment, problem.need)
     nodes = []
     for at, (size, room, held, largest) in enumerate(
-        np.c_[bins.capacity, bins.room, load, need].tolist()
+        np.c_[bins.capacity, bins.max_ranks, load, need].tolist()
     ):
         shape = shapes.setdefault((size, room), len(shapes))
         nodes.append(_Node(at, [], size, room, 0, held, largest, shape))
@@ -72,7 +72,7 @@ class _Mover:
     def into(self, content: _Node, target: _Node) -> tuple[float, _Moves] | None:
         """The harm and the moves of putting what one node holds into another, if it fits."""
         self.tries += 1
-        if content.load > target.capacity or content.need > target.room:
+        if content.load > target.capacity or content.need > target.max_ranks:
             return None
         if not content.children:
             return 0, {content.bin: target.bin}

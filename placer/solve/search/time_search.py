@@ -12,9 +12,9 @@ from placer.score.links.paths import find_paths
 from placer.score.records import Score
 from placer.score.timing.step_time import schedule_of, step_breakdown
 from placer.solve.candidates import Candidate
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from placer.solve.problem import weightings
-from placer.solve.problem.host_pool import Site
+from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.link_strain import effective_gbps
 from placer.solve.search.contention import Contention, PhaseTraffic, Uplinks
 from placer.solve.search.schedule import Search
@@ -43,20 +43,25 @@ class TimeSearch:
     """Works from the fewest-bytes search's layouts, and hands each new one to `examine`."""
 
     def __init__(
-        self, site: Site, main: Search, examine: Examine, budget: Budget, pool: Executor
+        self,
+        pool: HostPool,
+        main: Search,
+        examine: Examine,
+        control: SearchControl,
+        threads: Executor,
     ) -> None:
-        self.site, self.main, self.examine, self.budget, self.pool = (
-            site,
+        self.pool, self.main, self.examine, self.control, self.threads = (
+            pool,
             main,
             examine,
-            budget,
-            pool,
+            control,
+            threads,
         )
         self._known: dict[int, tuple[Candidate, Ints]] = {}
         self._searches: list[Search] = []
 
     def _try(self, stage: str, assignment: Ints) -> Candidate:
-        candidate = self.examine(stage, self.site.in_bins(assignment))
+        candidate = self.examine(stage, self.pool.in_bins(assignment))
         self._known.setdefault(id(candidate), (candidate, assignment))
         return candidate
 
@@ -70,24 +75,24 @@ class TimeSearch:
     def is_done(self) -> bool:
         return is_uncontended(self._fastest[0].score)
 
-    def opening(self) -> Iterator[str]:
+    def initial_layouts(self) -> Iterator[str]:
         """Fill under other weightings: scarce tiers count more, and so does each kind in turn."""
         first = self._try("fill", self.main.best)
         kinds = [None, *self._slowed_kinds(first)]
-        for kind in kinds if not self.is_done or self.site.has_racks else ():
-            problem = weightings.for_speed(self.site, {kind: _EMPHASIS} if kind else {})
+        for kind in kinds if not self.is_done or self.pool.has_racks else ():
+            problem = weightings.for_speed(self.pool, {kind: _EMPHASIS} if kind else {})
             if not weightings.are_alike(problem, self.main.problem):
-                self._searches.append(Search(problem, self.budget, self.pool, self.main.grid))
+                self._searches.append(Search(problem, self.control, self.threads, self.main.grid))
                 self._searches[-1].fill()
                 self._try("reweighted fill", self._searches[-1].best)
                 yield "reweighted fill"
 
-    def lap(self, number: int) -> Iterator[str]:
+    def run_round(self, number: int) -> Iterator[str]:
         self._try("cut", self.main.best)
         # At first only the most promising weighting; in racks also the one that values NVLink.
         ranked = sorted(self._searches, key=lambda s: self._try("", s.best).rank("time"))
         for search in ranked:
-            values_nvlink = self.site.has_racks and search is self._searches[0]
+            values_nvlink = self.pool.has_racks and search is self._searches[0]
             if values_nvlink or (not self.is_done and (number or search is ranked[0])):
                 search.quick(number)
                 self._try("reweighted cut", search.best)
@@ -111,7 +116,7 @@ class TimeSearch:
             KINDS[k] for k in np.argsort(-by_kind, kind="stable")[:2] if by_kind[k] > noticeable
         ]
 
-    def _relieved(self, starts: list[tuple[Candidate, Ints]], lap: int) -> list[Ints]:
+    def _relieved(self, starts: list[tuple[Candidate, Ints]], round_number: int) -> list[Ints]:
         """Anneal from the leanest and the fastest layout, or twice from one that is both."""
         problem = self.main.problem
         tasks: list[tuple[Contention, float, np.random.Generator]] = []
@@ -122,20 +127,26 @@ class TimeSearch:
                 lost = sum(phase.weight * (phase.seconds - phase.floor) for phase in model.phases)
                 price = thrift * max(_PRICE_OF_BYTES * candidate.score.seconds, 0.4 * lost)
                 tasks.append(
-                    (model, price, np.random.default_rng([self.budget.seed, lap, len(tasks)]))
+                    (
+                        model,
+                        price,
+                        np.random.default_rng([self.control.seed, round_number, len(tasks)]),
+                    )
                 )
         degree = max(2 * len(problem.a) / problem.size, 4)
-        steps = int(min(5000 * problem.size, 3e6) * min(1 + lap, 8) * 4 / degree)
-        return list(self.pool.map(lambda t: t[0].relieve(t[1], steps, t[2], self.budget), tasks))
+        steps = int(min(5000 * problem.size, 3e6) * min(1 + round_number, 8) * 4 / degree)
+        return list(
+            self.threads.map(lambda t: t[0].relieve(t[1], steps, t[2], self.control), tasks)
+        )
 
     def _uplinks(self) -> list[Uplinks]:
         """For each level, the cables out of each group at the tier where they are scarcest."""
-        fabric, switches = self.site.fabric, self.site.fabric.switches
+        fabric, switches = self.pool.fabric, self.pool.fabric.switches
         found = []
-        for group, (labels, tiers) in zip(self.site.bins.group, self.site.levels, strict=True):
+        for group, (labels, tiers) in zip(self.pool.bins.group, self.pool.levels, strict=True):
             label_of_group = np.zeros(group.max() + 1, dtype=np.int64)
-            label_of_group[group[self.site.bin_of_place]] = labels[self.site.hosts[:, 0]]
-            label_of_switch = _label_switches(self.site, labels)
+            label_of_group[group[self.pool.bin_of_place]] = labels[self.pool.hosts[:, 0]]
+            label_of_switch = _label_switches(self.pool, labels)
             # Leaving a rack takes NICs, which the floor of each phase stands for.
             options = [Uplinks(1e30, np.ones(len(label_of_group)))]
             for tier in filter(None, tiers):
@@ -152,9 +163,9 @@ class TimeSearch:
         return found
 
     def _phases(self, candidate: Candidate) -> list[PhaseTraffic]:
-        problem, score, network = self.main.problem, candidate.score, self.site.fabric.network
-        traffic = self.site.traffic.by_rank
-        unit = self.site.slots.unit[self.site.slots.slot_of_rank]
+        problem, score, network = self.main.problem, candidate.score, self.pool.fabric.network
+        traffic = self.pool.traffic.by_rank
+        unit = self.pool.slots.unit[self.pool.slots.slot_of_rank]
         low, high = np.sort([unit[traffic.src], unit[traffic.dst]], axis=0)
         edge = np.searchsorted(problem.a * problem.size + problem.b, low * problem.size + high)
         per_connection = float(network.qps * network.channels)
@@ -170,11 +181,11 @@ class TimeSearch:
         return sorted(found, key=lambda phase: -phase.weight * phase.seconds)[:_MOST_PHASES]
 
 
-def _label_switches(site: Site, host_label: Ints) -> Ints:
+def _label_switches(pool: HostPool, host_label: Ints) -> Ints:
     """The label of some host below each switch."""
-    switches = site.fabric.switches
+    switches = pool.fabric.switches
     label = np.zeros(len(switches.names), dtype=np.int64)
-    label[site.fabric.nic_leaf] = host_label[:, None]
+    label[pool.fabric.nic_leaf] = host_label[:, None]
     for _ in range(switches.tiers):
         label[switches.upper] = label[switches.lower]
     return label

@@ -10,7 +10,7 @@ import numpy as np
 from placer.arrays import Floats, Ints
 from placer.errors import InputError
 from placer.tracing.inference.boxes import Digit, corner, digits_of
-from placer.tracing.inference.layout import Layout
+from placer.tracing.inference.layout import TraceLayout
 from placer.tracing.inference.per_step import Step
 from placer.tracing.summary import PAYLOAD_BYTES, Members, Summary, Total
 from placer.workload.traffic.collectives import Collective, Operation
@@ -45,13 +45,15 @@ class Completed:
     disagreeing_groups: int  # whose members recorded different amounts
 
 
-def complete(summary: Summary, layout: Layout, steps: dict[int, Step], unit: int) -> Completed:
+def complete(summary: Summary, layout: TraceLayout, steps: dict[int, Step], unit: int) -> Completed:
     """`unit` is the bytes that one unit of the trace's sizes stands for."""
     return _Completer(summary, layout, steps, unit).run()
 
 
 class _Completer:
-    def __init__(self, summary: Summary, layout: Layout, steps: dict[int, Step], unit: int) -> None:
+    def __init__(
+        self, summary: Summary, layout: TraceLayout, steps: dict[int, Step], unit: int
+    ) -> None:
         self.layout, self.world = layout, summary.world
         self.has_marks = summary.steps_from == "marks"
         kinds: dict[tuple[object, ...], str] = {}

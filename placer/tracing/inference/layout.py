@@ -39,7 +39,7 @@ _HOMES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class TraceLayout:
     world: int
     degrees: Parallelism | None
     stages: Digit
@@ -81,7 +81,7 @@ class Layout:
         return "ep" if sort == "all_to_all" and not self.degrees else "other"
 
 
-def find_layout(summary: Summary, overrides: Overrides) -> Layout:
+def find_layout(summary: Summary, overrides: Overrides) -> TraceLayout:
     evidence, world = find_axes(summary), summary.world
     seen = {axis: digit.size for axis, digit in evidence.axes.items()} | summary.stated
     sizes = seen | overrides.sizes
@@ -99,7 +99,7 @@ def find_layout(summary: Summary, overrides: Overrides) -> Layout:
         stages = Digit(degrees.stride("pp"), degrees.pp)
     trusts = all(seen.get(axis, 1) == sizes.get(axis, 1) for axis in (*_DENSE, "ep"))
     note = _explain(degrees, evidence, summary, overrides)
-    return Layout(world, degrees, stages, note, trusts and not overrides.order)
+    return TraceLayout(world, degrees, stages, note, trusts and not overrides.order)
 
 
 def _agreeing_with_flags(sizes: dict[str, int], flags: Overrides, world: int) -> dict[str, int]:

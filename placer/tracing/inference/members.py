@@ -10,7 +10,7 @@ from placer.limits import MAX_GPUS
 from placer.tracing.inference.descriptions import role_of
 from placer.tracing.inference.merging import POINT_TO_POINT, ByRank
 from placer.tracing.overrides import Overrides
-from placer.tracing.records import Call, Group, Recording
+from placer.tracing.records import RecordedCall, RecordedGroup, Recording
 from placer.tracing.summary import Members
 from placer.workload.parallelism import DEFAULT_ORDER, Parallelism
 
@@ -51,14 +51,14 @@ class Directory:
         self.ranks, self.world, self.overrides = ranks, world, overrides
         self.groups: list[Members] = []
         self._numbers: dict[tuple[object, ...], int] = {}
-        self._users: dict[str, dict[int, Group]] = defaultdict(dict)
+        self._users: dict[str, dict[int, RecordedGroup]] = defaultdict(dict)
         self._joined = functools.cache(self._join)
         self._known = functools.cache(self._what_members_know)
         self._distinct = functools.cache(lambda rank: set(ranks[rank].calls))
         for rank, recording in ranks.items():
             for name in {call.group for call in self._distinct(rank)} - recording.groups.keys():
                 if name is not None:
-                    recording.groups[name] = Group()
+                    recording.groups[name] = RecordedGroup()
             for name, group in recording.groups.items():
                 self._users[name][rank] = group
         self._named = {
@@ -66,7 +66,7 @@ class Directory:
             for rank, recording in ranks.items()
         }
 
-    def locate(self, rank: int, call: Call) -> tuple[int, int | None] | str:
+    def locate(self, rank: int, call: RecordedCall) -> tuple[int, int | None] | str:
         """A call's group, and its peer if it has one; or why they are unknown."""
         mine = self._named[rank]
         if call.operation in POINT_TO_POINT:
@@ -80,7 +80,9 @@ class Directory:
         if options and size:
             return SEVERAL_GROUPS
         if size:
-            number = self._register(rank, Group(self._from_degrees(rank, Group(size=size))))
+            number = self._register(
+                rank, RecordedGroup(self._from_degrees(rank, RecordedGroup(size=size)))
+            )
             return UNKNOWN_MEMBERS if number is None else (number, None)
         return self._everyone(is_assumed=bool(options)), None
 
@@ -90,7 +92,7 @@ class Directory:
         sizes = {x: len(self.groups[x].ranks) for x in numbers if x is not None}
         return [x for x, found in sizes.items() if found == size or (not size and found > 1)]
 
-    def _locate_pair(self, rank: int, call: Call) -> tuple[int, int] | str:
+    def _locate_pair(self, rank: int, call: RecordedCall) -> tuple[int, int] | str:
         named = None if call.group is None else self._named[rank][call.group]
         if call.peer is not None:
             if call.peer >= self.world:
@@ -116,7 +118,7 @@ class Directory:
         peer, group = options.popitem()
         return group, peer
 
-    def _answers(self, peer: int, rank: int, call: Call) -> bool:
+    def _answers(self, peer: int, rank: int, call: RecordedCall) -> bool:
         """Whether `peer` made the opposite call of the same size, on a group where both match."""
         if peer not in self.ranks:
             return False
@@ -144,7 +146,7 @@ class Directory:
         members = group.members or self._joined(name) or self._from_degrees(rank, group)
         # What one member knows of a group holds for all.
         description, rings = self._known(name).get(group.members, ("", ()))
-        return self._register(rank, Group(members, description, rings=rings))
+        return self._register(rank, RecordedGroup(members, description, rings=rings))
 
     def _what_members_know(self, name: str) -> dict[tuple[int, ...] | None, tuple[str, Rings]]:
         users = set(self._users[name].values())
@@ -154,7 +156,7 @@ class Directory:
             found[members] = max(x.description for x in alike), max(x.rings for x in alike)
         return found
 
-    def _register(self, rank: int, group: Group) -> int | None:
+    def _register(self, rank: int, group: RecordedGroup) -> int | None:
         recording, members = self.ranks[rank], group.members
         if not members or rank not in members:
             return None
@@ -205,7 +207,7 @@ class Directory:
         sizes.setdefault("etp", 1 if "ep" in sizes else sizes.get("tp", 1))
         return Parallelism(dp=dp, order=self.overrides.order or DEFAULT_ORDER, **sizes)
 
-    def _from_degrees(self, rank: int, group: Group) -> tuple[int, ...] | None:
+    def _from_degrees(self, rank: int, group: RecordedGroup) -> tuple[int, ...] | None:
         if group.size == 1:
             return (rank,)
         role = role_of(group.description)

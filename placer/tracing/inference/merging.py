@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from placer.errors import InputError, counted
-from placer.tracing.records import Call, Recording
+from placer.tracing.records import RecordedCall, Recording
 
 POINT_TO_POINT = ("send", "recv")
 
@@ -118,7 +118,7 @@ def _borrow_groups(recording: Recording, other: Recording) -> None:
     theirs = [call for call in other.calls if _is_collective(call)]
     codes: dict[tuple[str, int], int] = {}
 
-    def spelt(calls: Sequence[Call]) -> bytes:
+    def spelt(calls: Sequence[RecordedCall]) -> bytes:
         # The top bit marks where each code starts, so that no match begins inside one.
         found = np.array([codes.setdefault(call[:2], len(codes)) for call in calls], dtype=np.int64)
         digits = found[:, None] >> np.arange(0, 28, 7) & 127 | np.array([128, 0, 0, 0])
@@ -130,5 +130,5 @@ def _borrow_groups(recording: Recording, other: Recording) -> None:
             recording.calls[place] = recording.calls[place]._replace(group=call.group)
 
 
-def _is_collective(call: Call) -> bool:
+def _is_collective(call: RecordedCall) -> bool:
     return call.operation not in POINT_TO_POINT

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from placer.errors import counted, some
-from placer.tracing.inference.layout import Layout
+from placer.tracing.inference.layout import TraceLayout
 from placer.tracing.inference.members import UNKNOWN_MEMBERS
 from placer.tracing.summary import PAYLOAD_BYTES, REDUCTIONS, RankTotals, Summary, Total
 
@@ -26,7 +26,7 @@ class Steps(NamedTuple):
     shortfall: str | None  # why this is no whole step; completes "The recording ..."
 
 
-def one_step(summary: Summary, layout: Layout, given: float | None) -> Steps:
+def one_step(summary: Summary, layout: TraceLayout, given: float | None) -> Steps:
     """A rank is left out if another of its stage shows a step better."""
     degrees, active = layout.degrees, [each for each in summary.ranks if each.whole]
     has_replicas = bool(degrees and degrees.dp * degrees.cp > 1)
@@ -92,7 +92,7 @@ def _ends_inside_a_call(summary: Summary) -> bool:
 
 
 def _best_of_each_stage(
-    ranks: list[RankTotals], summary: Summary, layout: Layout, by_steps: bool
+    ranks: list[RankTotals], summary: Summary, layout: TraceLayout, by_steps: bool
 ) -> list[RankTotals]:
     stages = layout.stages.of(np.array([each.rank for each in ranks], dtype=np.int64)).tolist()
     worths = [
@@ -122,7 +122,7 @@ def _calls(totals: tuple[Total, ...]) -> int:
     return sum(total.calls for total in totals)
 
 
-def _has_gradients(summary: Summary, layout: Layout) -> bool:
+def _has_gradients(summary: Summary, layout: TraceLayout) -> bool:
     return any(
         group.is_assumed or layout.kind_of(each.rank, total, group) == "dp"
         for each in summary.ranks

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from placer.tracing.records import Call
+from placer.tracing.records import RecordedCall
 from placer.tracing.summary import PAYLOAD_BYTES, REDUCTIONS
 
 _NEGLIGIBLE_BYTES = 0.002
 _START_UP = 0.1
 _FIRST_STEP = 1.5  # periods; DDP, for one, forms its buckets only after it
 _GATHERS_PER_SCATTER = 1.8  # FSDP gathers for both passes; sequence parallelism stays below
-_SCALAR = Call("all_reduce", 0)
+_SCALAR = RecordedCall("all_reduce", 0)
 
 
 class Repeat(NamedTuple):
@@ -21,7 +21,7 @@ class Repeat(NamedTuple):
     may_be_micro_batches: bool = False
 
 
-def repeating_part(calls: Sequence[Call]) -> Repeat | None:
+def repeating_part(calls: Sequence[RecordedCall]) -> Repeat | None:
     """The shortest run that repeats up to the end, and holds every sort of large reduction.
 
     Layers and micro batches repeat too, but they lack the gradients, or leave much unexplained.
@@ -42,15 +42,15 @@ def repeating_part(calls: Sequence[Call]) -> Repeat | None:
     return found if has_sends else None
 
 
-def _is_payload(call: Call) -> bool:
+def _is_payload(call: RecordedCall) -> bool:
     return call.operation in REDUCTIONS and call.bytes >= PAYLOAD_BYTES
 
 
-def _is_scalar(call: Call) -> bool:
+def _is_scalar(call: RecordedCall) -> bool:
     return call.operation == "all_reduce" and call.bytes < PAYLOAD_BYTES
 
 
-def _gathers_weights(step: Counter[Call]) -> bool:
+def _gathers_weights(step: Counter[RecordedCall]) -> bool:
     counts: Counter[tuple[str, str | None]] = Counter()
     for call, times in step.items():
         counts[call.operation, call.group] += times
@@ -61,7 +61,7 @@ def _gathers_weights(step: Counter[Call]) -> bool:
     )
 
 
-def _repeat(calls: Sequence[Call], with_scalars: bool) -> Repeat | None:
+def _repeat(calls: Sequence[RecordedCall], with_scalars: bool) -> Repeat | None:
     """Sends and all-to-alls are left out of the search, since expert routing varies them."""
     places: list[int] = []
     for at, call in enumerate(calls):
@@ -70,7 +70,7 @@ def _repeat(calls: Sequence[Call], with_scalars: bool) -> Repeat | None:
         if _is_payload(call) or (is_first_scalar and not _is_scalar(calls[places[-1]])):
             places.append(at)
     backwards = [_SCALAR if _is_scalar(calls[at]) else calls[at] for at in reversed(places)]
-    codes: dict[Call, int] = {}
+    codes: dict[RecordedCall, int] = {}
     sequence = tuple(codes.setdefault(call, len(codes)) for call in backwards)
     if not (found := _period(sequence, _shortest_step(backwards))):
         return None
@@ -84,7 +84,7 @@ def _repeat(calls: Sequence[Call], with_scalars: bool) -> Repeat | None:
     return Repeat(times, where)
 
 
-def _shortest_step(backwards: list[Call]) -> int:
+def _shortest_step(backwards: list[RecordedCall]) -> int:
     """How many of the last calls it takes to have one of every sort that matters."""
     first: dict[tuple[object, ...], int] = {}
     sizes: Counter[tuple[object, ...]] = Counter()

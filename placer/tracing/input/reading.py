@@ -13,7 +13,7 @@ from placer.files.text import PathLike
 from placer.tracing.input import workers
 from placer.tracing.input.sources import Source, find_sources
 from placer.tracing.input.unpacking import Content, contents, read_to_end
-from placer.tracing.records import Format, Group, Recording
+from placer.tracing.records import Format, RecordedGroup, Recording
 
 # Starting processes takes about as long as reading this much, beside the largest file.
 PARALLEL_BYTES = 32 * 2**20
@@ -54,7 +54,7 @@ _LOOKALIKES = (
 )
 
 
-class Found(NamedTuple):
+class FoundRecordings(NamedTuple):
     by_format: dict[str, list[Recording]]
     notes: list[str]
 
@@ -72,7 +72,7 @@ def read_recordings(
     *,
     scheduler: str | None = None,
     progress: Callable[[int, int], None] | None = None,
-) -> Found:
+) -> FoundRecordings:
     """Every trace in these files, folders, patterns and archives.
 
     `scheduler` is the address of a Dask cluster whose workers see the same files. `progress` is
@@ -96,7 +96,7 @@ def read_recordings(
         )
     names = [part.name for part in others]
     note = f"Passed over {counted(len(names), 'file')} with no trace: {some(names)}."
-    return Found(by_format, [note] if names else [])
+    return FoundRecordings(by_format, [note] if names else [])
 
 
 @functools.cache
@@ -115,7 +115,7 @@ def _read_all(
     total = sum(source.size or 0 for source in sources)
     done = 0
     parts: list[_Part] = []
-    known: dict[Group, Group] = {}
+    known: dict[RecordedGroup, RecordedGroup] = {}
 
     def advance(size: int | None, read: int) -> None:
         progress(done + min(read, size or 0), total)

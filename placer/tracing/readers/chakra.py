@@ -13,7 +13,7 @@ from placer.files.text import decode
 from placer.limits import MAX_GPUS, MAX_TEXT_BYTES
 from placer.tracing.readers.chakra_messages import attributes, damaged, messages
 from placer.tracing.readers.whole import head_text, read_whole
-from placer.tracing.records import Call, Format, Group, Operation, Recording
+from placer.tracing.records import Format, Operation, RecordedCall, RecordedGroup, Recording
 from placer.tracing.spelling import rank_in_name
 
 _METADATA, _COMPUTE, _SEND, _RECV, _COLLECTIVE = 1, 4, 5, 6, 7
@@ -129,7 +129,7 @@ def _add_call(recording: Recording, node: Any, number: int) -> None:
         if peer is None:
             recording.skipped["their peer is not recorded"] += 1
         else:
-            recording.add(Call("send" if node.type == _SEND else "recv", size, peer=peer))
+            recording.add(RecordedCall("send" if node.type == _SEND else "recv", size, peer=peer))
     elif kind not in _OPERATIONS:
         recording.skipped["their operation is missing or unknown"] += 1
     else:
@@ -137,8 +137,8 @@ def _add_call(recording: Recording, node: Any, number: int) -> None:
         group = (
             name.decode(errors="replace") if isinstance(name, bytes) else str(name)
         ) or _UNNAMED
-        recording.groups.setdefault(group, Group())
-        recording.add(Call(_OPERATIONS[kind], size, group))
+        recording.groups.setdefault(group, RecordedGroup())
+        recording.add(RecordedCall(_OPERATIONS[kind], size, group))
 
 
 def _add_groups(recording: Recording, values: bytes, number: int) -> None:
@@ -156,7 +156,7 @@ def _add_groups(recording: Recording, values: bytes, number: int) -> None:
             recording.world = len(members) or group.group_size or recording.world
         if recording.rank in members or recording.rank is None or not members:
             # An empty tuple stands for every rank, until `join` knows how many there are.
-            recording.groups[group.pg_name] = Group(members, group.pg_desc)
+            recording.groups[group.pg_name] = RecordedGroup(members, group.pg_desc)
 
 
 def join(parts: Sequence[Recording | _GroupFile]) -> list[Recording]:
@@ -223,7 +223,7 @@ def _fill_groups(
             recording.groups[name] = group._replace(members=listed[name])
         elif name in (_UNNAMED, _DEFAULT) or group.members == ():
             description = group.description or "default_pg"
-            recording.groups[name] = Group(everyone, description)
+            recording.groups[name] = RecordedGroup(everyone, description)
 
 
 FORMAT = Format("Chakra trace", recognises, read, join)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from placer.calibration import Calibration
 from placer.gpus import Gpu
-from placer.workload.job import VALUE_BYTES, Job, Stage
+from placer.workload.job import VALUE_BYTES, Job, PipelineStage
 from placer.workload.model.memory import ADAM_BYTES, LOGIT_BYTES, saved_per_gpu, selectively_dropped
 
 # Fused attention recomputes its scores: five products backward, against two forward.
@@ -38,7 +38,7 @@ class _Matmul(NamedTuple):
         return times * max(2 * (rows * inner * columns + idle) / flops, operands / gpu.memory_rate)
 
 
-def stage_work(job: Job, stage: Stage, gpu: Gpu, constants: Calibration) -> Work:
+def stage_work(job: Job, stage: PipelineStage, gpu: Gpu, constants: Calibration) -> Work:
     """One micro batch, forward and backward, on one GPU of a stage."""
     model, tp, best_flops = job.model, job.parallelism.tp, gpu.matmul_tflops * 1e12
     flops = best_flops * constants.matmul_share
@@ -85,7 +85,7 @@ def model_flops(job: Job) -> float:
     return per_token * job.global_batch * job.seq_len
 
 
-def _layer_matmuls(job: Job, stage: Stage) -> Iterator[_Matmul]:
+def _layer_matmuls(job: Job, stage: PipelineStage) -> Iterator[_Matmul]:
     model, degrees, tokens = job.model, job.parallelism, job.tokens
     hidden, tp, inputs = model.hidden, degrees.tp, 2 if model.mlp == "swiglu" else 1
     queries, keys, values, output = model.attention_widths

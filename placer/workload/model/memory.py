@@ -1,7 +1,7 @@
 """GPU memory a job needs, assuming Adam and fused attention."""
 
 from placer.gpus import GB
-from placer.workload.job import VALUE_BYTES, Job, Stage
+from placer.workload.job import VALUE_BYTES, Job, PipelineStage
 
 ADAM_BYTES = 12  # FP32 master weight and two moments
 LOGIT_BYTES = 6  # the 16-bit logits and the FP32 copy that the loss makes
@@ -24,7 +24,7 @@ def memory_parts(job: Job) -> dict[str, float]:
     return max(by_stage, key=lambda parts: sum(parts.values())) | {"runtime": RUNTIME_BYTES}
 
 
-def state_parts(job: Job, stage: Stage) -> dict[str, float]:
+def state_parts(job: Job, stage: PipelineStage) -> dict[str, float]:
     """Weights, gradients and optimizer state on one GPU of a stage."""
     degrees = job.parallelism
     parts = {"weights": 0.0, "gradients": 0.0, "optimizer": 0.0}
@@ -42,7 +42,7 @@ def state_parts(job: Job, stage: Stage) -> dict[str, float]:
     return parts
 
 
-def activation_bytes(job: Job, stage: Stage, index: int) -> float:
+def activation_bytes(job: Job, stage: PipelineStage, index: int) -> float:
     """Activations that stage number `index` holds at the peak of the pipeline schedule."""
     model, tokens = job.model, job.tokens / job.parallelism.tp
     dense, expert = saved_per_gpu(job, experts=False), saved_per_gpu(job, experts=True)

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from placer.arrays import Ints
-from placer.workload.job import VALUE_BYTES, Job, Stage
+from placer.workload.job import VALUE_BYTES, Job, PipelineStage
 from placer.workload.traffic.collectives import Collective, Operation
 
 # Parameters in one of Megatron's gradient buckets: the larger of these.
 _BUCKET, _BUCKET_PER_REPLICA = 40_000_000, 1_000_000
 
 
-class Group(NamedTuple):
+class RankGroup(NamedTuple):
     """Every `step`-th of `size * step` neighbours in each rank group called `name`."""
 
     name: str
@@ -25,14 +25,14 @@ class Call(NamedTuple):
     """A collective of one stage, before its members are listed."""
 
     operation: Operation
-    group: Group
+    group: RankGroup
     bytes: float
     times: float
     kind: str
     pieces: int = 1  # the calls that a framework cuts it into
 
 
-def stage_calls(job: Job, stage: Stage) -> list[Call]:
+def stage_calls(job: Job, stage: PipelineStage) -> list[Call]:
     """Everything that the GPUs of a stage send in one step."""
     calls = [
         *_tensor_calls(job, stage),
@@ -55,7 +55,7 @@ def collectives(job: Job) -> list[Collective]:
     groups = functools.cache(degrees.groups)
 
     @functools.cache
-    def members(group: Group, index: int) -> Ints:
+    def members(group: RankGroup, index: int) -> Ints:
         if group.name in ("next", "previous"):
             peer = (index + (1 if group.name == "next" else -1)) % degrees.pp
             return groups("pp")[:, [index, peer]]
@@ -83,50 +83,54 @@ def _forward_passes(job: Job) -> int:
     return 2 if job.recompute == "full" else 1
 
 
-def _tensor_calls(job: Job, stage: Stage) -> Iterator[Call]:
+def _tensor_calls(job: Job, stage: PipelineStage) -> Iterator[Call]:
     shared_experts = bool(job.model.experts and job.model.experts.shared_ffn)
     blocks = stage.layers + stage.dense_layers + shared_experts * stage.expert_layers
     # Each pass gathers a block's input and scatters its output, or all-reduces it, which sends the
     # same. With sequence parallelism the backward pass gathers the input once more.
     scatters = blocks * (_forward_passes(job) + 1) + stage.is_first + stage.is_last
     gathers = scatters + (blocks + stage.is_last) * job.sequence_parallel
-    group, size = Group("tp", job.parallelism.tp), job.tokens * job.model.hidden * VALUE_BYTES
+    group, size = RankGroup("tp", job.parallelism.tp), job.tokens * job.model.hidden * VALUE_BYTES
     yield Call("all_gather", group, size, gathers * job.micro_batches, "tp")
     yield Call("reduce_scatter", group, size, scatters * job.micro_batches, "tp")
 
 
-def _context_calls(job: Job, stage: Stage) -> Iterator[Call]:
+def _context_calls(job: Job, stage: PipelineStage) -> Iterator[Call]:
     degrees, model = job.parallelism, job.model
     _, keys, values, _ = model.attention_widths
     size = job.tokens * (keys + values) * VALUE_BYTES / min(degrees.tp, model.kv_heads)
     # Keys and values go round in the forward pass, and again with their gradients in the backward.
     laps = 3 if job.recompute == "none" else 4
     count = laps * (degrees.cp - 1) * stage.layers * job.micro_batches
-    yield Call("shift", Group("cp", degrees.cp), size, count, "cp")
+    yield Call("shift", RankGroup("cp", degrees.cp), size, count, "cp")
 
 
-def _expert_calls(job: Job, stage: Stage) -> Iterator[Call]:
+def _expert_calls(job: Job, stage: PipelineStage) -> Iterator[Call]:
     degrees, experts = job.parallelism, job.model.experts
     if not experts:
         return
     size = job.tokens / degrees.tp * experts.top_k * job.model.hidden * VALUE_BYTES
     passes = (_forward_passes(job) + 1) * stage.expert_layers * job.micro_batches
-    yield Call("all_to_all", Group("ep", degrees.ep), size, 2 * passes, "ep")
-    yield Call("all_gather", Group("expert-tp", degrees.etp), size * degrees.etp, passes, "tp")
-    yield Call("reduce_scatter", Group("expert-tp", degrees.etp), size * degrees.etp, passes, "tp")
+    yield Call("all_to_all", RankGroup("ep", degrees.ep), size, 2 * passes, "ep")
+    yield Call("all_gather", RankGroup("expert-tp", degrees.etp), size * degrees.etp, passes, "tp")
+    yield Call(
+        "reduce_scatter", RankGroup("expert-tp", degrees.etp), size * degrees.etp, passes, "tp"
+    )
 
 
-def _pipeline_calls(job: Job, stage: Stage) -> Iterator[Call]:
+def _pipeline_calls(job: Job, stage: PipelineStage) -> Iterator[Call]:
     degrees, model = job.parallelism, job.model
     size = job.tokens * model.hidden * VALUE_BYTES / degrees.tp
     for peer, is_end in (("next", stage.is_last), ("previous", stage.is_first)):
-        yield Call("send", Group(peer, 2), size, (degrees.vpp - is_end) * job.micro_batches, "pp")
+        yield Call(
+            "send", RankGroup(peer, 2), size, (degrees.vpp - is_end) * job.micro_batches, "pp"
+        )
     if model.tied_embeddings and stage.is_first and not stage.is_last:
         gradient = model.vocab * model.hidden / degrees.tp * job.grad_bytes
-        yield Call("all_reduce", Group("embedding", 2), gradient, 1, "other")
+        yield Call("all_reduce", RankGroup("embedding", 2), gradient, 1, "other")
 
 
-def _data_calls(job: Job, stage: Stage) -> Iterator[Call]:
+def _data_calls(job: Job, stage: PipelineStage) -> Iterator[Call]:
     degrees = job.parallelism
     # Sharded gradients cannot accumulate locally, and sharded weights are gathered for each pass.
     scatters = job.micro_batches if job.shards_gradients else 1
@@ -139,7 +143,7 @@ def _data_calls(job: Job, stage: Stage) -> Iterator[Call]:
         gradients = parameters * job.grad_bytes
         buckets = math.ceil(parameters / max(_BUCKET, _BUCKET_PER_REPLICA * replicas))
         pieces = max(1, stage.layers if job.zero == 3 else buckets)
-        inner, outer = Group(name, shards), Group(name, replicas // shards, shards)
+        inner, outer = RankGroup(name, shards), RankGroup(name, replicas // shards, shards)
         yield Call("reduce_scatter", inner, gradients, scatters, "dp", pieces)
         yield Call("all_gather", inner, parameters * VALUE_BYTES, gathers, "dp", pieces)
         yield Call("all_reduce", outer, gradients / shards, 1, "dp", pieces)

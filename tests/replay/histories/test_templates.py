@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import placer
 from placer.errors import InputError
 from placer.gpus import GB
-from placer.replay.histories.templates import Shapes
+from placer.replay.histories.templates import JobTemplates
 from placer.workload.model.memory import peak_memory
 from tests.replay.clusters import cluster, job
 
@@ -43,28 +43,28 @@ def plan_of(shapes, submission):
     ],
 )
 def test_the_default_rule(gpus, expected):
-    assert plan_of(Shapes(FABRIC), job(gpus)) == expected
+    assert plan_of(JobTemplates(FABRIC), job(gpus)) == expected
 
 
 @settings(max_examples=40)
 @given(st.integers(1, 5000), st.sampled_from([1, 4, 6, 8, 16]), st.sampled_from([16, 40, 80]))
 def test_any_size_gets_a_plan_that_fits_in_memory(gpus, per_host, memory):
     fabric = placer.load_fabric("fat-tree", hosts=2, gpus_per_host=per_host, gpu_memory=memory)
-    workload = Shapes(fabric).workload(job(gpus))
+    workload = JobTemplates(fabric).workload(job(gpus))
     assert workload.ranks == gpus
     assert per_host % workload.parallelism.tp == 0
     assert peak_memory(workload.job) <= memory * GB
 
 
 def test_equal_shapes_share_a_workload():
-    shapes = Shapes(FABRIC)
+    shapes = JobTemplates(FABRIC)
     assert shapes.workload(job(16, "a")) is shapes.workload(job(16, "b"))
     assert shapes.workload(job(16)) is not shapes.workload(job(16, tp=2))
 
 
 def test_own_settings_beat_the_file_which_beats_the_default(tmp_path):
     (path := tmp_path / "shapes.toml").write_text(RULES)
-    shapes = Shapes(FABRIC, path)
+    shapes = JobTemplates(FABRIC, path)
     assert plan_of(shapes, job(64)) == ("mixtral-8x7b", 2, 2, 16)
     assert shapes.workload(job(64)).job.seq_len == 2048
     # 48 GPUs leave 12 after TP and PP, and gcd(8, 12) is 4.
@@ -75,14 +75,14 @@ def test_own_settings_beat_the_file_which_beats_the_default(tmp_path):
 
 
 def test_a_named_model_that_seems_too_big_is_kept_and_reported():
-    shapes = Shapes(FABRIC)
+    shapes = JobTemplates(FABRIC)
     assert shapes.workload(job(16, model="llama-405b")).name == "llama-405b"
     assert "llama-405b on 16 GPUs" in shapes.assumptions[-1]
 
 
 def test_impossible_settings_name_the_job():
     with pytest.raises(InputError, match=r"Job 'j7' of 16 GPUs: tp 3"):
-        Shapes(FABRIC).workload(job(16, "j7", tp=3))
+        JobTemplates(FABRIC).workload(job(16, "j7", tp=3))
 
 
 @pytest.mark.parametrize(
@@ -100,10 +100,10 @@ def test_impossible_settings_name_the_job():
 def test_a_bad_file_is_refused_by_name(tmp_path, old, new, words):
     (path := tmp_path / "shapes.toml").write_text(RULES.replace(old, new))
     with pytest.raises(InputError, match=f"shapes.toml.*{re.escape(words)}"):
-        Shapes(FABRIC, path)
+        JobTemplates(FABRIC, path)
 
 
 def test_the_file_in_the_docs_loads(tmp_path):
     page = (Path(__file__).parents[3] / "docs/replay-placement.md").read_text("utf-8")
     (path := tmp_path / "shapes.toml").write_text(page.split("```toml")[1].split("```")[0])
-    assert plan_of(Shapes(FABRIC, path), job(512))[0] == "mixtral-8x22b"
+    assert plan_of(JobTemplates(FABRIC, path), job(512))[0] == "mixtral-8x22b"

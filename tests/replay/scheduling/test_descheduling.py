@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from placer.fabric.placement import Placement
 from placer.replay.scheduling.descheduling import propose
 from placer.replay.simulation.occupancy import Occupancy
-from placer.replay.simulation.records import Outcome
-from placer.replay.simulation.tasks import Run, Task
+from placer.replay.simulation.records import JobOutcome
+from placer.replay.simulation.tasks import JobRun, Task
 from tests.builders import tree
 from tests.replay.simulation.engine_fakes import FirstFit, job, replay
 
@@ -46,8 +46,8 @@ def test_no_choice_of_jobs_frees_the_groups_with_fewer_migrations(owners, count,
     hosts_of = {one: np.flatnonzero(owners == one) for one in set(owners.tolist()) if one >= 0}
     for name, hosts in hosts_of.items():
         asked = job(name, 0, 1, len(hosts))
-        task = Task(asked, Outcome(asked), 0, (0, name), 1, False)
-        gpus.take(Run(task, Placement(fabric, hosts, hosts * 0), 0, 0))
+        task = Task(asked, JobOutcome(asked), 0, (0, name), 1, False)
+        gpus.take(JobRun(task, Placement(fabric, hosts, hosts * 0), 0, 0))
     in_group = owners.reshape(4, 3)
     used = [at for at in range(4) if (in_group[at] >= 0).any()]
 

@@ -11,7 +11,7 @@ from placer.replay.histories.history import Submission
 from placer.replay.scheduling.cluster_policy import ClusterPolicy
 from placer.replay.simulation.cluster import Cluster
 from placer.replay.simulation.engine import Engine
-from placer.replay.simulation.records import Pace, Timeline
+from placer.replay.simulation.records import JobSpeed, Timeline
 from tests.builders import tree
 
 
@@ -65,7 +65,7 @@ class OneLink:
         self.open[job.job_id] = Stay(job, gpus, self.clock())
         self.stays.append(self.open[job.job_id])
         if len({host for host, _ in gpus}) == 1:
-            return self._report({job.job_id: Pace(1, 1, 0)})
+            return self._report({job.job_id: JobSpeed(1, 1, 0)})
         self.weights[job.job_id] = weight
         return self._paces()
 
@@ -76,7 +76,9 @@ class OneLink:
     def _paces(self):
         total = sum(self.weights.values())
         shares = {name: w / total if self.is_shared else 1 for name, w in self.weights.items()}
-        return self._report({n: Pace(self.alone * s, self.alone, 10) for n, s in shares.items()})
+        return self._report(
+            {n: JobSpeed(self.alone * s, self.alone, 10) for n, s in shares.items()}
+        )
 
     def _report(self, paces):
         self.speeds += [(self.clock(), name, pace.speed) for name, pace in paces.items()]

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from placer.fabric.load import load_fabric
-from placer.replay.histories.templates import Shapes
+from placer.replay.histories.templates import JobTemplates
 from placer.replay.policies.registry import placement_policy
 from placer.replay.scheduling.cluster_policy import ClusterPolicy, Failures
 from placer.replay.scheduling.preemption import needed_victims
@@ -158,7 +158,7 @@ def test_a_seed_repeats_its_result(seed):
 @pytest.mark.parametrize("name", ["placer", "spread"])
 def test_real_placement_and_network_keep_the_books(name):
     fabric = load_fabric("rail-optimized", hosts=6)
-    shapes, held = Shapes(fabric), {}
+    shapes, held = JobTemplates(fabric), {}
 
     class Watched(SharedNetwork):
         def start(self, job, placement, weight):

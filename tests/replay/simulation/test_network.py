@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 import placer
 from placer.fabric.state.failures import take_out
-from placer.replay.histories.templates import Shapes
+from placer.replay.histories.templates import JobTemplates
 from placer.replay.simulation.network import SharedNetwork
-from placer.replay.simulation.records import Pace
+from placer.replay.simulation.records import JobSpeed
 from tests.replay.clusters import cluster, job, on_hosts, without
 
 SHORT_STEPS = {"model": "llama-8b", "tp": 1, "pp": 1, "global_batch": 16, "seq_len": 1024}
@@ -28,7 +28,7 @@ def test_two_jobs_run_as_evaluate_scores_them_with_a_background(routing, fail, e
     fabric = cluster([3, 3, 1], uplinks=2, routing=routing)
     if fail:
         fabric = take_out(fabric, fail)
-    shapes = Shapes(fabric)
+    shapes = JobTemplates(fabric)
     workload, network = shapes.workload(A), SharedNetwork(shapes, 0)
     ours, theirs = on_hosts(fabric, 0, 3), plan_on(workload, fabric, 1, 4)
     full = placer.evaluate(workload, on_hosts(fabric, 0, 1)).score.step_seconds
@@ -41,11 +41,11 @@ def test_two_jobs_run_as_evaluate_scores_them_with_a_background(routing, fail, e
     assert pace.alone == pytest.approx(full / alone.step_seconds, rel=error)
     assert pace.speed == pytest.approx(full / shared.step_seconds, rel=error)
     assert pace.cross_spine_bytes == pytest.approx(alone.cross_spine_bytes / full)
-    assert network.stop(B) == {"a": Pace(pace.alone, pace.alone, pace.cross_spine_bytes)}
+    assert network.stop(B) == {"a": JobSpeed(pace.alone, pace.alone, pace.cross_spine_bytes)}
 
 
 def test_a_weight_counts_as_that_many_neighbours():
-    shapes = Shapes(fabric := cluster([3, 3], uplinks=2, routing="adaptive"))
+    shapes = JobTemplates(fabric := cluster([3, 3], uplinks=2, routing="adaptive"))
     heavy, two = SharedNetwork(shapes, 0), SharedNetwork(shapes, 0)
     heavy.start(A, on_hosts(fabric, 0, 3), 3)
     weighted = heavy.start(B, on_hosts(fabric, 1, 4), 6)
@@ -57,7 +57,7 @@ def test_a_weight_counts_as_that_many_neighbours():
 
 
 def test_no_weight_takes_more_than_its_job_sends():
-    shapes = Shapes(fabric := cluster([3, 3], uplinks=2, routing="adaptive"))
+    shapes = JobTemplates(fabric := cluster([3, 3], uplinks=2, routing="adaptive"))
 
     def speed_beside(weight):
         network = SharedNetwork(shapes, 0)
@@ -70,31 +70,31 @@ def test_no_weight_takes_more_than_its_job_sends():
 
 def test_only_jobs_that_share_a_link_are_touched():
     fabric = cluster([3, 1, 1, 1], uplinks=1)
-    network = SharedNetwork(Shapes(fabric), 0)
+    network = SharedNetwork(JobTemplates(fabric), 0)
     network.start(A, on_hosts(fabric, 0, 3), 1)
     assert network.start(B, on_hosts(fabric, 4, 5), 1).keys() == {"b"}
-    assert network.start(C, on_hosts(fabric, 1, 2), 1) == {"c": Pace(1, 1, 0)}
+    assert network.start(C, on_hosts(fabric, 1, 2), 1) == {"c": JobSpeed(1, 1, 0)}
     assert network.stop(C) == network.stop(B) == {}
-    assert network.start(job(8), on_hosts(fabric, 1), 1) == {"job": Pace(1, 1, 0)}
+    assert network.start(job(8), on_hosts(fabric, 1), 1) == {"job": JobSpeed(1, 1, 0)}
 
 
 def test_leaving_a_rack_costs_speed_although_no_cable_is_full():
     fabric = cluster([4], rack=2, nics=1)
-    network = SharedNetwork(Shapes(fabric), 0)
+    network = SharedNetwork(JobTemplates(fabric), 0)
     assert network.start(A, on_hosts(fabric, 0, 1), 1)["a"].alone == 1
     network.stop(A)
     assert network.start(A, on_hosts(fabric, 1, 2), 1)["a"].alone < 0.9
 
 
 def test_pinned_paths_are_scored_as_plan_scores_them():
-    shapes = Shapes(fabric := cluster([2, 2], uplinks=3, routing="pinned"))
+    shapes = JobTemplates(fabric := cluster([2, 2], uplinks=3, routing="pinned"))
     placements = on_hosts(fabric, 0, 1), on_hosts(fabric, 0, 2)
     full, split = (placer.evaluate(shapes.workload(A), x).score.step_seconds for x in placements)
     pace = SharedNetwork(shapes, 0).start(A, placements[1], 1)["a"]
     assert pace.alone == pytest.approx(full / split)
 
 
-SHAPES = Shapes(cluster([3, 3, 2], uplinks=2))
+SHAPES = JobTemplates(cluster([3, 3, 2], uplinks=2))
 
 
 @settings(max_examples=10)

@@ -5,7 +5,7 @@ from placer import load_fabric
 from placer.calibration import Calibration
 from placer.measuring.measured import lay_out
 from placer.measuring.nccl_tests import read_nccl_tests
-from placer.score.timing.collective import bus_of
+from placer.score.timing.collective import collective_timer
 from tests import builders
 
 CONSTANTS = Calibration(network_share=0.9, nvlink_share=0.5, network_hop_us=20, nvlink_hop_us=2)
@@ -28,12 +28,14 @@ NIC, NVLINK, SIZE = 50e9 * 0.9, 450e9 * 0.5, 1e9
 )
 def test_a_call_takes_its_slowest_link_and_its_hops(operation, hosts, per_host, seconds):
     placement = builders.on_hosts(load_fabric(), range(hosts), per_host)
-    assert bus_of(placement, operation).under(CONSTANTS).seconds(SIZE) == pytest.approx(seconds)
+    assert collective_timer(placement, operation).under(CONSTANTS).seconds(SIZE) == pytest.approx(
+        seconds
+    )
 
 
 def test_groups_that_run_at_once_share_a_nic():
     placement = builders.on_hosts(load_fabric(nics_per_host=1), range(2), 2)
-    bus = bus_of(placement, "all_gather", np.array([[0, 2], [1, 3]]))
+    bus = collective_timer(placement, "all_gather", np.array([[0, 2], [1, 3]]))
     assert np.array(bus.line_rate) == pytest.approx([1 / 2 / 450e9, 1 / 50e9, 1 / 50e9], abs=0)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import placer
 from benchmarks.cases import host_names, rank_traffic
 from placer.solve.baselines.registry import run_baselines
-from placer.solve.baselines.request import Tree
-from placer.solve.candidates import Judge
-from placer.solve.problem.fitting import fitting_sites
+from placer.solve.baselines.request import FreePlaceTree
+from placer.solve.candidates import CandidateScorer
+from placer.solve.problem.fitting import fitting_pools
 from placer.solve.problem.slots import Rules
 
 
@@ -24,7 +24,7 @@ def _read(drawing):
 
 def tree(drawing):
     labels, free = _read(drawing)
-    return Tree.of(free, labels[:, free])
+    return FreePlaceTree.of(free, labels[:, free])
 
 
 def fabric(drawing, folder):
@@ -49,6 +49,6 @@ def workload(job, folder):
 
 def best(name, work, cluster, objective="bytes"):
     """The baseline's best candidate, or None if it refuses."""
-    sites = fitting_sites(work, cluster, Rules(), 0)
-    [(_, found)] = run_baselines([name], sites, Judge(work, Rules(), objective, 0, 2))
+    pools = fitting_pools(work, cluster, Rules(), 0)
+    [(_, found)] = run_baselines([name], pools, CandidateScorer(work, Rules(), objective, 0, 2))
     return found

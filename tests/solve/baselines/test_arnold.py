@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import placer
 from benchmarks.cases import Job
 from placer.solve.baselines.arnold import spread
-from placer.solve.control import Budget
+from placer.solve.control import SearchControl
 from tests.solve.baselines.drawing import best, fabric, workload
 
 
@@ -33,7 +33,7 @@ def test_reaches_the_optimum_of_the_full_program(free, groups, size, alpha):
     one_group = itertools.combinations_with_replacement(range(len(free)), size)
     layouts = itertools.combinations_with_replacement(one_group, groups)
     optimum = min(objective(layout, alpha) for layout in layouts if fits(layout))
-    found = spread(np.array(free), groups, size, alpha, Budget())
+    found = spread(np.array(free), groups, size, alpha, SearchControl())
     assert found.shape == (groups, size)
     assert fits(found)
     assert objective(found.tolist(), alpha) == optimum
@@ -43,8 +43,8 @@ def test_alpha_trades_minipods_against_split_groups():
     # Six triples stay whole only in all six minipods. Four minipods of 5 hold them if some are
     # split in two, which alpha 0.5 prefers: 4 + 2 is less than 6 + 1.
     free = np.array([5, 5, 5, 5, 3, 3])
-    assert objective(spread(free, 6, 3, 0, Budget()).tolist(), 0) == 10 * 1
-    assert objective(spread(free, 6, 3, 5, Budget()).tolist(), 5) == 5 * 4 + 5 * 2
+    assert objective(spread(free, 6, 3, 0, SearchControl()).tolist(), 0) == 10 * 1
+    assert objective(spread(free, 6, 3, 5, SearchControl()).tolist(), 5) == 5 * 4 + 5 * 2
 
 
 def test_keeps_pipelines_in_a_minipod(tmp_path):

@@ -9,8 +9,8 @@ import placer
 from benchmarks.cases import Job
 from placer.solve.baselines import shortlist
 from placer.solve.baselines.registry import PEERS, baseline_names, run_baselines
-from placer.solve.candidates import Judge
-from placer.solve.problem.fitting import fitting_sites
+from placer.solve.candidates import CandidateScorer
+from placer.solve.problem.fitting import fitting_pools
 from placer.solve.problem.slots import Rules
 from tests.solve.baselines.drawing import best, fabric, workload
 
@@ -18,11 +18,11 @@ from tests.solve.baselines.drawing import best, fabric, workload
 def check_every_baseline(job, cluster, tp):
     """The hard rules, checked here as well as by the judge."""
     try:
-        sites = fitting_sites(job, cluster, Rules(), 0)
+        pools = fitting_pools(job, cluster, Rules(), 0)
     except placer.DoesNotFitError:
         assume(False)
-    judge = Judge(job, Rules(), "bytes", 0, 2)
-    for name, found in run_baselines(baseline_names("all"), sites, judge):
+    scorer = CandidateScorer(job, Rules(), "bytes", 0, 2)
+    for name, found in run_baselines(baseline_names("all"), pools, scorer):
         if found is None:
             assert name == "arnold"
             assert not job.job

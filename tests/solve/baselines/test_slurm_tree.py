@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks import slurm
 from benchmarks.cases import Cluster, host_names
-from placer.solve.baselines.request import Tree
+from placer.solve.baselines.request import FreePlaceTree
 from placer.solve.baselines.slurm_tree import choose
 from tests.solve.baselines.drawing import tree
 
@@ -46,6 +46,6 @@ def test_picks_the_same_hosts_as_the_real_controller(needs, cluster, needed):
     free = cluster.free(seed=needed)
     hosts = host_names(range(cluster.size))
     real = slurm.allocate(cluster.topology(), hosts, host_names(free), needed)
-    drawn = Tree.of(free, cluster.labels(free))
+    drawn = FreePlaceTree.of(free, cluster.labels(free))
     rules = [True] if real.version.startswith("22.05") else [False, True]
     assert real.hosts in [host_names(choose(drawn, needed, old)) for old in rules]

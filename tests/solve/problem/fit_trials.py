@@ -25,11 +25,11 @@ def fabric_of(case):
 
 
 def plan_of(case):
-    site = fabric_of(case)
+    pool = fabric_of(case)
     degrees = {name: getattr(case, name) for name in ("tp", "dp", "pp", "order")}
     return placer.plan(
-        placer.load_workload("llama-8b", fabric=site, cp=1, vpp=1, zero=1, **degrees),
-        site,
+        placer.load_workload("llama-8b", fabric=pool, cp=1, vpp=1, zero=1, **degrees),
+        pool,
         samples=2,
         ranks_per_host=case.ranks_per_host,
         allow_cross_rail=case.allow_cross_rail,

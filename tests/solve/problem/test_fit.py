@@ -37,10 +37,10 @@ def test_a_tp_group_may_span_the_partly_free_trays_of_a_rack(placer_cli, tp):
 
 def test_many_racks_hold_as_many_tp_groups_as_their_free_gpus_allow():
     # Each of 8 racks has 18 x 3 = 54 GPUs free, which is 6 groups of 8.
-    site = roomy(gpus_per_host=4, hosts_per_domain=18, hosts=144, exclude="gpu[0000-0143] gpus=1")
-    assert_rules_hold(plan_for(site, flags={"time_limit": 0.01}, tp=8, pp=2, dp=24))
+    pool = roomy(gpus_per_host=4, hosts_per_domain=18, hosts=144, exclude="gpu[0000-0143] gpus=1")
+    assert_rules_hold(plan_for(pool, flags={"time_limit": 0.01}, tp=8, pp=2, dp=24))
     with pytest.raises(placer.DoesNotFitError, match=r"^The job needs 392 GPUs.*one NVLink domain"):
-        plan_for(site, tp=8, pp=1, dp=49)
+        plan_for(pool, tp=8, pp=1, dp=49)
 
 
 @pytest.mark.parametrize(
@@ -48,8 +48,8 @@ def test_many_racks_hold_as_many_tp_groups_as_their_free_gpus_allow():
 )
 def test_nics_on_one_leaf_are_one_rail(rails, other, fits):
     def plan(gpus):
-        site = roomy(rails=rails, available=["gpu0000 gpus=0,1", f"gpu0001 gpus={gpus}"])
-        return plan_for(site, flags={"ranks_per_host": 2}, tp=2, pp=1, dp=2)
+        pool = roomy(rails=rails, available=["gpu0000 gpus=0,1", f"gpu0001 gpus={gpus}"])
+        return plan_for(pool, flags={"ranks_per_host": 2}, tp=2, pp=1, dp=2)
 
     if fits:
         assert plan(other).violations == ()
@@ -60,18 +60,18 @@ def test_nics_on_one_leaf_are_one_rail(rails, other, fits):
 
 
 def test_a_search_that_is_cut_short_does_not_say_that_the_job_cannot_fit(monkeypatch):
-    site = rail_fabric({"down_nics": [2]})
-    job = placer.load_workload("llama-8b", fabric=site, tp=4, pp=1, dp=4)
+    pool = rail_fabric({"down_nics": [2]})
+    job = placer.load_workload("llama-8b", fabric=pool, tp=4, pp=1, dp=4)
     with pytest.raises(placer.DoesNotFitError, match=r"^No job fits.*No placement keeps"):
-        placer.plan_jobs({"a": job}, site)
+        placer.plan_jobs({"a": job}, pool)
     monkeypatch.setattr(fitting, "FULL_WORK", 1e-9)
     with pytest.raises(placer.DoesNotFitError, match=r"^No job was placed.*before it could rule"):
-        placer.plan_jobs({"a": job}, site)
+        placer.plan_jobs({"a": job}, pool)
 
 
 def test_a_table_gets_the_only_hosts_on_which_its_dp_pairs_share_a_rail():
     # The pairs (0, 1) and (2, 3) each need two hosts with the same GPU free.
-    site = roomy(available=[f"gpu000{host} gpus={gpu}" for host, gpu in enumerate((0, 1, 2, 1, 0))])
+    pool = roomy(available=[f"gpu000{host} gpus={gpu}" for host, gpu in enumerate((0, 1, 2, 1, 0))])
     job = table([(0, 1, GB, "dp"), (2, 3, GB, "dp"), (1, 2, GB, "pp")])
-    gpus = placer.plan(job, site, samples=2).placement.gpu.tolist()
+    gpus = placer.plan(job, pool, samples=2).placement.gpu.tolist()
     assert gpus in ([0, 0, 1, 1], [1, 1, 0, 0])

@@ -11,9 +11,9 @@ import placer
 from tests.builders import GB, fabric, table
 
 
-def plan_for(site, model="llama-8b", objective="bytes", flags=None, **degrees):
-    workload = placer.load_workload(model, fabric=site, **degrees)
-    return placer.plan(workload, site, objective=objective, samples=2, **flags or {})
+def plan_for(pool, model="llama-8b", objective="bytes", flags=None, **degrees):
+    workload = placer.load_workload(model, fabric=pool, **degrees)
+    return placer.plan(workload, pool, objective=objective, samples=2, **flags or {})
 
 
 def roomy(*arguments, **options):
@@ -21,18 +21,18 @@ def roomy(*arguments, **options):
 
 
 def assert_rules_hold(plan):
-    placement, site, degrees = plan.placement, plan.placement.fabric, plan.workload.job.parallelism
+    placement, pool, degrees = plan.placement, plan.placement.fabric, plan.workload.job.parallelism
     host, gpu = placement.host, placement.gpu
     assert len(set(zip(host, gpu, strict=True))) == degrees.world
-    assert site.free[host, gpu].all()
+    assert pool.free[host, gpu].all()
     assert len(placement.hosts) == len(set(placement.hosts))
     for group in (*degrees.groups("tp"), *degrees.groups("expert-tp")):
-        assert len(set(site.domain[host[group]])) == 1
+        assert len(set(pool.domain[host[group]])) == 1
     for group in (*degrees.groups("dp-cp"), *degrees.groups("expert-dp")):
         rails = {}
         for rank in group:
-            rails.setdefault(site.domain[host[rank]], set()).add(
-                site.gpu_rail[host[rank], gpu[rank]]
+            rails.setdefault(pool.domain[host[rank]], set()).add(
+                pool.gpu_rail[host[rank], gpu[rank]]
             )
         assert set.intersection(*rails.values())
     assert plan.violations == ()
@@ -53,7 +53,7 @@ def test_every_plan_keeps_the_hard_rules(data):
     degrees["order"] = pick("tp-dp-pp", "tp-dp-pp", "tp-pp-dp")
     gpus, rack = pick((8, 1), (8, 1), (4, 1), (4, 4))
     assume(degrees["tp"] <= gpus * rack)
-    site = roomy(
+    pool = roomy(
         pick("rail-optimized", "fat-tree", "rail-only"),
         hosts=pick(24, 40, 72),
         gpus_per_host=gpus,
@@ -61,18 +61,18 @@ def test_every_plan_keeps_the_hard_rules(data):
         hosts_per_domain=rack,
     )
     random = np.random.default_rng(data.draw(st.integers(0, 10**6)))
-    free = (random.random((len(site.hosts), 1)) < 0.8) & (
-        random.random(site.free.shape) < pick(1, 0.95)
+    free = (random.random((len(pool.hosts), 1)) < 0.8) & (
+        random.random(pool.free.shape) < pick(1, 0.95)
     )
-    site = replace(site, free=free, nic_up=random.random(site.nic_up.shape) < pick(1, 0.97))
+    pool = replace(pool, free=free, nic_up=random.random(pool.nic_up.shape) < pick(1, 0.97))
     try:
         plan = plan_for(
-            site, objective=pick("bytes", "time"), flags={"time_limit": 0.05}, **degrees
+            pool, objective=pick("bytes", "time"), flags={"time_limit": 0.05}, **degrees
         )
     except placer.DoesNotFitError:
         event("refused")
-        healthy = (site.free.all(axis=1) & site.nic_up.all(axis=1)).sum() - (rack > 1) * len(
-            site.hosts
+        healthy = (pool.free.all(axis=1) & pool.nic_up.all(axis=1)).sum() - (rack > 1) * len(
+            pool.hosts
         ) // rack
         ranks = degrees["tp"] * degrees["pp"] * degrees["dp"] * degrees["cp"]
         stage_straddles = ranks // degrees["pp"] % gpus or degrees["order"] == "tp-pp-dp"
@@ -96,8 +96,8 @@ def rail_fabric(special, gpus=4, hosts=4):
 
 
 def test_gpu_order_makes_up_for_swapped_cables():
-    site = rail_fabric({"leaves": ["rail0", "rail1", "rail3", "rail2"]})
-    plan = plan_for(site, tp=4, pp=1, dp=4)
+    pool = rail_fabric({"leaves": ["rail0", "rail1", "rail3", "rail2"]})
+    plan = plan_for(pool, tp=4, pp=1, dp=4)
     assert dict(plan.placement.slots) == {
         "h0": (0, 1, 2, 3),
         "h1": (0, 1, 3, 2),
@@ -120,19 +120,19 @@ def test_rings_go_round_a_dead_nic_when_its_host_is_needed():
 
 
 def test_a_rail_that_cannot_be_kept_is_refused_or_relaxed_and_reported():
-    site = rail_fabric({"down_nics": [2]})
+    pool = rail_fabric({"down_nics": [2]})
     with pytest.raises(placer.DoesNotFitError, match=r"changes rails.*--allow-cross-rail"):
-        plan_for(site, tp=4, pp=1, dp=4)
-    plan = plan_for(site, flags={"allow_cross_rail": True}, tp=4, pp=1, dp=4)
+        plan_for(pool, tp=4, pp=1, dp=4)
+    plan = plan_for(pool, flags={"allow_cross_rail": True}, tp=4, pp=1, dp=4)
     # Into and out of the one GPU whose NIC is down.
     assert plan.violations[0].startswith("DP traffic changes rails on 2 connections")
 
 
 def test_tp_wider_than_a_host_is_refused_or_relaxed_and_reported():
-    site = roomy(gpus_per_host=4)
+    pool = roomy(gpus_per_host=4)
     with pytest.raises(placer.DoesNotFitError, match=r"8 consecutive ranks.*4 GPUs"):
-        plan_for(site, tp=8, pp=1, dp=2)
-    plan = plan_for(site, flags={"allow_tp_across_hosts": True}, tp=8, pp=1, dp=2)
+        plan_for(pool, tp=8, pp=1, dp=2)
+    plan = plan_for(pool, flags={"allow_tp_across_hosts": True}, tp=8, pp=1, dp=2)
     assert plan.violations[0].startswith("TP traffic leaves its NVLink domain")
 
 
@@ -142,8 +142,8 @@ def test_a_stage_that_straddles_hosts_gets_a_gpu_order_that_keeps_its_rails():
 
 
 def test_a_short_last_slot_takes_a_partly_free_host():
-    site = roomy(available=["gpu[0000-0001]", "gpu0005 gpus=0-3"])
-    plan = plan_for(site, tp=4, pp=1, dp=5)
+    pool = roomy(available=["gpu[0000-0001]", "gpu0005 gpus=0-3"])
+    plan = plan_for(pool, tp=4, pp=1, dp=5)
     assert_rules_hold(plan)
     assert plan.placement.slots[-1] == ("gpu0005", (0, 1, 2, 3))
 
@@ -154,16 +154,16 @@ def test_a_short_last_slot_wants_rails_that_a_partly_free_host_has():
 
 
 def test_hosts_with_the_same_gpus_free_keep_their_rails():
-    site = roomy(available=["gpu[0000-0002] gpus=0-3", "gpu[0003-0006] gpus=4-7"])
-    plan = plan_for(site, tp=4, pp=1, dp=4)
+    pool = roomy(available=["gpu[0000-0002] gpus=0-3", "gpu[0003-0006] gpus=4-7"])
+    plan = plan_for(pool, tp=4, pp=1, dp=4)
     assert sorted(plan.placement.slots) == [(f"gpu000{n}", (4, 5, 6, 7)) for n in (3, 4, 5, 6)]
 
 
 def test_hosts_with_unequal_numbers_of_free_gpus_are_all_used_if_need_be():
-    site = roomy(
+    pool = roomy(
         available=["gpu0000", "gpu0001 gpus=0-5", "gpu[0002-0003] gpus=0-3", "gpu0004 gpus=0,1"]
     )
-    plan = plan_for(site, tp=2, pp=1, dp=12)
+    plan = plan_for(pool, tp=2, pp=1, dp=12)
     assert_rules_hold(plan)
     assert sorted(len(gpus) for _, gpus in plan.placement.slots) == [2, 4, 4, 6, 8]
 
@@ -191,8 +191,8 @@ def nvl72(free_trays):
 @pytest.mark.parametrize("objective", ["bytes", "time"])
 def test_tp_and_then_ep_stay_in_partly_free_racks(objective):
     # EP groups of 32 GPUs take 8 trays: two fit the first rack, and one the third and the fourth.
-    site = nvl72([17, 7, 9, 15, 5])
-    plan = plan_for(site, "qwen3-235b-a22b", objective, tp=4, pp=2, dp=16, ep=32, etp=1)
+    pool = nvl72([17, 7, 9, 15, 5])
+    plan = plan_for(pool, "qwen3-235b-a22b", objective, tp=4, pp=2, dp=16, ep=32, etp=1)
     assert_rules_hold(plan)
     for group in plan.workload.job.parallelism.groups("ep"):
         assert len(set(plan.placement.domain[group])) == 1
@@ -215,9 +215,9 @@ def test_a_tables_ranks_are_put_on_the_rails_of_their_peers():
 
 
 def test_too_few_hosts_says_what_was_needed_what_was_free_and_why():
-    site = roomy(hosts=10, available="gpu[0000-0005]", exclude="gpu000[1-2]")
+    pool = roomy(hosts=10, available="gpu[0000-0005]", exclude="gpu000[1-2]")
     with pytest.raises(placer.DoesNotFitError) as refusal:
-        plan_for(site, tp=8, pp=1, dp=5)
+        plan_for(pool, tp=8, pp=1, dp=5)
     for words in (
         "40 GPUs (5 hosts",
         "32 GPUs free on 4 hosts",
@@ -253,8 +253,8 @@ def test_hosts_that_lack_the_same_rail_share_a_stage_whatever_their_names(lame):
 
 
 def test_a_flag_relaxes_nothing_while_the_rule_can_be_kept():
-    site = roomy(hosts=4, exclude="gpu[0000,0002] nics=0")
-    assert_rules_hold(plan_for(site, flags={"allow_cross_rail": True}, tp=8, pp=2, dp=2))
+    pool = roomy(hosts=4, exclude="gpu[0000,0002] nics=0")
+    assert_rules_hold(plan_for(pool, flags={"allow_cross_rail": True}, tp=8, pp=2, dp=2))
 
 
 @pytest.mark.parametrize(
@@ -262,5 +262,5 @@ def test_a_flag_relaxes_nothing_while_the_rule_can_be_kept():
     [("qwen3-235b-a22b", 624, 6), ("llama-70b", 1000, 8), ("mixtral-8x7b", 120, 8)],
 )
 def test_degrees_that_placer_chooses_can_be_placed(model, gpus, per_host):
-    site = placer.load_fabric(gpus=2 * gpus, gpus_per_host=per_host)
-    assert_rules_hold(plan_for(site, model, flags={"time_limit": 0.01}, gpus=gpus))
+    pool = placer.load_fabric(gpus=2 * gpus, gpus_per_host=per_host)
+    assert_rules_hold(plan_for(pool, model, flags={"time_limit": 0.01}, gpus=gpus))

@@ -54,17 +54,17 @@ def groups_used(plan, hosts):
 @given(st.data())
 def test_plans_are_valid_and_bounds_hold_under_random_failures(data):
     rails, slots = data.draw(st.integers(1, 2)), data.draw(st.integers(2, 3))
-    site = clos(3, 2, rails, data.draw(st.integers(1, 2)), relay=data.draw(st.booleans()))
-    names = [name for *_, name in parts_of(site)]
-    site = take_out(site, data.draw(st.lists(st.sampled_from(names), min_size=1, max_size=4)))
+    pool = clos(3, 2, rails, data.draw(st.integers(1, 2)), relay=data.draw(st.booleans()))
+    names = [name for *_, name in parts_of(pool)]
+    pool = take_out(pool, data.draw(st.lists(st.sampled_from(names), min_size=1, max_size=4)))
     rows = [(rank, rank + rails, GB, "pp") for rank in range((slots - 1) * rails)]
     workload = table(rows + data.draw(random_rows(slots * rails, ("pp", "other"))), slots * rails)
     # The two hosts of a leaf group are alike.
     every = {tuple(h // 2 for h in p): p for p in itertools.permutations(range(6), slots)}
-    paths = (find_paths(workload, on_hosts(site, hosts, rails)) for hosts in every.values())
+    paths = (find_paths(workload, on_hosts(pool, hosts, rails)) for hosts in every.values())
     valid = [each.tier_bytes for each in paths if not broken_rules(each)]
     try:
-        plan = placer.plan(workload, site, objective="bytes", ranks_per_host=rails)
+        plan = placer.plan(workload, pool, objective="bytes", ranks_per_host=rails)
     except placer.DoesNotFitError as error:
         plan = str(error)
     if isinstance(plan, str):
@@ -88,11 +88,11 @@ def test_the_plan_keeps_off_the_damage(fail, objective):
 
 
 def test_a_leaf_without_uplinks_still_serves_a_job_that_fits_under_it():
-    site = take_out(clos(2, 3), "l0r0:s0#all")
-    site = replace(site, free=site.free & (np.arange(6) < 5)[:, None])
-    assert groups_used(placer.plan(ring(3), site), 3) == {0}
+    pool = take_out(clos(2, 3), "l0r0:s0#all")
+    pool = replace(pool, free=pool.free & (np.arange(6) < 5)[:, None])
+    assert groups_used(placer.plan(ring(3), pool), 3) == {0}
     with pytest.raises(placer.DoesNotFitError, match="2 islands with no links"):
-        placer.plan(ring(4), site)
+        placer.plan(ring(4), pool)
 
 
 def test_a_refusal_names_the_leaf_without_uplinks():
@@ -104,12 +104,12 @@ def test_a_refusal_names_the_leaf_without_uplinks():
 @pytest.mark.parametrize("loud", [0, 2])
 def test_of_two_equal_places_the_quiet_one_is_taken(objective, loud):
     # Four leaves of three hosts. Each has one host taken, and two of those talk without pause.
-    site = clos(4, 3)
-    site = replace(site, free=site.free & (np.arange(12) % 3 > 0)[:, None])
+    pool = clos(4, 3)
+    pool = replace(pool, free=pool.free & (np.arange(12) % 3 > 0)[:, None])
     slots = ((f"h{3 * loud}", (0,)), (f"h{3 * loud + 3}", (0,)))
-    site = with_neighbours(site, [Neighbour("other", ring(2), slots, (), 1)])
+    pool = with_neighbours(pool, [Neighbour("other", ring(2), slots, (), 1)])
     pairs = table([(a, b, NIC) for a in range(4) for b in range(4) if a != b])
-    plan = placer.plan(pairs, site, objective=objective)
+    plan = placer.plan(pairs, pool, objective=objective)
     assert groups_used(plan, 3) == {2 - loud, 3 - loud}
     # A NIC sends for 3 s. Four flows cross on two cables: 2 s, or 3 s at a mean load of a half.
     assert plan.score.comm_seconds == pytest.approx(3)
@@ -117,13 +117,13 @@ def test_of_two_equal_places_the_quiet_one_is_taken(objective, loud):
 
 def test_at_a_realistic_size_the_quiet_leaf_groups_are_taken():
     # Half of each of 8 leaf groups is free. In the first four, the other half is sending.
-    site = placer.load_fabric(gpus=2048, oversubscription=4)
+    pool = placer.load_fabric(gpus=2048, oversubscription=4)
     is_free = np.arange(256) % 32 >= 16
-    site = replace(site, free=site.free & is_free[:, None])
-    slots = tuple((site.hosts[h], tuple(range(8))) for h in np.flatnonzero(~is_free)[:64])
+    pool = replace(pool, free=pool.free & is_free[:, None])
+    slots = tuple((pool.hosts[h], tuple(range(8))) for h in np.flatnonzero(~is_free)[:64])
     other = table([(rank, (rank + 128) % 512, NIC) for rank in range(512)])
-    site = with_neighbours(site, [Neighbour("other", other, slots, (), 4)])
-    plan = placer.plan(placer.load_workload("llama-70b", 512, tp=8, pp=4, cp=1), site, samples=8)
+    pool = with_neighbours(pool, [Neighbour("other", other, slots, (), 4)])
+    plan = placer.plan(placer.load_workload("llama-70b", 512, tp=8, pp=4, cp=1), pool, samples=8)
     assert groups_used(plan, 32) == {4, 5, 6, 7}
     assert plan.score.seconds < plan.baselines["best-fit"].seconds
 

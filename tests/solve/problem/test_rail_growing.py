@@ -18,8 +18,8 @@ from tests.builders import GB, table
 def test_a_shift_by_nine_changes_rails_once_for_each_rail():
     # It is one cycle through all 64 ranks, and so through all 8 rails.
     workload = table([(rank, (rank + 9) % 64, GB) for rank in range(64)])
-    site = placer.load_fabric("dgx-h100-32", oversubscription=8)
-    assert placer.plan(workload, site, samples=4).score.tier_bytes == 8 * GB
+    pool = placer.load_fabric("dgx-h100-32", oversubscription=8)
+    assert placer.plan(workload, pool, samples=4).score.tier_bytes == 8 * GB
 
 
 @pytest.mark.parametrize("hosts", [3, 700])

@@ -19,8 +19,8 @@ from tests.solve.problem.test_hard_rules import (
 )
 
 
-def planned(rows, site, ranks=None, **flags):
-    return placer.plan(table(rows, ranks), site, objective="bytes", samples=2, **flags)
+def planned(rows, pool, ranks=None, **flags):
+    return placer.plan(table(rows, ranks), pool, objective="bytes", samples=2, **flags)
 
 
 def repair_anywhere(plan, failed, **flags):
@@ -42,10 +42,10 @@ def healthy_ranks_moved(before, after, failed):
 @settings(max_examples=50)
 @given(st.data())
 def test_the_replacements_are_the_best_by_brute_force(data):
-    site, paths = tree(data.draw(tree_shapes(9, 11)))
+    pool, paths = tree(data.draw(tree_shapes(9, 11)))
     rows = data.draw(random_rows(6))
     hosts = data.draw(st.permutations(range(len(paths))))
-    plan = as_placed(planned(rows, site, 6, time_limit=1e-6), hosts[:6])
+    plan = as_placed(planned(rows, pool, 6, time_limit=1e-6), hosts[:6])
     lost = sorted(data.draw(st.sets(st.integers(0, 5), min_size=1, max_size=3)))
     failed = [f"h{hosts[rank]}" for rank in lost]
 
@@ -64,11 +64,11 @@ def test_the_replacements_are_the_best_by_brute_force(data):
 @settings(max_examples=25)
 @given(st.data())
 def test_a_repair_keeps_the_rules_and_its_move_limit(data):
-    site = roomy(
+    pool = roomy(
         data.draw(st.sampled_from(["rail-optimized", "fat-tree"])), hosts=48, gpus_per_host=4
     )
     plan = plan_for(
-        site, flags={"time_limit": 1e-6}, tp=data.draw(st.sampled_from([2, 4])), pp=4, dp=6
+        pool, flags={"time_limit": 1e-6}, tp=data.draw(st.sampled_from([2, 4])), pp=4, dp=6
     )
     failed = sorted(data.draw(st.sets(st.sampled_from(plan.placement.hosts), min_size=1)))
     most = data.draw(st.integers(0, 20))
@@ -87,8 +87,8 @@ def test_a_repair_keeps_the_rules_and_its_move_limit(data):
 def test_a_healthy_rank_moves_only_when_allowed_and_worth_it():
     # A chain 0-1-2-3 on one leaf, with the only spare under another. There, rank 1 cuts both its
     # edges; rank 0 would cut only its light one.
-    site, _ = tree([4, 1])
-    plan = as_placed(planned([(0, 1, GB), (1, 2, 5 * GB), (2, 3, 5 * GB)], site), [0, 1, 2, 3])
+    pool, _ = tree([4, 1])
+    plan = as_placed(planned([(0, 1, GB), (1, 2, 5 * GB), (2, 3, 5 * GB)], pool), [0, 1, 2, 3])
     still, moving = repair_anywhere(plan, "h1"), repair_anywhere(plan, "h1", max_moves=3)
     assert (still.placement.hosts, still.score.tier_bytes) == (["h0", "h4", "h2", "h3"], 6 * GB)
     assert (moving.placement.hosts, moving.score.tier_bytes) == (["h4", "h0", "h2", "h3"], GB)
@@ -96,8 +96,8 @@ def test_a_healthy_rank_moves_only_when_allowed_and_worth_it():
 
 
 def test_a_replacement_with_swapped_cables_gets_its_own_gpu_order():
-    site = rail_fabric({"leaves": ["rail1", "rail0", "rail2", "rail3"]})
-    plan = plan_for(replace(site, free=site.free & (np.arange(4) != 1)[:, None]), tp=4, pp=1, dp=3)
+    pool = rail_fabric({"leaves": ["rail1", "rail0", "rail2", "rail3"]})
+    plan = plan_for(replace(pool, free=pool.free & (np.arange(4) != 1)[:, None]), tp=4, pp=1, dp=3)
     repaired = placer.repair(plan, "h2", available="h1")
     assert dict(repaired.placement.slots)["h1"] == (1, 0, 2, 3)
     assert_rules_hold(repaired)
@@ -121,8 +121,8 @@ def test_a_tray_is_replaced_in_its_rack_or_its_tp_group_moves_whole():
 
 
 def test_spares_go_under_the_leaves_that_the_job_uses():
-    site, paths = tree([[9, 3], [3, 9, 9]])
-    plan = planned(grid_rows(2, 8, 50 * GB, GB), site, spares=2)
+    pool, paths = tree([[9, 3], [3, 9, 9]])
+    plan = planned(grid_rows(2, 8, 50 * GB, GB), pool, spares=2)
     used = {paths[host] for host in plan.placement.host}
     assert {paths[int(name[1:])] for name in plan.spares} == used
     assert not set(plan.spares) & set(plan.placement.hosts)
@@ -155,8 +155,8 @@ def test_a_host_with_a_failed_nic_does_not_replace_itself():
 
 
 def test_with_too_few_spares_it_asks_which_hosts_are_free_now():
-    site, _ = tree([[4], [1], [4]])
-    plan = replace(as_placed(planned(grid_rows(1, 4, GB, 0), site), [0, 1, 2, 3]), spares=("h4",))
+    pool, _ = tree([[4], [1], [4]])
+    plan = replace(as_placed(planned(grid_rows(1, 4, GB, 0), pool), [0, 1, 2, 3]), spares=("h4",))
     with pytest.raises(placer.DoesNotFitError, match=r"of the spares 1 fit; say .* --available"):
         placer.repair(plan, "h[0-1]")
     assert set(placer.repair(plan, "h[0-1]", available="h8").placement.hosts[:2]) == {"h4", "h8"}

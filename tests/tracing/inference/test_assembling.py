@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import placer
 from placer.tracing.overrides import Overrides
-from placer.tracing.records import Call, Group, Operation, Recording
+from placer.tracing.records import Operation, RecordedCall, RecordedGroup, Recording
 from placer.tracing.summarising import summarise
 from placer.tracing.trace import build_workload
 from tests.tracing.generated import Profile, entries, one_per_stage, record
@@ -39,7 +39,10 @@ def test_files_of_two_jobs_are_refused(tmp_path):
 
 
 def test_jobs_of_one_size_differ_by_their_groups():
-    one, other = recording(0, 4, [], tp=Group((0, 1))), recording(1, 4, [], tp=Group((0, 1, 2, 3)))
+    one, other = (
+        recording(0, 4, [], tp=RecordedGroup((0, 1))),
+        recording(1, 4, [], tp=RecordedGroup((0, 1, 2, 3))),
+    )
     with pytest.raises(placer.InputError, match="different ranks in group 'tp'"):
         built(one, other)
 
@@ -57,11 +60,11 @@ def test_a_copy_of_a_rank_counts_once_and_another_recording_of_it_is_refused(tmp
 
 
 def test_calls_on_unknown_groups_are_flagged_until_another_recorder_names_them():
-    groups = {"tp": Group((0, 1)), "dp": Group((0, 2))}
+    groups = {"tp": RecordedGroup((0, 1)), "dp": RecordedGroup((0, 2))}
     calls = [
-        Call("all_reduce", MB, "tp"),
-        Call("all_reduce", MB, "tp"),
-        Call("all_reduce", 6 * MB, "dp"),
+        RecordedCall("all_reduce", MB, "tp"),
+        RecordedCall("all_reduce", MB, "tp"),
+        RecordedCall("all_reduce", 6 * MB, "dp"),
     ]
     unnamed = [call._replace(group=None) for call in calls]
     alone = built(recording(0, 4, unnamed, **groups))
@@ -70,14 +73,16 @@ def test_calls_on_unknown_groups_are_flagged_until_another_recorder_names_them()
 
     marked = recording(0, 4, unnamed, **groups)
     marked.steps = 1
-    both = built(marked, other=[recording(0, None, [Call("broadcast", 64 * MB, "dp"), *calls])])
+    both = built(
+        marked, other=[recording(0, None, [RecordedCall("broadcast", 64 * MB, "dp"), *calls])]
+    )
     assert edges(both.traffic(), "tp") == cycles(2 * MB, [0, 1], [2, 3])
     assert edges(both.traffic(), "dp") == cycles(6 * MB, [0, 2], [1, 3])
 
 
 def test_groups_known_only_by_size_are_skipped_until_flags_name_them():
-    groups = {"a": Group(size=2, index=0), "b": Group(size=4, index=0)}
-    calls = [Call("all_reduce", MB, "a"), Call("all_reduce", 4 * MB, "b")]
+    groups = {"a": RecordedGroup(size=2, index=0), "b": RecordedGroup(size=4, index=0)}
+    calls = [RecordedCall("all_reduce", MB, "a"), RecordedCall("all_reduce", 4 * MB, "b")]
     assert list(built(recording(0, 8, calls, **groups)).source.summary.skipped.values()) == [2]
     named = built(recording(0, 8, calls, **groups), tp=2).traffic()
     assert edges(named, "tp") == cycles(MB, [0, 1], [2, 3], [4, 5], [6, 7])
@@ -87,17 +92,19 @@ def test_groups_known_only_by_size_are_skipped_until_flags_name_them():
 def test_sends_to_every_member_are_an_all_to_all():
     def calls(rank):
         for peer in range(3):
-            yield Call("send", MB * (1 + peer + 3 * rank), "g", peer)
-            yield Call("recv", MB * (1 + rank + 3 * peer), "g", peer)
+            yield RecordedCall("send", MB * (1 + peer + 3 * rank), "g", peer)
+            yield RecordedCall("recv", MB * (1 + rank + 3 * peer), "g", peer)
 
-    found = built(*(recording(x, 3, calls(x), g=Group((0, 1, 2))) for x in range(3))).traffic()
+    found = built(
+        *(recording(x, 3, calls(x), g=RecordedGroup((0, 1, 2))) for x in range(3))
+    ).traffic()
     wanted = {(i, j): MB * (1 + j + 3 * i) for i in range(3) for j in range(3) if i != j}
     assert edges(found, "ep") == pytest.approx(wanted)
 
 
 def test_logged_rings_replace_rank_order_and_relay_onto_the_receivers_rail():
-    group = Group((0, 1, 2, 3), rings=((0, 1, 3, 2), (1, 0, 3, 2)))
-    workload = built(recording(0, 4, [Call("all_reduce", 4 * MB, "g")], g=group))
+    group = RecordedGroup((0, 1, 2, 3), rings=((0, 1, 3, 2), (1, 0, 3, 2)))
+    workload = built(recording(0, 4, [RecordedCall("all_reduce", 4 * MB, "g")], g=group))
     channel = 2 * 4 * MB * 3 / 4 / 2
     # Hosts are 0-1 and 2-3. The second ring's 0 > 3 goes by way of 1, and its 2 > 1 by way of 3.
     hops = [(0, 1), (1, 3), (3, 2), (2, 0), (1, 0), (0, 1), (1, 3), (3, 2), (2, 3), (3, 1)]
@@ -105,9 +112,11 @@ def test_logged_rings_replace_rank_order_and_relay_onto_the_receivers_rail():
 
 
 def test_logged_rings_give_way_where_hosts_hold_other_ranks():
-    group = Group((0, 1, 2, 3), rings=((0, 2, 1, 3),))
-    calls = [Call("all_reduce", 4 * MB, "g")]
-    logged, plain = (built(recording(0, 4, calls, g=x)) for x in (group, Group(group.members)))
+    group = RecordedGroup((0, 1, 2, 3), rings=((0, 2, 1, 3),))
+    calls = [RecordedCall("all_reduce", 4 * MB, "g")]
+    logged, plain = (
+        built(recording(0, 4, calls, g=x)) for x in (group, RecordedGroup(group.members))
+    )
     assert edges(logged.traffic(1), "dp") == cycles(6 * MB, [0, 2, 1, 3])
     assert entries(logged, 2) == entries(plain, 2)
 
@@ -137,19 +146,26 @@ def test_interleaving_shows_in_the_sends(tmp_path):
 
 
 def test_one_members_description_holds_for_the_group():
-    calls = [Call("all_reduce", MB, "g")]
-    ranks = [recording(x, 2, calls, g=Group((0, 1), "tp" * x)) for x in range(2)]
+    calls = [RecordedCall("all_reduce", MB, "g")]
+    ranks = [recording(x, 2, calls, g=RecordedGroup((0, 1), "tp" * x)) for x in range(2)]
     assert entries(built(*ranks)) == {(0, 1, "tp", "tp"): MB, (1, 0, "tp", "tp"): MB}
 
 
 def test_a_group_with_no_description_is_still_inferred():
-    calls = [Call("all_reduce", MB, "model")] * 4 + [Call("all_reduce", MB, "data")]
-    found = built(recording(0, 8, calls, model=Group((0, 1)), data=Group((0, 2, 4, 6), "mesh_dp")))
+    calls = [RecordedCall("all_reduce", MB, "model")] * 4 + [RecordedCall("all_reduce", MB, "data")]
+    found = built(
+        recording(
+            0, 8, calls, model=RecordedGroup((0, 1)), data=RecordedGroup((0, 2, 4, 6), "mesh_dp")
+        )
+    )
     assert (found.degrees()["tp"], found.degrees()["dp"]) == (2, 4)
 
 
 def test_members_that_reduce_different_sizes_in_marked_steps_are_of_different_jobs():
-    ranks = [recording(x, 2, [Call("all_reduce", MB << x, "g")], g=Group((0, 1))) for x in range(2)]
+    ranks = [
+        recording(x, 2, [RecordedCall("all_reduce", MB << x, "g")], g=RecordedGroup((0, 1)))
+        for x in range(2)
+    ]
     for each in ranks:
         each.steps = 1
     with pytest.raises(placer.InputError, match="different jobs or steps"):
@@ -157,7 +173,7 @@ def test_members_that_reduce_different_sizes_in_marked_steps_are_of_different_jo
 
 
 def test_a_rank_with_unnamed_groups_gives_way_to_one_that_names_them():
-    groups, call = {"tp": Group((0, 1), "tp")}, Call("all_reduce", MB, "tp")
+    groups, call = {"tp": RecordedGroup((0, 1), "tp")}, RecordedCall("all_reduce", MB, "tp")
     named, unnamed = (
         recording(0, 4, [call], **groups),
         recording(1, 4, [call._replace(group=None)], **groups),
@@ -171,7 +187,7 @@ def any_recordings(draw):
     rank, few = st.integers(0, world - 1), st.integers(0, 4)
     regular = st.builds(lambda a, b, c: tuple(range(a, world, b + 1))[: c + 1], rank, few, few)
     group = st.builds(
-        Group,
+        RecordedGroup,
         st.none() | regular | st.lists(rank, unique=True).map(tuple),
         st.sampled_from(["", "tp", "pp", "dp", "cp", "ep", "etp", "efsdp", "EMBEDDING_GROUP"]),
         st.none() | few,
@@ -180,7 +196,7 @@ def any_recordings(draw):
     )
     groups = draw(st.dictionaries(st.sampled_from("abc0"), group))
     call = st.builds(
-        Call,
+        RecordedCall,
         st.sampled_from(Operation.__args__),
         st.sampled_from([0, 8, MB]),
         st.none() | st.sampled_from("abc0"),

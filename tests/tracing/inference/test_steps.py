@@ -5,12 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from placer.tracing.inference.steps import repeating_part
-from placer.tracing.records import Call
+from placer.tracing.records import RecordedCall
 
 MB = 10**6
-TP, NORM = Call("all_reduce", MB, "tp"), Call("all_reduce", 4, "world")
-GATHER, SCATTER = Call("all_gather", 2 * MB, "dp"), Call("reduce_scatter", 16 * MB, "dp")
-SEND = Call("send", MB, "pp", 1)
+TP, NORM = RecordedCall("all_reduce", MB, "tp"), RecordedCall("all_reduce", 4, "world")
+GATHER, SCATTER = (
+    RecordedCall("all_gather", 2 * MB, "dp"),
+    RecordedCall("reduce_scatter", 16 * MB, "dp"),
+)
+SEND = RecordedCall("send", MB, "pp", 1)
 FSDP = [GATHER, TP] * 8 + [GATHER, TP, SCATTER] * 8
 MEGATRON = [GATHER] * 3 + [TP, TP, SEND] * 20 + [SCATTER] * 3 + [NORM]
 
@@ -27,8 +30,10 @@ def one_step(calls):
     st.integers(0, 12),
 )
 def test_a_ring_buffer_gives_its_whole_steps(layers, steps, start_up, cut):
-    step = [Call("all_gather", MB * n, "tp") for n in [*layers, 1]] + [Call("all_reduce", MB, "dp")]
-    calls = [Call("broadcast", 5, "dp")] * start_up + step * steps + step[: cut % len(step)]
+    step = [RecordedCall("all_gather", MB * n, "tp") for n in [*layers, 1]] + [
+        RecordedCall("all_reduce", MB, "dp")
+    ]
+    calls = [RecordedCall("broadcast", 5, "dp")] * start_up + step * steps + step[: cut % len(step)]
     times, where, _ = repeating_part(calls)
     assert times >= steps - 1
     assert Counter(calls[where.start : where.stop]) == Counter(step * times)
@@ -53,7 +58,7 @@ def test_two_bursts_of_gradients_bound_a_step():
 
 @pytest.mark.parametrize("step", [MEGATRON, [*FSDP * 2, NORM]])
 def test_a_loss_that_is_logged_now_and_then_makes_no_longer_step(step):
-    logged = Call("all_reduce", 4, "dp")
+    logged = RecordedCall("all_reduce", 4, "dp")
     assert one_step((step * 10 + [logged]) * 3)[SCATTER] == step.count(SCATTER)
 
 

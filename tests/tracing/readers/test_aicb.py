@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from placer.errors import InputError
 from placer.tracing.readers.aicb.format import FORMAT
-from placer.tracing.records import Group
+from placer.tracing.records import RecordedGroup
 from placer.workload.parallelism import Parallelism
 from tests.tracing.readers.reader_checks import (
     count_refusals,
@@ -99,8 +99,8 @@ def test_an_old_header_gives_only_the_tp_group():
     assert (recording.rank, recording.world, recording.degrees) == (0, None, None)
     assert recording.compute_seconds is None
     gather, tensor = recording.calls[:2]
-    assert recording.groups[tensor.group] == Group((0, 1), "TENSOR_MODEL_PARALLEL_GROUP")
-    assert recording.groups[gather.group] == Group(None, "DATA_PARALLEL_GROUP")
+    assert recording.groups[tensor.group] == RecordedGroup((0, 1), "TENSOR_MODEL_PARALLEL_GROUP")
+    assert recording.groups[gather.group] == RecordedGroup(None, "DATA_PARALLEL_GROUP")
     # Without the group's size there is no input size, but both send 4000 x (n - 1) / n.
     assert (gather.operation, gather.bytes) == ("reduce_scatter", 4000)
     assert any("listed as reduce-scatters" in note for note in recording.notes)

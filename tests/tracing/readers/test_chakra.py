@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from placer.errors import InputError
 from placer.tracing.readers.chakra import FORMAT
-from placer.tracing.records import Call, Group
+from placer.tracing.records import RecordedCall, RecordedGroup
 from tests.tracing.readers.reader_checks import (
     count_refusals,
     expected,
@@ -84,14 +84,14 @@ def test_each_call_counts_once_with_its_group():
     recording = read(*NODES)
     assert (recording.rank, recording.world) == (1, 4)
     assert recording.calls == [
-        Call("all_reduce", 64, "7"),
-        Call("all_gather", 32, "0"),
-        Call("send", 16, peer=0),
-        Call("recv", 8, peer=2),
+        RecordedCall("all_reduce", 64, "7"),
+        RecordedCall("all_gather", 32, "0"),
+        RecordedCall("send", 16, peer=0),
+        RecordedCall("recv", 8, peer=2),
     ]
     assert recording.groups == {
-        "0": Group((0, 1, 2, 3), "default_pg"),
-        "7": Group((1, 3), "mesh_dp"),
+        "0": RecordedGroup((0, 1, 2, 3), "default_pg"),
+        "7": RecordedGroup((1, 3), "mesh_dp"),
     }
     assert recording.compute_seconds == (1500 + 500) / 1e6
     assert (recording.skipped, recording.notes, recording.counts_elements) == ({}, [], False)
@@ -141,7 +141,11 @@ IN_GROUP_1 = trace(node(COLLECTIVE, comm_type=0, comm_size=64, pg_name="1"))
 def test_a_side_file_gives_groups_and_world():
     assert all(FORMAT.recognises(SIDE[:length]) for length in range(8, len(SIDE) + 1))
     (recording,) = read_files(FORMAT, {"job.json": SIDE, "job.0.et": IN_GROUP_1})
-    assert (recording.world, recording.groups, recording.notes) == (4, {"1": Group((0, 1))}, [])
+    assert (recording.world, recording.groups, recording.notes) == (
+        4,
+        {"1": RecordedGroup((0, 1))},
+        [],
+    )
 
 
 @pytest.mark.parametrize(
@@ -221,4 +225,4 @@ def test_samples(shared, sample, world):
         assert (recording.world, recording.skipped) == (world, {})
         assert recording.counts_elements == sample.startswith("stg")
     if sample.startswith("stg"):
-        assert recordings[6].groups == {"4": Group((6, 7)), "7": Group((4, 6))}
+        assert recordings[6].groups == {"4": RecordedGroup((6, 7)), "7": RecordedGroup((4, 6))}

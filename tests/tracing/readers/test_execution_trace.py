@@ -5,7 +5,7 @@ import pytest
 from placer.errors import InputError
 from placer.tracing.readers.pytorch import kineto
 from placer.tracing.readers.pytorch.execution_trace import FORMAT
-from placer.tracing.records import Call, Group
+from placer.tracing.records import RecordedCall, RecordedGroup
 from tests.tracing.readers import torch_traces
 
 CONFIGS = [
@@ -63,10 +63,13 @@ def test_public_samples(shared):
 
 def test_groups_peers_and_world():
     recording = read(nccl(20, "send", 5, "7", index=1) + nccl(10, "allreduce", 6))
-    assert recording.calls == [Call("all_reduce", 24, "0"), Call("send", 20, "7", peer=3)]
+    assert recording.calls == [
+        RecordedCall("all_reduce", 24, "0"),
+        RecordedCall("send", 20, "7", peer=3),
+    ]
     assert recording.groups == {
-        "0": Group((0, 1, 2, 3), "default_pg"),
-        "7": Group((1, 3), "PIPELINE_MODEL_PARALLEL_GROUP"),
+        "0": RecordedGroup((0, 1, 2, 3), "default_pg"),
+        "7": RecordedGroup((1, 3), "PIPELINE_MODEL_PARALLEL_GROUP"),
     }
     assert (recording.world, recording.compute_seconds, recording.skipped) == (4, None, {})
 
@@ -79,7 +82,7 @@ def test_the_rank_comes_from_a_record_or_else_from_a_name_that_fits():
 
 def test_named_attributes_win_over_positions():
     named = {"collective_name": "allreduce", "in_msg_nelems": 9, "dtype": "Half", "pg_name": "7"}
-    assert read(nccl(10, "allreduce", 6, **named)).calls == [Call("all_reduce", 18, "7")]
+    assert read(nccl(10, "allreduce", 6, **named)).calls == [RecordedCall("all_reduce", 18, "7")]
 
 
 def test_a_cut_list_of_splits_is_whole_among_the_inputs():
@@ -98,7 +101,7 @@ def test_the_oldest_schema():
         {"name": "record_param_comms", "id": 7, "tid": 1, "inputs": [147, 0, 0, "wait", [], []]},
     ]
     recording = torch_traces.read(FORMAT, {"schema": "1.0.1", "nodes": nodes})
-    assert recording.calls == [Call("all_to_all", 48, splits=(16, 32), group_size=2)]
+    assert recording.calls == [RecordedCall("all_to_all", 48, splits=(16, 32), group_size=2)]
 
 
 def test_a_coalesced_call_has_only_an_annotation():
@@ -108,7 +111,7 @@ def test_a_coalesced_call_has_only_an_annotation():
         node(21, "nccl:reduce_scatter_tensor_coalesced", 20, inputs),
         node(20, "c10d::reduce_scatter_tensor_coalesced_", 1, [outputs, inputs]),
     ]
-    assert read(nodes).calls[1:] == [Call("reduce_scatter", 8 * 4 + 6 * 2, group_size=2)]
+    assert read(nodes).calls[1:] == [RecordedCall("reduce_scatter", 8 * 4 + 6 * 2, group_size=2)]
 
 
 def test_gloo_annotations_have_parents_by_chance():
@@ -117,7 +120,7 @@ def test_gloo_annotations_have_parents_by_chance():
         node(12, "gloo:broadcast", 11, [tensor(29)]),
         node(11, "c10d::barrier"),
     ]
-    assert read(nodes).calls == [Call("broadcast", 116, peer_index=2)]
+    assert read(nodes).calls == [RecordedCall("broadcast", 116, peer_index=2)]
 
 
 STEPS = [

@@ -12,7 +12,7 @@ from placer.errors import InputError
 from placer.tracing.input.reading import read_recordings
 from placer.tracing.readers.pytorch import flight_recorder, plain_pickle
 from placer.tracing.readers.pytorch.flight_recorder import FORMAT
-from placer.tracing.records import Call, Group
+from placer.tracing.records import RecordedCall, RecordedGroup
 from tests.tracing.readers.reader_checks import (
     count_refusals,
     expected,
@@ -74,11 +74,11 @@ def test_calls_have_input_bytes_and_global_peers(protocol):
     recording = read(data)
     assert (recording.rank, recording.world) == (5, 8)
     assert recording.calls == [
-        Call("all_gather", 6 * 10 * 2, "3"),
-        Call("reduce_scatter", (8 + 4 * 4) * 4, "3"),
-        Call("send", 120, "9", peer=1),  # place 0 of [1, 5]
-        Call("recv", 120, "0", peer=1),
-        Call("all_reduce", 8, "3"),  # a scalar
+        RecordedCall("all_gather", 6 * 10 * 2, "3"),
+        RecordedCall("reduce_scatter", (8 + 4 * 4) * 4, "3"),
+        RecordedCall("send", 120, "9", peer=1),  # place 0 of [1, 5]
+        RecordedCall("recv", 120, "0", peer=1),
+        RecordedCall("all_reduce", 8, "3"),  # a scalar
     ]
     assert not recording.skipped
     assert not recording.notes
@@ -87,15 +87,15 @@ def test_calls_have_input_bytes_and_global_peers(protocol):
 def test_a_dump_without_entries_keeps_its_groups():
     recording = read({"version": "2.9", "pg_config": GROUPS})
     assert (recording.world, recording.calls) == (8, [])
-    assert recording.groups["3"] == Group((4, 5, 6, 7), "TENSOR_MODEL_PARALLEL_GROUP")
+    assert recording.groups["3"] == RecordedGroup((4, 5, 6, 7), "TENSOR_MODEL_PARALLEL_GROUP")
 
 
 def test_groups_without_members_keep_what_the_calls_show():
     calls = entry("gloo:all_gather", outputs=[(3, 6, 10)]), entry("nccl:send 0->2")
     recording = read(dump(*calls, groups={"": {"name": "", "desc": "", "ranks": "[]"}}))
     assert recording.world is None
-    assert recording.groups == {"3": Group(None, "described", size=3)}
-    assert recording.calls[1] == Call("send", 120, "3", peer_index=2)
+    assert recording.groups == {"3": RecordedGroup(None, "described", size=3)}
+    assert recording.calls[1] == RecordedCall("send", 120, "3", peer_index=2)
 
 
 def test_the_groups_correct_or_refuse_a_rank_in_the_file_name():
@@ -243,7 +243,9 @@ def test_samples(shared, sample):
         assert name.split(".")[0] in (f"_dump_{recording.rank}", f"fr-rank{recording.rank}")
         assert recording.world == (16 if answer["groups"] else None)
         for group, members in answer["groups"].items():
-            assert recording.groups[group] == Group(tuple(members), answer["group_desc"][group])
+            assert recording.groups[group] == RecordedGroup(
+                tuple(members), answer["group_desc"][group]
+            )
         twin = recordings[name.replace(".json", ".pickle")]
         assert vars(recording) | {"source": ""} == vars(twin) | {"source": ""}
 

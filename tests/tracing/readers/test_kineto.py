@@ -9,7 +9,7 @@ from benchmarks import traces
 from placer.errors import InputError
 from placer.tracing.readers.pytorch import calls
 from placer.tracing.readers.pytorch.kineto import FORMAT
-from placer.tracing.records import Call, Group
+from placer.tracing.records import RecordedCall, RecordedGroup
 from tests.tracing.readers import torch_traces
 
 BACKWARD = "autograd::engine::evaluate_function: MmBackward0"
@@ -99,10 +99,13 @@ def test_each_call_counts_once_in_time_order_on_its_own_group():
     dp = {"dtype": "BFloat16", "Process Group Description": "DATA_PARALLEL_GROUP"}
     events = nccl("allreduce", 300, 7, "dp", "[0, 2]", 2, dp) + nccl("wait", 50, 0)[1:2]
     recording = read(events + nccl("_allgather_base", 100, 5, "tp", "[0, 1]", 2), [config])
-    assert recording.calls == [Call("all_gather", 5 * 4, "tp"), Call("all_reduce", 7 * 2, "dp")]
+    assert recording.calls == [
+        RecordedCall("all_gather", 5 * 4, "tp"),
+        RecordedCall("all_reduce", 7 * 2, "dp"),
+    ]
     assert recording.groups == {
-        "tp": Group((0, 1), "TENSOR_MODEL_PARALLEL_GROUP"),
-        "dp": Group((0, 2), "DATA_PARALLEL_GROUP"),
+        "tp": RecordedGroup((0, 1), "TENSOR_MODEL_PARALLEL_GROUP"),
+        "dp": RecordedGroup((0, 2), "DATA_PARALLEL_GROUP"),
     }
     assert not recording.skipped
     assert pickle.loads(pickle.dumps(recording)).calls == recording.calls
@@ -135,7 +138,7 @@ START, STRIDE = {"Global rank start": 0}, {"Global rank stride": 8}
 )
 def test_abbreviated_ranks(printed, more, members, noted):
     recording = read(nccl("allreduce", 0, ranks=printed, size=64, more=more))
-    assert recording.groups == {"0": Group(members, size=None if members else 64)}
+    assert recording.groups == {"0": RecordedGroup(members, size=None if members else 64)}
     assert bool(recording.notes) == noted
 
 
@@ -163,7 +166,7 @@ def test_splits_count_rows_and_a_cut_list_is_even():
     uneven = read(nccl("all_to_allv", 0, 60, more={"In split size": "[1, 0, 4, 5]"}))
     assert (uneven.calls[0].splits, uneven.notes) == ((24, 0, 96, 120), [])
     lost = read(nccl("all_to_allv", 0, 780, "0", "", 40, {"In split size": cut(range(40))}))
-    assert lost.calls == [Call("all_to_all", 3120, "0")]
+    assert lost.calls == [RecordedCall("all_to_all", 3120, "0")]
     assert "taken as even" in lost.notes[0]
 
 
@@ -171,14 +174,14 @@ def test_coalesced_calls_survive_beside_records():
     events = nccl("allreduce", 0)
     events += [request("allgather_into_tensor_coalesced_", 100, [8, 12], [2, 3])]
     events += [annotation("nccl:all_gather_into_tensor_coalesced", 102, 2, 3)]
-    assert read(events).calls[1:] == [Call("all_gather", (2 + 3) * 4, group_size=20 // 5)]
+    assert read(events).calls[1:] == [RecordedCall("all_gather", (2 + 3) * 4, group_size=20 // 5)]
 
 
 def test_what_runs_inside_a_call_or_barrier_is_not_another_call():
     events = nccl("all_gather", 0)[:2] + [annotation("nccl:_broadcast_oop", t, 10) for t in (2, 4)]
     events += [event("c10d::barrier", 100, 50), *nccl("allreduce", 101, 1)[1:]]
     events += [annotation("nccl:all_reduce_barrier", 200, 1)]
-    assert read(events).calls == [Call("all_gather", 40, "0")]
+    assert read(events).calls == [RecordedCall("all_gather", 40, "0")]
 
 
 def test_gloo_annotations_meet_their_requests_across_threads():
@@ -193,10 +196,10 @@ def test_gloo_annotations_meet_their_requests_across_threads():
         annotation("gloo:all_to_all", 34, 36, tid=4),
     ]
     assert read(events).calls == [
-        Call("all_to_all", 144, splits=(32, 32, 80), group_size=3),
-        Call("all_reduce", 228, group_size=57 // 19),
-        Call("all_reduce", 240),
-        Call("send", 68, peer_index=2),
+        RecordedCall("all_to_all", 144, splits=(32, 32, 80), group_size=3),
+        RecordedCall("all_reduce", 228, group_size=57 // 19),
+        RecordedCall("all_reduce", 240),
+        RecordedCall("send", 68, peer_index=2),
     ]
 
 
@@ -282,9 +285,9 @@ def test_order_and_white_space_change_nothing(rng, indent, most):
     data = json.dumps(dict(shuffled((EVERYTHING | {"traceEvents": events}).items())), indent=indent)
     assert FORMAT.recognises(data.encode())
     assert FORMAT.read(torch_traces.Pipe(data.encode(), most), "t").calls == [
-        Call("all_to_all", 240, "0", splits=(24, 0, 96, 120)),
-        Call("send", 20, "1", peer=8),
-        Call("all_to_all", 144, splits=(32, 32, 80), group_size=3),
+        RecordedCall("all_to_all", 240, "0", splits=(24, 0, 96, 120)),
+        RecordedCall("send", 20, "1", peer=8),
+        RecordedCall("all_to_all", 144, splits=(32, 32, 80), group_size=3),
     ]
 
 

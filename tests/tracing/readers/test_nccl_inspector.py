@@ -8,7 +8,7 @@ from placer.errors import InputError
 from placer.tracing.input.reading import read_recordings
 from placer.tracing.readers.nccl import inspector
 from placer.tracing.readers.nccl.inspector import FORMAT
-from placer.tracing.records import Call, Group
+from placer.tracing.records import RecordedCall, RecordedGroup
 from tests.tracing.readers.nccl_logs import mutations
 
 DAMAGED = "their record is cut short or damaged"
@@ -61,12 +61,12 @@ def test_a_folder_of_processes(tmp_path, layout):
     recordings = read_recordings([tmp_path]).by_format[FORMAT.name]
     assert [(r.rank, r.world) for r in recordings] == [(0, 4), (1, 4), (2, 4), (3, 4)]
     assert recordings[3].calls == [
-        Call("reduce_scatter", 2 * 10_000, "0x23"),
-        Call("all_gather", 10_000, "0x23"),
-        Call("recv", 9000, "0x13", peer_index=0),
-        Call("all_reduce", 8192, "0x0123"),
+        RecordedCall("reduce_scatter", 2 * 10_000, "0x23"),
+        RecordedCall("all_gather", 10_000, "0x23"),
+        RecordedCall("recv", 9000, "0x13", peer_index=0),
+        RecordedCall("all_reduce", 8192, "0x0123"),
     ]
-    assert recordings[3].groups["0x23"] == Group((2, 3), "tp")
+    assert recordings[3].groups["0x23"] == RecordedGroup((2, 3), "tp")
     assert not recordings[3].skipped
     assert "under 8,192 bytes" in recordings[3].notes[1]
 
@@ -79,7 +79,7 @@ def test_ranks_follow_the_communicators_when_none_spans_the_job():
 
 def test_one_process_gives_sizes_and_places():
     (only,) = read(lines([*step(2), on_world(2)]))
-    assert (only.rank, only.world, only.groups["0x02"]) == (2, 4, Group(size=2, index=1))
+    assert (only.rank, only.world, only.groups["0x02"]) == (2, 4, RecordedGroup(size=2, index=1))
 
 
 def test_records_may_straddle_blocks(monkeypatch):

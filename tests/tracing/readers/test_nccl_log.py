@@ -14,7 +14,7 @@ from placer.errors import InputError
 from placer.tracing.input.reading import read_recordings
 from placer.tracing.readers.nccl import debug_log
 from placer.tracing.readers.nccl.debug_log import FORMAT
-from placer.tracing.records import Group
+from placer.tracing.records import RecordedGroup
 from tests.tracing.readers.nccl_logs import Job, mutations, training
 
 TORN = "their line is torn"
@@ -98,10 +98,10 @@ def test_logs_of_some_ranks_give_sizes_and_places():
     first, second = read(training().text([1, 5]))
     assert (first.rank, second.rank, second.world) == (1, 5, 8)
     assert list(second.groups.values()) == [
-        Group(size=8, index=5),
-        Group(size=2, index=1),
-        Group(size=2, index=0),
-        Group(members=(1, 5)),
+        RecordedGroup(size=8, index=5),
+        RecordedGroup(size=2, index=1),
+        RecordedGroup(size=2, index=0),
+        RecordedGroup(members=(1, 5)),
     ]
     assert first.calls[1].group == second.calls[1].group
 
@@ -196,7 +196,10 @@ def test_without_comm_ids_only_the_world_is_joined():
     for members in (range(4), [0, 1], [2, 3]):
         job.communicator(members, identity=lambda rank: "")
     last = read(job.text())[3]
-    assert list(last.groups.values()) == [Group((0, 1, 2, 3)), Group(size=2, index=1)]
+    assert list(last.groups.values()) == [
+        RecordedGroup((0, 1, 2, 3)),
+        RecordedGroup(size=2, index=1),
+    ]
     assert "only their sizes are known" in last.notes[-1]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from placer.errors import InputError, counted, located, some
 from placer.fabric.description import HostType
 from placer.fabric.importers.host.ibstat import is_ibstat, read_ibstat
-from placer.fabric.importers.host.layout import Layout, Nic, Port
+from placer.fabric.importers.host.layout import HostLayout, Nic, Port
 from placer.fabric.importers.host.nccl_xml import is_nccl_xml, read_nccl_xml
 from placer.fabric.importers.host.nvidia_smi import is_nvidia_smi, read_nvidia_smi
 from placer.fabric.state.hostlist import natural_key
@@ -31,7 +31,7 @@ def apply_host_files(host: HostType, paths: Sequence[PathLike]) -> tuple[HostTyp
     if not paths:
         return host, []
     found, where = _read(paths), ", ".join(map(str, paths))
-    layouts: list[Layout] = [found[kind] for kind in (_MATRIX, _XML) if kind in found]
+    layouts: list[HostLayout] = [found[kind] for kind in (_MATRIX, _XML) if kind in found]
     with located(where):
         fields, notes = _describe(host, layouts, found.get(_IBSTAT))
     return validate(HostType, host.model_dump(exclude_unset=True) | fields, where), notes
@@ -55,7 +55,7 @@ def _read(paths: Sequence[PathLike]) -> dict[str, Any]:
 
 
 def _describe(
-    host: HostType, layouts: list[Layout], ports: list[Port] | None
+    host: HostType, layouts: list[HostLayout], ports: list[Port] | None
 ) -> tuple[dict[str, Any], list[str]]:
     if len(counts := sorted({len(layout.distances) for layout in layouts})) > 1:
         raise InputError(f"they list {counts[0]} and {counts[1]} GPUs; give the files of one host.")
@@ -95,7 +95,7 @@ def _compute_ports(ports: list[Port]) -> list[Port]:
     return sorted(chosen, key=lambda port: natural_key(port.name))
 
 
-def _in_name_order(ports: list[Port], gpus: int) -> Layout:
+def _in_name_order(ports: list[Port], gpus: int) -> HostLayout:
     each, extra = divmod(len(ports), gpus)
     if each and extra:
         raise InputError(
@@ -104,14 +104,14 @@ def _in_name_order(ports: list[Port], gpus: int) -> Layout:
         )
     nics = _in_runs(ports, each or 1)
     own = [gpu * len(nics) // gpus for gpu in range(gpus)]
-    return Layout(nics, [[int(nic != mine) for nic in range(len(nics))] for mine in own])
+    return HostLayout(nics, [[int(nic != mine) for nic in range(len(nics))] for mine in own])
 
 
 def _in_runs(ports: list[Port], size: int) -> list[Nic]:
     return [tuple(ports[at : at + size]) for at in range(0, len(ports), size)]
 
 
-def _only(layout: Layout, compute: list[Port]) -> Layout:
+def _only(layout: HostLayout, compute: list[Port]) -> HostLayout:
     """The layout with only these ports."""
     if not layout.nics[0]:
         each, extra = divmod(len(compute), len(layout.nics))
@@ -129,10 +129,12 @@ def _only(layout: Layout, compute: list[Port]) -> Layout:
             f"only ibstat lists {some([port.device for port in compute])}; give the files of "
             "one host."
         )
-    return Layout([nics[at] for at in kept], [[row[at] for at in kept] for row in layout.distances])
+    return HostLayout(
+        [nics[at] for at in kept], [[row[at] for at in kept] for row in layout.distances]
+    )
 
 
-def _assign(layout: Layout) -> tuple[list[Nic], tuple[int, ...]]:
+def _assign(layout: HostLayout) -> tuple[list[Nic], tuple[int, ...]]:
     """The NICs that GPUs use, and which one each GPU does: the nearest, then the least shared."""
     rows = layout.distances
     nearest = [[at for at, far in enumerate(row) if far == min(row)] for row in rows]
@@ -157,7 +159,7 @@ def _assign(layout: Layout) -> tuple[list[Nic], tuple[int, ...]]:
     return nics, tuple(used.index(nic_of[gpu]) for gpu in range(len(rows)))
 
 
-def _choices(layout: Layout, nics: list[Nic], ports: list[Port] | None) -> list[str]:
+def _choices(layout: HostLayout, nics: list[Nic], ports: list[Port] | None) -> list[str]:
     """Notes on what the files left open, and on the devices that go unused."""
     notes = []
     if any(row.count(min(row)) > 1 for row in layout.distances):

@@ -27,7 +27,7 @@ class Port(NamedTuple):
 Nic = tuple[Port, ...]  # empty where the file names no device
 
 
-class Layout(NamedTuple):
+class HostLayout(NamedTuple):
     """A host's NICs, and for each GPU how far it is from each; lower is nearer."""
 
     nics: list[Nic]

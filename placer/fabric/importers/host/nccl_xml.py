@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from placer.errors import InputError, quoted
-from placer.fabric.importers.host.layout import Layout, Nic, Port, check_devices, device_name
+from placer.fabric.importers.host.layout import HostLayout, Nic, Port, check_devices, device_name
 from placer.fabric.state.hostlist import natural_key
 from placer.limits import MAX_NESTING
 
@@ -26,7 +26,7 @@ def is_nccl_xml(text: str) -> bool:
     return _SYSTEM.search(text) is not None
 
 
-def read_nccl_xml(text: str) -> Layout:
+def read_nccl_xml(text: str) -> HostLayout:
     cpus = _parse(text).findall("cpu")
     devices: list[_Device] = []
     # A dump from an NVLink rack holds all of its hosts.
@@ -43,7 +43,7 @@ def read_nccl_xml(text: str) -> Layout:
     if any(nic.ports for nic in nics):
         named = [nic for nic in nics if nic.ports]
         nics = sorted(named, key=lambda nic: natural_key(nic.ports[0].device))
-    return Layout(
+    return HostLayout(
         nics=[nic.ports for nic in nics],
         distances=[[len(gpu.above - nic.above) for nic in nics] for gpu in gpus],
     )

@@ -4,7 +4,7 @@ import itertools
 import re
 
 from placer.errors import InputError, quoted
-from placer.fabric.importers.host.layout import Layout, Port, check_devices, device_name
+from placer.fabric.importers.host.layout import HostLayout, Port, check_devices, device_name
 from placer.fabric.state.hostlist import natural_key
 
 _FLAGS = re.IGNORECASE | re.MULTILINE
@@ -22,7 +22,7 @@ def is_nvidia_smi(text: str) -> bool:
     return _HEADER.search(text) is not None
 
 
-def read_nvidia_smi(text: str) -> Layout:
+def read_nvidia_smi(text: str) -> HostLayout:
     header, *others = itertools.islice(_HEADER.finditer(text), 2)
     if others:
         raise InputError(f"it holds more than one matrix; {_AGAIN}")
@@ -40,7 +40,7 @@ def read_nvidia_smi(text: str) -> Layout:
     order = sorted(range(len(devices)), key=lambda at: natural_key(devices[at]))
     linked = all(cell.startswith(("NV", "X")) for row in rows for cell in row[:gpus])
     note = "Some pairs of a host's GPUs have no NVLink; placer still takes a host as one domain."
-    return Layout(
+    return HostLayout(
         nics=[(Port(devices[at]),) for at in order],
         distances=[[_distance(row[gpus + at]) for at in order] for row in rows],
         notes=() if linked else (note,),

@@ -8,7 +8,7 @@ from pathlib import Path
 import networkx as nx
 
 from placer.errors import InputError, counted, located, some
-from placer.fabric.description import Description, Link, Listed, Options, Switch
+from placer.fabric.description import Description, Link, ListedCabling, Options, Switch
 from placer.fabric.importers.infiniband.dump import Dump, Port, read_ib_dump
 from placer.fabric.importers.infiniband.hosts import (
     Adapter,
@@ -155,11 +155,11 @@ class _Tiers:
         ]
         return sorted(links, key=lambda link: (order[link.lower], order[link.upper]))
 
-    def listed(self) -> Listed | None:
+    def listed(self) -> ListedCabling | None:
         if not self.split:
             return None
         per_tier = Counter(self.height.values())
-        return Listed(
+        return ListedCabling(
             switches=tuple(per_tier[tier] for tier in sorted(per_tier)),
             links=sum(map(len, self.upward.values())),
         )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from placer.errors import InputError, counted, located, quoted, some
-from placer.fabric.description import Options, Scheduler
+from placer.fabric.description import Options, SiteScheduler
 from placer.fabric.importers.kubernetes.hypernodes import hypernode_tree
 from placer.fabric.importers.kubernetes.node_hardware import (
     alike_nodes,
@@ -19,14 +19,14 @@ from placer.fabric.importers.kubernetes.node_labels import (
     declared_levels,
     label_tree,
 )
-from placer.fabric.wiring.tree import Tree
+from placer.fabric.wiring.tree import SwitchTree
 from placer.files.text import exists, read_text
 from placer.files.yaml_documents import kubernetes_objects
 
 _GET_NODES = "the output of `kubectl get nodes -o json`"
 
 
-def read_kubernetes(objects: Sequence[dict[str, Any]], options: Options) -> Tree:
+def read_kubernetes(objects: Sequence[dict[str, Any]], options: Options) -> SwitchTree:
     """HyperNodes give the tree if there are any and --levels is not set; else the labels do."""
     by_kind = defaultdict(list)
     for found in objects:
@@ -41,7 +41,7 @@ def read_kubernetes(objects: Sequence[dict[str, Any]], options: Options) -> Tree
         tree = hypernode_tree(by_kind["HyperNode"], nodes)
     else:
         tree = label_tree(nodes, levels)
-        tree.scheduler = Scheduler(kind="kueue") if declared_by == "Topology" else None
+        tree.scheduler = SiteScheduler(kind="kueue") if declared_by == "Topology" else None
     tree.host, hardware_notes = host_type(nodes[0], options)
     tree.notes += notes + hardware_notes
     tree.domains = nvlink_domains(nodes)

@@ -10,14 +10,14 @@ from placer.errors import InputError, located, quoted
 from placer.fabric.importers.kubernetes.node_hardware import Node, label_text, left_out
 from placer.fabric.importers.slurm.conf import check_name
 from placer.fabric.state.hostlist import check_host_name
-from placer.fabric.wiring.tree import Tree
+from placer.fabric.wiring.tree import SwitchTree
 from placer.files.yaml_documents import field, mappings
 from placer.limits import MAX_MATCHES, MAX_NAMES
 
 
-def hypernode_tree(objects: Sequence[dict[str, Any]], nodes: Sequence[Node] | None) -> Tree:
+def hypernode_tree(objects: Sequence[dict[str, Any]], nodes: Sequence[Node] | None) -> SwitchTree:
     """The tree of these HyperNodes. With a node list, only its nodes are hosts."""
-    tree, selector = Tree({}, {}, is_connected=True), _Selector(nodes)
+    tree, selector = SwitchTree({}, {}, is_connected=True), _Selector(nodes)
     for found in objects:
         name = check_name(label_text(field(found, "metadata", "name")))
         with located(f"HyperNode {quoted(name)}"):

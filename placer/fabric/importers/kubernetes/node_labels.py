@@ -7,7 +7,7 @@ from typing import Any
 
 from placer.errors import InputError, quoted, some, suggest
 from placer.fabric.importers.kubernetes.node_hardware import DOMAIN_KEYS, Node, left_out
-from placer.fabric.wiring.tree import Tree, tree_from_paths
+from placer.fabric.wiring.tree import SwitchTree, tree_from_paths
 from placer.files.yaml_documents import field, mappings
 from placer.limits import MAX_TIERS
 
@@ -34,7 +34,7 @@ _NOT_SWITCHES = {
 _MOST_LEVELS = 16  # Kueue's limit
 
 
-def label_tree(nodes: Sequence[Node], levels: Sequence[Level] | None) -> Tree:
+def label_tree(nodes: Sequence[Node], levels: Sequence[Level] | None) -> SwitchTree:
     """The tree under these levels, widest first, or under the provider's own."""
     levels = _provider_levels(nodes) if levels is None else levels
     if len(levels) > _MOST_LEVELS:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from placer.errors import InputError, counted, located, quoted, some
-from placer.fabric.importers.host_states import HostState, Report, check_records
+from placer.fabric.importers.host_states import HostReport, HostState, check_records
 from placer.files.text import PathLike
 from placer.files.yaml_documents import field, kubernetes_objects, mappings
 
@@ -42,7 +42,7 @@ def read_objects(text: str, path: PathLike) -> list[Object]:
     return objects
 
 
-def read_kubernetes_states(files: Mapping[str, list[Object]]) -> Report:
+def read_kubernetes_states(files: Mapping[str, list[Object]]) -> HostReport:
     """The nodes of all these files, less what the pods of all these files ask for."""
     hosts: dict[str, HostState] = {}
     pods: dict[str, tuple[str, int]] = {}
@@ -72,7 +72,7 @@ def read_kubernetes_states(files: Mapping[str, list[Object]]) -> Report:
     if used[""]:
         notes.append(f"Pods that have no node yet ask for {counted(used[''], 'more GPU')}.")
     hosts = {host: state._replace(used=used[host]) for host, state in hosts.items()}
-    return Report(where, hosts, tuple(notes))
+    return HostReport(where, hosts, tuple(notes))
 
 
 def _text(found: Object, *keys: str) -> str:

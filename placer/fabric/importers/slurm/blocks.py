@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterable
 
 from placer.errors import InputError, counted, located, quoted
-from placer.fabric.description import Scheduler
+from placer.fabric.description import SiteScheduler
 from placer.fabric.importers.slurm.conf import Record, check_name
 from placer.fabric.state.hostlist import expand_hosts
-from placer.fabric.wiring.tree import Tree
+from placer.fabric.wiring.tree import SwitchTree
 from placer.limits import MAX_NAMES, MAX_TIERS
 
 
-def read_blocks(records: Iterable[Record]) -> Tree:
+def read_blocks(records: Iterable[Record]) -> SwitchTree:
     """The tree that these lines describe."""
-    tree = Tree({}, {}, is_connected=True, leaves_are_blocks=True)
+    tree = SwitchTree({}, {}, is_connected=True, leaves_are_blocks=True)
     block_of: dict[str, str] = {}
     sizes: dict[int, str] = {}
     for where, fields in records:
@@ -30,7 +30,7 @@ def read_blocks(records: Iterable[Record]) -> Tree:
             raise InputError(
                 f"{where}: the block size {size} is not {base} times a power of two; correct it."
             )
-    tree.scheduler = Scheduler(kind="slurm-block", block_sizes=tuple(sorted(sizes)))
+    tree.scheduler = SiteScheduler(kind="slurm-block", block_sizes=tuple(sorted(sizes)))
     level, span = blocks, 1
     for size in sorted(sizes)[1 : MAX_TIERS - 1]:
         if len(level) == 1:
@@ -47,7 +47,7 @@ def read_blocks(records: Iterable[Record]) -> Tree:
     return tree
 
 
-def _add_block(tree: Tree, name: str, nodes: str, block_of: dict[str, str]) -> None:
+def _add_block(tree: SwitchTree, name: str, nodes: str, block_of: dict[str, str]) -> None:
     if name in tree.hosts:
         raise InputError(f"block {quoted(name)} is defined again; remove one of the two.")
     tree.hosts[name] = expand_hosts(nodes, MAX_NAMES - len(block_of))

@@ -4,7 +4,7 @@ import re
 
 from placer.errors import InputError, located, quoted
 from placer.fabric.importers.host_states import check_records, listed_hosts
-from placer.fabric.importers.slurm.states import Gpus, GpusByGres, Row, host_state
+from placer.fabric.importers.slurm.states import Gpus, GpusByGres, HostsInState, host_state
 from placer.files.text import PathLike
 
 _FIRST = re.compile(r"^[ \t]*+NodeName=", re.IGNORECASE | re.MULTILINE)
@@ -22,7 +22,7 @@ def is_scontrol_nodes(text: str) -> bool:
     return _FIRST.search(text[:20_000]) is not None
 
 
-def read_scontrol_nodes(text: str, path: PathLike) -> list[Row]:
+def read_scontrol_nodes(text: str, path: PathLike) -> list[HostsInState]:
     with located(path):
         check_records(text.count("\n") + text.count(","), "lines and list items", _MOST_ITEMS)
         _, *records = _RECORD.split("\n" + text, _MOST_HOSTS + 1)
@@ -36,7 +36,7 @@ def read_scontrol_nodes(text: str, path: PathLike) -> list[Row]:
     return rows
 
 
-def _row(record: str, gpus_in: GpusByGres) -> Row:
+def _row(record: str, gpus_in: GpusByGres) -> HostsInState:
     name, field = _word(record, 0), _fields(record)
     if not field.get("state") or "[" in name or "," in name:
         raise InputError(f"{quoted(name)} is not one host with a State; {_AGAIN}")
@@ -51,7 +51,7 @@ def _row(record: str, gpus_in: GpusByGres) -> Row:
         used = Gpus(int(taken[1]) if taken else 0, None)
     partitions = field.get("partitions", "").split(",")
     state = host_state(field["state"], gpus, used, field.get("gres", ""))
-    return Row(listed_hosts(name), state, [*filter(None, partitions)])
+    return HostsInState(listed_hosts(name), state, [*filter(None, partitions)])
 
 
 def _fields(record: str) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from placer.errors import InputError, located, quoted
 from placer.fabric.importers.host_file import SLURM_STATES
 from placer.fabric.importers.host_states import check_records, listed_hosts
-from placer.fabric.importers.slurm.states import GpusByGres, Row, host_state
+from placer.fabric.importers.slurm.states import GpusByGres, HostsInState, host_state
 from placer.files.csv_rows import Header, Rows, is_quoted, split_rows
 from placer.files.text import PathLike
 from placer.limits import MAX_CELL_CHARACTERS
@@ -48,7 +48,7 @@ def is_sinfo(text: str) -> bool:
     return _start(text) is not None
 
 
-def read_sinfo(text: str, path: PathLike, is_host: Callable[[str], bool]) -> list[Row]:
+def read_sinfo(text: str, path: PathLike, is_host: Callable[[str], bool]) -> list[HostsInState]:
     """The table's rows. Without a header, `is_host` helps to tell which column has the hosts."""
     start = _start(text) or _Start(1, None, _DEFAULT)
     with located(path):
@@ -63,7 +63,7 @@ def read_sinfo(text: str, path: PathLike, is_host: Callable[[str], bool]) -> lis
             raise InputError(f"it has no STATE column; {_AGAIN}, with one and without -s or -R.")
     # Of two columns with one title, the first counts.
     columns = {title: titles.index(title) for title in _READ if title in titles}
-    rows: list[Row] = []
+    rows: list[HostsInState] = []
     names, gpus_in = 0, GpusByGres()
     for number, found in _records(text, path, lines, start, titles):
         try:
@@ -199,7 +199,7 @@ def _first_name(hostlist: str) -> str:
     return re.sub(r"\[([0-9]*+)[^\]]*+\]?", r"\1", hostlist[:1000]).split(",")[0]
 
 
-def _row(field: dict[str, str], names_before: int, gpus_in: GpusByGres) -> Row:
+def _row(field: dict[str, str], names_before: int, gpus_in: GpusByGres) -> HostsInState:
     hosts = listed_hosts(field["nodelist"], names_before)
     if "nodes" in field and field["nodes"] != str(len(hosts)):
         raise InputError(
@@ -209,7 +209,7 @@ def _row(field: dict[str, str], names_before: int, gpus_in: GpusByGres) -> Row:
     gpus = gpus_in[field["gres"]].total if "gres" in field else None
     used = gpus_in[field["gres_used"]] if "gpu" in field.get("gres_used", "").lower() else None
     partition = field.get("partition", "").rstrip("*")
-    return Row(
+    return HostsInState(
         hosts,
         host_state(field["state"], gpus, used, field.get("gres", "")),
         [partition] if partition else [],

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from placer.errors import InputError, quoted, some, suggest
-from placer.fabric.importers.host_states import HostState, Report, check_records
+from placer.fabric.importers.host_states import HostReport, HostState, check_records
 from placer.fabric.state.hostlist import expand
 from placer.files.text import PathLike
 
@@ -26,7 +26,7 @@ class Gpus(NamedTuple):
     indexes: frozenset[int] | None
 
 
-class Row(NamedTuple):
+class HostsInState(NamedTuple):
     """Hosts in one state."""
 
     hosts: list[str]
@@ -77,7 +77,7 @@ def host_state(state: str, gpus: int | None, used: Gpus | None, gres: str) -> Ho
     return HostState(state if re.fullmatch(r"[!-~]{1,60}", state) else quoted(state), gpus)
 
 
-def report(rows: list[Row], where: PathLike, partition: str | None) -> Report:
+def report(rows: list[HostsInState], where: PathLike, partition: str | None) -> HostReport:
     """The hosts of one partition."""
     # A cluster that lists no GPUs at all does not schedule them.
     has_gpus = any(row.state.gpus for row in rows)
@@ -91,17 +91,19 @@ def report(rows: list[Row], where: PathLike, partition: str | None) -> Report:
             if not known.reason and (state.reason or state.used > known.used):
                 states[host] = state
     if wanted is None:
-        return Report(str(where), states)
+        return HostReport(str(where), states)
     hosts = {
         host: states[host] if row.is_up else HostState(_NOT_UP)
         for row in rows
         if wanted in row.partitions
         for host in row.hosts
     }
-    return Report(str(where), hosts)
+    return HostReport(str(where), hosts)
 
 
-def _partition(rows: list[Row], where: PathLike, asked: str | None, has_gpus: bool) -> str | None:
+def _partition(
+    rows: list[HostsInState], where: PathLike, asked: str | None, has_gpus: bool
+) -> str | None:
     names = list(dict.fromkeys(name for row in rows for name in row.partitions))
     if asked:
         if not names:

@@ -9,7 +9,7 @@ from placer.fabric.importers.slurm.blocks import read_blocks
 from placer.fabric.importers.slurm.conf import Record, not_a_tree
 from placer.fabric.importers.slurm.tree import read_switches
 from placer.fabric.state.hostlist import expand_hosts
-from placer.fabric.wiring.tree import Tree
+from placer.fabric.wiring.tree import SwitchTree
 from placer.files.documents import fold_keys
 from placer.files.yaml_documents import field, mappings, parse_documents
 from placer.limits import MAX_NAMES
@@ -28,7 +28,7 @@ def is_slurm_yaml(text: str) -> bool:
     return _OPENING.search(text) is not None and "apiVersion" not in text
 
 
-def read_slurm_yaml(text: str, path: Path, wanted: str | None) -> Tree:
+def read_slurm_yaml(text: str, path: Path, wanted: str | None) -> SwitchTree:
     """The topology named `wanted`, or else the cluster's default."""
     topologies = _topologies(text, path)
     defaults = (name for name, entry in topologies.items() if _is_set(entry, "cluster_default"))
@@ -93,7 +93,7 @@ def _records(entry: dict[str, Any], shape: str, name: str, where: str) -> list[R
     return records
 
 
-def _flat(name: str, entries: list[dict[str, Any]]) -> Tree:
+def _flat(name: str, entries: list[dict[str, Any]]) -> SwitchTree:
     lists = (
         _text(item.get("nodes"))
         for entry in entries
@@ -110,4 +110,4 @@ def _flat(name: str, entries: list[dict[str, Any]]) -> Tree:
         f"{name} is flat and names no hosts; the {counted(len(hosts), 'host')} of the file's other "
         "topologies are put on one leaf."
     )
-    return Tree({"flat": hosts}, {}, notes=[note])
+    return SwitchTree({"flat": hosts}, {}, notes=[note])

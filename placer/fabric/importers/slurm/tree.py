@@ -5,16 +5,16 @@ from collections.abc import Iterable
 import networkx as nx
 
 from placer.errors import InputError, counted, located, quoted
-from placer.fabric.description import Scheduler
+from placer.fabric.description import SiteScheduler
 from placer.fabric.importers.slurm.conf import Record, check_name
 from placer.fabric.state.hostlist import expand, expand_hosts
-from placer.fabric.wiring.tree import Tree
+from placer.fabric.wiring.tree import SwitchTree
 from placer.limits import MAX_NAMES
 
 
-def read_switches(records: Iterable[Record]) -> Tree:
+def read_switches(records: Iterable[Record]) -> SwitchTree:
     """The tree that these lines describe."""
-    tree = Tree({}, {}, scheduler=Scheduler(kind="slurm-tree"))
+    tree = SwitchTree({}, {}, scheduler=SiteScheduler(kind="slurm-tree"))
     defined_at: dict[str, str] = {}
     names_left = MAX_NAMES
     for where, fields in records:
@@ -43,7 +43,7 @@ def read_switches(records: Iterable[Record]) -> Tree:
     return tree
 
 
-def _add_switch(tree: Tree, name: str, fields: dict[str, str], names_left: int) -> int:
+def _add_switch(tree: SwitchTree, name: str, fields: dict[str, str], names_left: int) -> int:
     """Returns how many names the line lists."""
     nodes, switches = fields.get("nodes", ""), fields.get("switches", "")
     # scontrol prints Level, and repeats on each upper switch the hosts below it.
@@ -61,7 +61,7 @@ def _add_switch(tree: Tree, name: str, fields: dict[str, str], names_left: int) 
     return len(tree.hosts[name])
 
 
-def _point_links_up(tree: Tree) -> None:
+def _point_links_up(tree: SwitchTree) -> None:
     """Where two switches list each other, the one farther from the hosts is the upper."""
     below = {name: set(children) for name, children in tree.children.items()}
     mutual = [(up, low) for up in below for low in below[up] if up in below.get(low, ())]

@@ -13,7 +13,7 @@ from placer.files.csv_rows import Columns
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
 from placer.replay.histories.readers import cells
-from placer.replay.histories.readers.listing import Hosts, Listing, Row, unusable
+from placer.replay.histories.readers.listing import Hosts, ListedJob, Listing, unusable
 
 _TIMES = ("gmt_job_submitted", "gmt_job_running", "gmt_job_finished")
 JOB_COLUMNS: Columns = dict.fromkeys(("job_name", *_TIMES), ())
@@ -48,7 +48,9 @@ def read_lingjun(job_files: Files, worker_files: Files) -> Listing:
         reasons = {"had no worker rows": no_workers} | unusable(submit, start, end, gpus)
         for at in listing.keep(reasons):
             job = (names[at], float(submit[at]), float(end[at] - start[at]), int(gpus[at]))
-            listing.rows.append(Row(*job, priorities[at], quotas[at], hosts=_hosts(pods[job[0]])))
+            listing.rows.append(
+                ListedJob(*job, priorities[at], quotas[at], hosts=_hosts(pods[job[0]]))
+            )
         listed.update(names)
     if unlisted := len(pods.keys() - listed):
         listing.skipped["had workers but no job row"] = unlisted

@@ -23,7 +23,7 @@ NO_TIME = "ran for no time"
 NO_SETTINGS: Mapping[str, Any] = {}
 
 
-class Row(NamedTuple):
+class ListedJob(NamedTuple):
     """The fields of a Submission, in its order, with `submit` still on the file's clock."""
 
     job_id: str
@@ -40,7 +40,7 @@ class Row(NamedTuple):
 @dataclass
 class Listing:
     format: str  # as in "x.csv is ..."
-    rows: list[Row] = field(default_factory=list)
+    rows: list[ListedJob] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     assumptions: list[str] = field(default_factory=list)
     has_rank_order: bool = False

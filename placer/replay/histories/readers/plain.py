@@ -18,8 +18,8 @@ from placer.replay.histories.readers.listing import (
     NO_GPU,
     NO_SETTINGS,
     NO_TIME,
+    ListedJob,
     Listing,
-    Row,
     host_reader,
 )
 from placer.workload.settings import Settings
@@ -68,7 +68,7 @@ def read_plain(data: bytes, path: PathLike) -> Listing:
         except InputError as error:
             raise table.refuse(at, str(error)) from None
         job = (ids[at], submits[at], durations[at], counts[at], priorities[at], quotas[at])
-        listing.rows.append(Row(*job, best_effort[at], settings.get(at, NO_SETTINGS), hosts))
+        listing.rows.append(ListedJob(*job, best_effort[at], settings.get(at, NO_SETTINGS), hosts))
     ordered = cells.converted(table, "rank_order", _flag)
     with_hosts = [ordered[at] for at in kept if hostlists[at]]
     listing.has_rank_order = any(with_hosts) and all(with_hosts)

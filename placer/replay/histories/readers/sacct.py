@@ -12,7 +12,7 @@ from placer.files.text import PathLike, decode
 from placer.limits import MAX_GPUS
 from placer.replay.histories.readers import cells
 from placer.replay.histories.readers.dates import UNKNOWN, moment
-from placer.replay.histories.readers.listing import Listing, Row, host_reader, unusable
+from placer.replay.histories.readers.listing import ListedJob, Listing, host_reader, unusable
 from placer.replay.histories.readers.sacct_records import EXPORT, find_layout, split_records
 
 # Each needed field, with those that can stand in for it.
@@ -59,7 +59,7 @@ def read_sacct(data: bytes, path: PathLike) -> Listing:
         except InputError as error:
             raise table.refuse(at, str(error)) from None
         job = (ids[at], submits[at], durations[at], gpus[at], priorities[at], quotas[at])
-        listing.rows.append(Row(*job, hosts=hosts))
+        listing.rows.append(ListedJob(*job, hosts=hosts))
     if any(len(row.hosts) > 1 for row in listing.rows):
         listing.assumptions.append(
             "sacct gives a job's GPUs in all; they are taken as spread evenly over its hosts."

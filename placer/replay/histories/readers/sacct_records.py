@@ -46,14 +46,14 @@ _RULE = re.compile(r"-++(?: ++-++)++ *")
 
 
 @dataclass(frozen=True)
-class Layout:
+class SacctColumns:
     titles: list[str]
     delimiter: str
     header: str  # blank if there is none
     first_line: int  # of the records, from 0
 
 
-def find_layout(head: str) -> Layout | None:
+def find_layout(head: str) -> SacctColumns | None:
     """How the text is laid out, if it is sacct's. The titles are empty if they are unknown."""
     lines = head.split("\n", 200)[:200]
     for number, line in enumerate(lines):
@@ -63,16 +63,16 @@ def find_layout(head: str) -> Layout | None:
             titles = [cell.strip(' "').lower() for cell in cells]
             known = set(titles) & {*_SHAPES, "state", "jobname"}
             if len(known) > 1 and known & {"jobid", "jobidraw"}:
-                return Layout(titles, delimiter, line, number + 1)
+                return SacctColumns(titles, delimiter, line, number + 1)
     for number, line in enumerate(lines):
         if line[:1].isdigit() and (found := _BETWEEN_TIMES.search(line)):
             cells, titles = line.split(found[1]), _XDMOD.split()
             fits = len(cells) >= len(titles) and _is_aligned(cells, titles)
-            return Layout(titles if fits else [], found[1], "", number)
+            return SacctColumns(titles if fits else [], found[1], "", number)
     return None
 
 
-def split_records(text: str, path: PathLike, layout: Layout) -> Table:
+def split_records(text: str, path: PathLike, layout: SacctColumns) -> Table:
     """The fields that are read, as columns."""
     lines = text.split("\n")
     check_job_count(len(lines), path)
@@ -105,12 +105,12 @@ def split_records(text: str, path: PathLike, layout: Layout) -> Table:
     return Table(path, columns, np.array(numbers), "line", passed_over, lines[-1])
 
 
-def _body(lines: list[str], layout: Layout) -> Iterator[tuple[int, str]]:
+def _body(lines: list[str], layout: SacctColumns) -> Iterator[tuple[int, str]]:
     return itertools.islice(enumerate(lines, start=1), layout.first_line, None)
 
 
 def _aligned_records(
-    lines: list[str], path: PathLike, layout: Layout
+    lines: list[str], path: PathLike, layout: SacctColumns
 ) -> Iterator[tuple[int, list[str]]]:
     """sacct's output for the screen, where a row of dashes marks the columns."""
     rule = "".join(lines[layout.first_line : layout.first_line + 1])
@@ -129,7 +129,7 @@ def _aligned_records(
 
 
 def _delimited_records(
-    lines: list[str], path: PathLike, layout: Layout, passed_over: dict[str, list[int]]
+    lines: list[str], path: PathLike, layout: SacctColumns, passed_over: dict[str, list[int]]
 ) -> Iterator[tuple[int, list[str]]]:
     titles, delimiter, width = layout.titles, layout.delimiter, len(layout.titles)
     free = [titles.index(title) for title in _FREE_TEXT.split() if title in titles]

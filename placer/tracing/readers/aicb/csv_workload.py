@@ -9,7 +9,7 @@ from typing import NamedTuple
 from placer.errors import InputError, located, quoted, suggest
 from placer.files.text import content_lines
 from placer.limits import MAX_GPUS
-from placer.tracing.readers.aicb.stages import Stage, degrees_of, whole_number
+from placer.tracing.readers.aicb.stages import AicbStage, degrees_of, whole_number
 from placer.tracing.records import Operation, Recording
 from placer.workload.parallelism import Parallelism
 
@@ -79,7 +79,7 @@ def parse(text: str, source: str) -> list[Recording]:
     with located(source):
         degrees = _degrees(sections, sizes)
     return [
-        _record(section, Stage(source, index, sizes.get("tp", 1), degrees))
+        _record(section, AicbStage(source, index, sizes.get("tp", 1), degrees))
         for index, section in enumerate(sections)
     ]
 
@@ -171,7 +171,7 @@ def _degrees(sections: list[_Section], sizes: dict[str, int]) -> Parallelism | N
     return degrees_of(width * pp, tp, pp, ep, has_experts)
 
 
-def _record(section: _Section, stage: Stage) -> Recording:
+def _record(section: _Section, stage: AicbStage) -> Recording:
     recording = stage.recording
     for row in section.rows:
         with located(f"{recording.source}, line {row.line}"):

@@ -4,7 +4,7 @@ import re
 
 from placer.errors import InputError, quoted
 from placer.limits import MAX_ENTRY_BYTES, MAX_GPUS, MAX_STAGES
-from placer.tracing.records import Call, Group, Operation, Recording
+from placer.tracing.records import Operation, RecordedCall, RecordedGroup, Recording
 from placer.workload.parallelism import Parallelism
 
 _DESCRIPTIONS = {
@@ -47,7 +47,7 @@ def degrees_of(world: int, tp: int, pp: int, ep: int, has_experts: bool) -> Para
     return Parallelism(tp=tp, pp=pp, dp=world // (tp * pp), ep=ep, etp=etp)
 
 
-class Stage:
+class AicbStage:
     """The recording of a stage's first rank. Without degrees, only its TP group is known."""
 
     def __init__(self, source: str, index: int, tp: int, degrees: Parallelism | None) -> None:
@@ -79,21 +79,23 @@ class Stage:
         root = 0 if operation == "broadcast" else None
         peer = members[0] if members and root == 0 else None
         index = None if members else root
-        self.recording.add(Call(operation, size, self._name(axis), peer, index))
+        self.recording.add(RecordedCall(operation, size, self._name(axis), peer, index))
 
     def transfer(self, operation: Operation, size: int, direction: int, times: int = 1) -> bool:
         """A send or recv with the next (1) or previous (-1) stage, if there is one."""
         pipeline, index = self.members("pp") or (), self.index + direction
         exists = 0 <= index < len(pipeline)
         if exists:
-            self.recording.add(Call(operation, size, self._name("pp"), pipeline[index]), times)
+            self.recording.add(
+                RecordedCall(operation, size, self._name("pp"), pipeline[index]), times
+            )
         return exists
 
     def _name(self, axis: str) -> str:
         if axis not in self._names:
             members = self._list_members(axis)
             self._names[axis] = name = f"{axis}-{members[0]}" if members else axis
-            self.recording.groups[name] = Group(members, _DESCRIPTIONS[axis])
+            self.recording.groups[name] = RecordedGroup(members, _DESCRIPTIONS[axis])
         return self._names[axis]
 
     def _list_members(self, axis: str) -> tuple[int, ...] | None:

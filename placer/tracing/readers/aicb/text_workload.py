@@ -7,7 +7,7 @@ from typing import NamedTuple
 from placer.errors import InputError, counted, located, quoted, suggest
 from placer.files.text import content_lines
 from placer.limits import MAX_GPUS, MAX_TRACE_CALLS
-from placer.tracing.readers.aicb.stages import Stage, degrees_of, whole_number
+from placer.tracing.readers.aicb.stages import AicbStage, degrees_of, whole_number
 from placer.tracing.records import Operation, Recording
 
 HEADER = re.compile(
@@ -130,12 +130,12 @@ def _call(word: str, size: str, default_axis: str) -> _Call:
     return _Call(operation, whole_number(size, f"the size of {word.upper()}"), axis or default_axis)
 
 
-def _stages(header: dict[str, int], calls: list[_Call], source: str) -> list[Stage]:
+def _stages(header: dict[str, int], calls: list[_Call], source: str) -> list[AicbStage]:
     tp, pp, ep = (header.get(key, 1) for key in (_TP, "pp", "ep"))
     if "all_gpus" not in header:
         if pp > 1 or ep > 1 or header.get("pp_comm"):
             raise InputError("ep, pp and pp_comm need the job's size; add all_gpus to the header.")
-        return [Stage(source, 0, tp, None)]
+        return [AicbStage(source, 0, tp, None)]
     has_experts = any(call.size and call.axis in ("ep", "expert-dp") for call in calls)
     degrees = degrees_of(header["all_gpus"], tp, pp, ep, has_experts)
     if header.get("pp_comm") and "ga" not in header:
@@ -145,7 +145,7 @@ def _stages(header: dict[str, int], calls: list[_Call], source: str) -> list[Sta
             f"the {pp:,} stages would make {total:,} calls, past the limit of "
             f"{MAX_TRACE_CALLS:,}; lower ga."
         )
-    return [Stage(source, index, tp, degrees) for index in range(pp)]
+    return [AicbStage(source, index, tp, degrees) for index in range(pp)]
 
 
 def _notes(header: dict[str, int], calls: list[_Call]) -> Iterator[str]:

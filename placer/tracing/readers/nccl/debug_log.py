@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 from placer.errors import InputError
 from placer.limits import MAX_GPUS
 from placer.tracing.readers.nccl.joining import join
-from placer.tracing.readers.nccl.records import TORN, Gpu, Handle, Log, Split
+from placer.tracing.readers.nccl.records import TORN, CommunicatorSplit, Handle, Log, LoggedGpu
 from placer.tracing.readers.nccl.rings import Edge, RingLines
 from placer.tracing.records import Format
 
@@ -176,11 +176,13 @@ class _Parser:
             self._refuse_repeat(writer, init)
 
     def _open(self, writer: _Writer, init: re.Match[bytes]) -> Handle:
-        gpu = Gpu(writer.host, writer.pid, int(init["device"]))
+        gpu = LoggedGpu(writer.host, writer.pid, int(init["device"]))
         handle = self.log.open(Handle(gpu, int(init["index"]), int(init["size"])))
         if init["parent"]:
             number = int(init["number"]) if init["number"] else None
-            handle.split = Split(self._handle(writer, init["parent"]), number, int(init["color"]))
+            handle.split = CommunicatorSplit(
+                self._handle(writer, init["parent"]), number, int(init["color"])
+            )
         if init["id"]:
             handle.id = init["id"].decode()
         # A destroyed communicator's address is used again.

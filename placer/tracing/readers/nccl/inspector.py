@@ -11,7 +11,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StringConstrain
 from placer.errors import InputError
 from placer.limits import MAX_GPUS, MAX_NAME_LENGTH, MAX_TRACE_CALLS
 from placer.tracing.readers.nccl.joining import join
-from placer.tracing.readers.nccl.records import Gpu, Handle, Log
+from placer.tracing.readers.nccl.records import Handle, Log, LoggedGpu
 from placer.tracing.records import Format
 
 _RECORD_START = re.compile(rb'\{\s{0,64}+"(?:header|metadata|coll_perf|p2p_perf)"')
@@ -120,13 +120,13 @@ def _handle(record: _Record) -> Handle:
     header = record.header
     named = header.comm_name != "unknown" and header.comm_name.isprintable()
     description = header.comm_name[:MAX_NAME_LENGTH] if named else ""
-    gpu = Gpu(record.metadata.hostname, record.metadata.pid, device=0)
+    gpu = LoggedGpu(record.metadata.hostname, record.metadata.pid, device=0)
     return Handle(gpu, header.rank, header.n_ranks, header.id, description=description)
 
 
 def _tell_devices_apart(log: Log) -> None:
     """Records name no device. A process's ranks can be told only if they always go together."""
-    processes: dict[Gpu, dict[str | None, list[Handle]]] = {}
+    processes: dict[LoggedGpu, dict[str | None, list[Handle]]] = {}
     for handle in log.handles:
         processes.setdefault(handle.gpu, {}).setdefault(handle.id, []).append(handle)
     for gpu, communicators in processes.items():

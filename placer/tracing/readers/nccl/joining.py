@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from placer.errors import InputError, some
 from placer.tracing.readers.nccl.ranks import Communicators, number_ranks
-from placer.tracing.readers.nccl.records import Gpu, Handle, Log
+from placer.tracing.readers.nccl.records import Handle, Log, LoggedGpu
 from placer.tracing.readers.nccl.rings import whole_rings
-from placer.tracing.records import Group, Recording
+from placer.tracing.records import RecordedGroup, Recording
 
 _RINGS_MISSING = (
     "Some of NCCL's rings are cut short in the log and are left out; add GRAPH to "
@@ -61,8 +61,8 @@ def join(logs: Sequence[Log]) -> list[Recording]:
     return [recordings[gpu] for gpu in sorted(recordings, key=numbering.ranks.__getitem__)]
 
 
-def _log_of_each_gpu(logs: Sequence[Log]) -> dict[Gpu, Log]:
-    log_of: dict[Gpu, Log] = {}
+def _log_of_each_gpu(logs: Sequence[Log]) -> dict[LoggedGpu, Log]:
+    log_of: dict[LoggedGpu, Log] = {}
     for log in logs:
         for handle in log.handles:
             first = log_of.setdefault(handle.gpu, log)
@@ -74,10 +74,10 @@ def _log_of_each_gpu(logs: Sequence[Log]) -> dict[Gpu, Log]:
     return log_of
 
 
-def _group(ends: list[Handle], ranks: dict[Gpu, int]) -> tuple[Group, bool]:
+def _group(ends: list[Handle], ranks: dict[LoggedGpu, int]) -> tuple[RecordedGroup, bool]:
     size = ends[0].size
     rings, lost_rings = whole_rings([handle.rings for handle in ends], size)
-    group = Group(description=ends[0].description, size=size, rings=rings)
+    group = RecordedGroup(description=ends[0].description, size=size, rings=rings)
     if len(ends) == size:
         group = group._replace(members=tuple(ranks[handle.gpu] for handle in ends), size=None)
     # One or two ranks have only one ring.
@@ -110,7 +110,7 @@ def _match_generation(
     are told apart by their order among all that the rank made.
     """
     alike: dict[str, list[Handle]] = {}
-    made: Counter[Gpu] = Counter()
+    made: Counter[LoggedGpu] = Counter()
     among_all = {}
     for handle in handles:
         among_all[handle] = made[handle.gpu]

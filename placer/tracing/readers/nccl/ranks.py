@@ -6,19 +6,21 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from placer.errors import InputError, counted
-from placer.tracing.readers.nccl.records import Gpu, Handle
+from placer.tracing.readers.nccl.records import Handle, LoggedGpu
 
 Communicators = dict[str, list[Handle]]  # each one's logged ends, in its own order
-Item = TypeVar("Item", Gpu, str)
+Item = TypeVar("Item", LoggedGpu, str)
 
 
 class Numbering(NamedTuple):
-    ranks: dict[Gpu, int]
+    ranks: dict[LoggedGpu, int]
     world: int | None
     note: str
 
 
-def number_ranks(communicators: Communicators, sources: dict[Gpu, str], largest: int) -> Numbering:
+def number_ranks(
+    communicators: Communicators, sources: dict[LoggedGpu, str], largest: int
+) -> Numbering:
     """`sources` has every logged rank's file. `largest` counts unmatched communicators too."""
     groups = list(communicators.values())
     gpus = list(sources)
@@ -48,9 +50,9 @@ def number_ranks(communicators: Communicators, sources: dict[Gpu, str], largest:
 
 
 def _by_largest(
-    groups: list[list[Handle]], gpus: list[Gpu], labels: dict[Gpu, int], world: int
+    groups: list[list[Handle]], gpus: list[LoggedGpu], labels: dict[LoggedGpu, int], world: int
 ) -> Numbering | None:
-    ranks: dict[Gpu, int] = {}
+    ranks: dict[LoggedGpu, int] = {}
     # Later ones fill in for torn lines, if they number the ranks as the first does.
     for ends in groups:
         if ends[0].size == world:
@@ -69,7 +71,7 @@ def _by_largest(
     return Numbering(ranks, world, note)
 
 
-def _labels(groups: list[list[Handle]], gpus: list[Gpu]) -> dict[Gpu, int]:
+def _labels(groups: list[list[Handle]], gpus: list[LoggedGpu]) -> dict[LoggedGpu, int]:
     """Launchers' prefixes, unless they count hosts or a host's processes instead of ranks."""
     labels = {end.gpu: end.label for ends in groups for end in ends if end.label is not None}
     if len(set(labels.values())) < len(gpus):
@@ -79,12 +81,14 @@ def _labels(groups: list[list[Handle]], gpus: list[Gpu]) -> dict[Gpu, int]:
     return labels if in_order else {}
 
 
-def _each_has_own_world(groups: list[list[Handle]], labels: dict[Gpu, int], largest: int) -> bool:
+def _each_has_own_world(
+    groups: list[list[Handle]], labels: dict[LoggedGpu, int], largest: int
+) -> bool:
     ends = (end for ends in groups for end in ends if end.size == largest)
     return {end.gpu for end in ends if end.index == labels[end.gpu]} == labels.keys()
 
 
-def _stranger(groups: list[list[Handle]], gpus: list[Gpu]) -> Gpu | None:
+def _stranger(groups: list[list[Handle]], gpus: list[LoggedGpu]) -> LoggedGpu | None:
     """A rank that no chain of communicators links with the first."""
     import networkx
 
@@ -94,7 +98,7 @@ def _stranger(groups: list[list[Handle]], gpus: list[Gpu]) -> Gpu | None:
     return next((gpu for gpu in gpus if links[gpu] != links[gpus[0]]), None)
 
 
-def _by_host(groups: list[list[Handle]], gpus: list[Gpu]) -> Numbering | None:
+def _by_host(groups: list[list[Handle]], gpus: list[LoggedGpu]) -> Numbering | None:
     pairs = [(a.gpu, b.gpu) for ends in groups for a, b in itertools.pairwise(ends)]
     host_pairs = [(a.host, b.host) for a, b in pairs if a.host != b.host]
     hosts = _in_order({gpu.host for gpu in gpus}, host_pairs, _natural)

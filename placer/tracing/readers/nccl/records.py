@@ -8,7 +8,7 @@ from typing import NamedTuple
 from placer.errors import InputError
 from placer.limits import MAX_COMMUNICATORS, MAX_ENTRY_BYTES
 from placer.tracing.readers.nccl.rings import RingLines
-from placer.tracing.records import Call, Operation
+from placer.tracing.records import Operation, RecordedCall
 
 TORN = "their line is torn"
 
@@ -29,7 +29,7 @@ _SIZED_PER_MEMBER = ("reduce_scatter", "all_to_all", "scatter")
 _WITH_PEER = ("broadcast", "reduce", "gather", "scatter", "send", "recv")
 
 
-class Gpu(NamedTuple):
+class LoggedGpu(NamedTuple):
     """A rank before its number is known. One process may drive several."""
 
     host: str
@@ -41,7 +41,7 @@ class Gpu(NamedTuple):
         return f"process {self.pid} on {self.host}"
 
 
-class Split(NamedTuple):
+class CommunicatorSplit(NamedTuple):
     parent: "Handle | None"  # None if its lines are lost
     number: int | None  # which of the parent's splits; logged from NCCL 2.24
     color: int
@@ -51,11 +51,11 @@ class Split(NamedTuple):
 class Handle:
     """One rank's end of a communicator."""
 
-    gpu: Gpu
+    gpu: LoggedGpu
     index: int
     size: int
     id: str | None = None  # the same on every member
-    split: Split | None = None
+    split: CommunicatorSplit | None = None
     description: str = ""
     label: int | None = None  # the number that a launcher put before its lines
     rings: RingLines = field(default_factory=RingLines)
@@ -68,7 +68,7 @@ class Log:
 
     source: str
     handles: list[Handle] = field(default_factory=list)  # in the order made
-    kinds: dict[tuple[Handle, Call], int] = field(default_factory=dict)
+    kinds: dict[tuple[Handle, RecordedCall], int] = field(default_factory=dict)
     calls: "array[int]" = field(default_factory=lambda: array("I"))  # values of `kinds`
     skipped: Counter[str] = field(default_factory=Counter)  # of no known rank
     notes: list[str] = field(default_factory=list)
@@ -93,7 +93,7 @@ class Log:
         if size > MAX_ENTRY_BYTES or not 0 <= (peer or 0) < handle.size:
             handle.skipped["their size or peer is impossible"] += 1
             return None
-        call = Call(operation, size, peer_index=peer)
+        call = RecordedCall(operation, size, peer_index=peer)
         kind = self.kinds.setdefault((handle, call), len(self.kinds))
         self.calls.append(kind)
         return kind

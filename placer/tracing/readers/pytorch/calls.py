@@ -11,13 +11,13 @@ from placer.limits import MAX_TRACE_EVENTS
 from placer.tracing.readers.pytorch.events import (
     Annotation,
     Barrier,
+    CallRequest,
     Event,
     Record,
-    Request,
     has_peer,
 )
 from placer.tracing.readers.pytorch.groups import Groups
-from placer.tracing.records import Call, Operation, Recording
+from placer.tracing.records import Operation, RecordedCall, Recording
 from placer.tracing.spelling import operation_of
 
 NO_SHAPES = "their sizes were not recorded; profile with record_shapes=True"
@@ -29,7 +29,7 @@ _EVEN_SPLIT_NOTE = (
     "an execution trace keeps them whole."
 )
 _NOT_TRAFFIC = ("wait", "init", "coalesced")
-_OUTERMOST_FIRST = {Barrier: 0, Request: 1, Record: 2, Annotation: 3}
+_OUTERMOST_FIRST = {Barrier: 0, CallRequest: 1, Record: 2, Annotation: 3}
 
 
 class Mark(NamedTuple):
@@ -56,7 +56,7 @@ def check_event_count(count: int, source: str) -> None:
 @dataclass(slots=True)
 class _Asked:
     mark: Mark
-    request: Request
+    request: CallRequest
     answered: bool = False
 
 
@@ -67,8 +67,8 @@ class CallFinder:
         self.callers: set[int] = set()  # the global ranks that the records give for this file
         self._recording = recording
         self._groups = groups
-        self._found: list[tuple[float, Call]] = []
-        self._known: dict[Call, Call] = {}
+        self._found: list[tuple[float, RecordedCall]] = []
+        self._known: dict[RecordedCall, RecordedCall] = {}
         self._notes: dict[str, None] = {}
         self._covering: dict[Hashable, Mark] = {}  # each thread's latest record or barrier
         self._latest: dict[Hashable, _Asked] = {}
@@ -99,14 +99,14 @@ class CallFinder:
             return
         if isinstance(event, Barrier):
             self._covering[mark.thread] = mark
-        elif isinstance(event, Request):
+        elif isinstance(event, CallRequest):
             self._request(mark, event)
         elif isinstance(event, Record):
             self._record(mark, event)
         else:
             self._annotation(mark, event, self._around(mark) or self._oldest_waiting(event))
 
-    def _request(self, mark: Mark, request: Request) -> None:
+    def _request(self, mark: Mark, request: CallRequest) -> None:
         self._around(mark)  # a dispatch mode repeats the operator inside itself
         self._latest[mark.thread] = asked = _Asked(mark, request)
         queue = self._waiting[request.operation, request.elements]
@@ -158,7 +158,7 @@ class CallFinder:
             index = None
         member = members[index] if index is not None and index < len(members) else None
         size = record.group.size or request.group_size
-        call = Call(operation, record.elements * record.width, group)
+        call = RecordedCall(operation, record.elements * record.width, group)
         if group is None:
             call = call._replace(group_size=size or len(record.shares or ()) or None)
         if has_peer(operation):
@@ -189,10 +189,10 @@ class CallFinder:
                 # For a list of tensors, the annotation may show the first alone.
                 size = size * request.elements // annotation.elements
             peer = request.peer_index if annotation.peer_index is None else annotation.peer_index
-            call = Call(operation, size, peer_index=peer, group_size=request.group_size)
+            call = RecordedCall(operation, size, peer_index=peer, group_size=request.group_size)
             self._keep(asked.mark if asked else mark, call, request.shares)
 
-    def _keep(self, mark: Mark, call: Call, shares: tuple[int, ...] | None) -> None:
+    def _keep(self, mark: Mark, call: RecordedCall, shares: tuple[int, ...] | None) -> None:
         if call.operation == "all_to_all":
             if shares is None:
                 self._notes[_EVEN_SPLIT_NOTE] = None
@@ -202,10 +202,10 @@ class CallFinder:
         self._found.append((mark.start, self._known.setdefault(call, call)))
 
 
-def _request_for(operation: Operation, asked: _Asked | None) -> Request:
+def _request_for(operation: Operation, asked: _Asked | None) -> CallRequest:
     """A call that runs as another operation keeps only the size of its group."""
     if asked is None:
-        return Request(operation)
+        return CallRequest(operation)
     if asked.request.operation == operation:
         return asked.request
-    return Request(operation, group_size=asked.request.group_size)
+    return CallRequest(operation, group_size=asked.request.group_size)

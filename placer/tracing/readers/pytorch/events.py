@@ -34,7 +34,7 @@ class Argument(NamedTuple):
     numbers: tuple[int, ...] | None = None  # if it is an integer or a list of them
 
 
-class Listed(NamedTuple):
+class PrintedList(NamedTuple):
     """A list that may have been printed with its middle or its end left out."""
 
     first: tuple[int, ...] = ()
@@ -46,12 +46,12 @@ class GroupFacts(NamedTuple):
     name: str = ""
     description: str = ""
     size: int | None = None
-    ranks: Listed = Listed()
+    ranks: PrintedList = PrintedList()
     start: int | None = None
     stride: int | None = None
 
 
-class Request(NamedTuple):
+class CallRequest(NamedTuple):
     operation: Operation
     elements: int | None = None  # what gloo's annotation will show
     peer_index: int | None = None
@@ -81,19 +81,19 @@ class Barrier(NamedTuple):
     """What runs inside it is not traffic."""
 
 
-Event = Request | Record | Annotation | Barrier
+Event = CallRequest | Record | Annotation | Barrier
 
 
 def has_peer(operation: Operation) -> bool:
     return operation in _PEER_AT
 
 
-def listed(text: str | Sequence[int]) -> Listed:
+def listed(text: str | Sequence[int]) -> PrintedList:
     """From a list, or text such as "[0, 8, ..., 504]"."""
     if not isinstance(text, str):
-        return Listed(tuple(text))
+        return PrintedList(tuple(text))
     first, dots, last = text.partition("...")
-    return Listed(_numbers(first), bool(dots), _numbers(last))
+    return PrintedList(_numbers(first), bool(dots), _numbers(last))
 
 
 def _numbers(text: str) -> tuple[int, ...]:
@@ -133,10 +133,10 @@ def _unknown(name: str, arguments: Sequence[Argument]) -> Record | None:
     return Record(name.partition(":")[2], elements, None, GroupFacts())
 
 
-def _request(name: str, operation: Operation, arguments: Sequence[Argument]) -> Request:
+def _request(name: str, operation: Operation, arguments: Sequence[Argument]) -> CallRequest:
     outputs = arguments[0].elements
     inputs = arguments[1].elements if operation in _OUTPUT_FIRST else outputs
-    request = Request(operation, sum(inputs) if inputs else None)
+    request = CallRequest(operation, sum(inputs) if inputs else None)
     if operation == "all_to_all":
         shares = arguments[_SPLITS_AT].numbers if "base" in name else inputs or None
         return request._replace(shares=shares, group_size=len(shares or ()) or None)
@@ -145,7 +145,7 @@ def _request(name: str, operation: Operation, arguments: Sequence[Argument]) -> 
     if operation == "reduce_scatter":
         # gloo all-reduces each input tensor apart. In a list, those are of the output's size.
         first = (inputs or outputs or (None,))[0]
-        return Request(operation, first, group_size=_ratio(inputs, outputs))
+        return CallRequest(operation, first, group_size=_ratio(inputs, outputs))
     if has_peer(operation) and "any_source" not in name:
         peer = arguments[_PEER_AT[operation]].numbers
         request = request._replace(peer_index=peer[0] if peer else None)

@@ -12,7 +12,7 @@ from placer.files.text import decode
 from placer.limits import MAX_DUMP_BYTES, MAX_DUMP_NUMBERS, MAX_GPUS, MAX_NAME_LENGTH
 from placer.tracing.readers.pytorch import plain_pickle
 from placer.tracing.readers.whole import head_text, read_whole
-from placer.tracing.records import Call, Format, Group, Operation, Recording
+from placer.tracing.records import Format, Operation, RecordedCall, RecordedGroup, Recording
 from placer.tracing.spelling import element_bytes, operation_of, rank_in_name
 
 _JSON_KEY = re.compile(r'"(?:profiling_name"\s*:|comm_lib_version"\s*:|pg_config"\s*:\s*\{)')
@@ -110,7 +110,7 @@ class _Reader:
             raise self._damaged(what, "ranks")
         if len(set(members)) < len(members) or max(members, default=0) >= MAX_GPUS:
             raise self._damaged(what, "ranks")
-        self.recording.groups[name] = Group(members or None, config.desc)
+        self.recording.groups[name] = RecordedGroup(members or None, config.desc)
         if members and config.desc == "default_pg":
             self.recording.world = len(members)
 
@@ -141,7 +141,7 @@ class _Reader:
         group = None
         if entry.process_group:
             group, description = entry.process_group
-            self.recording.groups.setdefault(group, Group(description=description))
+            self.recording.groups.setdefault(group, RecordedGroup(description=description))
         name, batch = entry.profiling_name, (entry.collective_seq_id, entry.p2p_seq_id)
         if name.startswith("gloo:"):
             self.recording.note(
@@ -168,7 +168,7 @@ class _Reader:
             return
         elements = [math.prod(shape) for shape in entry.input_sizes]
         size = sum(count * width for count, width in zip(elements, widths, strict=True))
-        call = Call(operation, size, group)
+        call = RecordedCall(operation, size, group)
         if operation in ("send", "recv"):
             if not (ends := _ENDS.search(entry.profiling_name)):
                 skipped["their peer is not recorded"] += 1
@@ -186,7 +186,7 @@ class _Reader:
             self._learn_size(group, operation, sum(elements), entry)
         self.recording.add(call)
 
-    def _with_peer(self, call: Call, index: int, number: int) -> Call:
+    def _with_peer(self, call: RecordedCall, index: int, number: int) -> RecordedCall:
         members = None if call.group is None else self.recording.groups[call.group].members
         if members is None:
             return call._replace(peer_index=index)

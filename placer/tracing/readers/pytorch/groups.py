@@ -6,8 +6,8 @@ import msgspec
 
 from placer.limits import MAX_GPUS, MAX_TRACE_MEMBERS
 from placer.tracing.readers.json_stream import damaged
-from placer.tracing.readers.pytorch.events import GroupFacts, Listed, listed
-from placer.tracing.records import Group, Recording
+from placer.tracing.readers.pytorch.events import GroupFacts, PrintedList, listed
+from placer.tracing.records import RecordedGroup, Recording
 from placer.tracing.spelling import rank_in_name
 
 _SPACING_NOTE = (
@@ -53,14 +53,14 @@ class Groups:
         recording = self._recording
         if facts.size is not None and not 1 <= facts.size <= MAX_GPUS:
             raise damaged(recording.source, f"a group's size is not 1 to {MAX_GPUS:,}")
-        known = recording.groups.get(facts.name, Group())
+        known = recording.groups.get(facts.name, RecordedGroup())
         members = known.members or self._members(facts)
         if not facts.name and not members:
             return None
         name = facts.name or _name_from(members or ())
         description = known.description or facts.description
         size = len(members) if members else facts.size or known.size
-        recording.groups[name] = Group(members, description, None if members else size)
+        recording.groups[name] = RecordedGroup(members, description, None if members else size)
         if description == "default_pg":
             recording.world = recording.world or size
         return name
@@ -102,7 +102,7 @@ def _name_from(members: tuple[int, ...]) -> str:
     return f"ranks {members[0]} to {members[-1]} ({zlib.crc32(repr(members).encode()):08x})"
 
 
-def _agrees(spaced: range, printed: Listed) -> bool:
+def _agrees(spaced: range, printed: PrintedList) -> bool:
     return (
         tuple(spaced[: len(printed.first)]) == printed.first
         and tuple(spaced[len(spaced) - len(printed.last) :]) == printed.last
