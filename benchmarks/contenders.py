@@ -18,13 +18,13 @@ from benchmarks.results import Row
 from benchmarks.scoring import find_scorer
 from placer.arrays import relabel
 from placer.fabric.state.hostlist import compress
+from placer.solve import prepare
 from placer.solve.baselines import koordinator, slurm_tree
 from placer.solve.baselines.registry import PEERS, run_baselines
 from placer.solve.baselines.request import FreePlaceTree, SchedulerRequest
 from placer.solve.baselines.shortlist import best_setting
 from placer.solve.baselines.simple import best_fit
 from placer.solve.candidates import CandidateScorer
-from placer.solve.problem.fitting import fitting_pools
 from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.slots import Rules
 
@@ -52,7 +52,7 @@ class Contest:
 
     @functools.cached_property
     def pools(self) -> list[HostPool]:
-        return fitting_pools(self.workload, self.fabric, Rules(), 0)
+        return prepare(self.workload, self.fabric, Rules(), 0).pools
 
     def run(self, name: str) -> Row:
         programs = {"placer": self._placer, "slurmctld": self._slurmctld, "scotch": self._scotch}

@@ -14,7 +14,7 @@ import pandas as pd
 from benchmarks.measuring import measure
 from placer.fabric.load import load_fabric
 from placer.parallelize.layouts import layout_in_words
-from placer.parallelize.trial_placer import quick_placement
+from placer.solve import QUICK, Rules, SolveOptions, place, prepare
 from placer.studies.runs import PublishedRun, load_runs
 from placer.studies.searching import search
 from placer.workload.workload import Workload
@@ -33,7 +33,9 @@ def compared(run: PublishedRun) -> str:
     job, gpu = run.fastest(), run.fabric.gpu
     gpus, nic_gbps = job.parallelism.world, run.fabric.description.host.nic_gbps
     fabric = load_fabric(gpus=gpus, gpu=gpu.name, gpu_memory=gpu.memory_gb, nic_gbps=nic_gbps)
-    published = quick_placement(Workload(run.run_id, job), fabric).score.seconds
+    published = place(
+        prepare(Workload(run.run_id, job), fabric, Rules(), 0), QUICK, SolveOptions()
+    ).chosen.score.seconds
     held = {name: getattr(job, name) for name in _HELD}
     best = search(job.model, gpus, fabric, top=1, **held).configurations[0]
     return (

@@ -12,22 +12,20 @@ from placer.files.documents import validate
 from placer.parallelize.load import count_gpus, given_gpus, load_workload
 from placer.planning.cluster_state import (
     Plans,
-    big_enough_for_all,
-    read_plans,
-    with_failures_and_tenants,
+    fabric_for,
 )
-from placer.solve.problem.slots import Rules
-from placer.tracing.overrides import Overrides
+from placer.solve import Rules
+from placer.tracing.overrides import TraceOptions
 from placer.workload.readers.table import load_traffic
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingOptions
 from placer.workload.workload import Workload
 
 from .flags import ClusterFlags, WorkloadFlags, flag_name
 from .output import report_reading
 
 _FLAGS_OF = {
-    "model": Settings.model_fields.keys(),
-    "trace": {*Overrides.model_fields, "scheduler"},
+    "model": TrainingOptions.model_fields.keys(),
+    "trace": {*TraceOptions.model_fields, "scheduler"},
     "traffic": {"gpus"},
 }
 
@@ -43,7 +41,7 @@ def load(
 ) -> tuple[Workload, Fabric]:
     """Each needs the other: degrees depend on the hosts, and a preset's size on the job."""
 
-    def fabric_for(gpus: int) -> Fabric:
+    def fabric_of_size(gpus: int) -> Fabric:
         return (fabric_to_launch_on if is_for_launch else _fabric)(source, cluster, gpus)
 
     sources = [name for name in _FLAGS_OF if getattr(job, name) is not None]
@@ -53,16 +51,16 @@ def load(
         )
     refuse_other_flags(job, sources)
     if job.model is not None:
-        gpus, fabric = size_of(job, fabric_for, spares, rules.get("ranks_per_host"))
+        gpus, fabric = size_of(job, fabric_of_size, spares, rules.get("ranks_per_host"))
         settings = flags_of(replace(job, gpus=gpus), "model")
         workload = load_workload(job.model, fabric=fabric, **settings)
     else:
         workload = load_traffic(job.traffic, job.gpus) if job.traffic is not None else _trace(job)
-        fabric = fabric_for(workload.ranks)
-    others, checked = read_plans(background), validate(Rules, rules, None)
-    spares = spares if cluster.available is None else 0
-    fabric = big_enough_for_all(fabric, workload, checked, fabric_for, spares, others)
-    return workload, with_failures_and_tenants(fabric, cluster.fail, others)
+        fabric = fabric_of_size(workload.ranks)
+    spares, checked = spares if cluster.available is None else 0, validate(Rules, rules, None)
+    return workload, fabric_for(
+        [workload], fabric, fabric_of_size, checked, spares, cluster.fail, background
+    )
 
 
 def _fabric(source: str | None, cluster: ClusterFlags, gpus: int) -> Fabric:
@@ -86,15 +84,15 @@ def fabric_to_launch_on(source: str | None, cluster: ClusterFlags, gpus: int) ->
 
 def size_of(
     job: WorkloadFlags,
-    fabric_for: Callable[[int], Fabric],
+    fabric_of_size: Callable[[int], Fabric],
     spares: int = 0,
     ranks_per_host: int | None = None,
 ) -> tuple[int, Fabric]:
     """Inside an allocation, a job with no size takes all the hosts but its spares."""
     settings = asdict(job)
     if (gpus := given_gpus(settings)) is not None:
-        return gpus, fabric_for(gpus)
-    fabric = fabric_for(1)
+        return gpus, fabric_of_size(gpus)
+    fabric = fabric_of_size(1)
     per_host = min(ranks_per_host or fabric.gpus_per_host, fabric.gpus_per_host)
     return max(count_gpus(settings, fabric, per_host) - spares * per_host, 1), fabric
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from placer.fabric.graph import Fabric, with_network
+from placer.fabric.graph import Fabric
 from placer.fabric.state.availability import without
 from placer.fabric.wiring.hardware import exported_qps
 from placer.planning.cluster_state import (
@@ -15,9 +15,8 @@ from placer.planning.cluster_state import (
     read_plans,
     with_failures_and_tenants,
 )
-from placer.planning.results import Plan
-from placer.planning.saved.plan_file import load_plan
-from placer.solve.problem.slots import Rules
+from placer.planning.plan import Plan, load_plan
+from placer.solve import Rules
 from placer.workload.workload import Workload
 
 from .flags import ClusterFlags, WorkloadFlags, refuse_given
@@ -60,7 +59,7 @@ def from_plan(
     else:
         fabric = fabric_now(plan, cluster.available, cluster.exclude, cluster.partition)
         if qps := exported_qps():
-            fabric = with_network(fabric, qps=qps)
+            fabric = fabric.with_network(qps=qps)
     fabric = with_failures_and_tenants(fabric, cluster.fail, read_plans(background))
     saved = plan.choices.model_dump()
     healthy = int((fabric.free.all(axis=1) & fabric.nic_up.all(axis=1)).sum())

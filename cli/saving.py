@@ -10,7 +10,7 @@ import typer
 from . import exits
 
 if TYPE_CHECKING:
-    from placer.planning.results import Plan
+    from placer.planning.plan import Plan
 
 # Outputs, and the inputs that a command is there to update: a plan, and a calibration.
 _MAY_BE_REPLACED = ("out", "report", "earlier", "plan", "calibration")

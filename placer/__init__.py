@@ -18,22 +18,24 @@ if TYPE_CHECKING:
     from placer.fabric.load import load_fabric
     from placer.fabric.placement import Placement
     from placer.measuring.fit import calibrate
+    from placer.measuring.results import CalibrationResult
     from placer.parallelize.load import load_workload
     from placer.planning.evaluating import evaluate
+    from placer.planning.plan import Plan, load_plan
     from placer.planning.planner import plan
     from placer.planning.queue.joint import plan_jobs
     from placer.planning.queue.joint_results import JointPlan
     from placer.planning.repairing import repair
-    from placer.planning.results import Evaluation, Plan
-    from placer.planning.saved.plan_file import load_plan
-    from placer.planning.verifying import verify
+    from placer.planning.results import Evaluation
+    from placer.planning.verifying import Verification, verify
     from placer.replay.replaying import replay_history
     from placer.replay.results import Replay
     from placer.report.pages.writing import write_report
     from placer.score.records import Score
     from placer.studies.comparing import compare
     from placer.studies.comparison import Comparison
-    from placer.studies.estimating import estimate
+    from placer.studies.estimating import Estimate, estimate
+    from placer.studies.search_results import SearchResult
     from placer.studies.searching import search
     from placer.tracing.load import load_trace
     from placer.workload.model.catalogue import load_model
@@ -44,8 +46,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "CalibrationResult",
     "Comparison",
     "DoesNotFitError",
+    "Estimate",
     "Evaluation",
     "Fabric",
     "InputError",
@@ -56,6 +60,8 @@ __all__ = [
     "Plan",
     "Replay",
     "Score",
+    "SearchResult",
+    "Verification",
     "Workload",
     "calibrate",
     "compare",
@@ -78,6 +84,7 @@ __all__ = [
 
 _HOMES = {
     "measuring.fit": ("calibrate",),
+    "measuring.results": ("CalibrationResult",),
     "errors": ("DoesNotFitError", "InputError", "PlacerError"),
     "fabric.graph": ("Fabric",),
     "fabric.load": ("load_fabric",),
@@ -85,11 +92,11 @@ _HOMES = {
     "planning.evaluating": ("evaluate",),
     "planning.queue.joint": ("plan_jobs",),
     "planning.queue.joint_results": ("JointPlan",),
-    "planning.saved.plan_file": ("load_plan",),
+    "planning.plan": ("Plan", "load_plan"),
     "planning.planner": ("plan",),
     "planning.repairing": ("repair",),
-    "planning.results": ("Evaluation", "Plan"),
-    "planning.verifying": ("verify",),
+    "planning.results": ("Evaluation",),
+    "planning.verifying": ("Verification", "verify"),
     "replay.replaying": ("replay_history",),
     "replay.results": ("Replay",),
     "report.pages.writing": ("write_report",),
@@ -97,7 +104,8 @@ _HOMES = {
     "parallelize.load": ("load_workload",),
     "studies.comparing": ("compare",),
     "studies.comparison": ("Comparison",),
-    "studies.estimating": ("estimate",),
+    "studies.estimating": ("Estimate", "estimate"),
+    "studies.search_results": ("SearchResult",),
     "studies.searching": ("search",),
     "tracing.load": ("load_trace",),
     "workload.model.catalogue": ("load_model",),
@@ -107,11 +115,14 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> object:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"placer.{module}"), name)
-    raise AttributeError(f"module 'placer' has no attribute {name!r}")
+# Hidden from type checkers, so that they report a misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"placer.{module}"), name)
+        raise AttributeError(f"module 'placer' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -11,9 +11,9 @@ import tomli_w
 
 import placer
 from placer.fabric.placement import Placement
+from placer.solve import prepare
 from placer.solve.baselines.registry import baseline_names, run_baselines
 from placer.solve.candidates import CandidateScorer
-from placer.solve.problem.fitting import strictest_fit
 from placer.solve.problem.slots import Rules
 from placer.workload.traffic.matrix import KINDS
 
@@ -97,9 +97,9 @@ def _candidates(
 ) -> Iterator[Placement]:
     ours = placer.plan(workload, fabric, samples=20).placement
     yield ours
-    sites, rules = strictest_fit(workload, fabric, Rules(), 0, 0)
-    judge = CandidateScorer(workload, rules, "time", 0, 20)
-    for _, candidate in run_baselines(baseline_names("all"), sites, judge):
+    problem = prepare(workload, fabric, Rules(), 0, is_thorough=True)
+    scorer = CandidateScorer(workload, problem.rules, "time", 0, 20)
+    for _, candidate in run_baselines(baseline_names("all"), problem.pools, scorer):
         if candidate:
             yield candidate.placement
     yield from shuffled(ours, count)

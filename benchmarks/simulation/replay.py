@@ -17,7 +17,7 @@ from placer.score.links.ecmp import hashed_cables
 from placer.score.links.loads import PhaseLoad, phase_loads
 from placer.score.links.paths import Paths, find_paths
 from placer.score.links.pinned import pin
-from placer.score.scorer import time_phases
+from placer.score.timing.phases import time_phases
 from placer.workload.workload import Workload
 
 # Debian's package serves only Debian's own Python.

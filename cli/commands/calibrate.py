@@ -101,13 +101,12 @@ def _from_plan(
 ) -> "CalibrationResult":
     from placer.calibration import load_calibration
     from placer.measuring import fit
-    from placer.planning.saved.plan_file import load_plan
-    from placer.score.timing.collective import with_constants
+    from placer.planning.plan import load_plan
 
     earlier = others.pop("calibration")
     flags.refuse_given(others, f"{path} gives the job and hosts")
     plan = load_plan(path)
     if earlier is not None:
-        site = with_constants(plan.placement.fabric, load_calibration(earlier))
+        site = plan.placement.fabric.with_calibration(load_calibration(earlier))
         plan = replace(plan, placement=replace(plan.placement, fabric=site))
     return fit.calibrate(plan, step_seconds=step_seconds, nccl_tests=files)

@@ -77,6 +77,7 @@ def compare(
     check_report(report, force)
     with output.progress() as progress:
         from placer.files.saving import check
+        from placer.planning.options import PlanOptions
         from placer.report.screens.comparison import print_comparison
         from placer.score.cost import load_prices
         from placer.studies.comparing import run_comparison
@@ -86,20 +87,19 @@ def compare(
             check(comparison_output(out), force)
         price_list = load_prices(prices)
         workload, entrants = _load(job, fabric, cluster)
-        result = run_comparison(
-            workload,
-            entrants,
-            price_list,
-            progress,
-            objective=objective,
-            time_limit=time_limit,
-            seed=seed,
-            baselines=baseline or (),
-            samples=samples,
-            ranks_per_host=ranks_per_host,
-            allow_cross_rail=allow_cross_rail,
-            allow_tp_across_hosts=allow_tp_across_hosts,
+        options = PlanOptions.from_keywords(
+            {
+                "objective": objective,
+                "time_limit": time_limit,
+                "seed": seed,
+                "baselines": baseline,
+                "samples": samples,
+                "ranks_per_host": ranks_per_host,
+                "allow_cross_rail": allow_cross_rail,
+                "allow_tp_across_hosts": allow_tp_across_hosts,
+            }
         )
+        result = run_comparison(workload, entrants, price_list, options, progress)
     if json:
         output.print_json(result.to_list())
     else:

@@ -15,7 +15,7 @@ def paths(plan: flags.PlanFile, json: flags.Json = False) -> None:
       placer paths placement > paths.csv
     """
     from placer.launch.tables.paths_table import PathsTable
-    from placer.planning.saved.plan_file import load_plan
+    from placer.planning.plan import load_plan
 
     saved = load_plan(plan)
     table = PathsTable(saved.workload, saved.placement)

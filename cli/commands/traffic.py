@@ -34,7 +34,7 @@ def traffic(
     with output.progress():
         from placer.files.saving import check
         from placer.report.screens.traffic import print_traffic
-        from placer.solve.problem.slots import Rules, usual_slot_size
+        from placer.solve import Rules, usual_slot_size
         from placer.tracing.saved import parquet_metadata
         from placer.tracing.trace import Trace
         from placer.workload.readers.table import traffic_output, write_traffic

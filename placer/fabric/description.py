@@ -258,7 +258,7 @@ class Description(Schema):
         return self
 
 
-class Options(Schema):
+class FabricOptions(Schema):
     """The flags that change a fabric. None leaves the file's value or the default."""
 
     gpu: GpuName | None = None

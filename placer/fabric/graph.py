@@ -1,5 +1,6 @@
 """A cluster: its hosts, their NICs and NVLink domains, its switches, and which GPUs are free."""
 
+import copy
 import functools
 import re
 from collections.abc import Callable, Mapping
@@ -64,6 +65,26 @@ class Fabric:
     guesses: tuple[Guess, ...] = ()
     # What was taken out since it was loaded, as --fail names it.
     failed_parts: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Fabric {self.name}: {len(self.hosts):,} hosts, {self.free.sum():,} GPUs free>"
+
+    def with_free(self, free: Bools) -> "Fabric":
+        """Return a copy with other GPUs free. Unlike `replace`, it keeps the cached routes."""
+        _ = self.router, self.gpu_leaf, self.gpu_rail, self.leaf_rail, self.host_groups
+        changed = copy.copy(self)
+        object.__setattr__(changed, "free", free)
+        return changed
+
+    def with_calibration(self, constants: Calibration) -> "Fabric":
+        """Return a copy that is timed with other constants."""
+        description = self.description.model_copy(update={"calibration": constants})
+        return replace(self, description=description)
+
+    def with_network(self, **settings: str | int) -> "Fabric":
+        """Return a copy with the same cables under another routing, or other queue pairs."""
+        network = self.network.model_copy(update=settings)
+        return replace(self, description=self.description.model_copy(update={"network": network}))
 
     @property
     def name(self) -> str:
@@ -186,12 +207,6 @@ class Fabric:
         switches = self.switches
         per_tier = tuple(int(count) for count in np.bincount(switches.tier, switches.copies))
         return self.listed or (per_tier, int(switches.cables.sum()))
-
-
-def with_network(fabric: Fabric, **settings: str | int) -> Fabric:
-    """The same cables under another routing, or other queue pairs."""
-    network = fabric.network.model_copy(update=settings)
-    return replace(fabric, description=fabric.description.model_copy(update={"network": network}))
 
 
 def compile_fabric(description: Description) -> Fabric:

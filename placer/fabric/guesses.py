@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from placer.fabric.description import Description, Options
+from placer.fabric.description import Description, FabricOptions
 from placer.fabric.graph import Fabric, Guess
 from placer.fabric.shape import oversubscription
 from placer.fabric.state.failures import take_out
@@ -15,7 +15,10 @@ _OTHER_RATIO = 2
 
 
 def find_guesses(
-    fabric: Fabric, found: Description | SwitchTree, options: Options, build: Callable[..., Fabric]
+    fabric: Fabric,
+    found: Description | SwitchTree,
+    options: FabricOptions,
+    build: Callable[..., Fabric],
 ) -> tuple[Guess, ...]:
     """`fabric` was built from `found` and `options`; `build` does so again with flags changed."""
     host, network = fabric.description.host, fabric.network

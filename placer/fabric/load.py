@@ -3,14 +3,14 @@
 import contextlib
 import functools
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
+from typing import Unpack
 
 from placer.calibration import load_calibration
 from placer.errors import InputError, counted, located, quoted, suggest
-from placer.fabric.description import Clos, Description, Network, Options
+from placer.fabric.description import Clos, Description, FabricOptions, Network
 from placer.fabric.graph import Fabric, compile_fabric
 from placer.fabric.guesses import find_guesses
 from placer.fabric.importers.host_states import HostState
@@ -22,8 +22,9 @@ from placer.fabric.importers.sources import (
     read_source,
     refuse_flags,
 )
+from placer.fabric.keywords import FabricKeywords
 from placer.fabric.state import live
-from placer.fabric.state.availability import HostSource, Offers, read_offers, with_offers
+from placer.fabric.state.availability import Offers, read_offers, with_offers
 from placer.fabric.state.failures import with_failures
 from placer.fabric.state.names import HostFinder
 from placer.fabric.wiring.assumed_cables import is_imported_tree, resized_links
@@ -38,6 +39,7 @@ from placer.fabric.wiring.hardware import (
 from placer.fabric.wiring.tree import SwitchTree, wire_tree
 from placer.files.documents import validate
 from placer.files.text import PathLike, exists
+from placer.keywords import given_keywords, options_from
 from placer.limits import check_gpus
 
 DEFAULT_FABRIC = "rail-optimized"
@@ -57,35 +59,11 @@ def load_fabric(
     source: PathLike | None = None,
     *,
     gpus: int | None = None,
-    available: HostSource | None = None,
-    exclude: HostSource | None = None,
-    partition: str | None = None,
-    gpu: str | None = None,
-    gpu_memory: float | None = None,
-    gpus_per_host: int | None = None,
-    nics_per_host: int | None = None,
-    nic_gbps: float | None = None,
-    hosts: int | None = None,
-    hosts_per_domain: int | None = None,
-    rails: int | None = None,
-    uplinks: int | None = None,
-    oversubscription: str | float | Sequence[float] | None = None,
-    routing: str | None = None,
-    qps: int | None = None,
-    channels: int | None = None,
-    efficiency: float | None = None,
-    relay: bool | None = None,
-    fail: str | Sequence[str] | None = None,
-    calibration: PathLike | None = None,
-    topology: str | None = None,
-    levels: PathLike | Sequence[str] | None = None,
-    guid_map: PathLike | None = None,
-    host_topology: PathLike | Sequence[PathLike] | None = None,
-    socket_ifname: str | None = None,
+    **keywords: Unpack[FabricKeywords],
 ) -> Fabric:
     """A preset big enough for `gpus`, or the cluster in a file. The rest are the CLUSTER flags."""
-    arguments = locals()
-    options = validate(Options, {name: arguments[name] for name in Options.model_fields}, None)
+    given = given_keywords(keywords, FabricKeywords)
+    options, available = options_from(FabricOptions, given), given.get("available")
     size = DEFAULT_GPUS if gpus is None else check_gpus(gpus)
     source = DEFAULT_FABRIC if source is None else source
     if options.qps is None:
@@ -101,11 +79,11 @@ def load_fabric(
         available = states if available is None and states else available
     with contextlib.nullcontext() if is_preset else located(source):
         fabric = _build(found, name, size, options)
-    offers = read_offers(fabric, available, partition)
+    offers = read_offers(fabric, available, given.get("partition"))
     reported, notes = reported_flags(fabric.description.host, _states(fabric, offers, is_preset))
     if reported:
         with located(f"With the GPUs that the scheduler reports, {name}"):
-            options = validate(Options, dict(options) | reported, None)
+            options = validate(FabricOptions, dict(options) | reported, None)
             fabric = _build(found, name, size, options)
     build = functools.partial(_build_with, found, name, size, options)
     fabric = replace(
@@ -113,7 +91,7 @@ def load_fabric(
         assumptions=(*fabric.assumptions, *notes, *hardware_notes(fabric.description)),
         guesses=find_guesses(fabric, found, options, build),
     )
-    return with_offers(fabric, offers, available is not None, exclude)
+    return with_offers(fabric, offers, available is not None, given.get("exclude"))
 
 
 def _states(fabric: Fabric, offers: Offers, is_preset: bool) -> list[HostState]:
@@ -138,7 +116,7 @@ def _paths(source: PathLike) -> list[Path]:
     return [Path(source)]
 
 
-def _read(source: PathLike, options: Options) -> Reading:
+def _read(source: PathLike, options: FabricOptions) -> Reading:
     if isinstance(source, str) and source.lower() == live.SLURM and not Path(source).is_file():
         found, _ = read_source(live.slurm_topology(), Path("scontrol show topology"), options)
         # A job can use no hosts but its own.
@@ -153,12 +131,12 @@ def _read(source: PathLike, options: Options) -> Reading:
 
 
 def _build_with(
-    found: Description | SwitchTree, name: str, gpus: int, options: Options, **changes: object
+    found: Description | SwitchTree, name: str, gpus: int, options: FabricOptions, **changes: object
 ) -> Fabric:
-    return _build(found, name, gpus, validate(Options, dict(options) | changes, None))
+    return _build(found, name, gpus, validate(FabricOptions, dict(options) | changes, None))
 
 
-def _build(found: Description | SwitchTree, name: str, gpus: int, options: Options) -> Fabric:
+def _build(found: Description | SwitchTree, name: str, gpus: int, options: FabricOptions) -> Fabric:
     host, notes = host_with_options(found.host, options)
     if isinstance(found, SwitchTree):
         refuse_flags(options, ["hosts"], "lists its hosts")

@@ -17,6 +17,9 @@ class Placement:
     host: Ints
     gpu: Ints
 
+    def __repr__(self) -> str:
+        return f"<Placement of {self.ranks:,} ranks on {self.fabric.name}>"
+
     @property
     def ranks(self) -> int:
         return len(self.host)

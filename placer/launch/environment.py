@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from placer.errors import counted
-from placer.fabric.graph import with_network
 from placer.fabric.placement import Placement
 from placer.fabric.routing.up_down import NO_ROUTE
 from placer.fabric.wiring.hardware import QPS_VARIABLE
@@ -50,7 +49,7 @@ def relay_warnings(workload: Workload, placement: Placement) -> list[str]:
     """A sentence if the score sends through GPUs that NCCL would not use."""
     if not placement.fabric.network.relay:
         return []
-    fabric = with_network(placement.fabric, relay=False)
+    fabric = placement.fabric.with_network(relay=False)
     scored = find_paths(workload, placement)
     plain = find_paths(workload, replace(placement, fabric=fabric))
     relayed = (scored.sender != plain.sender) | (scored.receiver != plain.receiver)

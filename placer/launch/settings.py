@@ -8,8 +8,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from placer.fabric.placement import Placement
-from placer.files.documents import Schema, validate
+from placer.files.documents import Schema
 from placer.files.yaml_documents import field
+from placer.keywords import options_from
 from placer.launch.kubernetes.pod_template import read_pod_template, training_container
 from placer.workload.workload import Workload
 
@@ -41,10 +42,10 @@ class Launch(Schema):
 
 def launch_settings(arguments: Mapping[str, Any]) -> Launch:
     """The settings among a call's arguments, with the pod template read from its file."""
-    given = {name: arguments[name] for name in Launch.model_fields if arguments[name] is not None}
-    if not isinstance(template := given.get("pod_template", {}), dict):
-        given["pod_template"] = read_pod_template(template)
-    return validate(Launch, given, None)
+    template = arguments.get("pod_template")
+    if not (template is None or isinstance(template, dict)):
+        template = read_pod_template(template)
+    return options_from(Launch, {**arguments, "pod_template": template})
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,9 +20,9 @@ from placer.measuring.measured import MeasuredRun, lay_out, why_left_out, within
 from placer.measuring.nccl_tests import NcclTest, read_nccl_tests
 from placer.measuring.results import CalibrationResult, CollectiveCheck, Constant, StepCheck
 from placer.planning.evaluating import quick_evaluation
-from placer.planning.results import Evaluation, Plan
+from placer.planning.plan import Plan
+from placer.planning.results import Evaluation
 from placer.score.scorer import score
-from placer.score.timing.collective import with_constants
 from placer.score.timing.step_time import job_schedule, step_breakdown
 from placer.workload.workload import Workload
 
@@ -180,13 +180,13 @@ def _fit_step(placed: Evaluation, seconds: float, start: Calibration, fit: LinkF
         seed, samples = placed.choices.seed, placed.choices.samples
 
     def step_by_speed(constants: Calibration) -> Callable[[float], float]:
-        placement = replace(placed.placement, fabric=with_constants(fabric, constants))
+        placement = replace(placed.placement, fabric=fabric.with_calibration(constants))
         phases = score(workload, placement, seed=seed, samples=samples).phases
         wire = {name: phase.seconds for name, phase in phases.items()}
 
         def step(speed: float) -> float:
             tried = constants.model_copy(update={_SPEED: speed})
-            schedule = job_schedule(job, with_constants(fabric, tried))
+            schedule = job_schedule(job, fabric.with_calibration(tried))
             return sum(step_breakdown(schedule, wire, tried).values())
 
         return step

@@ -9,7 +9,6 @@ from placer.calibration import Calibration
 from placer.errors import InputError, counted
 from placer.fabric.graph import Fabric
 from placer.measuring.measured import SMALLEST_BYTES, MeasuredRun
-from placer.score.timing.collective import with_constants
 from placer.workload.traffic.collectives import RING_OPERATIONS
 
 _NVLINK, _NETWORK = "nvlink_share", "network_share"
@@ -61,11 +60,11 @@ def fit_links(runs: Sequence[MeasuredRun], fabric: Fabric) -> LinkFit:
     # One pair's sends may fill only part of a link that rings fill.
     runs = [run for run in runs if run.bus.operation != "shift"]
     start, fit = fabric.calibration, LinkFit()
-    shipped = with_constants(fabric, Calibration())
+    shipped = fabric.with_calibration(Calibration())
     large = [run for run in runs if _shows_bandwidth(run, shipped)]
     for _ in range(_TURNS):
         hops = {name: x for name, x in fit.values.items() if name in (_NVLINK_HOP, _NETWORK_HOP)}
-        now, fit = with_constants(fabric, start.model_copy(update=hops)), LinkFit()
+        now, fit = fabric.with_calibration(start.model_copy(update=hops)), LinkFit()
         _fit_shares([_reached(run, now) for run in large], start, fit)
         _fit_hops(runs, fabric, shipped, fit)
     fit.values = {name: float(f"{value:.4g}") for name, value in fit.values.items()}
@@ -180,7 +179,7 @@ def _set_hop(
     unexplained = [run.seconds[size] - _wire_seconds(run, size, constants) for run, size in rows]
 
     def is_too_short(hop: float) -> bool:
-        tried = with_constants(fabric, constants.model_copy(update={name: hop}))
+        tried = fabric.with_calibration(constants.model_copy(update={name: hop}))
         latencies = (run.bus.latency(size, tried) for run, size in rows)
         return statistics.median(x - y for x, y in zip(unexplained, latencies, strict=True)) > 0
 

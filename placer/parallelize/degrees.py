@@ -14,7 +14,7 @@ from placer.workload.job import Job
 from placer.workload.model.memory import peak_memory
 from placer.workload.model.shape import Model
 from placer.workload.parallelism import DEFAULT_ORDER
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingOptions
 
 # A simpler configuration wins unless another is predicted to be this much faster.
 _WORTHWHILE = 1.01
@@ -31,7 +31,9 @@ class Decision(NamedTuple):
     placed: int = 0
 
 
-def choose_job(model: Model, settings: Settings, fabric: Fabric, may_place: bool) -> Decision:
+def choose_job(
+    model: Model, settings: TrainingOptions, fabric: Fabric, may_place: bool
+) -> Decision:
     # Whoever gives both tp and pp has a layout in mind, and expects no further axis.
     for is_plain in (True, False) if settings.tp and settings.pp else (False,):
         layouts = Layouts(model, settings, fabric, is_plain, _MOST_INTERLEAVING)

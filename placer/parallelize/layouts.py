@@ -10,7 +10,7 @@ from placer.fabric.graph import Fabric
 from placer.workload.job import Job
 from placer.workload.model.shape import Model
 from placer.workload.parallelism import DEFAULT_ORDER, PIPELINE_INSIDE, Parallelism
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingOptions
 from placer.workload.starting import megatron_obstacle, torchtitan_obstacle
 
 # Beyond these the model goes on seeing gains, since it has no cost for launching small kernels.
@@ -27,7 +27,7 @@ class Layouts:
     def __init__(
         self,
         model: Model,
-        settings: Settings,
+        settings: TrainingOptions,
         fabric: Fabric,
         is_plain: bool = False,
         most_vpp: int = _MOST_INTERLEAVING,

@@ -2,21 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 from placer.errors import InputError, counted
 from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
-from placer.files.documents import lower_case, validate
+from placer.files.documents import lower_case
 from placer.files.text import PathLike
+from placer.keywords import given_keywords, options_from
 from placer.parallelize.degrees import Decision, choose_job
 from placer.parallelize.ranking import MEMORY_SHARE
 from placer.workload.job import Job
 from placer.workload.model.catalogue import load_model
 from placer.workload.model.shape import Model
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingKeywords, TrainingOptions
 from placer.workload.workload import Workload
 
 CHOSEN = "Chose "  # starts the note of what the user left open
@@ -26,34 +27,17 @@ def load_workload(
     model: Model | PathLike,
     gpus: int | None = None,
     *,
-    fabric: Fabric | None = None,
-    tp: int | None = None,
-    pp: int | None = None,
-    dp: int | None = None,
-    cp: int | None = None,
-    ep: int | None = None,
-    etp: int | None = None,
-    vpp: int | None = None,
-    order: str | None = None,
-    seq_len: int | None = None,
-    global_batch: int | None = None,
-    micro_batch: int | None = None,
-    zero: int | str | None = None,
-    shard_group: int | None = None,
-    recompute: str | None = None,
-    precision: str | None = None,
-    grad_dtype: str | None = None,
-    sequence_parallel: bool | None = None,
-    stage_layers: str | Sequence[int] | None = None,
+    fabric: Fabric | PathLike | None = None,
+    **keywords: Unpack[TrainingKeywords],
 ) -> Workload:
     """A model's training job. Settings left out are chosen for the hosts of `fabric`.
 
     With no fabric they are chosen again for the one that the job is planned on.
     """
-    arguments = dict(locals())
-    arguments["gpus"] = count_gpus(arguments, fabric)
-    given = {name: arguments[name] for name in Settings.model_fields if arguments[name] is not None}
-    settings = validate(Settings, given, None)
+    given = given_keywords(keywords, TrainingKeywords) | {"gpus": gpus}
+    if fabric is not None and not isinstance(fabric, Fabric):
+        fabric = load_fabric(fabric, gpus=given_gpus(given))
+    settings = options_from(TrainingOptions, given | {"gpus": count_gpus(given, fabric)})
     shape = model if isinstance(model, Model) else load_model(model)
     if fabric:
         return _sized(shape, settings, fabric, may_place=True)
@@ -67,7 +51,7 @@ def sized_for(workload: Workload, fabric: Fabric) -> Workload:
     return _sized(workload.job.model, workload.unsized, fabric, may_place=True)
 
 
-def _sized(model: Model, settings: Settings, fabric: Fabric, may_place: bool) -> Workload:
+def _sized(model: Model, settings: TrainingOptions, fabric: Fabric, may_place: bool) -> Workload:
     decision = choose_job(model, settings, fabric, may_place)
     job = decision.choice.job
     notes = [*_reasons(decision, settings, fabric), *default_notes(job, settings)]
@@ -95,7 +79,7 @@ def count_gpus(
     raise InputError("A model needs a size; give --gpus, or all of --tp, --pp and --dp.")
 
 
-def _reasons(decision: Decision, settings: Settings, fabric: Fabric) -> list[str]:
+def _reasons(decision: Decision, settings: TrainingOptions, fabric: Fabric) -> list[str]:
     choice, compared, placed = decision
     job, degrees, capacity = choice.job, choice.job.parallelism, fabric.gpu.memory_gb
     axes = ["tp", "pp", "cp", "vpp", *(["ep", "etp"] if job.model.experts else [])]
@@ -131,7 +115,7 @@ def _reasons(decision: Decision, settings: Settings, fabric: Fabric) -> list[str
     ]
 
 
-def default_notes(job: Job, settings: Settings) -> list[str]:
+def default_notes(job: Job, settings: TrainingOptions) -> list[str]:
     said = settings.model_fields_set
     defaults = {
         "seq_len": f"{job.seq_len:,}-token sequences",

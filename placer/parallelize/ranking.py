@@ -13,7 +13,7 @@ from placer.score.timing.step_time import estimate_seconds, job_schedule, step_b
 from placer.workload.job import Job, Recompute
 from placer.workload.model.memory import peak_memory
 from placer.workload.parallelism import Parallelism
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingOptions
 
 MEMORY_SHARE = 0.9  # what a chosen configuration may fill, leaving room for fragmentation
 _PER_LAYER_PHASES = ("tp", "cp", "ep")
@@ -28,7 +28,7 @@ class Choice(NamedTuple):
 class Ranking:
     """Iterates over the layouts that fit in memory, fastest first, and may be iterated again."""
 
-    def __init__(self, jobs: Iterable[Job], settings: Settings, fabric: Fabric) -> None:
+    def __init__(self, jobs: Iterable[Job], settings: TrainingOptions, fabric: Fabric) -> None:
         self.settings, self.fabric = settings, fabric
         self.too_big: list[Choice] = []  # a layout appears once for each memory setting tried
         self.hopeless = 0  # layouts that fit with none

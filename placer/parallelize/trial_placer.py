@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 from placer.errors import DoesNotFitError
@@ -11,12 +10,13 @@ from placer.fabric.graph import Fabric
 from placer.parallelize.ranking import Choice
 from placer.score.records import Score
 from placer.score.timing.step_time import estimate_seconds
-from placer.solve.candidates import Candidate, CandidateCache, CandidateScorer
-from placer.solve.control import SearchControl
-from placer.solve.problem.fitting import first_tries, fitting_pools
-from placer.solve.problem.slots import Rules
-from placer.solve.search.initial_layouts import examine_initial_layouts
-from placer.solve.search.time_search import is_uncontended
+from placer.solve import (
+    QUICK,
+    Rules,
+    SolveOptions,
+    place,
+    prepare,
+)
 from placer.workload.job import Job
 from placer.workload.workload import Workload
 
@@ -39,17 +39,6 @@ class Placed(NamedTuple):
     @property
     def seconds(self) -> float:
         return self.score.seconds
-
-
-def quick_placement(workload: Workload, fabric: Fabric, seed: int = 0) -> Candidate:
-    """The preferred one of best fit and the solver's opening layouts."""
-    pool = fitting_pools(workload, fabric, Rules(), seed)[0]
-    scorer = CandidateScorer(workload, Rules(), "time", seed, None)
-    tried = CandidateCache(scorer)
-    fits = (tried.examine("fit", placement) for placement in first_tries(pool))
-    if not is_uncontended(next(fit for fit in fits if fit.is_valid).score) or pool.has_racks:
-        examine_initial_layouts(pool, tried.examine, SearchControl(seed))
-    return scorer.leaders(tried).chosen
 
 
 def degrees_of(job: Job) -> tuple[int, ...]:
@@ -148,7 +137,8 @@ class TrialPlacer:
             workload = Workload(job.model.name, job)
             self._work += 1 + workload.ranks / _RANKS_PER_WORK
             try:
-                found = quick_placement(workload, self.hosts_for(workload), self.seed)
+                problem = prepare(workload, self.hosts_for(workload), Rules(), self.seed)
+                found = place(problem, QUICK, SolveOptions(seed=self.seed)).chosen
             except DoesNotFitError as error:
                 self._refusals[groups] = str(error)
             else:
@@ -174,6 +164,4 @@ def _pairs(workload: Workload) -> int:
 
 def _with_slower_nics(fabric: Fabric, slowdown: float) -> Fabric:
     share = fabric.calibration.network_share / slowdown
-    constants = fabric.calibration.model_copy(update={"network_share": share})
-    description = fabric.description.model_copy(update={"calibration": constants})
-    return replace(fabric, description=description)
+    return fabric.with_calibration(fabric.calibration.model_copy(update={"network_share": share}))

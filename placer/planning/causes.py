@@ -7,9 +7,9 @@ import numpy as np
 from placer.arrays import Floats
 from placer.errors import counted, some
 from placer.fabric.state.names import rack_names
-from placer.planning.results import Plan
+from placer.planning.results import PlanDocument
 from placer.score.records import Phase, Score
-from placer.solve.preference import MODEL_ERROR, gain
+from placer.solve import MODEL_ERROR, gain
 from placer.units import whole_percent
 from placer.workload.traffic.matrix import KINDS
 
@@ -22,7 +22,7 @@ def warnings_in(assumptions: tuple[str, ...]) -> list[str]:
     return [note for note in assumptions if note.startswith(WARNING)]
 
 
-def cause_of_gain(plan: Plan, rival: Score) -> str:
+def cause_of_gain(plan: PlanDocument, rival: Score) -> str:
     """Completes "because ...", from the phase that saves most and where its time went."""
     ours, theirs = _parts(plan.score), _parts(rival)
     name = max(rival.phases, key=lambda phase: theirs[phase] - ours.get(phase, 0))
@@ -64,12 +64,12 @@ def _off_nvlink(score: Score, kinds: Sequence[str]) -> int:
     return sum(sizes[kind] for sizes in switches for kind in kinds)
 
 
-def main_risk(plan: Plan, rival: Score, use_plan: bool) -> str:
+def main_risk(plan: PlanDocument, rival: Score, use_plan: bool) -> str:
     """One sentence: the first risk that applies to the layout that the verdict recommends."""
     return next(_risks(plan, rival, use_plan))
 
 
-def _risks(plan: Plan, rival: Score, use_plan: bool) -> Iterator[str]:
+def _risks(plan: PlanDocument, rival: Score, use_plan: bool) -> Iterator[str]:
     score, fabric = plan.score if use_plan else rival, plan.placement.fabric
     if plan.violations and use_plan:
         yield f"Your flags relax a hard rule: {plan.violations[0]}"
@@ -94,7 +94,7 @@ def _risks(plan: Plan, rival: Score, use_plan: bool) -> Iterator[str]:
     yield "Times are predictions, not measurements."
 
 
-def _racks_with_no_spare(plan: Plan) -> list[str]:
+def _racks_with_no_spare(plan: PlanDocument) -> list[str]:
     """Only where groups span the hosts of a rack and stay inside it."""
     fabric, placement, degrees = plan.placement.fabric, plan.placement, plan.workload.degrees()
     relies_on_racks = any(

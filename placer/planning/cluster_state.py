@@ -13,10 +13,9 @@ from placer.fabric.state.availability import HostSource, restrict
 from placer.fabric.state.damage import intact, uplink_gbps
 from placer.fabric.state.failures import take_out
 from placer.files.text import PathLike
-from placer.planning.results import Plan
-from placer.planning.saved.plan_file import load_plan
+from placer.planning.plan import Plan, load_plan
 from placer.score.background import Neighbour, neighbours_of, with_neighbours
-from placer.solve.problem.slots import Rules, big_enough
+from placer.solve import Rules, big_enough, gpus_taken, usual_slot_size
 from placer.workload.workload import Workload
 
 Plans = Plan | PathLike | Iterable[Plan | PathLike]
@@ -32,6 +31,39 @@ def read_plans(sources: Plans | None) -> dict[str, Plan]:
             raise InputError(f"--background names {name} twice; give it once.")
         plans[name] = source if isinstance(source, Plan) else load_plan(source)
     return plans
+
+
+def fabric_for(
+    workloads: Sequence[Workload],
+    fabric: Fabric,
+    load: Callable[[int], Fabric],
+    rules: Rules,
+    spares: int,
+    fail: str | Sequence[str] | None,
+    background: Plans | None,
+) -> Fabric:
+    """Return the fabric that these jobs meet: large enough, less what failed, with its tenants.
+
+    `load` builds the fabric again for a number of GPUs. Only a preset changes its size.
+    """
+    others, hosts = read_plans(background), [0]
+    if len(workloads) > 1:
+        hosts = [_hosts_of_its_own(workload, fabric, rules, spares) for workload in workloads]
+    for workload, own in zip(workloads, hosts, strict=False):
+        fabric = big_enough_for_all(
+            fabric, workload, rules, load, sum(hosts) - own + spares, others
+        )
+    return with_failures_and_tenants(fabric, fail, others)
+
+
+def _hosts_of_its_own(workload: Workload, fabric: Fabric, rules: Rules, spares: int) -> int:
+    """Count the hosts of the NVLink domains that a job and its spares take."""
+    per_domain = fabric.domain_gpus // fabric.gpus_per_host
+    slots = -(-workload.ranks // usual_slot_size(workload, fabric, rules))
+    if per_domain > 1:
+        # Some hosts of a rack may be of no use to the job.
+        slots = max(slots, gpus_taken(workload, fabric, rules) // fabric.gpus_per_host)
+    return -(-(slots + spares) // per_domain) * per_domain
 
 
 def big_enough_for_all(

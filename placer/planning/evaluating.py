@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from placer.blas import one_blas_thread
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
@@ -12,9 +13,9 @@ from placer.files.text import PathLike, decode, read_bytes
 from placer.launch.tables.reading import find_hosts, read_placement
 from placer.parallelize.degrees import refuse_if_too_big
 from placer.planning.cluster_state import Plans
-from placer.planning.results import Evaluation, Sampling
+from placer.planning.results import Evaluation
 from placer.planning.saved.plan_file import parse_plan, plan_path
-from placer.planning.steps import Baselines, all_assumptions, first_valid, place_baselines, prepare
+from placer.planning.steps import all_assumptions, read_inputs
 from placer.progress import Progress, announce, listening
 from placer.score import faults
 from placer.score.background import neighbours_of, refuse_overlap
@@ -22,13 +23,20 @@ from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
 from placer.score.scorer import score_paths
 from placer.score.timing.sampling import check_samples
+from placer.solve import (
+    FIRST_FIT,
+    Rules,
+    SolveOptions,
+    place,
+    prepare,
+    usual_slot_size,
+)
+from placer.solve.baselines.comparison import place_baselines
 from placer.solve.baselines.registry import baseline_names
-from placer.solve.candidates import CandidateScorer
-from placer.solve.problem.fitting import fitting_pools, strictest_fit
-from placer.solve.problem.slots import Rules, usual_slot_size
 from placer.workload.workload import Workload
 
 
+@one_blas_thread()
 def evaluate(
     workload: Workload,
     ranks: Placement | PathLike,
@@ -44,36 +52,40 @@ def evaluate(
     progress: Progress | None = None,
 ) -> Evaluation:
     """Score a placement, or a ranks.csv, plan.json or hostfile, and list the rules it breaks."""
-    flags = validate(Sampling, {"seed": seed, "samples": samples}, None)
+    flags = validate(SolveOptions, {"seed": seed, "samples": samples}, None)
     rules = validate(Rules, {"ranks_per_host": ranks_per_host}, None)
     names = baseline_names(baselines)
     notes: list[str]
     if isinstance(ranks, Placement):
-        workload, cluster = prepare(workload, fabric or ranks.fabric, rules, fail, background)
+        workload, cluster = read_inputs(
+            workload, fabric or ranks.fabric, rules, 0, fail, background
+        )
         placement, notes = _moved_to(ranks, cluster, workload, "The placement"), []
     else:
-        workload, cluster = prepare(workload, fabric, rules, fail, background)
+        workload, cluster = read_inputs(workload, fabric, rules, 0, fail, background)
         placement, notes = _read(ranks, cluster, workload, rules)
     refuse_overlap(placement, "The placement", neighbours_of(cluster))
     check_samples(workload, placement, flags.samples)
     with listening(progress) as report:
-        others = Baselines([], {}, [])
+        others = None
         if names:
             report("Placing the baselines")
-            pools = fitting_pools(workload, cluster, rules, flags.seed, is_thorough=True)
-            scorer = CandidateScorer(workload, rules, "time", flags.seed, flags.samples)
-            others = place_baselines(names, cluster, pools[0].slots.sizes, scorer)
+            pool = prepare(workload, cluster, rules, flags.seed, is_thorough=True).pools[0]
+            others = place_baselines(
+                names, cluster, pool.slots.sizes, flags.scorer(workload, rules)
+            )
+            notes += others.notes
         report("Scoring")
-        scores, paths = others.scores(), find_paths(workload, placement)
+        scores, paths = others.scores() if others else {}, find_paths(workload, placement)
         score = score_paths(workload, paths, flags.seed, flags.samples)
     return Evaluation(
         workload=workload,
         placement=placement,
         score=score.without_step() if paths.stops_job else score,
         baselines=scores,
-        baseline_placements=others.placements(),
+        baseline_placements=others.placements() if others else {},
         violations=tuple(broken_rules(paths).values()),
-        assumptions=all_assumptions(workload, cluster, notes + others.notes),
+        assumptions=all_assumptions(workload, cluster, notes),
         worst_failures=faults.worst_failures(workload, placement, progress)
         if worst_failures
         else None,
@@ -82,14 +94,13 @@ def evaluate(
 
 def quick_evaluation(workload: Workload, fabric: Fabric | PathLike | None) -> Evaluation:
     """The best-fit placement, or failing that any valid one, with no search."""
-    workload, cluster = prepare(workload, fabric, Rules(), None, None)
+    workload, cluster = read_inputs(workload, fabric, Rules())
     if workload.job:
         refuse_if_too_big(workload.job, cluster)
     announce("Fitting the job to the free hosts")
-    pools, rules = strictest_fit(workload, cluster, Rules(), 0, 0)
-    scorer = CandidateScorer(workload, rules, "time", 0, None)
-    found = first_valid(pools[0], scorer)
-    notes = all_assumptions(workload, cluster, list(pools[0].slots.notes))
+    problem = prepare(workload, cluster, Rules(), 0, is_thorough=True)
+    found = place(problem, FIRST_FIT, SolveOptions()).chosen
+    notes = all_assumptions(workload, cluster, list(problem.pools[0].slots.notes))
     return Evaluation(workload, found.placement, found.score, {}, (), notes)
 
 

@@ -5,11 +5,9 @@ from pathlib import Path
 
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
-from placer.planning.queue.joint import step_change
-from placer.planning.results import Plan
-from placer.planning.saved.plan_file import load_plan
+from placer.planning.plan import Plan, load_plan
 from placer.planning.saved.saved_parts import dump_fabric, dump_workload
-from placer.solve.preference import gain_needed
+from placer.solve import is_better_for_all_jobs
 
 
 def are_no_worse(plans: Mapping[Path, Plan], fabric: Fabric) -> bool:
@@ -20,13 +18,8 @@ def are_no_worse(plans: Mapping[Path, Plan], fabric: Fabric) -> bool:
         return False
     if not all(_still_serves(old, new, fabric) for old, new in pairs):
         return False
-    before, now = (sum(pair[side].score.tier_bytes for pair in pairs) for side in (0, 1))
-    if pairs[0][1].choices.objective == "bytes":
-        return before <= now
-    change = step_change([(x.placement.ranks, x.score.seconds, y.score.seconds) for x, y in pairs])
-    if now < before:
-        return change / (1 + change) > gain_needed(before, now)
-    return -change <= gain_needed(now, before)
+    scores = [(old.placement.ranks, old.score, new.score) for old, new in pairs]
+    return not is_better_for_all_jobs(scores, pairs[0][1].choices.objective)
 
 
 def _still_serves(old: Plan, new: Plan, fabric: Fabric) -> bool:

@@ -14,9 +14,9 @@ from placer.fabric.routing.up_down import NO_ROUTE
 from placer.fabric.state.availability import HostSource, read_named, without
 from placer.fabric.state.scheduler_states import OUTSIDE, is_allocated, is_down
 from placer.planning.cluster_state import fabric_now, with_failures_and_tenants
-from placer.planning.results import Plan
+from placer.planning.plan import Plan
 from placer.score.links.paths import find_paths
-from placer.solve.problem.link_strain import island_options
+from placer.solve import island_options
 
 _IN_USE = "fully in use"
 

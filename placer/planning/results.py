@@ -3,26 +3,19 @@
 import functools
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import Field
+from typing import Any, Literal
 
 from placer.fabric.placement import Placement
 from placer.fabric.state.damage import Damage, damage_of
 from placer.files.documents import Schema
-from placer.files.text import PathLike
 from placer.launch.settings import Launch, Launchable
-from placer.limits import MAX_SAMPLES
 from placer.score.background import Background, background_of
 from placer.score.faults import Failure
 from placer.score.links.paths import find_paths
 from placer.score.records import Score
-from placer.solve.candidates import Objective
-from placer.solve.problem.slots import Rules
+from placer.solve import Ending, Objective, Rules, Sampling, SolveOptions
 from placer.tracing.trace import Trace
 from placer.workload.workload import Workload
-
-FEWEST_SAMPLES = 2  # that give an error
 
 
 class SearchStage(Schema):
@@ -41,13 +34,8 @@ class SolverReport(Schema):
     bound: int
     gap: float
     seconds: float | None = None  # plan.json keeps no timings, so that equal runs give equal files
-    ended_by: Literal["effort", "time-limit", "interrupt"]
+    ended_by: Ending
     stages: tuple[SearchStage, ...]
-
-
-class Sampling(Schema):
-    seed: Annotated[int, Field(ge=0)]
-    samples: Annotated[int, Field(ge=FEWEST_SAMPLES, le=MAX_SAMPLES)] | None
 
 
 class Choices(Sampling):
@@ -55,6 +43,10 @@ class Choices(Sampling):
 
     objective: Objective
     rules: Rules
+
+    @property
+    def solve_options(self) -> SolveOptions:
+        return SolveOptions(objective=self.objective, seed=self.seed, samples=self.samples)
 
 
 class Replacement(Schema):
@@ -118,7 +110,7 @@ class WhatIf(Schema):
     advice: tuple[Advice, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
     """A placement, what the network does to it, and the hard rules it breaks."""
 
@@ -131,6 +123,11 @@ class Evaluation:
     worst_failures: tuple[Failure, ...] | None = field(default=None, kw_only=True)
     # Where the baselines put the ranks. A plan from a file knows only its rival's.
     baseline_placements: dict[str, Placement] = field(default_factory=dict, kw_only=True)
+
+    def __repr__(self) -> str:
+        job = f"{self.workload.name} on {self.placement.ranks:,} GPUs"
+        fabric, seconds = self.placement.fabric.name, self.score.seconds
+        return f"<{type(self).__name__} for {job} of {fabric}: {seconds:.3g} s>"
 
     @property
     def damage(self) -> Damage | None:
@@ -162,9 +159,9 @@ class Evaluation:
         }
 
 
-@dataclass(frozen=True, eq=False)
-class Plan(Evaluation):
-    """placer's answer. Its `violations` are those that a flag allowed."""
+@dataclass(frozen=True, eq=False, repr=False)
+class PlanDocument(Evaluation):
+    """All that plan.json holds. Its `violations` are those that a flag allowed."""
 
     solver: SolverReport
     choices: Choices
@@ -185,10 +182,7 @@ class Plan(Evaluation):
 
     @functools.cached_property
     def what_if(self) -> WhatIf:
-        """Worked out on first use, since it scores the plan several times more."""
-        from placer.planning.what_if import what_if
-
-        return self.saved_what_if or what_if(self)
+        return self.saved_what_if or WhatIf()
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -207,19 +201,3 @@ class Plan(Evaluation):
         return Launchable(
             self.workload, self.placement, self.launch, self.spares, folder.resolve(), self.failed
         )
-
-    def save(
-        self,
-        folder: PathLike = "placement",
-        *,
-        force: bool = False,
-        edits_from: PathLike | None = None,
-    ) -> list[Path]:
-        """Write plan.json and the launchers' files, all or none, and return their paths.
-
-        `force` replaces even files that are not placer's. `edits_from` is another plan's folder,
-        whose edits to nccl.env and the batch files to take over.
-        """
-        from placer.planning.saved.plan_file import save_plan
-
-        return save_plan(self, Path(folder), force, Path(edits_from) if edits_from else None)

@@ -9,16 +9,15 @@ import numpy as np
 from placer.errors import counted
 from placer.launch.files import launch_warnings
 from placer.planning.causes import WARNING, cause_of_gain, cause_of_loss, main_risk
-from placer.planning.results import Plan, Segment, Verdict
-from placer.planning.steps import Baselines, place_baselines
+from placer.planning.plan import Plan
+from placer.planning.results import Segment, Verdict
 from placer.score.links.paths import find_paths
 from placer.score.records import Score
 from placer.score.rules import RAIL_RULE, TP_RULE, broken_rules
+from placer.solve import Candidate, gain, gain_error
+from placer.solve.baselines.comparison import Baselines, place_baselines
 from placer.solve.baselines.registry import USUAL
 from placer.solve.baselines.rival import LAUNCHER_ORDER, NAME_ORDER, with_segments
-from placer.solve.candidates import Candidate, CandidateScorer
-from placer.solve.preference import gain, gain_error
-from placer.solve.problem.host_pool import HostPool
 from placer.units import duration, whole_percent
 
 BEFORE = "before"  # a repair's rival
@@ -42,7 +41,7 @@ def time_in_words(score: Score) -> str:
     return duration(score.seconds) + (" on the wire" if score.step_seconds is None else " a step")
 
 
-def with_verdict(plan: Plan, others: Baselines, scorer: CandidateScorer) -> Plan:
+def with_verdict(plan: Plan, others: Baselines) -> Plan:
     """The plan with these baselines, of which the first is its rival, and the decision."""
     plan = replace(plan, baselines=others.scores(), baseline_placements=others.placements())
     plan = _with_launch_warnings(plan)
@@ -52,7 +51,7 @@ def with_verdict(plan: Plan, others: Baselines, scorer: CandidateScorer) -> Plan
     saved = 1.0 if rival.stops_job else gain(plan.score, rival.score)
     error = gain_error(plan.score, rival.score)
     use_plan = saved > error or rival.stops_job
-    segment = _best_segment(others.pools, scorer, rival, saved) if use_plan else None
+    segment = _best_segment(others, rival, saved) if use_plan else None
 
     sentences = [_decision(plan, name, rival.score, use_plan, rival.stops_job, error)]
     if breaches := [words for rule, words in _BREACHES.items() if rule in broken]:
@@ -80,11 +79,9 @@ def judged_afresh(plan: Plan, baselines: Iterable[str] = USUAL) -> Plan:
     if plan.repair and BEFORE in plan.baselines:
         return with_repair_verdict(plan)
     choices, sizes = plan.choices, np.array([len(gpus) for _, gpus in plan.placement.slots])
-    scorer = CandidateScorer(
-        plan.workload, choices.rules, choices.objective, choices.seed, choices.samples
-    )
+    scorer = choices.solve_options.scorer(plan.workload, choices.rules)
     others = place_baselines(baselines, plan.placement.fabric, sizes, scorer, with_rival=True)
-    return with_verdict(plan, others, scorer)
+    return with_verdict(plan, others)
 
 
 def with_repair_verdict(plan: Plan) -> Plan:
@@ -133,13 +130,11 @@ def _decision(
     return f"Placement will not help this job; keep your launcher. {evidence}"
 
 
-def _best_segment(
-    pools: list[HostPool], scorer: CandidateScorer, rival: Candidate, plans_gain: float
-) -> Segment | None:
+def _best_segment(others: Baselines, rival: Candidate, plans_gain: float) -> Segment | None:
     """The scheduler's flag that brings over half of the plan's gain, if one does."""
     found = [
         Segment(flag=flag, seconds=each.score.seconds, gain=gain(each.score, rival.score))
-        for flag, each in with_segments(pools, scorer).items()
+        for flag, each in with_segments(others.pools, others.scorer).items()
         if not (each.stops_job or rival.stops_job)
     ]
     best = max(found, key=lambda segment: segment.gain, default=None)

@@ -41,6 +41,9 @@ class Verification:
     reports: Sequence[RankReport]
     faults: Sequence[RankFault]
 
+    def __repr__(self) -> str:
+        return f"<Verification of {len(self.planned):,} ranks: {len(self.faults):,} faults>"
+
     @property
     def ok(self) -> bool:
         return not self.faults
@@ -139,6 +142,6 @@ def _read_seats(path: Path) -> list[Seat]:
         if (saved["format"], saved["version"]) == ("placer-plan", 1) and seats and is_sound:
             return seats
     # The full reader is slow to import, but reads an edited file or says what is wrong with it.
-    from placer.planning.saved.plan_file import load_plan
+    from placer.planning.plan import load_plan
 
     return [Seat(host, gpu) for host, gpus in load_plan(path).placement.slots for gpu in gpus]

@@ -13,22 +13,29 @@ from placer.fabric.wiring.hardware import QPS_VARIABLE
 from placer.gpus import GB
 from placer.parallelize.degrees import MOST_GPUS_PLACED
 from placer.parallelize.ranking import MEMORY_SHARE
-from placer.parallelize.trial_placer import quick_placement
-from placer.planning.results import Advice, Plan, TriedGuess, Verdict, WhatIf
-from placer.planning.steps import is_out_of_time
+from placer.planning.results import Advice, PlanDocument, TriedGuess, Verdict, WhatIf
 from placer.progress import announce
 from placer.score.background import neighbours_of, with_neighbours
 from placer.score.links.queue_pairs import with_queue_pairs
 from placer.score.records import Score
 from placer.score.scorer import score
+from placer.score.timing.sampling import is_costly
 from placer.score.timing.step_time import (
     estimate_seconds,
     job_schedule,
     schedule_of,
     step_breakdown,
 )
-from placer.solve.preference import MODEL_ERROR, gain, gain_error
-from placer.solve.problem.slots import Rules
+from placer.solve import (
+    MODEL_ERROR,
+    QUICK,
+    Rules,
+    SolveOptions,
+    gain,
+    gain_error,
+    place,
+    prepare,
+)
 from placer.workload.job import Job, Recompute
 from placer.workload.model.memory import peak_memory
 from placer.workload.workload import Workload
@@ -38,7 +45,7 @@ _MORE_QUEUE_PAIRS = 4
 _OVERLAP_FLAGS = "--overlap-grad-reduce --overlap-param-gather --tp-comm-overlap"
 
 
-def what_if(plan: Plan) -> WhatIf:
+def what_if(plan: PlanDocument) -> WhatIf:
     # Whoever pressed Ctrl-C is waiting for the files.
     if not plan.verdict or plan.solver.ended_by == "interrupt":
         return WhatIf()
@@ -51,12 +58,12 @@ def what_if(plan: Plan) -> WhatIf:
     )
 
 
-def _scored(plan: Plan, placement: Placement, usual: Score) -> Score:
+def _scored(plan: PlanDocument, placement: Placement, usual: Score) -> Score:
     samples = min(usual.ecmp.samples, _MOST_SAMPLES) or None
     return score(plan.workload, placement, seed=plan.choices.seed, samples=samples)
 
 
-def _tried(plan: Plan, verdict: Verdict, guess: Guess, may_score: bool) -> TriedGuess:
+def _tried(plan: PlanDocument, verdict: Verdict, guess: Guess, may_score: bool) -> TriedGuess:
     untried = TriedGuess(flag="--" + guess.flag.replace("_", "-"), assumed=guess.assumed)
     if guess.other is None or verdict.gain == 1 or not may_score:
         return untried
@@ -82,11 +89,11 @@ def _tried(plan: Plan, verdict: Verdict, guess: Guess, may_score: bool) -> Tried
     )
 
 
-def _can_place(plan: Plan) -> bool:
+def _can_place(plan: PlanDocument) -> bool:
     return plan.choices.rules == Rules() and plan.workload.ranks <= MOST_GPUS_PLACED
 
 
-def _gain_on(fabric: Fabric, plan: Plan, verdict: Verdict) -> float:
+def _gain_on(fabric: Fabric, plan: PlanDocument, verdict: Verdict) -> float:
     """Of the same placement; or, if that ties where another might gain, of a quick one."""
     rival = replace(plan.baseline_placements[verdict.against], fabric=fabric)
     theirs, saved = _scored(plan, rival, plan.baselines[verdict.against]), 0.0
@@ -96,7 +103,9 @@ def _gain_on(fabric: Fabric, plan: Plan, verdict: Verdict) -> float:
     has_room = has_more_nvlink or _lost_to_switches(plan.workload, fabric, theirs) > verdict.error
     if _can_place(plan) and has_room and saved <= verdict.error:
         with contextlib.suppress(DoesNotFitError):
-            saved = gain(quick_placement(plan.workload, fabric, plan.choices.seed).score, theirs)
+            problem = prepare(plan.workload, fabric, Rules(), plan.choices.seed)
+            quick = place(problem, QUICK, SolveOptions(seed=plan.choices.seed)).chosen
+            saved = gain(quick.score, theirs)
     return saved
 
 
@@ -108,7 +117,7 @@ def _lost_to_switches(workload: Workload, fabric: Fabric, found: Score) -> float
     return 1 - sum(parts.values()) / found.seconds if found.seconds else 0
 
 
-def _advice(plan: Plan, verdict: Verdict, may_score: bool) -> Iterator[Advice]:
+def _advice(plan: PlanDocument, verdict: Verdict, may_score: bool) -> Iterator[Advice]:
     """For the layout that the verdict recommends, where the gain is beyond the model's error."""
     placement, now = plan.placement, plan.score
     if not (verdict.use_plan or plan.repair):
@@ -143,3 +152,8 @@ def _overlap(job: Job, fabric: Fabric, now: Score) -> Advice:
     without = sum(step_breakdown(job_schedule(job, fabric), wire, none).values())
     saved = 1 - now.seconds / without
     return Advice(kind="overlap", setting=_OVERLAP_FLAGS, gain=saved, is_counted=True)
+
+
+def is_out_of_time(workload: Workload, placement: Placement, ended_by: str) -> bool:
+    """Whether scores that the plan can do without would overrun the time limit noticeably."""
+    return ended_by == "time-limit" and is_costly(workload, placement)

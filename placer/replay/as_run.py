@@ -17,14 +17,17 @@ from placer.score.links.paths import find_paths
 from placer.score.records import Score
 from placer.score.rules import TP_RULE, broken_rules
 from placer.score.scorer import score
-from placer.solve.online import light_placement
-from placer.solve.preference import preferred
-from placer.solve.problem.fitting import fitting_pools
-from placer.solve.problem.prepared_job import with_free
-from placer.solve.problem.slots import Rules
+from placer.score.timing.sampling import SampleBudget
+from placer.solve import (
+    ONLINE,
+    Rules,
+    SolveOptions,
+    fastest_worth_its_bytes,
+    place,
+    prepare,
+)
 
-_SAMPLED_RANKS = 10_000
-_FEWEST_SAMPLES, _MOST_SAMPLES = 8, 200
+_RANKS = SampleBudget(10_000, fewest=8, most=200)
 
 
 class ScoredJob(Schema):
@@ -86,7 +89,7 @@ class _Scorer:
         key = self._templates.key(job), np.sort(ran.host).tobytes()
         if key not in self._reordered:
             self._reordered[key] = self._score(job, self._reorder(job, ran))
-        best, best_score = preferred(
+        best, best_score = fastest_worth_its_bytes(
             [self._reordered[key]] if broken else [actual, self._reordered[key]],
             lambda each: (each.score.tier_bytes,),
         )
@@ -116,19 +119,19 @@ class _Scorer:
             raise _UnscoredError("ran inside one host, where order does not matter")
         free = np.zeros_like(fabric.free)
         free[host, gpu] = True
-        return Placement(with_free(fabric, free), host, gpu)
+        return Placement(fabric.with_free(free), host, gpu)
 
     def _reorder(self, job: Submission, ran: Placement) -> Placement:
         workload = self._templates.workload(job)
         try:
-            pool = fitting_pools(workload, ran.fabric, Rules(), self._seed)[0]
+            problem = prepare(workload, ran.fabric, Rules(), self._seed)
         except DoesNotFitError:
             raise _UnscoredError("ran on GPUs where the hard rules cannot hold") from None
-        return light_placement(workload, pool, self._seed)
+        return place(problem, ONLINE, SolveOptions(seed=self._seed)).chosen.placement
 
     def _score(self, job: Submission, placement: Placement) -> _Order:
         """By other hashings than those that chose placer's order."""
-        samples = min(max(_SAMPLED_RANKS // job.gpus, _FEWEST_SAMPLES), _MOST_SAMPLES)
+        samples = _RANKS.samples_for(job.gpus)
         found = score(
             self._templates.workload(job), placement, seed=self._seed + 1, samples=samples
         )

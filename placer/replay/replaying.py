@@ -4,13 +4,15 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Unpack
 
 import numpy as np
 from pydantic import Field
 
+from placer.blas import one_blas_thread
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
+from placer.fabric.keywords import FabricKeywords
 from placer.fabric.load import presets
 from placer.fabric.loader import fabric_loader
 from placer.files.documents import Schema, validate
@@ -46,6 +48,7 @@ class _Flags(Schema):
     seed: Annotated[int, Field(ge=0)]
 
 
+@one_blas_thread()
 def replay_history(
     history: PathLike | Iterable[PathLike],
     fabric: Fabric | PathLike | None = None,
@@ -57,7 +60,7 @@ def replay_history(
     jobs: int | None = None,
     seed: int = 0,
     progress: Progress | None = None,
-    **cluster: Any,
+    **cluster: Unpack[FabricKeywords],
 ) -> Replay:
     """Replay the jobs in these files, or `jobs` made-up ones if `history` is "synthetic".
 

@@ -46,6 +46,9 @@ class Replay:
     assumptions: tuple[str, ...]
     unfinished: tuple[str, ...] = ()  # the policies that Ctrl-C cut off
 
+    def __repr__(self) -> str:
+        return f"<Replay of {len(self.history.jobs):,} jobs under {len(self.runs)} policies>"
+
     @property
     def policies(self) -> dict[str, Metrics]:
         return {name: run.metrics for name, run in self.runs.items()}

@@ -7,7 +7,7 @@ from placer.errors import counted, some
 from placer.files.documents import Schema
 from placer.replay.metrics import completion_seconds, gpu_queue_seconds, running_gpu_hours
 from placer.replay.simulation.records import JobOutcome
-from placer.solve.preference import MODEL_ERROR
+from placer.solve import MODEL_ERROR
 from placer.units import significant, whole_percent
 
 OURS = "placer"

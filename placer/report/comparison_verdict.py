@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from placer.errors import some
 from placer.fabric.graph import Fabric
-from placer.planning.results import Plan
+from placer.planning.plan import Plan
 from placer.report.figures import UNSEEN
 from placer.score.cost import Cost
-from placer.solve.preference import MODEL_ERROR, is_tie
+from placer.solve import MODEL_ERROR, is_tie
 from placer.studies.comparison import nic_gbps_per_gpu
 from placer.units import duration, whole_percent
 

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from placer.errors import counted
+from placer.planning.plan import Plan
 from placer.planning.queue.joint_results import JointPlan
-from placer.planning.results import Evaluation, Plan, Repair
+from placer.planning.results import Evaluation, Repair
 from placer.planning.saved.plan_file import Replaced
 from placer.report.figures import gigabytes, job_title
 from placer.score.records import Score

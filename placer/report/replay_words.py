@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from placer.errors import counted, some
-from placer.planning.queue.joint import step_change
 from placer.replay.as_run import AsRun
 from placer.replay.metrics import Metrics, TimeSummary
 from placer.replay.results import Replay
 from placer.report.figures import byte_size, gigabytes, percent, shortened, time_span
-from placer.solve.preference import MODEL_ERROR
+from placer.solve import MODEL_ERROR, step_change
 from placer.units import duration
 
 AS_RUN_TITLE = "As they ran, and in placer's order on the same hosts"

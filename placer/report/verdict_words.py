@@ -2,7 +2,8 @@
 
 from placer.parallelize.load import CHOSEN
 from placer.planning.causes import warnings_in
-from placer.planning.results import Advice, Plan, TriedGuess, Verdict
+from placer.planning.plan import Plan
+from placer.planning.results import Advice, TriedGuess, Verdict
 from placer.planning.verdict import rival_in_words
 from placer.report.figures import byte_size
 from placer.score.records import Score

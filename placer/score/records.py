@@ -2,6 +2,8 @@
 
 from placer.files.documents import Schema
 
+WireTimes = dict[str, float]  # seconds on the wire, by phase
+
 
 class Ecmp(Schema):
     """How hashing compares with an even spread. Errors are one standard error of the sampling."""
@@ -48,6 +50,9 @@ class Score(Schema):
     step_breakdown: dict[str, float] | None
     busiest_links: tuple[LinkLoad, ...]
     overloaded_cables: int
+
+    def __repr__(self) -> str:
+        return f"<Score {self.seconds:.3g} s, {self.tier_bytes:,} tier bytes>"
 
     @property
     def seconds(self) -> float:

@@ -5,11 +5,11 @@ import numpy as np
 from placer.arrays import blocks, sum_by
 from placer.fabric.placement import Placement
 from placer.fabric.routing.up_down import NO_ROUTE
-from placer.score.links.ecmp import SampledTimes, hashed_stretches, sample_phases, summarise
+from placer.score.links.ecmp import summarise
 from placer.score.links.loads import ROUNDING, PhaseLoad, phase_loads
 from placer.score.links.paths import Paths, find_paths
-from placer.score.links.sharing import Sharing
 from placer.score.records import Phase, Score
+from placer.score.timing.phases import time_phases
 from placer.score.timing.step_time import schedule_of, step_breakdown
 from placer.workload.traffic.matrix import KINDS
 from placer.workload.workload import Workload
@@ -49,28 +49,6 @@ def score_paths(workload: Workload, paths: Paths, seed: int, samples: int | None
         busiest_links=tuple(sorted(links, key=lambda link: -link.seconds)[:_BUSIEST_LINKS]),
         overloaded_cables=_overloaded_cables(routed),
     )
-
-
-def time_phases(
-    paths: Paths, loads: list[PhaseLoad], samples: int | None, seed: int
-) -> tuple[list[PhaseLoad], SampledTimes]:
-    """The loads on pinned paths if the fabric has them, or else as given; and their times."""
-    routed, stretch, error = list(loads), np.ones(len(loads)), np.zeros(len(loads))
-    even = np.array([load.seconds for load in loads])
-    for at, load in enumerate(loads):
-        sharing, routing = Sharing(paths, load), load.fabric.network.routing
-        stretch[at] = sharing.evenly()
-        even[at] *= stretch[at]
-        if load.hops and routing == "pinned":
-            from placer.score.links.pinned import pin  # loads Numba
-
-            pinned = pin(load)
-            routed[at], stretch[at] = pinned.load, sharing.on_cables(pinned.cables)
-        elif load.hops and routing == "ecmp" and sharing.applies:
-            found = hashed_stretches(load, sharing, samples, seed)
-            stretch[at], error[at] = found.mean(), found.std() / np.sqrt(max(len(found) - 1, 1))
-    busiest = sample_phases(routed, samples, seed) if loads else np.zeros((1, 0))
-    return routed, SampledTimes(busiest, stretch, error, even)
 
 
 def tier_name(tier: int) -> str:

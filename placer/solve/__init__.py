@@ -1,1 +1,69 @@
-"""Finds placements. The only package that imports OR-Tools."""
+"""Finds placements: `prepare` a problem, `place` it, and `repair_placement` after a failure.
+
+Other packages use only these names, and the modules of `placer.solve.baselines`.
+"""
+
+from placer.solve.bounds.certificate import bound_around
+from placer.solve.candidates import Candidate, Objective
+from placer.solve.effort import FIRST_FIT, FULL, ONLINE, QUICK, Sampling, SolveOptions
+from placer.solve.placing import place
+from placer.solve.preference import (
+    MODEL_ERROR,
+    fastest_worth_its_bytes,
+    gain,
+    gain_error,
+    is_better_for_all_jobs,
+    is_tie,
+    sampling_error,
+    step_change,
+)
+from placer.solve.problem.fitting import UNDECIDED, PlacementProblem, prepare
+from placer.solve.problem.host_pool import HostPool
+from placer.solve.problem.link_strain import island_options
+from placer.solve.problem.prepared_job import PreparedJob, prepare_job
+from placer.solve.problem.slots import Rules, big_enough, gpus_taken, usual_slot_size
+from placer.solve.repair.lost_host import LostHost
+from placer.solve.repair.lost_slots import LostSlots
+from placer.solve.repair.repairing import repair_placement
+from placer.solve.repair.spares import check_spares, choose_spares, spare_warnings
+from placer.solve.solution import Ending, Solution
+
+__all__ = [
+    "FIRST_FIT",
+    "FULL",
+    "MODEL_ERROR",
+    "ONLINE",
+    "QUICK",
+    "UNDECIDED",
+    "Candidate",
+    "Ending",
+    "HostPool",
+    "LostHost",
+    "LostSlots",
+    "Objective",
+    "PlacementProblem",
+    "PreparedJob",
+    "Rules",
+    "Sampling",
+    "Solution",
+    "SolveOptions",
+    "big_enough",
+    "bound_around",
+    "check_spares",
+    "choose_spares",
+    "fastest_worth_its_bytes",
+    "gain",
+    "gain_error",
+    "gpus_taken",
+    "is_better_for_all_jobs",
+    "is_tie",
+    "island_options",
+    "place",
+    "prepare",
+    "prepare_job",
+    "repair_placement",
+    "sampling_error",
+    "spare_warnings",
+    "step_change",
+    "usual_slot_size",
+]

@@ -1,8 +1,8 @@
-"""Checks and scores each candidate placement, and remembers the best."""
+"""Checks and scores candidate placements, each only once."""
 
 import functools
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -11,9 +11,8 @@ import numpy as np
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.score.links.paths import Paths, find_paths
-from placer.score.records import Score, rounded_seconds
+from placer.score.records import Score
 from placer.score.scorer import score_paths
-from placer.solve.preference import preferred, unbeaten
 from placer.solve.problem.fitting import breaches
 from placer.solve.problem.link_strain import strained_bytes
 from placer.solve.problem.slots import Rules
@@ -55,37 +54,6 @@ class Candidate:
         is_whole = np.bincount(fabric.host_groups[0], ~fabric.free.all(axis=1)) == 0
         return int(is_whole[np.unique(fabric.host_groups[0][self.placement.host])].sum())
 
-    def bulk(self) -> tuple[float, ...]:
-        """Lower for a more compact placement."""
-        return self.tier_bytes, self.network_bytes, self.strained_bytes, self.groups_broken
-
-    def rank(self, objective: Objective) -> tuple[float, ...]:
-        """Lower is better, however small the difference."""
-        return self.bulk() if objective == "bytes" else (rounded_seconds(self.score), *self.bulk())
-
-
-@dataclass(frozen=True)
-class BestCandidates:
-    """The candidates that could still be chosen, the most compact first."""
-
-    contenders: tuple[Candidate, ...]
-
-    @functools.cached_property
-    def chosen(self) -> Candidate:
-        # A single one needs no score.
-        is_alone = len(self.contenders) == 1
-        return self.contenders[0] if is_alone else preferred(self.contenders, Candidate.bulk)
-
-    @property
-    def fewest_bytes(self) -> Candidate:
-        return self.contenders[0]
-
-    @property
-    def passed_over(self) -> Score | None:
-        """The score with fewest bytes, if a faster placement was chosen instead."""
-        is_fewer = self.fewest_bytes.tier_bytes < self.chosen.tier_bytes
-        return self.fewest_bytes.score if is_fewer else None
-
 
 @dataclass(frozen=True)
 class CandidateScorer:
@@ -125,13 +93,6 @@ class CandidateScorer:
             strained_bytes=strained_bytes(paths),
             stops_job=paths.stops_job,
         )
-
-    def leaders(self, candidates: Iterable[Candidate]) -> BestCandidates:
-        """Of the valid candidates, which there must be. The earlier of two equals stays."""
-        valid = [each for each in candidates if each.is_valid]
-        if self.objective == "bytes":
-            return BestCandidates((min(valid, key=Candidate.bulk),))
-        return BestCandidates(unbeaten(valid, Candidate.bulk))
 
 
 class CandidateCache:

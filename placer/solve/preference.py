@@ -1,11 +1,22 @@
-"""Says when one layout is better than another. A gain inside the model's error buys nothing."""
+"""Every rule for "better". They differ on purpose.
+
+- `fastest` and `fewest_bytes` are sort keys that count any difference, however small.
+- `fastest_worth_its_bytes` picks a plan: a gain inside the model's error buys no extra bytes.
+- `tidiest` does the same on a busy cluster, and breaks ties so as to keep leaf groups whole.
+- `is_better_for_all_jobs` compares two ways to place the same set of jobs.
+"""
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+import numpy as np
+
+from placer.arrays import Bools
 from placer.score.records import Score, rounded_seconds
+from placer.solve.candidates import Candidate, Objective
 
 # A share of the time. docs/verdict.md says where it comes from.
 MODEL_ERROR = 0.02
@@ -13,6 +24,7 @@ MODEL_ERROR = 0.02
 _FEW_BYTES = 0.1
 _STANDARD_ERRORS = 2
 _ROUNDING = 1e-9
+_NOISE = 1e-4  # a smaller change in the mean step time of several jobs counts as none
 
 
 class Scored(Protocol):
@@ -68,10 +80,108 @@ def unbeaten(
     return tuple(found)
 
 
-def preferred(layouts: Iterable[Layout], bulk: Callable[[Layout], tuple[float, ...]]) -> Layout:
+def fastest_worth_its_bytes(
+    layouts: Iterable[Layout], bulk: Callable[[Layout], tuple[float, ...]]
+) -> Layout:
     """The most compact layout, unless another is faster by enough to be worth its bytes."""
 
     def keep_or_replace(best: Layout, faster: Layout) -> Layout:
         return faster if is_worth_its_bytes(faster.score, best.score) else best
 
     return functools.reduce(keep_or_replace, unbeaten(layouts, bulk))
+
+
+def fewest_bytes(candidate: Candidate) -> tuple[float, ...]:
+    """Return a sort key that is lower for a more compact placement."""
+    return (
+        candidate.tier_bytes,
+        candidate.network_bytes,
+        candidate.strained_bytes,
+        candidate.groups_broken,
+    )
+
+
+def fastest(candidate: Candidate) -> tuple[float, ...]:
+    """Return a sort key that is lower for a faster placement, and then for a more compact one."""
+    return rounded_seconds(candidate.score), *fewest_bytes(candidate)
+
+
+@dataclass(frozen=True)
+class BestCandidates:
+    """The candidates that could still be chosen, the most compact first."""
+
+    contenders: tuple[Candidate, ...]
+
+    @functools.cached_property
+    def chosen(self) -> Candidate:
+        # A single one needs no score.
+        is_alone = len(self.contenders) == 1
+        return (
+            self.contenders[0]
+            if is_alone
+            else fastest_worth_its_bytes(self.contenders, fewest_bytes)
+        )
+
+    @property
+    def leanest(self) -> Candidate:
+        return self.contenders[0]
+
+    @property
+    def passed_over(self) -> Score | None:
+        """The score with fewest bytes, if a faster placement was chosen instead."""
+        is_fewer = self.leanest.tier_bytes < self.chosen.tier_bytes
+        return self.leanest.score if is_fewer else None
+
+
+def best_candidates(candidates: Iterable[Candidate], objective: Objective) -> BestCandidates:
+    """Keep the valid candidates that could be chosen. The earlier of two equals stays."""
+    valid = [each for each in candidates if each.is_valid]
+    if objective == "bytes":
+        return BestCandidates((min(valid, key=fewest_bytes),))
+    return BestCandidates(unbeaten(valid, fewest_bytes))
+
+
+def tidiest(candidates: Iterable[Candidate], free: Bools) -> Candidate:
+    """Pick, of those about as fast as any, the least on uplinks and then on whole groups."""
+    valid = [each for each in candidates if each.is_valid]
+    fabric = valid[0].placement.fabric
+    group = fabric.host_groups[0]
+    room = np.bincount(group, free.sum(axis=1))
+    is_whole = room == np.bincount(group) * fabric.gpus_per_host
+
+    def untidiness(candidate: Candidate) -> tuple[float, ...]:
+        used = np.unique(group[candidate.placement.host])
+        return (
+            candidate.tier_bytes,
+            candidate.strained_bytes,
+            is_whole[used].sum(),
+            room[used].sum(),
+        )
+
+    return fastest_worth_its_bytes(valid, untidiness)
+
+
+def step_change(jobs: Sequence[tuple[int, float, float]]) -> float:
+    """Return the mean change in step time, from each job's GPUs, old time and new time.
+
+    The mean is geometric, so that it ranks two sets of placements alike in both directions.
+    """
+    logs = (gpus * math.log(new / old) for gpus, old, new in jobs if old and new)
+    return math.expm1(sum(logs) / sum(gpus for gpus, _, _ in jobs))
+
+
+def is_better_for_all_jobs(jobs: Sequence[tuple[int, Score, Score]], objective: Objective) -> bool:
+    """Say whether the new scores beat the old, from each job's GPUs, old score and new score.
+
+    Fewer tier bytes win, unless shorter steps are worth more.
+    """
+    change = step_change([(gpus, old.seconds, new.seconds) for gpus, old, new in jobs])
+    before = sum(old.tier_bytes for _, old, _ in jobs)
+    now = sum(new.tier_bytes for _, _, new in jobs)
+    if before == now:
+        return change < -_NOISE
+    if objective == "bytes":
+        return now < before
+    if now < before:
+        return change / (1 + change) <= gain_needed(before, now)
+    return -change > gain_needed(now, before)

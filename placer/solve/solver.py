@@ -1,24 +1,29 @@
 """Runs the searches in the background, and keeps the best placement and bound so far."""
 
 import itertools
+import logging
 import math
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from placer.fabric.placement import Placement
 from placer.progress import Progress, listening
 from placer.solve.bounds.certificate import bound_for, rings_reroute
-from placer.solve.candidates import BestCandidates, Candidate, CandidateScorer, fingerprint
+from placer.solve.bounds.loosest import is_loosest, loosest_pools
+from placer.solve.candidates import Candidate, CandidateScorer, fingerprint
 from placer.solve.control import SearchControl, StoppedError
+from placer.solve.preference import BestCandidates, best_candidates
 from placer.solve.problem import weightings
-from placer.solve.problem.fitting import is_loosest, loosest_pools
 from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.link_strain import least_strained_pools
-from placer.solve.search.schedule import TOLERANCE, Search
+from placer.solve.search.schedule import Search
 from placer.solve.search.time_search import TimeSearch, is_uncontended
+from placer.solve.solution import Solution
+
+_log = logging.getLogger(__name__)
 
 _THREADS = 2
 # Gaps that the default effort does not try hard to close.
@@ -27,51 +32,37 @@ _STAGES_KEPT = 16
 _MOST_ISLANDS_SEARCHED = 4
 
 
-@dataclass(frozen=True)
-class SearchState:
-    """Where the search stands. It is replaced whole, so another thread can read it at any time."""
-
-    leaders: BestCandidates
-    bound: float = 0
-    # Each stage, with the fewest tier bytes and the seconds at its end.
-    stages: tuple[tuple[str, int, float], ...] = ()
-
-    @property
-    def is_optimal(self) -> bool:
-        return self.leaders.fewest_bytes.tier_bytes <= self.bound * (1 + TOLERANCE) + 0.5
-
-
 class Solver:
     def __init__(
         self,
         pools: list[HostPool],
         scorer: CandidateScorer,
-        leaders: BestCandidates,
+        best: BestCandidates,
         progress: Progress,
     ) -> None:
         self.pools, self.scorer, self.progress = pools, scorer, progress
         self.control = SearchControl(scorer.seed)
-        self.state = SearchState(leaders)
+        self.solution = Solution(best)
         self._seen: dict[bytes, Candidate] = {}
 
-    def run(self, started: float, time_limit: float | None) -> tuple[SearchState, str]:
-        """The last standing, and what ended the search: "effort", "time-limit" or "interrupt"."""
+    def run(self, started: float, time_limit: float | None) -> Solution:
+        """Search until the effort is spent, the time is up, or the user presses Ctrl-C."""
         self._started = started
         done: Future[None] = Future()
         deadline = math.inf if time_limit is None else started + time_limit
         if time.monotonic() >= deadline:
-            return self.state, "time-limit"
+            return replace(self.solution, ended_by="time-limit")
         try:
             threading.Thread(target=self._work, args=(done, time_limit is not None)).start()
             # Short waits let Ctrl-C through on every platform.
             while not done.done() and (left := deadline - time.monotonic()) > 0:
                 wait([done], timeout=min(left, 0.1))
             if not done.done():
-                return self.state, "time-limit"
+                return replace(self.solution, ended_by="time-limit")
             done.result()
-            return self.state, "effort"
+            return self.solution
         except KeyboardInterrupt:
-            return self.state, "interrupt"
+            return replace(self.solution, ended_by="interrupt")
         finally:
             self.control.stop()
 
@@ -96,7 +87,7 @@ class Solver:
         bound = self._outer_bound()
         if bound is None:
             bound = min(search.proved_bound for search in searches.values())
-        self.state = replace(self.state, bound=bound)
+        self.solution = replace(self.solution, bound=bound)
 
         promising = sorted(searches, key=lambda pool: searches[pool].proved_bound)[
             :_MOST_ISLANDS_SEARCHED
@@ -123,17 +114,17 @@ class Solver:
                 if not (by_time and search.is_within(close / 2)):
                     self._follow(pool, search, search.run_round(round_number, close))
                 self._announce(by_time[pool].run_round(round_number) if by_time else iter(()))
-            is_solved = self.state.is_optimal or all(searches[s].is_solved for s in promising)
+            is_solved = self.solution.is_optimal or all(searches[s].is_solved for s in promising)
             if is_solved and all(search.is_done for search in by_time.values()):
                 return
 
     def _is_good_enough(self, small_gap: float) -> bool:
         """No switch slows the fastest placement, and few bytes are left to save."""
-        leaders = self.state.leaders
+        best = self.solution.best
         return (
-            is_uncontended(leaders.chosen.score)
+            is_uncontended(best.chosen.score)
             and not self.pools[0].has_racks
-            and self.state.bound >= (1 - small_gap) * leaders.fewest_bytes.tier_bytes
+            and self.solution.bound >= (1 - small_gap) * best.leanest.tier_bytes
         )
 
     def _outer_bound(self) -> float | None:
@@ -155,12 +146,14 @@ class Solver:
         return min(floors)
 
     def _examine(self, origin: str, placement: Placement) -> Candidate:
-        """Let a placement challenge the leaders, unless it has done so before."""
+        """Let a placement challenge the best, unless it has done so before."""
         self.control.check()
         if (key := fingerprint(placement)) not in self._seen:
             self._seen[key] = self.scorer.examine(origin, placement)
-            leaders = self.scorer.leaders([*self.state.leaders.contenders, self._seen[key]])
-            self.state = replace(self.state, leaders=leaders)
+            best = best_candidates(
+                [*self.solution.best.contenders, self._seen[key]], self.scorer.objective
+            )
+            self.solution = replace(self.solution, best=best)
         return self._seen[key]
 
     def _follow(self, pool: HostPool, search: Search, stages: Iterator[str]) -> None:
@@ -170,10 +163,11 @@ class Solver:
 
     def _announce(self, stages: Iterator[str]) -> None:
         for stage in stages:
-            state, fewest = self.state, self.state.leaders.fewest_bytes.tier_bytes
-            if len(state.stages) < _STAGES_KEPT or fewest < state.stages[-1][1]:
+            solution, fewest = self.solution, self.solution.best.leanest.tier_bytes
+            if len(solution.stages) < _STAGES_KEPT or fewest < solution.stages[-1][1]:
                 record = stage, fewest, time.monotonic() - self._started
-                self.state = replace(state, stages=(*state.stages, record))
+                self.solution = replace(solution, stages=(*solution.stages, record))
+            _log.debug("%s ended with %d tier bytes", stage, fewest)
             self._report(f"Searching: {fewest / 1e9:,.0f} tier GB after the {stage} stage")
 
     def _report(self, message: str) -> None:

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 from placer.errors import DoesNotFitError, InputError
 from placer.fabric.graph import Fabric
-from placer.files.documents import validate
+from placer.fabric.keywords import UnsweptKeywords
 from placer.files.text import PathLike
 from placer.parallelize.degrees import refuse_if_too_big
 from placer.parallelize.load import load_workload
 from placer.planning import planner
-from placer.progress import Progress
+from placer.planning.options import PlanOptions, SolveKeywords
+from placer.progress import Progress, listening
 from placer.score.cost import Prices, fabric_cost, load_prices, price_assumptions
-from placer.solve.problem.slots import Rules, big_enough
+from placer.solve import Rules, big_enough
 from placer.studies.comparison import Comparison, FabricOutcome, nic_gbps_per_gpu
 from placer.studies.lineup import Entrant, FabricSource, line_up, with_real_ratios
 from placer.workload.model.shape import Model
@@ -22,57 +23,45 @@ from placer.workload.workload import Workload
 INTERRUPTED = "The comparison was interrupted before this fabric was done."
 
 
+class CompareKeywords(SolveKeywords, UnsweptKeywords, total=False):
+    """The keywords of `plan` and of `load_fabric`. These three also take lists, to sweep."""
+
+    oversubscription: str | float | Sequence[str | float] | None
+    routing: str | Sequence[str] | None
+    qps: int | Sequence[int] | None
+
+
 def compare(
     workload: Workload,
     fabrics: FabricSource | Iterable[FabricSource] | None = None,
     *,
     prices: PathLike | None = None,
-    objective: str = "time",
-    time_limit: float | None = None,
-    seed: int = 0,
-    baselines: str | Iterable[str] = (),
-    samples: int | None = None,
-    ranks_per_host: int | None = None,
-    allow_cross_rail: bool = False,
-    allow_tp_across_hosts: bool = False,
     progress: Progress | None = None,
-    **cluster: Any,
+    **keywords: Unpack[CompareKeywords],
 ) -> Comparison:
-    """Plan a workload on each fabric, by default every preset. `cluster` is as for `load_fabric`.
+    """Plan a workload on each fabric, by default every preset.
 
     `routing`, `qps` and `oversubscription` take lists, to sweep. Ctrl-C returns what is done.
     """
+    cluster = {k: v for k, v in keywords.items() if k not in SolveKeywords.__annotations__}
     entrants = line_up(fabrics, workload.ranks, cluster)
     if workload.unsized and workload.job:
         given = workload.unsized.model_dump(exclude_unset=True)
         workload = common_workload(workload.job.model, entrants, workload.ranks, given)
-    return run_comparison(
-        workload,
-        entrants,
-        load_prices(prices),
-        progress,
-        objective=objective,
-        time_limit=time_limit,
-        seed=seed,
-        baselines=baselines if isinstance(baselines, str) else tuple(baselines),
-        samples=samples,
-        ranks_per_host=ranks_per_host,
-        allow_cross_rail=allow_cross_rail,
-        allow_tp_across_hosts=allow_tp_across_hosts,
-    )
+    options = PlanOptions.from_keywords({k: v for k, v in keywords.items() if k not in cluster})
+    return run_comparison(workload, entrants, load_prices(prices), options, progress)
 
 
 def run_comparison(
     workload: Workload,
     entrants: Sequence[Entrant],
     prices: Prices,
+    options: PlanOptions,
     progress: Progress | None,
-    **options: Any,
 ) -> Comparison:
-    """`options` are those of `plan`."""
+    """Plan the workload on each entrant in turn, until all are done or the user presses Ctrl-C."""
     report = progress or (lambda _: None)
-    rules = validate(Rules, {k: v for k, v in options.items() if k in Rules.model_fields}, None)
-    sized = with_real_ratios(_sized(entrant, workload, rules) for entrant in entrants)
+    sized = with_real_ratios(_sized(entrant, workload, options.rules) for entrant in entrants)
     outcomes = [_unplanned(entrant, prices) for entrant in sized]
     waiting = [at for at, outcome in enumerate(outcomes) if outcome.reason == INTERRUPTED]
     try:
@@ -115,10 +104,11 @@ def _unplanned(entrant: Entrant, prices: Prices) -> FabricOutcome:
 
 
 def _planned(
-    outcome: FabricOutcome, workload: Workload, report: Progress, options: dict[str, Any]
+    outcome: FabricOutcome, workload: Workload, report: Progress, options: PlanOptions
 ) -> FabricOutcome:
     try:
-        plan = planner.plan(workload, outcome.fabric, progress=report, **options)
+        with listening(report):
+            plan = planner.make_plan(workload, outcome.fabric, options)
     except DoesNotFitError as error:
         return replace(outcome, reason=str(error))
     if plan.solver.ended_by == "interrupt":

@@ -7,7 +7,7 @@ from placer.fabric.graph import Fabric
 from placer.files.frames import table_output, write_frame
 from placer.files.saving import Output
 from placer.files.text import PathLike
-from placer.planning.results import Plan
+from placer.planning.plan import Plan
 from placer.score.cost import Cost
 from placer.score.records import Score
 from placer.studies.lineup import Entrant, queue_pairs
@@ -41,6 +41,9 @@ class Comparison:
     outcomes: tuple[FabricOutcome, ...]
     assumptions: tuple[str, ...]  # those of the comparison itself; each plan has its own
     interrupted: bool = False
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {self.workload.name} on {len(self.outcomes)} fabrics>"
 
     def to_list(self) -> list[dict[str, Any]]:
         """What `--json` prints: a row for each fabric, routing and strategy."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from placer.errors import InputError, located, quoted, suggest
-from placer.fabric.description import Options
+from placer.fabric.description import FabricOptions
 from placer.fabric.graph import Fabric
 from placer.fabric.importers.sources import READER_FLAGS
 from placer.fabric.load import load_fabric, presets
@@ -106,7 +106,7 @@ def _sweeps(flags: Flags) -> dict[str, list[Any]]:
         values = list(flags[name]) if isinstance(flags[name], list | tuple) else [flags[name]]
         if name != "oversubscription":  # whose commas separate tiers
             values = [part.strip() for value in values for part in str(value).split(",")]
-        checked = [getattr(validate(Options, {name: value}, None), name) for value in values]
+        checked = [getattr(validate(FabricOptions, {name: value}, None), name) for value in values]
         if name == "oversubscription":
             checked = [",".join(f"{ratio:g}" for ratio in ratios) for ratios in checked]
         found[name] = list(dict.fromkeys(checked))
@@ -114,11 +114,13 @@ def _sweeps(flags: Flags) -> dict[str, list[Any]]:
 
 
 def _check(flags: Flags) -> None:
-    known = [*Options.model_fields, *_AVAILABILITY]
+    known = [*FabricOptions.model_fields, *_AVAILABILITY]
     if unknown := [name for name in flags if name not in known]:
         advice = suggest(unknown[0], [name.replace("_", "-") for name in known])
         raise InputError(f"There is no cluster setting {quoted(unknown[0])}; {advice}")
-    validate(Options, {k: v for k, v in flags.items() if k in Options.model_fields}, None)
+    validate(
+        FabricOptions, {k: v for k, v in flags.items() if k in FabricOptions.model_fields}, None
+    )
 
 
 def _variants(source: FabricSource, shared: Flags, sweeps: dict[str, list[Any]]) -> list[Entrant]:

@@ -18,13 +18,12 @@ from placer.files.tables import parse_table
 from placer.files.text import PathLike, read_bytes
 from placer.gpus import GB, GPUS, find_gpu
 from placer.limits import MAX_RUNS
-from placer.score.timing.collective import with_constants
 from placer.score.timing.step_time import estimate_seconds
 from placer.workload.job import Job
 from placer.workload.model.memory import peak_memory
 from placer.workload.model.shape import Model, Size, SizeOrZero
 from placer.workload.parallelism import Parallelism
-from placer.workload.settings import Degree, Settings
+from placer.workload.settings import Degree, TrainingOptions
 
 _REQUIRED = ("layers", "hidden", "heads", "vocab", "seq_len", "global_batch", "gpus")
 _SHAPE = ("layers", "hidden", "heads", "kv_heads", "head_dim", "vocab")
@@ -96,7 +95,7 @@ class PublishedRun:
         return peak_memory(self.jobs[0]) <= self.fabric.gpu.memory_gb * GB
 
     def with_calibration(self, calibration: Calibration) -> "PublishedRun":
-        return replace(self, fabric=with_constants(self.fabric, calibration))
+        return replace(self, fabric=self.fabric.with_calibration(calibration))
 
     def fastest(self) -> Job:
         """Whoever published a run had tuned it."""
@@ -164,7 +163,7 @@ def _model(row: _Row) -> Model:
 def _jobs(row: _Row, refusals: list[PlacerError]) -> Iterator[Job]:
     model = _model(row)
     given = row.model_dump(include={*_SETTINGS, "tp", "pp", "cp", "dp"})
-    settings = validate(Settings, given, None)
+    settings = validate(TrainingOptions, given, None)
     # Chunks must be equal, counting the embedding and the loss as layers if that helps.
     slots = range(row.layers, row.layers + 4)
     even = [

@@ -10,11 +10,11 @@ from placer.files.documents import Schema
 from placer.launch.frameworks.registry import complete_flags
 from placer.launch.frameworks.wrapper import Flags
 from placer.planning import planner
-from placer.planning.results import Plan
+from placer.planning.plan import Plan
 from placer.score.records import Score
 from placer.studies.estimating import Estimate
 from placer.workload.job import Job
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingOptions
 from placer.workload.workload import Workload
 
 
@@ -39,7 +39,9 @@ class Configuration:
     def settings(self) -> dict[str, Any]:
         """The arguments with which `load_workload` gives this very job."""
         known = asdict(self.job.parallelism) | vars(self.job) | {"gpus": self.workload.ranks}
-        return {name: known[name] for name in Settings.model_fields if known[name] is not None}
+        return {
+            name: known[name] for name in TrainingOptions.model_fields if known[name] is not None
+        }
 
     @property
     def frameworks(self) -> dict[str, Flags]:
@@ -59,6 +61,9 @@ class SearchResult:
     assumptions: tuple[str, ...]
     model: str  # as `--model` names it
     cluster_flags: dict[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<SearchResult for {self.model}: {len(self.configurations)} configurations>"
 
     def plan_command(self, configuration: Configuration) -> str:
         """With every setting that a search could change, and those that are not the default."""

@@ -1,10 +1,11 @@
 """Searches over parallelism and placement together. docs/search.md describes how."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Unpack
 
 from pydantic import Field
 
+from placer.blas import one_blas_thread
 from placer.errors import DoesNotFitError, counted
 from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
@@ -25,13 +26,13 @@ from placer.planning.cluster_state import (
 from placer.planning.steps import all_assumptions
 from placer.progress import Progress
 from placer.score.timing.step_time import estimate_seconds
-from placer.solve.problem.slots import Rules
+from placer.solve import Rules
 from placer.studies.estimating import Estimate, figures_of
 from placer.studies.search_results import Configuration, RuledOut, SearchResult
 from placer.units import duration
 from placer.workload.model.catalogue import load_model
 from placer.workload.model.shape import Model
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingKeywords, TrainingOptions
 from placer.workload.workload import Workload
 
 _BASE_WORK, _WORK_PER_ROW, _POOL = 30, 3, 1000
@@ -43,6 +44,7 @@ class _Flags(Schema):
     seed: Annotated[int, Field(ge=0)]
 
 
+@one_blas_thread()
 def search(
     model: Model | PathLike,
     gpus: int | None = None,
@@ -53,7 +55,7 @@ def search(
     fail: str | Sequence[str] | None = None,
     background: Plans | None = None,
     progress: Progress | None = None,
-    **settings: Any,
+    **settings: Unpack[TrainingKeywords],
 ) -> SearchResult:
     """The fastest configurations that fit, each scored after placement on the free hosts.
 
@@ -61,9 +63,9 @@ def search(
     function that builds one for so many GPUs. Raises DoesNotFitError if nothing fits.
     """
     flags, report = validate(_Flags, {"top": top, "seed": seed}, None), progress or (lambda _: None)
-    gpus = count_gpus(settings | {"gpus": gpus}, fabric if isinstance(fabric, Fabric) else None)
+    gpus = count_gpus({**settings, "gpus": gpus}, fabric if isinstance(fabric, Fabric) else None)
     given = {name: value for name, value in settings.items() if value is not None}
-    fixed = validate(Settings, given | {"gpus": gpus}, None)
+    fixed = validate(TrainingOptions, given | {"gpus": gpus}, None)
     shape = model if isinstance(model, Model) else load_model(model)
     hosts, hosts_for = _hosts(fabric, fixed.gpus, fail, background)
 
@@ -131,7 +133,7 @@ def _nothing_placed(shortlist: TrialPlacer) -> DoesNotFitError:
 
 
 def _configuration(
-    placed: Placed, settings: Settings, hosts_for: Callable[[Workload], Fabric]
+    placed: Placed, settings: TrainingOptions, hosts_for: Callable[[Workload], Fabric]
 ) -> Configuration:
     job = placed.choice.job
     notes = [f"`placer search` chose {layout_in_words(job)}.", *default_notes(job, settings)]
@@ -143,7 +145,7 @@ def _configuration(
 
 
 def _notes(
-    best: Configuration, settings: Settings, by_degrees: bool, is_tight: bool
+    best: Configuration, settings: TrainingOptions, by_degrees: bool, is_tight: bool
 ) -> tuple[str, ...]:
     job = best.job
     # Only what holds for every row.

@@ -10,7 +10,7 @@ from placer.workload.settings import Degrees
 AXES = ("tp", "pp", "cp", "ep", "etp")
 
 
-class Overrides(Degrees):
+class TraceOptions(Degrees):
     steps: Annotated[float, Field(ge=0.001, le=1e9)] | None = None
     element_bytes: Annotated[int, Field(gt=0, le=16)] | None = None
     order: Annotated[str, AfterValidator(full_order)] | None = None

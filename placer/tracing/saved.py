@@ -12,7 +12,7 @@ from placer.errors import InputError
 from placer.files.documents import Schema, parse_document, validate, without_version
 from placer.files.text import PathLike, decode
 from placer.limits import MAX_FILE_BYTES
-from placer.tracing.overrides import Overrides
+from placer.tracing.overrides import TraceOptions
 from placer.tracing.summary import Summary
 from placer.tracing.trace import Trace
 
@@ -23,7 +23,7 @@ _KEY = b"placer.trace"
 
 class SavedTrace(Schema):
     summary: Summary
-    overrides: Overrides
+    overrides: TraceOptions
 
 
 def dump_trace(trace: Trace) -> dict[str, Any]:

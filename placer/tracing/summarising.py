@@ -10,7 +10,7 @@ from placer.files.documents import validate
 from placer.tracing.inference.members import Directory, world_size
 from placer.tracing.inference.merging import POINT_TO_POINT, ByRank, one_per_rank
 from placer.tracing.inference.steps import repeating_part
-from placer.tracing.overrides import AXES, Overrides
+from placer.tracing.overrides import AXES, TraceOptions
 from placer.tracing.records import Operation, RecordedCall, Recording
 from placer.tracing.summary import Members, Summary
 
@@ -20,7 +20,7 @@ _ROOTED = "placer does not place gather and scatter"
 
 
 def summarise(
-    by_format: Mapping[str, Sequence[Recording]], notes: Sequence[str], overrides: Overrides
+    by_format: Mapping[str, Sequence[Recording]], notes: Sequence[str], overrides: TraceOptions
 ) -> Summary:
     trace_format, ranks, found = one_per_rank(by_format)
     found += [note for each in ranks.values() for note in each.notes]

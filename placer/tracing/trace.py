@@ -10,7 +10,7 @@ from placer.tracing.inference.completion import Completed, complete
 from placer.tracing.inference.layout import TraceLayout, find_layout
 from placer.tracing.inference.per_step import Step, one_step
 from placer.tracing.inference.scaling import scale
-from placer.tracing.overrides import Overrides
+from placer.tracing.overrides import TraceOptions
 from placer.tracing.summary import Summary
 from placer.workload.parallelism import Parallelism
 from placer.workload.recorded import Recorded
@@ -24,7 +24,7 @@ _USUAL_ELEMENT_BYTES = 2
 @dataclass(frozen=True, eq=False)
 class Trace(Recorded):
     summary: Summary
-    overrides: Overrides
+    overrides: TraceOptions
     ranks_seen: int
     shortfall: str | None  # why the calls are no whole step; completes "The recording ..."
 
@@ -54,7 +54,7 @@ class Trace(Recorded):
         return {each.rank: each.calls for each in self.summary.ranks}
 
 
-def build_workload(name: str, summary: Summary, overrides: Overrides) -> Workload:
+def build_workload(name: str, summary: Summary, overrides: TraceOptions) -> Workload:
     layout = find_layout(summary, overrides)
     steps, step_notes, shortfall = one_step(summary, layout, overrides.steps)
     unit = (overrides.element_bytes or _USUAL_ELEMENT_BYTES) if summary.counts_elements else 1

@@ -1,7 +1,8 @@
 """What the user said about a training job. None leaves a setting open."""
 
 import math
-from typing import Annotated, Any, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Self, TypedDict
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -42,7 +43,7 @@ class Degrees(Schema):
     vpp: Degree | None = None
 
 
-class Settings(Degrees):
+class TrainingOptions(Degrees):
     """The WORKLOAD flags."""
 
     gpus: Degree
@@ -114,3 +115,31 @@ class Settings(Degrees):
             stage_layers=self.stage_layers,
             sequence_parallel=self.sequence_parallel,
         )
+
+
+class DegreeKeywords(TypedDict, total=False):
+    """The keywords that models and traces share."""
+
+    tp: int | None
+    pp: int | None
+    dp: int | None
+    cp: int | None
+    ep: int | None
+    etp: int | None
+    vpp: int | None
+    order: str | None
+
+
+class TrainingKeywords(DegreeKeywords, total=False):
+    """The keywords that become `TrainingOptions`."""
+
+    seq_len: int | None
+    global_batch: int | None
+    micro_batch: int | None
+    zero: int | str | None
+    shard_group: int | None
+    recompute: str | None
+    precision: str | None
+    grad_dtype: str | None
+    sequence_parallel: bool | None
+    stage_layers: str | Sequence[int] | None

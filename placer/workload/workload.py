@@ -9,7 +9,7 @@ from placer.arrays import Ints, members_of, relabel
 from placer.workload.job import Job
 from placer.workload.parallelism import GROUP_NAMES, Parallelism
 from placer.workload.recorded import Recorded
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingOptions
 from placer.workload.traffic.calls import collectives
 from placer.workload.traffic.collectives import Collective
 from placer.workload.traffic.lowering import lower
@@ -24,8 +24,11 @@ class Workload:
     source: Job | Recorded | Traffic
     assumptions: tuple[str, ...] = ()
     # What the user gave, while the rest has yet to be chosen for the fabric that it will run on.
-    unsized: Settings | None = field(default=None, repr=False)
+    unsized: TrainingOptions | None = field(default=None, repr=False)
     _last_lowered: dict[bytes, Traffic] = field(default_factory=dict, init=False, repr=False)
+
+    def __repr__(self) -> str:
+        return f"<Workload {self.name} on {self.ranks:,} GPUs>"
 
     @property
     def job(self) -> Job | None:

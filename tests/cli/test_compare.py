@@ -85,21 +85,21 @@ def test_tables_traces_prices_and_export(placer_cli):
 )
 def test_mistakes_are_errors_before_any_work(placer_cli, monkeypatch, words, message):
     Path("broken.toml").write_text("[clos\n")
-    monkeypatch.setattr(planner, "plan", lambda *_, **__: pytest.fail("work began"))
+    monkeypatch.setattr(planner, "make_plan", lambda *_, **__: pytest.fail("work began"))
     run = placer_cli(JOB, "--fabric fat-tree", words)
     assert (run.code, run.out, run.err.count("\n")) == (2, "", 1)
     assert message in run.err
 
 
 def test_ctrl_c_prints_what_is_done_and_leaves_an_earlier_export(placer_cli, monkeypatch):
-    plan = planner.plan
+    plan = planner.make_plan
 
-    def first_only(workload, fabric, **options):
+    def first_only(workload, fabric, options):
         if fabric.name != "dgx-h100-32":
             raise KeyboardInterrupt
-        return plan(workload, fabric, **options)
+        return plan(workload, fabric, options)
 
-    monkeypatch.setattr(planner, "plan", first_only)
+    monkeypatch.setattr(planner, "make_plan", first_only)
     Path("r.csv").write_text("earlier")
     run = placer_cli(JOB, TWO, "--out r.csv --force --json")
     assert (run.code, Path("r.csv").read_text()) == (130, "earlier")

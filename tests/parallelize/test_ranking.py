@@ -11,11 +11,11 @@ from placer.parallelize.layouts import Layouts
 from placer.parallelize.ranking import Ranking
 from placer.score.timing.step_time import estimate_seconds
 from placer.workload.model.memory import peak_memory
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingOptions
 
 
 def ranked(model, fabric, **given):
-    fixed = Settings(**given)
+    fixed = TrainingOptions(**given)
     jobs = Layouts(placer.load_model(model), fixed, fabric).jobs
     return jobs, Ranking(jobs, fixed, fabric)
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import placer
 from placer.errors import InputError
 from placer.workload.model.memory import activation_bytes
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingOptions
 from placer.workload.starting import refuse_if_cannot_start
 from tests.workload.jobs import EXPERTS, job, model
 
@@ -44,7 +44,7 @@ def test_a_search_says_what_would_not_start():
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(*[st.integers(1, 9)] * 4, st.sampled_from([2048, 8192, 131072]))
 def test_the_default_batch_fills_the_pipeline_in_whole_rounds(dp, pp, vpp, micro, tokens):
-    given = Settings(gpus=dp * pp, tp=1, pp=pp, vpp=vpp, micro_batch=micro, seq_len=tokens)
+    given = TrainingOptions(gpus=dp * pp, tp=1, pp=pp, vpp=vpp, micro_batch=micro, seq_len=tokens)
     batches, rest = divmod(given.sequences(model()), dp * micro)
     assert (rest, batches >= pp) == (0, True)
     assert vpp == 1 or batches % pp == 0

@@ -84,9 +84,9 @@ def test_a_stopped_search_gives_up_the_score_that_it_is_in(monkeypatch):
     heard = []
 
     def search(self, endless):
-        self.progress = lambda message: (heard.append(message), self.budget.stop())
-        scattered = on_hosts(self.sites[0].fabric, np.arange(64) * 5 % 64, 8)
-        return self.judge.with_samples(100_000).examine("", scattered).score
+        self.progress = lambda message: (heard.append(message), self.control.stop())
+        scattered = on_hosts(self.pools[0].fabric, np.arange(64) * 5 % 64, 8)
+        return self.scorer.with_samples(100_000).examine("", scattered).score
 
     monkeypatch.setattr(solver.Solver, "_search", search)
     placer.plan(workload, "fat-tree")

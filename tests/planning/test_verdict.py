@@ -12,6 +12,7 @@ import placer
 from placer.fabric.design.saving import save_fabric
 from placer.fabric.graph import compile_fabric
 from placer.solve.candidates import CandidateScorer
+from placer.solve.preference import best_candidates
 from tests import builders
 from tests.builders import GB, table, tree
 from tests.fabric import samples
@@ -176,13 +177,13 @@ def test_a_scattered_layout_is_not_shipped_for_a_trifle(placer_cli, flags):
 
 def test_random_is_no_candidate_however_fast(monkeypatch):
     offered = []
-    leaders = CandidateScorer.leaders
 
-    def watched(judge, candidates):
+    def watched(candidates, objective):
         offered.extend(candidates := list(candidates))
-        return leaders(judge, candidates)
+        return best_candidates(candidates, objective)
 
-    monkeypatch.setattr(CandidateScorer, "leaders", watched)
+    for module in ("placing", "solver"):
+        monkeypatch.setattr(f"placer.solve.{module}.best_candidates", watched)
     plan = placer.plan(table(RING), tree([3, 3, 3])[0])
     assert "random" in plan.baselines
     assert {"name-order", "best-fit", "random"} & {x.origin for x in offered} == {

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 import placer
 from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
+from placer.solve import prepare
 from placer.solve.bounds.bound import lower_bound
 from placer.solve.control import SearchControl
 from placer.solve.problem import weightings
-from placer.solve.problem.fitting import fitting_pools
 from placer.solve.problem.grid import find_grid
 from placer.solve.problem.slots import Rules
 from tests.builders import (
@@ -37,7 +37,7 @@ def fewest_bytes(workload, pool):
 
 
 def bound_without_cp_sat(workload, pool):
-    problem = weightings.tier_bytes(fitting_pools(workload, pool, Rules(), 0)[0])
+    problem = weightings.tier_bytes(prepare(workload, pool, Rules(), 0).pools[0])
     return lower_bound(problem, find_grid(problem), SearchControl()).value
 
 

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from placer.solve.candidates import Candidate, CandidateScorer
-
-JUDGE = CandidateScorer(None, None, "time", 0, None)
+from placer.solve.candidates import Candidate
+from placer.solve.preference import best_candidates
 
 
 def candidate(tier_bytes, seconds, error=0, is_valid=True):
@@ -19,9 +18,9 @@ def candidate(tier_bytes, seconds, error=0, is_valid=True):
 
 def winner(first, *others):
     """Offered one at a time, as the search does."""
-    leaders = JUDGE.leaders([first])
+    leaders = best_candidates([first], "time")
     for other in others:
-        leaders = JUDGE.leaders([*leaders.contenders, other])
+        leaders = best_candidates([*leaders.contenders, other], "time")
     return leaders.chosen
 
 

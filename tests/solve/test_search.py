@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 import placer
 from placer.report.plan_words import certificate
+from placer.solve import prepare
 from placer.solve.control import SearchControl
 from placer.solve.exact.arc_flow import choose_runs
 from placer.solve.exact.host_choice import choose_hosts
 from placer.solve.exact.windows import solve_window
 from placer.solve.problem import weightings
-from placer.solve.problem.fitting import fitting_pools
 from placer.solve.problem.grid import find_grid
 from placer.solve.problem.slots import Rules
 from placer.solve.search.anneal import anneal
@@ -25,7 +25,7 @@ from tests.builders import GB, fabric, grid_rows, random_rows, table, tree, tree
 
 
 def problem_of(rows, pool, ranks=None):
-    return weightings.tier_bytes(fitting_pools(table(rows, ranks), pool, Rules(), 0)[0])
+    return weightings.tier_bytes(prepare(table(rows, ranks), pool, Rules(), 0).pools[0])
 
 
 def shuffled(rows, seed=0, noise=0):

@@ -100,18 +100,18 @@ def test_degrees_are_chosen_for_the_hosts_with_least_memory_whatever_the_order()
 
 @pytest.mark.parametrize("swallowed", [True, False])
 def test_ctrl_c_ends_the_whole_comparison_and_keeps_what_is_done(monkeypatch, swallowed):
-    plan, started = planner.plan, []
+    plan, started = planner.make_plan, []
 
-    def interrupted_second(workload, fabric, **options):
+    def interrupted_second(workload, fabric, options):
         started.append(fabric.name)
-        result = plan(workload, fabric, **options)
+        result = plan(workload, fabric, options)
         if len(started) < 2:
             return result
         if not swallowed:
             raise KeyboardInterrupt
         return replace(result, solver=result.solver.model_copy(update={"ended_by": "interrupt"}))
 
-    monkeypatch.setattr(planner, "plan", interrupted_second)
+    monkeypatch.setattr(planner, "make_plan", interrupted_second)
     result = placer.compare(PAIR, ["fat-tree", "rail-only", "rail-optimized"])
     assert (started, result.interrupted) == (["fat-tree", "rail-only"], True)
     assert [bool(each.plan) for each in result.outcomes] == [True, False, False]

@@ -7,10 +7,10 @@ import pytest
 import placer
 from placer.parallelize.layouts import Layouts
 from placer.parallelize.ranking import Ranking
-from placer.parallelize.trial_placer import quick_placement
+from placer.solve import QUICK, Rules, SolveOptions, place, prepare
 from placer.studies.searching import search
 from placer.workload.model.memory import peak_memory
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingOptions
 from placer.workload.workload import Workload
 
 JOB = {"cp": 1, "micro_batch": 1, "global_batch": 64, "order": "tp-dp-pp"}
@@ -29,11 +29,16 @@ def narrow():
 
 
 def test_on_a_narrow_fabric_another_configuration_wins_and_brute_force_agrees():
-    fabric, fixed = narrow(), Settings(gpus=32, **JOB)
+    fabric, fixed = narrow(), TrainingOptions(gpus=32, **JOB)
     ranked = list(
         Ranking(Layouts(placer.load_model("llama-8b"), fixed, fabric).jobs, fixed, fabric)
     )
-    placed = {x.job: quick_placement(Workload("", x.job), fabric).score.seconds for x in ranked}
+    placed = {
+        x.job: place(
+            prepare(Workload("", x.job), fabric, Rules(), 0), QUICK, SolveOptions()
+        ).chosen.score.seconds
+        for x in ranked
+    }
     assert all(placed[each.job] >= each.seconds * 0.995 for each in ranked)
 
     found = search("llama-8b", 32, fabric, top=1, **JOB)

@@ -5,7 +5,7 @@ import pytest
 
 from placer import InputError, load_workload
 from placer.workload.parallelism import GROUP_NAMES, Parallelism, full_order
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingOptions
 from tests.workload.jobs import EXPERTS, job, model
 
 
@@ -65,7 +65,7 @@ def test_a_dense_model_may_put_dp_last_with_context_parallelism():
     ],
 )
 def test_default_global_batch(settings, sequences):
-    assert Settings(**settings).sequences(model()) == sequences
+    assert TrainingOptions(**settings).sequences(model()) == sequences
 
 
 @pytest.mark.parametrize(

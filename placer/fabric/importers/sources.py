@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from placer.errors import InputError, located
-from placer.fabric.description import FORMAT, VERSION, Description, Options
+from placer.fabric.description import FORMAT, VERSION, Description, FabricOptions
 from placer.fabric.wiring.tree import SwitchTree
 from placer.files.documents import (
     fold_keys,
@@ -30,7 +30,7 @@ READER_FLAGS = ("topology", "levels", "guid_map")
 _TOML = re.compile(r"^[ \t]*+(?:\[\[?[A-Za-z][^\n,]*\]|format[ \t]*+=)", re.MULTILINE)
 
 
-def read_files(paths: Sequence[Path], options: Options) -> Reading:
+def read_files(paths: Sequence[Path], options: FabricOptions) -> Reading:
     """One file of any format, or several that hold Kubernetes objects."""
     texts = {path: read_text(path) for path in paths}
     for path, text in texts.items():
@@ -50,7 +50,7 @@ def read_files(paths: Sequence[Path], options: Options) -> Reading:
     return read_source(texts[paths[0]], paths[0], options)
 
 
-def read_source(text: str, path: Path, options: Options) -> Reading:
+def read_source(text: str, path: Path, options: FabricOptions) -> Reading:
     """Whatever the text describes."""
     from placer.fabric.importers.infiniband import dump
     from placer.fabric.importers.slurm import conf, topology_yaml
@@ -125,7 +125,7 @@ def _read_slurm_conf(text: str, path: Path) -> SwitchTree:
     return tree
 
 
-def _read_kubernetes(texts: dict[Path, str], options: Options) -> Reading | None:
+def _read_kubernetes(texts: dict[Path, str], options: FabricOptions) -> Reading | None:
     from placer.fabric.importers.kubernetes.cluster import read_kubernetes
     from placer.files.yaml_documents import kubernetes_objects
 
@@ -140,13 +140,13 @@ def _read_kubernetes(texts: dict[Path, str], options: Options) -> Reading | None
     return tree, states
 
 
-def _takes_only(options: Options, where: object, *flags: str) -> None:
+def _takes_only(options: FabricOptions, where: object, *flags: str) -> None:
     with located(where):
         unused = [flag for flag in READER_FLAGS if flag not in flags]
         refuse_flags(options, unused, "is of a kind that has no use for that flag")
 
 
-def refuse_flags(options: Options, flags: Iterable[str], reason: str) -> None:
+def refuse_flags(options: FabricOptions, flags: Iterable[str], reason: str) -> None:
     """Refuse a flag that would otherwise be ignored."""
     for flag in flags:
         if getattr(options, flag, None) is not None:

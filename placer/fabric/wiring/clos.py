@@ -8,10 +8,10 @@ from placer.fabric.description import (
     MADE_UP_NAMES,
     Clos,
     Description,
+    FabricOptions,
     Hosts,
     HostType,
     Link,
-    Options,
     Switch,
     check_rails,
     ratio_at,
@@ -23,7 +23,7 @@ from placer.limits import MAX_CABLES, MAX_GPUS, MAX_LEAVES, check_fabric_size
 
 
 def wire_clos(
-    recipe: Description, written: Clos, options: Options, written_host: HostType, gpus: int
+    recipe: Description, written: Clos, options: FabricOptions, written_host: HostType, gpus: int
 ) -> Description:
     """The listed form of a recipe, whose host already has the flags applied.
 
@@ -78,7 +78,7 @@ def wire_clos(
     )
 
 
-def _with_options(clos: Clos, options: Options) -> Clos:
+def _with_options(clos: Clos, options: FabricOptions) -> Clos:
     """Listed tiers keep their own ratios where --oversubscription stops short."""
     values = options.over(clos)
     if clos.tiers and (given := options.oversubscription):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from placer.errors import InputError, counted, quoted
-from placer.fabric.description import Description, HostType, Options
+from placer.fabric.description import Description, FabricOptions, HostType
 from placer.fabric.importers.host_states import HostState
 from placer.fabric.state.hostlist import natural_key
 from placer.gpus import GPUS, gpu_in_product
@@ -14,7 +14,7 @@ from placer.gpus import GPUS, gpu_in_product
 QPS_VARIABLE = "NCCL_IB_QPS_PER_CONNECTION"
 
 
-def host_with_options(host: HostType, options: Options) -> tuple[HostType, list[str]]:
+def host_with_options(host: HostType, options: FabricOptions) -> tuple[HostType, list[str]]:
     """The host as the flags leave it, and notes on what was read or dropped."""
     notes: list[str] = []
     if options.host_topology:
@@ -63,7 +63,7 @@ def exported_qps() -> int | None:
     if not (text := os.environ.get(QPS_VARIABLE, "").strip()):
         return None
     try:
-        return Options.model_validate({"qps": text}).qps
+        return FabricOptions.model_validate({"qps": text}).qps
     except ValueError:
         raise InputError(
             f"{QPS_VARIABLE} is {quoted(text)}; set it to a number from 1 to 128, or give --qps."

@@ -12,12 +12,12 @@ from placer.errors import InputError, counted, quoted
 from placer.fabric.description import (
     MIN_GBPS,
     Description,
+    FabricOptions,
     Hosts,
     HostType,
     Link,
     ListedCabling,
     Network,
-    Options,
     SiteScheduler,
     Switch,
     check_host_count,
@@ -131,7 +131,7 @@ def _check(tree: SwitchTree, host: HostType) -> None:
 
 
 def wire_tree(
-    tree: SwitchTree, name: str, host: HostType, network: Network, options: Options
+    tree: SwitchTree, name: str, host: HostType, network: Network, options: FabricOptions
 ) -> Description:
     """A full description under the default cabling, or what the flags say."""
     _check(tree, host)
@@ -188,7 +188,12 @@ class _Cabling:
     """Sizes each switch's uplinks from the NICs below it."""
 
     def __init__(
-        self, graph: Graph, nics: dict[str, float], nic_gbps: float, rails: int, options: Options
+        self,
+        graph: Graph,
+        nics: dict[str, float],
+        nic_gbps: float,
+        rails: int,
+        options: FabricOptions,
     ) -> None:
         self.graph, self.nic_gbps = graph, nic_gbps
         self.tier = tiers_of(graph)
@@ -229,7 +234,9 @@ def _round_up(value: float) -> int:
     return max(1, math.ceil(value - 1e-9))
 
 
-def _summary(name: str, tree: SwitchTree, cabling: _Cabling, rails: int, options: Options) -> str:
+def _summary(
+    name: str, tree: SwitchTree, cabling: _Cabling, rails: int, options: FabricOptions
+) -> str:
     nics = f"each leaf stands for {rails} rails" if rails > 1 else "a host's NICs share its leaf"
     spines = sorted({cabling.copies[s] for s in tree.children if cabling.tier[s] == 1})
     if not spines:

@@ -1,78 +1,74 @@
 """Places several waiting jobs together. docs/queue.md explains the method."""
 
 import contextlib
-import inspect
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 from placer.errors import DoesNotFitError, InputError, UndecidedError, quoted
 from placer.fabric.graph import Fabric
+from placer.fabric.keywords import FabricKeywords
 from placer.fabric.loader import fabric_loader
-from placer.files.documents import validate
 from placer.files.text import PathLike
+from placer.keywords import given_keywords
 from placer.limits import MAX_WAITING_JOBS
 from placer.planning.cluster_state import (
     Plans,
-    big_enough_for_all,
-    read_plans,
+    fabric_for,
     with_failures_and_tenants,
-    without_shared_hosts,
 )
 from placer.planning.evaluating import evaluate
-from placer.planning.planner import plan as plan_one
-from placer.planning.queue.joint_results import JointPlan, Waiting, folder_names
+from placer.planning.options import PlanKeywords, PlanOptions
+from placer.planning.plan import Plan
+from placer.planning.planner import make_plan
+from placer.planning.queue.joint_results import JointPlan, Waiting
 from placer.planning.queue.queue_file import QueuedJob, read_queue
-from placer.planning.results import Plan
+from placer.planning.queue.queue_folder import folder_names
 from placer.planning.verdict import judged_afresh
 from placer.progress import Progress
-from placer.solve.baselines.registry import USUAL, baseline_names
-from placer.solve.preference import gain_needed
-from placer.solve.problem.fitting import UNDECIDED
-from placer.solve.problem.slots import Rules, big_enough, usual_slot_size
+from placer.solve import UNDECIDED, is_better_for_all_jobs
 from placer.workload.workload import Workload
 
 Placed = dict[str, Plan]
 
-_NOISE = 1e-4  # a smaller change in mean step time counts as none
 _LAST_PORT = 65535
+
+
+class QueueKeywords(PlanKeywords, FabricKeywords, total=False):
+    """The keywords of `plan` and of `load_fabric`."""
 
 
 def plan_jobs(
     jobs: PathLike | Mapping[str, Workload],
     fabric: Fabric | PathLike | None = None,
     *,
-    fail: str | Sequence[str] | None = None,
     background: Plans | None = None,
     progress: Progress | None = None,
-    **options: Any,
+    **keywords: Unpack[QueueKeywords],
 ) -> JointPlan:
     """Place the jobs of a table, or named workloads, on GPUs of their own.
 
-    `options` are those of `plan`, for every job, and of `load_fabric`. A preset grows to hold all.
+    `keywords` are those of `plan`, for every job, and of `load_fabric`. A preset grows to hold all.
     """
     queue = sorted(_queue(jobs), key=lambda job: -job.priority)
-    of_plan = inspect.signature(plan_one).parameters
-    cluster = {k: v for k, v in options.items() if k not in of_plan or k == "partition"}
-    options = {k: v for k, v in options.items() if k in of_plan and v is not None}
-    report = progress or (lambda _: None)
+    given = given_keywords(keywords, QueueKeywords)
+    # A part that has failed may exist only at the final size.
+    options, fail = PlanOptions.from_keywords(given), given.pop("fail", None)
+    cluster = {name: given[name] for name in FabricKeywords.__annotations__ if name in given}
     if isinstance(fabric, Fabric):
         cluster.pop("partition", None)
-    load = fabric_loader(fabric, cluster)
-    site, workloads, reasons = load(sum(job.gpus for job in queue)), {}, {}
+    load, report = fabric_loader(fabric, cluster), progress or (lambda _: None)
+    fabric, workloads, reasons = load(sum(job.gpus for job in queue)), {}, {}
     for job in queue:
         report(f"Choosing degrees for {quoted(job.name)}")
         try:
-            workloads[job.name] = job.workload(site)
+            workloads[job.name] = job.workload(fabric)
         except DoesNotFitError as error:
             reasons[job.name] = str(error)
-    others = read_plans(background)
-    site = with_failures_and_tenants(
-        _holding_all(site, workloads, load, options, others), fail, others
-    )
-    planner = _Planner(site, {job.name: job for job in queue}, workloads, options, report, reasons)
-    return planner.run()
+    sized = list(workloads.values())
+    fabric = fabric_for(sized, fabric, load, options.rules, options.spares, fail, background)
+    by_name = {job.name: job for job in queue}
+    return _Planner(fabric, by_name, workloads, options, report, reasons).run()
 
 
 def _queue(jobs: PathLike | Mapping[str, Workload]) -> list[QueuedJob]:
@@ -83,47 +79,12 @@ def _queue(jobs: PathLike | Mapping[str, Workload]) -> list[QueuedJob]:
     return [QueuedJob(name, workload, workload.ranks) for name, workload in jobs.items()]
 
 
-def _holding_all(
-    fabric: Fabric,
-    workloads: Mapping[str, Workload],
-    load: Callable[[int], Fabric],
-    options: Mapping[str, Any],
-    others: Placed,
-) -> Fabric:
-    """Load a preset again, with NVLink domains of its own for each job and its spares."""
-    rules = validate(Rules, {k: v for k, v in options.items() if k in Rules.model_fields}, None)
-    per_domain, spares = fabric.domain_gpus // fabric.gpus_per_host, options.get("spares", 0)
-    hosts = {}
-    for name, workload in workloads.items():
-        slots = -(-workload.ranks // usual_slot_size(workload, fabric, rules))
-        if per_domain > 1:
-            # Some hosts of a rack may be of no use to the job.
-            slots = max(slots, _hosts_in_racks(fabric, workload, rules))
-        hosts[name] = -(-(slots + spares) // per_domain) * per_domain
-    for name, workload in workloads.items():
-        rest = sum(hosts.values()) - hosts[name] + spares
-        fabric = big_enough_for_all(fabric, workload, rules, load, rest, others)
-    return fabric
-
-
-def _hosts_in_racks(fabric: Fabric, workload: Workload, rules: Rules) -> int:
-    asked = [0]
-
-    def note(gpus: int) -> Fabric:
-        asked.append(gpus)
-        return fabric
-
-    # With as many spares as the fabric has hosts, it always asks for a larger one.
-    big_enough(fabric, workload, rules, note, len(fabric.hosts))
-    return asked[-1] // fabric.gpus_per_host - len(fabric.hosts)
-
-
 @dataclass(eq=False)
 class _Planner:
     fabric: Fabric
     jobs: dict[str, QueuedJob]  # highest priority first
     workloads: dict[str, Workload]
-    options: dict[str, Any]
+    options: PlanOptions
     report: Progress
     reasons: dict[str, str]
 
@@ -197,10 +158,12 @@ class _Planner:
 
     def _plan(self, name: str, placed: Placed) -> Plan:
         self.report(f"Placing {quoted(name)}")
-        command = {"command": own} if (own := self.jobs[name].command) else {}
-        options: dict[str, Any] = self.options | command | {"worst_failures": False}
-        fabric = without_shared_hosts(self._beside(name, placed), options.get("image"))
-        plan = plan_one(self.workloads[name], fabric, **options)
+        options = replace(self.options, worst_failures=False)
+        if command := self.jobs[name].command:
+            options = replace(
+                options, launch=options.launch.model_copy(update={"command": command})
+            )
+        plan = make_plan(self.workloads[name], self._beside(name, placed), options)
         if plan.solver.ended_by == "interrupt":
             raise KeyboardInterrupt
         return plan
@@ -212,7 +175,7 @@ class _Planner:
 
     def _scored(self, placed: Placed, is_final: bool = False) -> Placed:
         """In order of priority. A job's load depends on its step time, so they are scored twice."""
-        if len(placed) == 1 and not self.options.get("worst_failures"):
+        if len(placed) == 1 and not self.options.worst_failures:
             return placed
         for is_last in (False, is_final):
             names = [name for name in self.jobs if name in placed]
@@ -226,7 +189,7 @@ class _Planner:
             "seed": choices.seed,
             "samples": choices.samples,
             "ranks_per_host": choices.rules.ranks_per_host,
-            "worst_failures": in_full and self.options.get("worst_failures", False),
+            "worst_failures": in_full and self.options.worst_failures,
         }
         found = evaluate(*subject, **flags)
         plan = replace(
@@ -237,30 +200,14 @@ class _Planner:
             worst_failures=found.worst_failures,
             fewest_bytes=None,  # it was scored beside other neighbours
         )
-        names = baseline_names([*USUAL, *baseline_names(self.options.get("baselines", ()))])
-        return judged_afresh(plan, names) if in_full else plan
+        return judged_afresh(plan, self.options.solve.baselines) if in_full else plan
 
     def _better(self, old: Placed, new: Placed) -> Placed:
         """More jobs by priority; then fewer tier bytes, unless shorter steps are worth more."""
         if old.keys() != new.keys():
             return max(old, new, key=lambda placed: [name in placed for name in self.jobs])
-        change = step_change(
-            [(old[k].placement.ranks, old[k].score.seconds, new[k].score.seconds) for k in old]
-        )
-        before, now = (sum(plan.score.tier_bytes for plan in x.values()) for x in (old, new))
-        if before == now:
-            return new if change < -_NOISE else old
-        if next(iter(old.values())).choices.objective == "bytes":
-            return new if now < before else old
-        if now < before:
-            return old if change / (1 + change) > gain_needed(before, now) else new
-        return new if -change > gain_needed(now, before) else old
-
-
-def step_change(jobs: Sequence[tuple[int, float, float]]) -> float:
-    """From each job's GPUs, old time and new time. A geometric mean, so that it ranks both ways."""
-    logs = (gpus * math.log(new / old) for gpus, old, new in jobs if old and new)
-    return math.expm1(sum(logs) / sum(gpus for gpus, _, _ in jobs))
+        scores = [(old[name].placement.ranks, old[name].score, new[name].score) for name in old]
+        return new if is_better_for_all_jobs(scores, self.options.solve.objective) else old
 
 
 def _network_need(plan: Plan) -> float:

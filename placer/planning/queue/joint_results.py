@@ -1,17 +1,14 @@
 """What planning several jobs returns, and how it is saved."""
 
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from placer.fabric.graph import Fabric
 from placer.files.text import PathLike
-from placer.planning.results import Plan
+from placer.planning.plan import Plan
+from placer.planning.queue.queue_folder import save_queue
 from placer.score.records import Score
-
-_LONGEST_FOLDER = 60
 
 
 class Waiting(NamedTuple):
@@ -33,6 +30,9 @@ class JointPlan:
     assumptions: tuple[str, ...]
     interrupted: bool = False
 
+    def __repr__(self) -> str:
+        return f"<JointPlan {len(self.plans)} placed, {len(self.waiting)} waiting>"
+
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         before = {name: score.model_dump(mode="json") for name, score in self.one_by_one.items()}
@@ -49,17 +49,4 @@ class JointPlan:
 
     def save(self, folder: PathLike = "placement", *, force: bool = False) -> dict[str, list[Path]]:
         """Write a subfolder for each plan, all or none, and return each job's files."""
-        from placer.planning.queue.queue_folder import save_queue
-
         return save_queue(self, Path(folder), force)
-
-
-def folder_names(names: Iterable[str]) -> dict[str, str]:
-    """A plain folder name for each job, distinct even where letter case is ignored."""
-    folders: dict[str, str] = {}
-    for name in names:
-        stem = re.sub(r"[^\w.-]+", "-", name)[:_LONGEST_FOLDER].strip(".-") or "job"
-        taken = {folder.casefold() for folder in folders.values()}
-        choices = (stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 2)))
-        folders[name] = next(choice for choice in choices if choice.casefold() not in taken)
-    return folders

@@ -12,17 +12,17 @@ from placer.files.tables import Table, has_header, parse_table
 from placer.files.text import PathLike, decode, exists, read_bytes
 from placer.limits import MAX_TEXT_BYTES, MAX_WAITING_JOBS
 from placer.parallelize.load import count_gpus, load_workload, sized_for
-from placer.tracing.overrides import Overrides
+from placer.tracing.overrides import TraceOptions
 from placer.workload.model.catalogue import load_model
 from placer.workload.model.shape import Model
 from placer.workload.readers.table import load_traffic
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingOptions
 from placer.workload.workload import Workload
 
 _NAMES = {"name": ("job_name", "jobname", "job"), "job_id": ("jobid", "id")}
 _SETTINGS_OF = {
-    "model": tuple(Settings.model_fields),
-    "trace": tuple(Overrides.model_fields),
+    "model": tuple(TrainingOptions.model_fields),
+    "trace": tuple(TraceOptions.model_fields),
     "traffic": ("gpus",),
 }
 _SETTINGS = tuple(dict.fromkeys(name for names in _SETTINGS_OF.values() for name in names))
@@ -121,7 +121,7 @@ def _job(row: dict[str, Any], folder: Path, where: str) -> QueuedJob:
         beside = folder / row[kind]
         is_file = exists(beside) and (beside.is_file() or exists(beside / "config.json"))
         source = load_model(beside if is_file else row[kind])
-        given = validate(Settings, {**settings, "gpus": _size(settings, name)}, quoted(name))
+        given = validate(TrainingOptions, {**settings, "gpus": _size(settings, name)}, quoted(name))
         gpus, settings = given.gpus, given.model_dump(exclude_unset=True)
     else:
         source = _recorded(kind, row[kind], folder, settings)
@@ -131,13 +131,13 @@ def _job(row: dict[str, Any], folder: Path, where: str) -> QueuedJob:
 
 def _size(settings: dict[str, Any], name: str) -> int:
     axes = ("gpus", "tp", "pp", "dp", "cp")
-    sizes = validate(Overrides, {axis: settings.get(axis) for axis in axes}, quoted(name))
+    sizes = validate(TraceOptions, {axis: settings.get(axis) for axis in axes}, quoted(name))
     return count_gpus(settings | {axis: getattr(sizes, axis) for axis in axes})
 
 
 def _recorded(kind: str, cell: str, folder: Path, settings: dict[str, Any]) -> Workload:
     if kind == "traffic":
-        return load_traffic(folder / cell, validate(Overrides, settings, None).gpus)
+        return load_traffic(folder / cell, validate(TraceOptions, settings, None).gpus)
     from placer.tracing.load import load_trace
 
     return load_trace(cell if cell.lower().startswith("sample:") else folder / cell, **settings)

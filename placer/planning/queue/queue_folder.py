@@ -1,13 +1,16 @@
 """The folder that holds a queue's plans, a subfolder each."""
 
 import logging
+import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Protocol
 
 from placer.errors import some
+from placer.fabric.graph import Fabric
 from placer.files.ledger import read_ledger
 from placer.files.saving import Output, check, save
-from placer.planning.queue.joint_results import JointPlan, folder_names
+from placer.planning.plan import Plan
 from placer.planning.saved.plan_file import (
     NAME,
     check_folder,
@@ -18,6 +21,21 @@ from placer.planning.saved.plan_file import (
 
 Gpus = set[tuple[str, int]]
 
+_LONGEST_FOLDER = 60
+
+
+class PlacedQueue(Protocol):
+    """The plans of a queue, and the subfolder of each of its jobs, by job name."""
+
+    @property
+    def fabric(self) -> Fabric: ...
+
+    @property
+    def plans(self) -> dict[str, Plan]: ...
+
+    @property
+    def folders(self) -> dict[str, str]: ...
+
 
 def check_queue_folder(folder: Path, jobs: Iterable[str], force: bool) -> None:
     check(Output("queue", folder, ()))
@@ -25,7 +43,7 @@ def check_queue_folder(folder: Path, jobs: Iterable[str], force: bool) -> None:
         check_folder(folder / name, force)
 
 
-def save_queue(joint: JointPlan, folder: Path, force: bool) -> dict[str, list[Path]]:
+def save_queue(joint: PlacedQueue, folder: Path, force: bool) -> dict[str, list[Path]]:
     """Withdraws the earlier plans of jobs that wait or have left: their GPUs may be given away."""
     outputs = {name: plan_output(folder / joint.folders[name]) for name in joint.plans}
     placed = {joint.folders[name] for name in joint.plans}
@@ -48,7 +66,7 @@ def save_queue(joint: JointPlan, folder: Path, force: bool) -> dict[str, list[Pa
     return {name: written[output] for name, output in outputs.items()}
 
 
-def other_plans(joint: JointPlan, folder: Path) -> list[str]:
+def other_plans(joint: PlacedQueue, folder: Path) -> list[str]:
     """Subfolders with plans that no queue wrote, on GPUs that this one uses."""
     others, taken = _plans_in(folder, joint.folders.values()), _given_away(joint)
     return [name for name, gpus in others.items() if gpus & taken]
@@ -66,12 +84,12 @@ def _plans_in(folder: Path, skipped: Collection[str]) -> dict[str, Gpus]:
     return found
 
 
-def _given_away(joint: JointPlan) -> Gpus:
+def _given_away(joint: PlacedQueue) -> Gpus:
     slots = (slot for plan in joint.plans.values() for slot in plan.placement.slots)
     return {(host, gpu) for host, gpus in slots for gpu in gpus}
 
 
-def _is_running(joint: JointPlan, name: str, gpus: Gpus) -> bool:
+def _is_running(joint: PlacedQueue, name: str, gpus: Gpus) -> bool:
     """A job that left the queue may have started, if none of its GPUs is free."""
     fabric, index = joint.fabric, joint.fabric.host_index
     return (
@@ -81,3 +99,14 @@ def _is_running(joint: JointPlan, name: str, gpus: Gpus) -> bool:
             host in index and not fabric.free[index[host], gpu:][:1].any() for host, gpu in gpus
         )
     )
+
+
+def folder_names(names: Iterable[str]) -> dict[str, str]:
+    """A plain folder name for each job, distinct even where letter case is ignored."""
+    folders: dict[str, str] = {}
+    for name in names:
+        stem = re.sub(r"[^\w.-]+", "-", name)[:_LONGEST_FOLDER].strip(".-") or "job"
+        taken = {folder.casefold() for folder in folders.values()}
+        choices = (stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 2)))
+        folders[name] = next(choice for choice in choices if choice.casefold() not in taken)
+    return folders

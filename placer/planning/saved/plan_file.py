@@ -27,7 +27,7 @@ from placer.limits import MAX_FILE_BYTES
 from placer.planning.results import (
     Advice,
     Choices,
-    Plan,
+    PlanDocument,
     Repair,
     SolverReport,
     TriedGuess,
@@ -85,7 +85,7 @@ class _File(Schema):
     fabric: SavedFabric
 
 
-def save_plan(plan: Plan, folder: Path, force: bool, edits_from: Path | None) -> list[Path]:
+def save_plan(plan: PlanDocument, folder: Path, force: bool, edits_from: Path | None) -> list[Path]:
     output = plan_output(folder, edits_from)
     return save({output: plan_contents(plan, folder)}, force)[output]
 
@@ -110,7 +110,7 @@ def check_folder(folder: Path, force: bool, earlier: Path | None = None) -> None
     check(plan_output(folder, earlier and plan_path(earlier).parent), force)
 
 
-def plan_contents(plan: Plan, folder: Path) -> dict[str, bytes]:
+def plan_contents(plan: PlanDocument, folder: Path) -> dict[str, bytes]:
     job = plan.launchable(folder)
     files = launch_files(job)
     timings: dict[str, Any] = {"seconds": True, "stages": {"__all__": {"seconds"}}}
@@ -179,13 +179,7 @@ def plan_path(path: PathLike) -> Path:
     return Path(path) / NAME if os.path.isdir(path) else Path(path)
 
 
-def load_plan(path: PathLike) -> Plan:
-    """A saved plan, from its plan.json or the folder that holds it."""
-    path = plan_path(path)
-    return parse_plan(read_text(path, MAX_FILE_BYTES), path)
-
-
-def parse_plan(text: str, path: PathLike) -> Plan:
+def parse_plan(text: str, path: PathLike) -> PlanDocument:
     document = parse_document(text, path) if looks_like_json(text) else {}
     if "format" not in document:
         raise InputError(f"{path} is not a plan; give the {NAME} that `placer plan` wrote.")
@@ -197,7 +191,7 @@ def parse_plan(text: str, path: PathLike) -> Plan:
             name: restore_placement(slots, placement.fabric, workload.ranks)
             for name, slots in saved.baseline_placements.items()
         }
-    return Plan(
+    return PlanDocument(
         workload=workload,
         placement=placement,
         score=saved.score,

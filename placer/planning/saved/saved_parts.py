@@ -24,7 +24,7 @@ from placer.tracing.trace import Trace, build_workload
 from placer.workload.model.shape import Model
 from placer.workload.parallelism import Parallelism
 from placer.workload.readers.table import as_frame, parse_traffic
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingOptions
 from placer.workload.workload import Workload
 
 
@@ -32,7 +32,7 @@ class SavedWorkload(Schema):
     name: str
     assumptions: tuple[str, ...]
     model: Model | None = None
-    settings: Settings | None = None
+    settings: TrainingOptions | None = None
     traffic_parquet: Base64Bytes | None = None
     trace: SavedTrace | None = None
 
@@ -72,7 +72,7 @@ def dump_workload(workload: Workload) -> dict[str, Any]:
         parquet = as_frame(workload.traffic()).to_parquet(index=False, compression="zstd")
         return common | {"traffic_parquet": base64.b64encode(parquet).decode()}
     known = asdict(job.parallelism) | vars(job) | {"gpus": workload.ranks}
-    settings = {name: known[name] for name in Settings.model_fields}
+    settings = {name: known[name] for name in TrainingOptions.model_fields}
     return common | {"model": job.model.model_dump(mode="json"), "settings": settings}
 
 

@@ -22,7 +22,7 @@ from placer.files.text import PathLike, exists, read_text
 from placer.limits import MAX_GPUS
 from placer.workload.model.catalogue import load_model
 from placer.workload.model.shape import Model
-from placer.workload.settings import Degree, Settings
+from placer.workload.settings import Degree, TrainingOptions
 
 FORMAT = "placer-shapes"
 VERSION = 1
@@ -104,7 +104,7 @@ def _rule(entry: _Entry, where: str, path: PathLike) -> SizeRule:
     # Any size that cp divides will do to check the keys and values.
     cp = settings.get("cp")
     is_degree = isinstance(cp, int) and 0 < cp <= MAX_GPUS
-    validate(Settings, {**settings, "gpus": cp if is_degree else MAX_GPUS}, where)
+    validate(TrainingOptions, {**settings, "gpus": cp if is_degree else MAX_GPUS}, where)
     beside = Path(path).parent / entry.model
     with located(where):
         model = load_model(beside if exists(beside) else entry.model)

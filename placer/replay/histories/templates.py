@@ -12,12 +12,12 @@ from placer.gpus import GB
 from placer.parallelize.degrees import choose_job
 from placer.replay.histories.history import Submission
 from placer.replay.histories.size_rules import SizeRule, default_rules, load_size_rules
-from placer.solve.problem.prepared_job import PreparedJob, find_gang
+from placer.solve import PreparedJob, prepare_job
 from placer.workload.job import Job
 from placer.workload.model.catalogue import load_model
 from placer.workload.model.memory import peak_memory
 from placer.workload.model.shape import Model
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingOptions
 from placer.workload.workload import Workload
 
 _DEGREES = frozenset({"tp", "pp", "dp", "cp", "ep", "etp", "vpp", "stage_layers"})
@@ -65,12 +65,12 @@ class JobTemplates:
         """What a job of several hosts needs; None if the whole cluster cannot hold it."""
         if (key := self.key(job)) not in self._gangs:
             could_fit = job.gpus <= self.fabric.free.sum()
-            self._gangs[key] = find_gang(self.workload(job), self.fabric) if could_fit else None
+            self._gangs[key] = prepare_job(self.workload(job), self.fabric) if could_fit else None
         return self._gangs[key]
 
     def _training(self, job: Submission) -> Job:
         for model, given in self._options(job):
-            settings = validate(Settings, {**given, "gpus": job.gpus}, None)
+            settings = validate(TrainingOptions, {**given, "gpus": job.gpus}, None)
             found = choose_job(model, settings, self.fabric, may_place=False).choice.job
             if peak_memory(found) <= self.fabric.gpu.memory_gb * GB:
                 return found

@@ -9,9 +9,9 @@ from placer.arrays import Bools, Ints, occurrence
 from placer.fabric.placement import Placement
 from placer.replay.histories.templates import JobTemplates
 from placer.replay.policies.policy import Policy
+from placer.solve import PreparedJob
 from placer.solve.baselines import slurm_block
 from placer.solve.baselines.request import FreePlaceTree, host_domains
-from placer.solve.problem.prepared_job import PreparedJob
 
 
 @dataclass(frozen=True, eq=False)

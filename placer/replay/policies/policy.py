@@ -10,10 +10,9 @@ from placer.fabric.placement import Placement
 from placer.replay.histories.history import Submission
 from placer.replay.histories.templates import JobTemplates
 from placer.replay.policies.in_host import on_host
+from placer.solve import HostPool, PreparedJob
 from placer.solve.baselines import simple
 from placer.solve.baselines.request import host_domains
-from placer.solve.problem.host_pool import HostPool
-from placer.solve.problem.prepared_job import PreparedJob
 
 
 class Policy:
@@ -65,7 +64,7 @@ class Policy:
             return on_host(self.fabric, host, free, job.gpus)
         gang = self.templates.gang(job)
         assert gang, "it fits"
-        found = gang.example if gang.is_pinned else self.arrange(gang, free)
+        found = gang.problem.example if gang.is_pinned else self.arrange(gang, free)
         return Placement(self.fabric, found.host, found.gpu)
 
     def repair(self, job: Submission, old: Placement, failed: int, free: Bools) -> Placement | None:
@@ -95,7 +94,7 @@ class Policy:
         self, gang: PreparedJob, old: Placement, failed: int, spares: Ints, free: Bools
     ) -> Placement | None:
         moved = (gang.moved(old, failed, int(x)) for x in self.spare_order(spares, failed))
-        return next(filter(None, moved), None)
+        return next(filter(gang.keeps_rules, moved), None)
 
     def spare_order(self, spares: Ints, failed: int) -> Ints:
         labels = host_domains(self.fabric)

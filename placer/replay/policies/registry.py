@@ -6,6 +6,7 @@ framework's default rank order.
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,11 +17,17 @@ from placer.replay.histories.templates import JobTemplates
 from placer.replay.policies.block_policy import SlurmBlock
 from placer.replay.policies.policy import Policy
 from placer.replay.simulation.records import PlacementPolicy
+from placer.solve import (
+    ONLINE,
+    HostPool,
+    LostHost,
+    PreparedJob,
+    SolveOptions,
+    place,
+    repair_placement,
+)
 from placer.solve.baselines import arnold, koordinator, kueue, simple, slurm_tree
 from placer.solve.baselines.request import FreePlaceTree, SchedulerRequest, host_domains
-from placer.solve.online import best_repair, light_placement
-from placer.solve.problem.host_pool import HostPool
-from placer.solve.problem.prepared_job import PreparedJob
 
 POLICY_ASSUMPTION = (
     "The schedulers are our re-implementations, with their default settings and, but for arnold, "
@@ -52,12 +59,15 @@ class _Placer(Policy):
         return int(able[0])
 
     def in_pool(self, gang: PreparedJob, pool: HostPool) -> Placement:
-        return light_placement(gang.workload, pool, self.seed)
+        problem = replace(gang.problem, pools=[pool])
+        return place(problem, ONLINE, SolveOptions(seed=self.seed)).chosen.placement
 
     def mend(
         self, gang: PreparedJob, old: Placement, failed: int, spares: Ints, free: Bools
     ) -> Placement | None:
-        return best_repair(gang, old, failed, spares, free, self.seed)
+        outage = LostHost(gang, old, failed, spares, free)
+        found = repair_placement(outage, ONLINE, SolveOptions(seed=self.seed))
+        return found.best.chosen.placement if found else None
 
 
 class _NameOrder(Policy):

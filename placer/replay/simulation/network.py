@@ -12,7 +12,12 @@ from placer.replay.histories.history import Submission
 from placer.replay.histories.templates import JobTemplates
 from placer.replay.simulation.records import JobSpeed
 from placer.score.timing.link_use import LinkUse, link_use
-from placer.solve.online import light_placement
+from placer.score.timing.tenants import slowdown_by_priority
+from placer.solve import (
+    ONLINE,
+    SolveOptions,
+    place,
+)
 
 NETWORK_ASSUMPTION = (
     "Jobs are not in step: each loads a link by its bytes per step over its step time alone, and "
@@ -91,11 +96,8 @@ class SharedNetwork:
             sharer = self._sharers[job_id]
             own = sharer.use.links
             others = np.maximum(self._claimed[own] - sharer.claim, 0) * (self._user_count[own] > 1)
-            # Whatever their weights, the others take no more than they send.
-            sent = np.clip(self._loaded[own] - sharer.claim / sharer.weight, 0, 1 - 1e-12)
-            delay = np.minimum(others / sharer.weight, sent / (1 - sent))
-            # The cables' seconds already allow for what lies outside the replay.
-            slowdown = 1 + delay / (1 + self._outside[own])
+            sent = self._loaded[own] - sharer.claim / sharer.weight
+            slowdown = slowdown_by_priority(others / sharer.weight, sent, self._outside[own])
             speed = sharer.full_seconds / sharer.use.seconds(slowdown)
             if speed != sharer.pace.speed:
                 changed[job_id] = sharer.pace = replace(sharer.pace, speed=speed)
@@ -106,9 +108,9 @@ class SharedNetwork:
         if (key := self._templates.key(job)) not in self._best_seconds:
             seconds = np.inf
             if gang := self._templates.gang(job):
-                best = gang.example
+                best = gang.problem.example
                 if gang.pool.has_racks:
-                    best = light_placement(gang.workload, gang.pool, seed=0)
+                    best = place(gang.problem, ONLINE, SolveOptions()).chosen.placement
                 seconds = link_use(gang.workload, best, self._seed).unhindered_seconds
             self._best_seconds[key] = seconds
         return self._best_seconds[key]

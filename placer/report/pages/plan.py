@@ -9,8 +9,8 @@ from placer.fabric.state.damage import damage_notes
 from placer.fabric.state.hostlist import compress
 from placer.launch.identity import CHECK
 from placer.planning.causes import warnings_in
+from placer.planning.plan import Plan
 from placer.planning.queue.joint_results import JointPlan
-from placer.planning.results import Plan
 from placer.planning.verdict import judged_afresh
 from placer.report import fault_text
 from placer.report import plan_words as words

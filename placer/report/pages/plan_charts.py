@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from placer.errors import counted
-from placer.planning.results import Plan
+from placer.planning.plan import Plan
 from placer.report.figures import gigabytes, step_part
 from placer.report.pages.drawing.charts import Bar, Box, bar_chart, box_chart
 from placer.report.pages.drawing.svg import linear_axis

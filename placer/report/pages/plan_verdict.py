@@ -9,13 +9,14 @@ from placer.errors import counted
 from placer.launch.files import launch_command
 from placer.launch.identity import CHECK, check_command
 from placer.launch.made_up import MADE_UP
-from placer.planning.results import Plan, Verdict
+from placer.planning.plan import Plan
+from placer.planning.results import Verdict
 from placer.report.figures import UNSEEN, gigabytes
 from placer.report.verdict_words import verdict_notes
 from placer.score.links.paths import Paths
 from placer.score.rules import broken_rules
 from placer.score.scorer import score_paths
-from placer.solve.preference import gain, sampling_error
+from placer.solve import gain, sampling_error
 from placer.units import duration
 
 _RESCORING_ERROR = 0.001

@@ -16,9 +16,9 @@ from placer import __version__
 from placer.errors import InputError
 from placer.files.saving import save_file
 from placer.files.text import PathLike
+from placer.planning.plan import Plan, load_plan
 from placer.planning.queue.joint_results import JointPlan
-from placer.planning.results import Plan
-from placer.planning.saved.plan_file import NAME, load_plan
+from placer.planning.saved.plan_file import NAME
 from placer.replay.results import Replay
 from placer.report.figures import gigabytes, printable
 from placer.report.pages.comparison import comparison_page

@@ -11,9 +11,9 @@ from placer.fabric.state.hostlist import compress
 from placer.launch.files import launch_command
 from placer.launch.made_up import MADE_UP, real_fabric
 from placer.planning.causes import WARNING
-from placer.planning.results import Evaluation, Plan, Repair, Verdict
+from placer.planning.plan import Plan
+from placer.planning.results import Evaluation, Repair, Verdict
 from placer.planning.saved.plan_file import NAME, replaced_by
-from placer.planning.steps import broken_rule_note
 from placer.report.fault_text import other_assumptions
 from placer.report.figures import gigabytes, shortened
 from placer.report.plan_words import (
@@ -30,6 +30,7 @@ from placer.report.screens.faults import print_trouble
 from placer.report.screens.terminal import plain, print_labelled, print_list, print_table
 from placer.report.verdict_words import further_warnings, verdict_notes
 from placer.score.records import Score
+from placer.solve.baselines.comparison import broken_rule_note
 from placer.units import duration
 from placer.workload.traffic.matrix import KINDS
 

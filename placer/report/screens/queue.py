@@ -5,12 +5,12 @@ from pathlib import Path
 from rich.console import Console
 
 from placer.errors import counted
-from placer.planning.queue.joint import step_change
 from placer.planning.queue.joint_results import JointPlan
 from placer.planning.saved.plan_file import replaced_by
 from placer.report.figures import UNSEEN, degrees_in_words, gigabytes, shortened
 from placer.report.plan_words import joint_heading, replaced_plan, waiting
 from placer.report.screens.terminal import plain, print_list, print_table
+from placer.solve import step_change
 from placer.units import duration
 
 

@@ -12,6 +12,7 @@ from placer.fabric.switches import Switches
 from placer.progress import announce
 from placer.score.links.paths import NVLINK, Paths
 from placer.score.records import LinkLoad
+from placer.score.timing.tenants import left_beside
 
 BYTES_PER_GIGABIT = 1e9 / 8
 # Sums of equal shares differ in their last digits.
@@ -103,8 +104,7 @@ def cable_rates(fabric: Fabric) -> Floats:
     switches = fabric.switches
     rates = np.tile(switches.gbps * BYTES_PER_GIGABIT * fabric.line_share, (2, 1))
     if fabric.background is not None:
-        # A light neighbour takes its mean rate away, and k that never pause leave 1 / (k + 1).
-        rates /= 1 + fabric.background
+        rates = left_beside(rates, fabric.background)
     return rates[:, switches.link_of_cable] if fabric.router.by_cable else rates
 
 

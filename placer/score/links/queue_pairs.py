@@ -4,13 +4,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from placer.arrays import Floats
-from placer.fabric.graph import with_network
 from placer.fabric.placement import Placement
 from placer.score.links.ecmp import slowdowns, summarise, usual_samples
 from placer.score.links.loads import phase_loads
 from placer.score.links.paths import find_paths
 from placer.score.records import Ecmp
-from placer.score.scorer import time_phases
+from placer.score.timing.phases import time_phases
 from placer.workload.workload import Workload
 
 _ENOUGH_SAMPLES = 100
@@ -24,7 +23,7 @@ class Spread(NamedTuple):
 
 def with_queue_pairs(placement: Placement, qps: int) -> Placement:
     """The same placement under ECMP with this many."""
-    return replace(placement, fabric=with_network(placement.fabric, routing="ecmp", qps=qps))
+    return replace(placement, fabric=placement.fabric.with_network(routing="ecmp", qps=qps))
 
 
 def ecmp_spreads(

@@ -18,6 +18,7 @@ from placer.score.links.paths import Paths, find_paths
 from placer.score.records import Phase
 from placer.score.scorer import score_paths
 from placer.score.timing.latency import call_latency
+from placer.score.timing.sampling import SampleBudget
 from placer.workload.traffic.collectives import RING_OPERATIONS, Collective, Operation, bytes_sent
 from placer.workload.traffic.lowering import lower
 from placer.workload.workload import Workload
@@ -25,8 +26,7 @@ from placer.workload.workload import Workload
 # Time on the wire is proportional to the buffer, so one size is scored.
 _SCORED_BYTES = 2**33
 # Hashings to sample: about this many connections in all, so that a large job is quick.
-_SAMPLED_CONNECTIONS = 100_000
-_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 200
+_CONNECTIONS = SampleBudget(100_000, fewest=2, most=200)
 
 
 class LineRate(NamedTuple):
@@ -69,7 +69,7 @@ class CollectiveTimer:
         return sent / (seconds or self.seconds(size)) / 1e9
 
     def under(self, constants: Calibration) -> "CollectiveTimer":
-        placement = replace(self.paths.placement, fabric=with_constants(self.fabric, constants))
+        placement = replace(self.paths.placement, fabric=self.fabric.with_calibration(constants))
         return replace(self, paths=replace(self.paths, placement=placement))
 
     @functools.cached_property
@@ -84,7 +84,7 @@ class CollectiveTimer:
     def _phase(self) -> Phase:
         connections = self.members.size
         connections *= self.members.shape[1] if self.operation == "all_to_all" else 1
-        samples = min(max(_SAMPLED_CONNECTIONS // connections, _FEWEST_SAMPLES), _MOST_SAMPLES)
+        samples = _CONNECTIONS.samples_for(connections)
         return score_paths(self.workload, self.paths, 0, samples).phases["bus"]
 
 
@@ -115,8 +115,3 @@ def first_hosts(fabric: Fabric, count: int) -> Ints:
             f"{count:,}; check --fabric and --hosts."
         )
     return np.argsort(~fabric.free.all(axis=1), kind="stable")[:count]
-
-
-def with_constants(fabric: Fabric, constants: Calibration) -> Fabric:
-    description = fabric.description.model_copy(update={"calibration": constants})
-    return replace(fabric, description=description)

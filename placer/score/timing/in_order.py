@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from placer.fabric.graph import Fabric
 from placer.score.links.loads import nic_rate, nvlink_rate
+from placer.score.records import WireTimes
 from placer.score.timing.latency import call_latency
 from placer.workload.job import Job
 from placer.workload.traffic.calls import Call, phase_of, stage_calls
@@ -12,7 +13,7 @@ from placer.workload.traffic.collectives import bytes_sent
 _FASTEST_AXIS = {"expert-tp": "ep-tp", "expert-dp": "ep-dp", "tp": "tp", "cp": "cp", "ep": "ep"}
 
 
-def wire_seconds(job: Job, fabric: Fabric) -> dict[str, float]:
+def wire_seconds(job: Job, fabric: Fabric) -> WireTimes:
     """Each phase's time on its busiest GPU or NIC."""
     wire: dict[str, float] = defaultdict(float)
     gpus_per_nic = fabric.gpus_per_host / fabric.nic_leaf.shape[1]

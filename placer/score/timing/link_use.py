@@ -15,14 +15,16 @@ from placer.score.links.ecmp import hashed_cables
 from placer.score.links.loads import BYTES_PER_GIGABIT, PhaseLoad, cable_rates, phase_loads
 from placer.score.links.paths import Paths, find_paths
 from placer.score.links.sharing import Sharing
-from placer.score.scorer import time_phases
+from placer.score.records import WireTimes
+from placer.score.timing.phases import time_phases
+from placer.score.timing.sampling import SampleBudget
 from placer.score.timing.step_time import schedule_of, step_breakdown
 from placer.workload.schedule import Schedule
 from placer.workload.workload import Workload
 
 # The hashings of a phase are sampled until they add up to this many flows.
-_SAMPLED_FLOWS = 200_000
-_FEWEST_SAMPLES, _MOST_SAMPLES = 4, 32
+_FLOWS = SampleBudget(200_000, fewest=1, most=32)
+_FEWEST_SAMPLES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,7 @@ class LinkUse:
     links: Ints
     sent: Floats  # bytes per step on each of `links`
     cross_spine_bytes: float
-    host_seconds: dict[str, float]  # by phase
+    host_seconds: WireTimes
     # For each phase that leaves its leaves: by hashing and link, the busiest cable's seconds.
     cable_seconds: dict[str, Floats]
     # How much longer than their busiest link those phases take, with the network to themselves.
@@ -52,7 +54,7 @@ class LinkUse:
         }
         return self._step(self.host_seconds | wire)
 
-    def _step(self, wire: dict[str, float]) -> float:
+    def _step(self, wire: WireTimes) -> float:
         return sum(step_breakdown(self.schedule, wire, self.constants).values())
 
     def shares(self, fabric: Fabric, seconds: float) -> Floats:
@@ -118,7 +120,7 @@ def _cable_seconds(
 def _hashed(load: PhaseLoad, random: np.random.Generator) -> Floats:
     """By hashing and link of the router, the busiest cable's seconds."""
     flows = len(load.flow_bytes) * load.flows_per_row
-    together = min(max(_SAMPLED_FLOWS // flows, 1), _MOST_SAMPLES)
+    together = _FLOWS.samples_for(flows)
     # Flows are hashed independently, so one throw of several copies gives several samples.
     copies = replace(
         load,

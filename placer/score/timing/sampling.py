@@ -1,5 +1,7 @@
 """What a score costs, and how many ECMP hashings a job can afford."""
 
+from typing import NamedTuple
+
 from placer.errors import InputError
 from placer.fabric.placement import Placement
 from placer.limits import MAX_SAMPLED_FLOWS
@@ -9,6 +11,17 @@ from placer.workload.workload import Workload
 _MANY_FLOWS = 500_000
 # The default effort takes up to this many hashings of the largest jobs, or this many flows in all.
 _USUAL_SAMPLES, _USUAL_FLOWS = 12, 4_000_000
+
+
+class SampleBudget(NamedTuple):
+    """How many hashings to sample, so that a large job takes about as long as a small one."""
+
+    total: int  # flows, connections or ranks, over all hashings
+    fewest: int
+    most: int
+
+    def samples_for(self, size: int) -> int:
+        return min(max(self.total // max(size, 1), self.fewest), self.most)
 
 
 def _flows(workload: Workload, placement: Placement) -> int:

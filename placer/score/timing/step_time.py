@@ -1,13 +1,14 @@
 """Predicts a step's time from its arithmetic, its pipeline bubble and its time on the wire."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from placer.arrays import Floats
 from placer.calibration import Calibration
 from placer.fabric.graph import Fabric
+from placer.score.records import WireTimes
 from placer.score.timing import in_order
 from placer.score.timing.latency import call_latency
 from placer.workload.job import Job
@@ -68,7 +69,7 @@ def _recorded_latency(recorded: Recorded, fabric: Fabric) -> dict[str, float]:
 
 
 def step_breakdown(
-    schedule: Schedule, wire_seconds: Mapping[str, float], constants: Calibration
+    schedule: Schedule, wire_seconds: WireTimes, constants: Calibration
 ) -> dict[str, float]:
     """The parts of a step, which add up to it. A phase's part is what overlap leaves exposed."""
     compute, batches, pp, vpp = schedule[:4]

@@ -9,6 +9,7 @@ from placer.solve.baselines.registry import first_by_name
 from placer.solve.baselines.request import SchedulerRequest
 from placer.solve.baselines.simple import name_order
 from placer.solve.candidates import Candidate, CandidateScorer
+from placer.solve.preference import fastest
 from placer.solve.problem.host_pool import HostPool
 
 NAME_ORDER, LAUNCHER_ORDER = "name-order", "launcher-order"
@@ -57,7 +58,7 @@ def _fastest_grant(
         places.tobytes(): places for places in _grants(scheduler, SchedulerRequest(pool), segment)
     }
     found = [scorer.examine(name, pool.in_order(places)) for places in grants.values()]
-    return min(found, key=lambda each: (each.stops_job, each.rank("time")), default=None)
+    return min(found, key=lambda each: (each.stops_job, fastest(each)), default=None)
 
 
 def _grants(scheduler: SiteScheduler, request: SchedulerRequest, segment: int | None) -> list[Ints]:

@@ -7,6 +7,7 @@ import numpy as np
 from placer.arrays import Floats
 from placer.fabric.placement import Placement
 from placer.solve.candidates import Candidate, CandidateScorer
+from placer.solve.preference import fastest, fewest_bytes
 from placer.solve.problem.host_pool import HostPool
 
 # Settings are judged in full until their ranks add up to this, but never fewer than _FEWEST.
@@ -32,7 +33,7 @@ def best_setting(
             break
     if len(judged) < 2:
         return judged[0] if judged else None
-    return min(valid or judged, key=lambda each: each.rank(scorer.objective))
+    return min(valid or judged, key=fewest_bytes if scorer.objective == "bytes" else fastest)
 
 
 def _promising_first(found: list[Placement], pool: HostPool, by_kind: bool) -> list[Placement]:

@@ -7,7 +7,6 @@ must cut; between neighbouring rows, one rung for each unit that one row has mor
 from dataclasses import dataclass
 
 import numpy as np
-from ortools.linear_solver import pywraplp
 
 from placer.arrays import Floats, Ints
 from placer.solve.control import SearchControl
@@ -109,8 +108,10 @@ def best_prices(tiles: Tiles, capacities: Ints, control: SearchControl) -> Float
     scale = max(float(tiles.row_cost.max()), float(tiles.rung_cost.max()))
     if tiles.rows == 1 or rounds < 5 or not scale:
         return None
+    from placer.solve.exact.covering import Covering
+
     columns = tiles.row_cost.shape[1] - 1
-    program = _Covering(tiles.rows, columns, np.minimum(capacities, tiles.largest))
+    program = Covering(tiles.rows, columns, np.minimum(capacities, tiles.largest))
     prices, best = np.zeros(tiles.rows), (-np.inf, np.zeros(tiles.rows))
     for _ in range(rounds):
         control.check()
@@ -127,49 +128,3 @@ def best_prices(tiles: Tiles, capacities: Ints, control: SearchControl) -> Float
             break
         prices = duals * scale
     return best[1]
-
-
-class _Covering:
-    """Choose tiles, in fractions, that cover each row exactly and each fit a group of their own."""
-
-    def __init__(self, rows: int, columns: int, capacities: Ints) -> None:
-        self.capacities = capacities
-        self.solver = pywraplp.Solver.CreateSolver("GLOP")
-        self.cover = [self.solver.Constraint(columns, columns) for _ in range(rows)]
-        self.limits = np.unique(capacities)
-        self.fit = [self.solver.Constraint(0, int((capacities >= c).sum())) for c in self.limits]
-        self.known: set[bytes] = set()
-        self.cover_duals, self.fit_duals = np.full(rows, 4.0), np.zeros(len(self.fit))
-        # Dear stand-ins keep the first programs feasible and their prices moderate.
-        for row in self.cover:
-            for sign in (1, -1):
-                row.SetCoefficient(self._variable(4), sign)
-
-    def _variable(self, cost: float) -> pywraplp.Variable:
-        variable = self.solver.NumVar(0, self.solver.infinity(), "")
-        self.solver.Objective().SetCoefficient(variable, cost)
-        return variable
-
-    def add(self, shapes: Ints, costs: Floats) -> bool:
-        """Take the most promising tiles, and return whether any was new."""
-        before = len(self.known)
-        fees = np.cumsum(self.fit_duals)[np.searchsorted(self.limits, shapes.sum(axis=1))]
-        reduced = costs - shapes @ self.cover_duals - fees
-        best = np.argsort(reduced, kind="stable")[: 4 * len(self.cover) + len(self.fit)]
-        for shape, cost in zip(shapes[best], costs[best], strict=True):
-            if shape.tobytes() in self.known:
-                continue
-            self.known.add(shape.tobytes())
-            variable = self._variable(float(cost))
-            for row in np.flatnonzero(shape):
-                self.cover[row].SetCoefficient(variable, int(shape[row]))
-            for fit in self.fit[: np.searchsorted(self.limits, shape.sum()) + 1]:
-                fit.SetCoefficient(variable, 1)
-        return len(self.known) > before
-
-    def solve(self) -> tuple[float, Floats]:
-        if self.solver.Solve() != pywraplp.Solver.OPTIMAL:
-            return -np.inf, np.zeros(len(self.cover))
-        self.cover_duals = np.array([row.dual_value() for row in self.cover])
-        self.fit_duals = np.array([limit.dual_value() for limit in self.fit])
-        return self.solver.Objective().Value(), self.cover_duals

@@ -11,6 +11,7 @@ from ortools.sat.python import cp_model
 
 from placer.arrays import Floats, Ints
 from placer.solve.control import SearchControl
+from placer.solve.exact import cp_sat
 from placer.solve.search.cutting import Cutter, Runs
 
 _PRECISION = 10_000
@@ -32,7 +33,7 @@ def choose_runs(cutter: Cutter, most_arcs: int, work: float, control: SearchCont
     known = set(zip(*_as_arcs(cutter, cutter.best_runs), strict=True))
     for variable, arc in zip(chosen, zip(start, length, kind, strict=True), strict=True):
         model.add_hint(variable, arc in known)
-    if answer := control.solve(model, work, presolve=False):
+    if answer := cp_sat.solve(model, work, control, presolve=False):
         taken = [arc for arc, variable in enumerate(chosen) if answer[0].boolean_value(variable)]
         cutter.offer(_with_classes(cutter, length[taken], kind[taken]))
 

@@ -12,6 +12,7 @@ from ortools.sat.python import cp_model
 
 from placer.arrays import Floats
 from placer.solve.control import SearchControl
+from placer.solve.exact import cp_sat
 from placer.solve.search.cutting import Cutter, Runs
 
 _WORK = 0.02
@@ -35,7 +36,7 @@ def choose_hosts(cutter: Cutter, control: SearchControl) -> None:
     costs = np.array([typical[length] + cutter.inner[c, length] for length, c in runs])
     scaled = np.rint(costs * _PRECISION / max(abs(costs).max(initial=0), 1e-300)).astype(np.int64)
     model.minimize(cp_model.LinearExpr.weighted_sum(list(runs.values()), scaled.tolist()))
-    if answer := control.solve(model, _WORK, presolve=False):
+    if answer := cp_sat.solve(model, _WORK, control, presolve=False):
         chosen = Counter({run: answer[0].value(number) for run, number in runs.items()})
         cutter.offer(_in_order(cutter, +chosen, typical))
 

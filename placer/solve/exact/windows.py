@@ -9,6 +9,7 @@ from ortools.sat.python import cp_model
 
 from placer.arrays import Floats, Ints
 from placer.solve.control import SearchControl
+from placer.solve.exact import cp_sat
 from placer.solve.problem.grid import Neighbours
 from placer.solve.problem.partition import PartitionProblem
 
@@ -180,7 +181,7 @@ class _Window:
         self.model.clear_hints()  # type: ignore[no-untyped-call]
         for (unit, place), variable in self.at.items():
             self.model.add_hint(variable, bool(hint[unit] == place))
-        if not (answer := control.solve(self.model, work)):
+        if not (answer := cp_sat.solve(self.model, work, control)):
             return WindowAnswer(hint, is_optimal=False)
         self.objective = round(answer[0].objective_value)
         assignment = hint.copy()

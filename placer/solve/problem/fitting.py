@@ -3,20 +3,19 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from placer.arrays import Ints, components, members_of, relabel
 from placer.errors import DoesNotFitError, UndecidedError, counted, some
 from placer.fabric.graph import Fabric
-from placer.fabric.grouping import joined_groups
 from placer.fabric.placement import Placement
 from placer.fabric.state.damage import damage_of, has_failures
 from placer.score.links.paths import Paths, find_paths
 from placer.score.rules import RAIL_RULE, broken_rules
 from placer.solve.baselines.simple import best_fit
-from placer.solve.exact.feasibility import FULL_WORK, QUICK_WORK, ExactSearch, FeasibilityAnswer
 from placer.solve.problem.host_pool import HostPool, roomy_islands, unit_traffic
 from placer.solve.problem.link_strain import island_options
 from placer.solve.problem.rails import gpus_for_ranks, rails_for_ranks
@@ -27,10 +26,12 @@ from placer.solve.problem.slots import (
     size_notes,
     slot_options,
     tp_groups,
-    tp_joined_slots,
 )
 from placer.workload.traffic.matrix import KINDS
 from placer.workload.workload import Workload
+
+if TYPE_CHECKING:
+    from placer.solve.exact.feasibility import ExactSearch
 
 UNDECIDED = "No placement was found, but the search ended before it could rule one out."
 
@@ -40,45 +41,58 @@ def breaches(paths: Paths, rules: Rules) -> dict[str, str]:
     return {rule: why for rule, why in broken_rules(paths).items() if rule not in rules.relaxed}
 
 
-def strictest_fit(
-    workload: Workload, fabric: Fabric, rules: Rules, seed: int, spares: int = 0
-) -> tuple[list[HostPool], Rules]:
-    """A flag relaxes its rule only if no placement that keeps it is found."""
+@dataclass(frozen=True, eq=False)
+class PlacementProblem:
+    """A job that is known to fit a fabric. Get one from `prepare`."""
+
+    workload: Workload
+    pools: list[HostPool]  # the islands that can hold the job, tightest first
+    rules: Rules  # as far as they had to be relaxed
+    example: Placement  # a valid one
+
+
+def prepare(
+    workload: Workload,
+    fabric: Fabric,
+    rules: Rules,
+    seed: int,
+    *,
+    spares: int = 0,
+    is_thorough: bool = False,
+) -> PlacementProblem:
+    """Find the hosts on which a job can keep the hard rules, or raise DoesNotFitError.
+
+    A flag relaxes its rule only if no placement that keeps it is found. Callers that try many jobs
+    are not thorough: they search briefly, and idle no GPU of a healthy host to keep a rule.
+    UndecidedError says that a placement may have been missed.
+    """
     flags = [name for name in ("allow_tp_across_hosts", "allow_cross_rail") if getattr(rules, name)]
     for count in range(len(flags), 0, -1):
         for unused in itertools.combinations(flags, count):
             stricter = rules.model_copy(update=dict.fromkeys(unused, False))
             with contextlib.suppress(DoesNotFitError):
-                return fitting_pools(workload, fabric, stricter, seed, spares, True), stricter
-    return fitting_pools(workload, fabric, rules, seed, spares, True), rules
+                return _fit(_UsualTries(workload, fabric, stricter, seed, spares), is_thorough)
+    return _fit(_UsualTries(workload, fabric, rules, seed, spares), is_thorough)
 
 
-def fitting_pools(
-    workload: Workload,
-    fabric: Fabric,
-    rules: Rules,
-    seed: int,
-    spares: int = 0,
-    is_thorough: bool = False,
-) -> list[HostPool]:
-    """The islands that can hold the job, tightest first. On the first, a first try is valid.
-
-    Callers that try many jobs are not thorough: they search briefly, and idle no GPU of a healthy
-    host to keep a rule. UndecidedError says that a placement may have been missed.
-    """
-    tries = _UsualTries(workload, fabric, rules, seed, spares)
-    if pools := tries.next_pools():
-        return pools
+def _fit(tries: "_UsualTries", is_thorough: bool) -> PlacementProblem:
+    """Try the regular slots, then an exact search, and then slots that leave GPUs idle."""
+    if problem := tries.next_fit():
+        return problem
     if tries.has_slots_left and not is_thorough:
         raise tries.refusal(is_proved=False)
-    search = ExactSearch(workload, fabric, rules, seed, FULL_WORK if is_thorough else QUICK_WORK)
+    from placer.solve.exact.feasibility import FULL_WORK, QUICK_WORK, ExactSearch, FeasibilityAnswer
+
+    workload, rules = tries.workload, tries.rules
+    work = FULL_WORK if is_thorough else QUICK_WORK
+    search = ExactSearch(workload, tries.fabric, rules, tries.seed, work)
     found = _in_full_racks(search)
     answer = FeasibilityAnswer(found) if found else search.anywhere()
-    if answer.placement:
-        return [pool_of(workload, answer.placement)]
+    if placement := answer.placement:
+        return PlacementProblem(workload, [pool_of(workload, placement)], rules, placement)
     while tries.has_slots_left and not answer.is_proved:
-        if pools := tries.next_pools():
-            return pools
+        if problem := tries.next_fit():
+            return problem
     raise tries.refusal(answer.is_proved)
 
 
@@ -97,24 +111,24 @@ class _UsualTries:
         self._broken: dict[str, str] = {}
         self._why_no_slots = ""
 
-    def next_pools(self) -> list[HostPool]:
+    def next_fit(self) -> PlacementProblem | None:
         """It pauses where healthy hosts break a rule, since the slots after those idle GPUs."""
         try:
             for slots in self._options:
                 self._first = self._first or slots
                 if not (islands := _islands(self.fabric, slots, self._labellings, self.spares)):
                     continue
-                if pools := self._valid_pools(slots, islands):
-                    return pools
+                if problem := self._fit_on(slots, islands):
+                    return problem
                 is_damaged = has_failures(self.fabric.switches) and slots.leaves_hosts_out
                 if slots.is_healthy and not is_damaged:
-                    return []
+                    return None
         except DoesNotFitError as error:
             self._why_no_slots = str(error)
         self.has_slots_left = False
-        return []
+        return None
 
-    def _valid_pools(self, slots: Slots, islands: list[tuple[Ints, Ints]]) -> list[HostPool]:
+    def _fit_on(self, slots: Slots, islands: list[tuple[Ints, Ints]]) -> PlacementProblem | None:
         workload, fabric = self.workload, self.fabric
         rail = rails_for_ranks(workload, slots, self.seed)
         traffic = unit_traffic(workload, fabric, slots, rail)
@@ -122,9 +136,11 @@ class _UsualTries:
         for at, pool in enumerate(found):
             for placement in first_tries(pool):
                 if not (faults := breaches(find_paths(workload, placement), self.rules)):
-                    return found[at:] + found[:at]
+                    return PlacementProblem(
+                        workload, found[at:] + found[:at], self.rules, placement
+                    )
                 self._broken = self._broken or faults
-        return []
+        return None
 
     def refusal(self, is_proved: bool) -> DoesNotFitError:
         if self._broken:
@@ -140,7 +156,7 @@ class _UsualTries:
         return UndecidedError(f"{UNDECIDED} {why}")
 
 
-def _in_full_racks(search: ExactSearch) -> Placement | None:
+def _in_full_racks(search: "ExactSearch") -> Placement | None:
     """The simplest use of partly taken racks, which needs no search among hosts."""
     workload, fabric, rules = search.workload, search.fabric, search.rules
     if fabric.domain_gpus == fabric.gpus_per_host or rules.ranks_per_host:
@@ -212,52 +228,6 @@ def _alike_together(pool: HostPool) -> Placement:
             places += alike[:short]
             del alike[:short]
     return pool.in_order(np.array(places, dtype=np.int64), np.concatenate(joined))
-
-
-def loosest_pools(workload: Workload, pool: HostPool, rules: Rules) -> list[HostPool]:
-    """Sites that allow every valid placement of these slots, for a bound that covers them all.
-
-    The search leaves out hosts that lack a rail, keeps EP in racks and fixes each rank's rail;
-    the hard rules ask for less.
-    """
-    loose = _loosened(workload, pool, rules)
-    traffic = pool.traffic
-    if not np.array_equal(loose.unit, pool.slots.unit):
-        traffic = unit_traffic(workload, pool.fabric, loose, pool.wanted_rail)
-    traffic = replace(traffic, unavoidable=np.zeros_like(traffic.unavoidable))
-    groups = _sure_groups(pool.fabric)
-    islands = roomy_islands(pool.fabric, loose, groups[-1])
-    return [HostPool(pool.fabric, loose, pool.wanted_rail, traffic, *x, groups) for x in islands]
-
-
-def is_loosest(workload: Workload, pool: HostPool, rules: Rules) -> bool:
-    """Whether the search's own sites already allow as much."""
-    if has_failures(pool.fabric.switches):
-        return False
-    strict, loose = (
-        [room.tolist() for _, room in roomy_islands(pool.fabric, slots, pool.groups[-1])]
-        for slots in (pool.slots, _loosened(workload, pool, rules))
-    )
-    free = pool.fabric.free.any(axis=1)
-    pairs = zip(pool.groups[:, free], _sure_groups(pool.fabric)[:, free], strict=True)
-    is_tree = all(np.array_equal(relabel(usual), relabel(sure)) for usual, sure in pairs)
-    return strict == loose and is_tree and not pool.has_racks and not pool.traffic.unavoidable.any()
-
-
-def _sure_groups(fabric: Fabric) -> Ints:
-    usable = fabric.nic_up & fabric.free.any(axis=1, keepdims=True)
-    return joined_groups(fabric.switches, fabric.nic_leaf, fabric.domain, usable)
-
-
-def _loosened(workload: Workload, pool: HostPool, rules: Rules) -> Slots:
-    fabric, slots = pool.fabric, pool.slots
-    unit = tp_joined_slots(workload, slots)
-    is_regular = (np.diff(unit) >= 0).all() and len(np.unique(np.bincount(unit, slots.sizes))) == 1
-    if rules.allow_tp_across_hosts or not is_regular or len(np.unique(slots.sizes)) > 1:
-        unit = np.arange(len(unit))
-    return replace(
-        slots, unit=unit, max_ranks=np.minimum(fabric.free.sum(axis=1), slots.sizes.max())
-    )
 
 
 def _broken_rule(broken: dict[str, str], fabric: Fabric) -> str:

@@ -10,6 +10,7 @@ from placer.fabric.graph import Fabric
 from placer.fabric.routing.up_down import NO_ROUTE, Router
 from placer.fabric.state.damage import has_failures, intact
 from placer.score.links.paths import Paths
+from placer.score.timing.tenants import left_beside
 from placer.solve.problem.host_pool import HostPool, is_roomy
 
 _MOST_STRAIN = 1e3
@@ -23,7 +24,7 @@ def effective_gbps(fabric: Fabric) -> Floats:
     """For each link, what failures and other jobs leave of it, in its slower direction."""
     switches = fabric.switches
     gbps = switches.live_cables * switches.gbps
-    return gbps if fabric.background is None else gbps / (1 + fabric.background.max(axis=0))
+    return gbps if fabric.background is None else left_beside(gbps, fabric.background.max(axis=0))
 
 
 def leaf_strain(fabric: Fabric) -> Floats:

@@ -1,6 +1,5 @@
 """What a job of several hosts needs of a cluster, worked out once, to be asked again and again."""
 
-import copy
 import functools
 from dataclasses import dataclass, replace
 
@@ -11,7 +10,7 @@ from placer.errors import DoesNotFitError
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.score.links.paths import find_paths
-from placer.solve.problem.fitting import breaches, first_tries, fitting_pools
+from placer.solve.problem.fitting import PlacementProblem, breaches, prepare
 from placer.solve.problem.host_pool import HostPool, roomy_islands
 from placer.solve.problem.link_strain import island_options
 from placer.solve.problem.rails import gpus_for_ranks
@@ -19,23 +18,21 @@ from placer.solve.problem.slots import Rules
 from placer.workload.workload import Workload
 
 
-def with_free(fabric: Fabric, free: Bools) -> Fabric:
-    """Like `replace`, but it keeps the routes and rails that the fabric has worked out."""
-    _ = fabric.router, fabric.gpu_leaf, fabric.gpu_rail, fabric.leaf_rail, fabric.host_groups
-    changed = copy.copy(fabric)
-    object.__setattr__(changed, "free", free)
-    return changed
-
-
 @dataclass(frozen=True, eq=False)
 class PreparedJob:
     """A gang starts on idle hosts, those with no other job. Any that it can use are alike."""
 
-    workload: Workload
-    pool: HostPool  # on the empty cluster
-    example: Placement  # there, and valid
+    problem: PlacementProblem  # on the empty cluster
     can_use: Bools  # for each host
     island: Ints  # for each host
+
+    @property
+    def workload(self) -> Workload:
+        return self.problem.workload
+
+    @property
+    def pool(self) -> HostPool:
+        return self.problem.pools[0]
 
     @functools.cached_property
     def units(self) -> int:
@@ -57,7 +54,7 @@ class PreparedJob:
 
     def fits(self, idle: Bools) -> bool:
         if self.is_pinned:
-            return bool(idle[self.example.host].all())
+            return bool(idle[self.problem.example.host].all())
         return self._has_room(idle & self.can_use)
 
     def _has_room(self, usable: Bools) -> bool:
@@ -68,7 +65,7 @@ class PreparedJob:
 
     def pools(self, idle: Bools, free: Bools) -> list[HostPool]:
         """The islands that hold it now, tightest first."""
-        fabric, slots = with_free(self.pool.fabric, free), self.pool.slots
+        fabric, slots = self.pool.fabric.with_free(free), self.pool.slots
         slots = replace(slots, max_ranks=slots.max_ranks * (idle & self.can_use))
         found = []
         for hosts, room in roomy_islands(fabric, slots, self.island):
@@ -85,25 +82,22 @@ class PreparedJob:
         able[old.host] = False
         return np.flatnonzero(able)
 
-    def moved(self, old: Placement, failed: int, spare: int) -> Placement | None:
-        """With the failed host's ranks on the spare; None if that breaks a hard rule."""
+    def moved(self, old: Placement, failed: int, spare: int) -> Placement:
+        """Return the placement with the failed host's ranks on the spare. It may break a rule."""
         fabric, slots, moves = self.pool.fabric, self.pool.slots, old.host == failed
         host = np.where(moves, spare, old.host)
         gpu = gpus_for_ranks(fabric, slots, host[slots.position_of_rank == 0], old.rail)
-        new = Placement(fabric, host, np.where(moves, gpu, old.gpu))
-        return new if _is_valid(self.workload, new) else None
+        return Placement(fabric, host, np.where(moves, gpu, old.gpu))
+
+    def keeps_rules(self, placement: Placement) -> bool:
+        return not breaches(find_paths(self.workload, placement), self.problem.rules)
 
 
-def find_gang(workload: Workload, fabric: Fabric) -> PreparedJob | None:
-    """None if the hard rules cannot hold even on the empty cluster."""
+def prepare_job(workload: Workload, fabric: Fabric) -> PreparedJob | None:
+    """Prepare a job on the empty cluster; None if the hard rules cannot hold even there."""
     try:
-        pool = fitting_pools(workload, fabric, Rules(), seed=0)[0]
+        problem = prepare(workload, fabric, Rules(), seed=0)
     except DoesNotFitError:
         return None
-    example = next(each for each in first_tries(pool) if _is_valid(workload, each))
-    can_use = pool.slots.max_ranks >= pool.slots.sizes.max()
-    return PreparedJob(workload, pool, example, can_use, island_options(fabric)[0])
-
-
-def _is_valid(workload: Workload, placement: Placement) -> bool:
-    return not breaches(find_paths(workload, placement), Rules())
+    slots = problem.pools[0].slots
+    return PreparedJob(problem, slots.max_ranks >= slots.sizes.max(), island_options(fabric)[0])

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
-from ortools.graph.python import linear_sum_assignment  # type: ignore[import-untyped]
 
 from placer.arrays import Bools, Floats, Ints, members_of, starts, sum_by
 from placer.solve.problem.partition import merge_edges
@@ -24,6 +23,8 @@ def grow_rails(
     lane: Ints, slot: Ints, in_order: Ints, offers: dict[int, Counter[int]], wishes: Wishes
 ) -> Ints | None:
     """A rail for each rank, the same throughout a lane; None if it runs into a dead end."""
+    from placer.solve.exact.rail_models import assign_rails
+
     a, b, size = _both_ways(*wishes)
     first_wish = np.searchsorted(slot[a], np.arange(slot.max() + 2))
     rails, slots = max(max(offered) for offered in offers.values()) + 1, members_of(slot)
@@ -36,7 +37,7 @@ def grow_rails(
         gains = sum_by(cell, size[own], len(ranks) * (rails + 1)).reshape(len(ranks), -1)[:, 1:]
         loose = ranks[is_loose]
         usual = np.where(rail[lane[loose]] < 0, in_order[loose], rail[lane[loose]])
-        rail[lane[loose]] = _assign(gains[is_loose], usual, np.array(list(left.elements())))
+        rail[lane[loose]] = assign_rails(gains[is_loose], usual, np.array(list(left.elements())))
         return not Counter(rail[lane[ranks]].tolist()) - offers[len(ranks)]
 
     # A slot that wishes for nothing and shares no lane keeps its order.
@@ -78,18 +79,3 @@ def _heaviest_first(count: int, a: Ints, b: Ints, size: Floats) -> Iterator[int]
         pull[others] = weights
         for entry in zip((-weights).tolist(), others.tolist(), strict=True):
             heapq.heappush(waiting, entry)
-
-
-def _assign(gains: Floats, usual: Ints, offered: Ints) -> Ints:
-    """An offered rail for each row, with the greatest gain; on a tie, the usual ones."""
-    if not len(usual):
-        return usual
-    count = len(offered)
-    worth = np.zeros((count, count), dtype=np.int64)
-    shares = gains[:, offered] / (gains.max() or 1)
-    worth[: len(usual)] = np.round(shares * 1e9) * (count + 1) + (usual[:, None] == offered)
-    solver = linear_sum_assignment.SimpleLinearSumAssignment()
-    rows, columns = np.divmod(np.arange(count * count, dtype=np.int32), count)
-    solver.add_arcs_with_cost(rows, columns, -worth.ravel())
-    solver.solve()
-    return offered[[solver.right_mate(row) for row in range(len(usual))]]

@@ -1,24 +1,20 @@
-"""CP-SAT gives each rank a rail, and then a GPU on that rail inside its host."""
+"""Gives each rank a rail, and then a GPU on that rail inside its host."""
 
 import functools
 import itertools
 from collections import Counter, defaultdict
 
 import numpy as np
-from ortools.sat.python import cp_model
 
-from placer.arrays import Ints, components, members_of, occurrence, relabel
+from placer.arrays import Ints, components, occurrence, relabel
 from placer.fabric.graph import Fabric
 from placer.score.links.paths import has_relay
 from placer.solve.control import SearchControl
-from placer.solve.problem.partition import merge_edges
-from placer.solve.problem.rail_growing import Wishes, bytes_on_rail, grow_rails
+from placer.solve.problem.rail_growing import bytes_on_rail, grow_rails
 from placer.solve.problem.slots import Slots
 from placer.workload.traffic.matrix import KINDS, Traffic
 from placer.workload.workload import Workload
 
-_MOST_CHOICES = 40_000
-_MOST_WISHES = 8_000
 _WORK = 1.0
 
 
@@ -32,9 +28,11 @@ def rails_for_ranks(workload: Workload, slots: Slots, seed: int) -> Ints:
     crosses = remote & (in_order[traffic.src] != in_order[traffic.dst])
     if not crosses.any():
         return in_order
+    from placer.solve.exact.rail_models import MOST_CHOICES, colour_lanes
+
     wishes = traffic.src[remote], traffic.dst[remote], traffic.bytes[remote]
     must_change = (crosses & is_dp).any()
-    is_too_big = len(wishes[0]) * len(slots.rails) > _MOST_CHOICES and not must_change
+    is_too_big = len(wishes[0]) * len(slots.rails) > MOST_CHOICES and not must_change
     if is_too_big and workload.job:
         return in_order
     # A short slot should want the first rails, since those decide which hosts have room for it.
@@ -44,7 +42,7 @@ def rails_for_ranks(workload: Workload, slots: Slots, seed: int) -> Ints:
     work = _WORK if must_change else _WORK / 10
     for offered, lane in itertools.product(offers, _lanes(workload, traffic, unit)):
         case = lane, slot, in_order, offered, wishes
-        found = [None if is_too_big else _colour(*case, work, SearchControl(seed))]
+        found = [None if is_too_big else colour_lanes(*case, work, SearchControl(seed))]
         # A model's groups are regular, and few enough for CP-SAT once they are lanes.
         found += [] if workload.job else [grow_rails(*case)]
         if valid := [rail for rail in found if rail is not None]:
@@ -85,56 +83,6 @@ def _ring_lanes(members: Ints, unit: Ints, most_lanes: int) -> Ints:
     return np.array([ranks[carries], first[lane]])
 
 
-def _colour(
-    lane: Ints,
-    slot: Ints,
-    in_order: Ints,
-    offers: dict[int, Counter[int]],
-    wishes: Wishes,
-    work: float,
-    control: SearchControl,
-) -> Ints | None:
-    """One rail per lane, within each slot's GPUs, with the most wished-for bytes on one rail."""
-    offered = offers[max(offers)]
-    a, b, (size,) = merge_edges(lane[wishes[0]], lane[wishes[1]], wishes[2][None])
-    if len(a) * len(offered) > _MOST_WISHES:
-        a, b, size = a[:0], b[:0], size[:0]
-    # A rank that is a lane of its own, and wishes for nothing, takes whichever GPU is left.
-    matters = (np.bincount(lane) > 1) | np.isin(np.arange(lane.max() + 1), [a, b])
-    if matters.sum() * len(offered) > _MOST_CHOICES:
-        return None
-    model = cp_model.CpModel()
-    on = {(x, r): model.new_bool_var("") for x in np.flatnonzero(matters).tolist() for r in offered}
-    usual = in_order[np.unique(lane, return_index=True)[1]]
-    for x in np.flatnonzero(matters).tolist():
-        model.add_exactly_one(on[x, rail] for rail in offered)
-    by_slot = [lane[ranks] for ranks in members_of(slot)]
-    for ranks, lanes in {(len(x), tuple(x[matters[x]].tolist())): 0 for x in by_slot}:
-        for rail in offered:
-            model.add(cp_model.LinearExpr.sum([on[x, rail] for x in lanes]) <= offers[ranks][rail])
-    gains = [variable for (x, rail), variable in on.items() if usual[x] == rail]
-    values = [1] * len(gains)
-    for one, other, value in zip(a.tolist(), b.tolist(), size / size.max(initial=1), strict=True):
-        for rail in offered:
-            gains.append(model.new_bool_var(""))
-            values.append(round(value * 1e6) * (int(matters.sum()) + 1))
-            model.add_bool_and(on[one, rail], on[other, rail]).only_enforce_if(gains[-1])
-    model.maximize(cp_model.LinearExpr.weighted_sum(gains, values))
-    if not (answer := control.solve(model, work)):
-        return None
-    rail_of_lane = np.full(len(matters), -1)
-    for (x, rail), variable in on.items():
-        if answer[0].boolean_value(variable):
-            rail_of_lane[x] = rail
-    return np.concatenate([_fill_in(rail_of_lane[each], offers[len(each)]) for each in by_slot])
-
-
-def _fill_in(rails: Ints, offered: Counter[int]) -> Ints:
-    left = list((offered - Counter(rails.tolist())).elements())
-    rails[rails < 0] = left[: np.count_nonzero(rails < 0)]
-    return rails
-
-
 def gpus_for_ranks(fabric: Fabric, slots: Slots, host_of_slot: Ints, wanted_rail: Ints) -> Ints:
     """Each rank's GPU. Hosts that are alike, with slots that are alike, are solved once."""
     slot, position = slots.slot_of_rank, slots.position_of_rank
@@ -158,19 +106,6 @@ def _inside_host(wanted: tuple[int, ...], offered: tuple[int, ...]) -> tuple[int
     free = [gpu for gpu, rail in enumerate(offered) if rail >= 0]
     if tuple(offered[gpu] for gpu in free[: len(wanted)]) == wanted:
         return tuple(free[: len(wanted)])
-    model = cp_model.CpModel()
-    ranks, big = range(len(wanted)), len(offered) ** 3
-    on = {(rank, gpu): model.new_bool_var("") for rank in ranks for gpu in free}
-    for rank in ranks:
-        model.add_exactly_one(on[rank, gpu] for gpu in free)
-    for gpu in free:
-        model.add_at_most_one(on[rank, gpu] for rank in ranks)
-    model.maximize(
-        sum(
-            variable * ((offered[gpu] == wanted[rank]) * big * (big - rank) - (gpu - rank) ** 2)
-            for (rank, gpu), variable in on.items()
-        )
-    )
-    answer = SearchControl().solve(model, 10 * _WORK)
-    assert answer, "an assignment always exists"
-    return tuple(gpu for (_, gpu), variable in on.items() if answer[0].boolean_value(variable))
+    from placer.solve.exact.rail_models import match_gpus
+
+    return match_gpus(wanted, offered)

@@ -127,13 +127,19 @@ def big_enough(
     fabric: Fabric, workload: Workload, rules: Rules, load: Callable[[int], Fabric], spares: int = 0
 ) -> Fabric:
     """Load a preset again, larger, for spares and for idle GPUs. Files keep their size."""
-    if not (slots := _usual_slots(workload, fabric, rules)):
+    if not (fabric.is_resizable and (gpus := gpus_taken(workload, fabric, rules))):
         return fabric
-    domain_hosts = fabric.domain_gpus // fabric.gpus_per_host
-    units_per_domain = domain_hosts // int(np.bincount(slots.unit).max())
-    gpus = -(-(int(slots.unit[-1]) + 1) // units_per_domain) * fabric.domain_gpus
     gpus += max(spares, 0) * fabric.gpus_per_host
     return load(min(gpus, MAX_GPUS)) if gpus > fabric.free.size else fabric
+
+
+def gpus_taken(workload: Workload, fabric: Fabric, rules: Rules) -> int:
+    """Count the GPUs of the NVLink domains that a job takes, idle ones too; 0 if it cannot fit."""
+    if not (slots := _usual_slots(workload, fabric, rules)):
+        return 0
+    domain_hosts = fabric.domain_gpus // fabric.gpus_per_host
+    units_per_domain = domain_hosts // int(np.bincount(slots.unit).max())
+    return -(-(int(slots.unit[-1]) + 1) // units_per_domain) * fabric.domain_gpus
 
 
 def slot_options(workload: Workload, fabric: Fabric, rules: Rules) -> Iterator[Slots]:

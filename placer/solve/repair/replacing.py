@@ -6,7 +6,6 @@ import numpy as np
 
 from placer.arrays import Bools, Ints
 from placer.solve.control import SearchControl
-from placer.solve.exact.windows import MoveLimit, nearest, solve_window
 from placer.solve.problem.grid import neighbours
 from placer.solve.problem.partition import PartitionProblem
 from placer.solve.repair.in_place import attraction
@@ -21,6 +20,8 @@ _WORK = 0.15
 
 def place_lost_slots(problem: PartitionProblem, home: Ints, control: SearchControl) -> Ints:
     """Place the units whose home is -1: greedily, then by CP-SAT, a few at a time."""
+    from placer.solve.exact.windows import solve_window
+
     lost = np.flatnonzero(home < 0)
     assignment = place_the_rest(problem, home.copy())
     for units in _batches(lost):
@@ -34,6 +35,8 @@ def move_healthy_slots(
     problem: PartitionProblem, home: Ints, start: Ints, most_ranks: int, control: SearchControl
 ) -> Ints:
     """Also move healthy units near the lost ones, up to this many ranks, where that saves."""
+    from placer.solve.exact.windows import MoveLimit, nearest, solve_window
+
     graph = neighbours(problem.size, problem.a, problem.b, problem.strength)
     assignment = start
     for unit in np.flatnonzero(home < 0)[:_MOST_WINDOWS].tolist():

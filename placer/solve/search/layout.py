@@ -9,8 +9,6 @@ import numpy as np
 from placer.arrays import Floats, Ints
 from placer.solve.bounds.knapsack import InnerCosts
 from placer.solve.control import SearchControl
-from placer.solve.exact.arc_flow import choose_runs
-from placer.solve.exact.host_choice import choose_hosts
 from placer.solve.problem.grid import Grid
 from placer.solve.problem.partition import PartitionProblem
 from placer.solve.search.curves import Region, coordinates, curves
@@ -135,6 +133,8 @@ class Builder:
         cuts = []
         for order in orders:
             if cutter := cutter_for(order, region.a, region.b, weight, classes, self.grid.rows):
+                from placer.solve.exact.host_choice import choose_hosts
+
                 choose_hosts(cutter, self.control)
                 cuts += [(order, cutter.runs())] if cutter.best_runs else []
         return cuts
@@ -160,5 +160,7 @@ class Builder:
             cutter.improve(5 * effort.rounds, sorted(c.best for c in cutters)[:most][-1])
         cutters.sort(key=lambda cutter: cutter.best + cutter.bound)
         for cutter in cutters[: bool(effort.cp_sat_arcs)]:
+            from placer.solve.exact.arc_flow import choose_runs
+
             choose_runs(cutter, effort.cp_sat_arcs, effort.cp_sat_work, self.control)
         return [(cutter.order, cutter.runs()) for cutter in cutters]

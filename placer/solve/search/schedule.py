@@ -10,7 +10,6 @@ import numpy as np
 from placer.arrays import Ints
 from placer.solve.bounds.bound import Bound, lower_bound
 from placer.solve.control import SearchControl
-from placer.solve.exact.windows import is_small, pick_window, solve_whole, solve_window
 from placer.solve.problem.grid import Grid, find_grid, neighbours
 from placer.solve.problem.partition import PartitionProblem
 from placer.solve.search.anneal import anneal
@@ -111,6 +110,8 @@ class Search:
 
     def fill_and_bound(self) -> Iterator[str]:
         """A first layout, the bound, and for small problems the optimum."""
+        from placer.solve.exact.windows import is_small, solve_whole
+
         self.fill()
         yield "fill"
         self._find_bound()
@@ -210,6 +211,8 @@ class Search:
         yield "anneal"
 
     def _windows(self, round_number: int) -> Iterator[str]:
+        from placer.solve.exact.windows import pick_window, solve_window
+
         problem, random = self.problem, np.random.default_rng(self._seed(round_number))
         graph = neighbours(problem.size, problem.a, problem.b, problem.strength)
         for _ in range(2):

@@ -13,6 +13,7 @@ from placer.score.records import Score
 from placer.score.timing.step_time import schedule_of, step_breakdown
 from placer.solve.candidates import Candidate
 from placer.solve.control import SearchControl
+from placer.solve.preference import fastest
 from placer.solve.problem import weightings
 from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.link_strain import effective_gbps
@@ -67,9 +68,7 @@ class TimeSearch:
 
     @property
     def _fastest(self) -> tuple[Candidate, Ints]:
-        return min(
-            self._known.values(), key=lambda pair: (not pair[0].is_valid, pair[0].rank("time"))
-        )
+        return min(self._known.values(), key=lambda pair: (not pair[0].is_valid, fastest(pair[0])))
 
     @property
     def is_done(self) -> bool:
@@ -90,7 +89,7 @@ class TimeSearch:
     def run_round(self, number: int) -> Iterator[str]:
         self._try("cut", self.main.best)
         # At first only the most promising weighting; in racks also the one that values NVLink.
-        ranked = sorted(self._searches, key=lambda s: self._try("", s.best).rank("time"))
+        ranked = sorted(self._searches, key=lambda s: fastest(self._try("", s.best)))
         for search in ranked:
             values_nvlink = self.pool.has_racks and search is self._searches[0]
             if values_nvlink or (not self.is_done and (number or search is ranked[0])):

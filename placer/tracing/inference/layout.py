@@ -12,7 +12,7 @@ from placer.arrays import Ints
 from placer.errors import InputError
 from placer.tracing.inference.boxes import Digit, digits_of
 from placer.tracing.inference.evidence import Evidence, find_axes
-from placer.tracing.overrides import Overrides
+from placer.tracing.overrides import TraceOptions
 from placer.tracing.summary import PAYLOAD_BYTES, REDUCTIONS, Members, Summary, Total
 from placer.workload.parallelism import AXES, DEFAULT_ORDER, Parallelism, full_order
 
@@ -81,7 +81,7 @@ class TraceLayout:
         return "ep" if sort == "all_to_all" and not self.degrees else "other"
 
 
-def find_layout(summary: Summary, overrides: Overrides) -> TraceLayout:
+def find_layout(summary: Summary, overrides: TraceOptions) -> TraceLayout:
     evidence, world = find_axes(summary), summary.world
     seen = {axis: digit.size for axis, digit in evidence.axes.items()} | summary.stated
     sizes = seen | overrides.sizes
@@ -102,7 +102,7 @@ def find_layout(summary: Summary, overrides: Overrides) -> TraceLayout:
     return TraceLayout(world, degrees, stages, note, trusts and not overrides.order)
 
 
-def _agreeing_with_flags(sizes: dict[str, int], flags: Overrides, world: int) -> dict[str, int]:
+def _agreeing_with_flags(sizes: dict[str, int], flags: TraceOptions, world: int) -> dict[str, int]:
     """Inferred degrees give way until the flags fit."""
     sizes = dict(sizes)
     if flags.dp and not flags.tp:
@@ -167,7 +167,7 @@ def _has_gradients(summary: Summary) -> bool:
 
 
 def _explain(
-    degrees: Parallelism | None, evidence: Evidence, summary: Summary, overrides: Overrides
+    degrees: Parallelism | None, evidence: Evidence, summary: Summary, overrides: TraceOptions
 ) -> str:
     if not degrees:
         return (

@@ -9,7 +9,7 @@ from placer.errors import InputError, counted
 from placer.limits import MAX_GPUS
 from placer.tracing.inference.descriptions import role_of
 from placer.tracing.inference.merging import POINT_TO_POINT, ByRank
-from placer.tracing.overrides import Overrides
+from placer.tracing.overrides import TraceOptions
 from placer.tracing.records import RecordedCall, RecordedGroup, Recording
 from placer.tracing.summary import Members
 from placer.workload.parallelism import DEFAULT_ORDER, Parallelism
@@ -22,7 +22,7 @@ _FAMILIES = ("tp", "cp", "dp-cp", "dp", "pp", "ep", "expert-dp", "expert-tp")
 _FAMILY_OF_ROLE = {"dp": "dp-cp", "etp": "expert-tp"}
 
 
-def world_size(ranks: ByRank, overrides: Overrides, notes: list[str]) -> int:
+def world_size(ranks: ByRank, overrides: TraceOptions, notes: list[str]) -> int:
     if stated := next((each.world for each in ranks.values() if each.world), None):
         world = stated
     else:
@@ -47,7 +47,7 @@ def world_size(ranks: ByRank, overrides: Overrides, notes: list[str]) -> int:
 class Directory:
     """The distinct groups of a job, numbered."""
 
-    def __init__(self, ranks: ByRank, world: int, overrides: Overrides) -> None:
+    def __init__(self, ranks: ByRank, world: int, overrides: TraceOptions) -> None:
         self.ranks, self.world, self.overrides = ranks, world, overrides
         self.groups: list[Members] = []
         self._numbers: dict[tuple[object, ...], int] = {}

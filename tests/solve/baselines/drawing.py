@@ -7,10 +7,10 @@ import numpy as np
 
 import placer
 from benchmarks.cases import host_names, rank_traffic
+from placer.solve import prepare
 from placer.solve.baselines.registry import run_baselines
 from placer.solve.baselines.request import FreePlaceTree
 from placer.solve.candidates import CandidateScorer
-from placer.solve.problem.fitting import fitting_pools
 from placer.solve.problem.slots import Rules
 
 
@@ -49,6 +49,6 @@ def workload(job, folder):
 
 def best(name, work, cluster, objective="bytes"):
     """The baseline's best candidate, or None if it refuses."""
-    pools = fitting_pools(work, cluster, Rules(), 0)
+    pools = prepare(work, cluster, Rules(), 0).pools
     [(_, found)] = run_baselines([name], pools, CandidateScorer(work, Rules(), objective, 0, 2))
     return found

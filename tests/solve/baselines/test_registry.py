@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import placer
 from benchmarks.cases import Job
+from placer.solve import prepare
 from placer.solve.baselines import shortlist
 from placer.solve.baselines.registry import PEERS, baseline_names, run_baselines
 from placer.solve.candidates import CandidateScorer
-from placer.solve.problem.fitting import fitting_pools
 from placer.solve.problem.slots import Rules
 from tests.solve.baselines.drawing import best, fabric, workload
 
@@ -18,7 +18,7 @@ from tests.solve.baselines.drawing import best, fabric, workload
 def check_every_baseline(job, cluster, tp):
     """The hard rules, checked here as well as by the judge."""
     try:
-        pools = fitting_pools(job, cluster, Rules(), 0)
+        pools = prepare(job, cluster, Rules(), 0).pools
     except placer.DoesNotFitError:
         assume(False)
     scorer = CandidateScorer(job, Rules(), "bytes", 0, 2)

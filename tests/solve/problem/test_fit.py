@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import placer
-from placer.solve.problem import fitting
+from placer.solve.exact import feasibility
 from tests.builders import GB, table
 from tests.solve.problem.fit_cases import make_case
 from tests.solve.problem.fit_trials import AGREEMENTS, plan_trial, repair_trial
@@ -64,7 +64,7 @@ def test_a_search_that_is_cut_short_does_not_say_that_the_job_cannot_fit(monkeyp
     job = placer.load_workload("llama-8b", fabric=pool, tp=4, pp=1, dp=4)
     with pytest.raises(placer.DoesNotFitError, match=r"^No job fits.*No placement keeps"):
         placer.plan_jobs({"a": job}, pool)
-    monkeypatch.setattr(fitting, "FULL_WORK", 1e-9)
+    monkeypatch.setattr(feasibility, "FULL_WORK", 1e-9)
     with pytest.raises(placer.DoesNotFitError, match=r"^No job was placed.*before it could rule"):
         placer.plan_jobs({"a": job}, pool)
 

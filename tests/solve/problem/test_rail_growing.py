@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import placer
 from placer.arrays import relabel
-from placer.solve.problem import rail_growing
+from placer.solve.exact import rail_models
 from placer.solve.problem.rail_growing import bytes_on_rail, grow_rails
 from tests.builders import GB, table
 
@@ -55,8 +55,8 @@ def test_lanes_and_offers_hold_and_no_slot_alone_can_do_better(data):
 
 
 def test_slots_that_wish_for_nothing_cost_nothing(monkeypatch):
-    solved, assign = [], rail_growing._assign
-    monkeypatch.setattr(rail_growing, "_assign", lambda *x: solved.append(x) or assign(*x))
+    solved, assign = [], rail_models.assign_rails
+    monkeypatch.setattr(rail_models, "assign_rails", lambda *x: solved.append(x) or assign(*x))
     slot, in_order = np.divmod(np.arange(8000), 8)
     wishes = np.array([0]), np.array([7999]), np.array([100.0])
     rail = grow_rails(np.arange(8000), slot, in_order, {8: Counter(range(8))}, wishes)

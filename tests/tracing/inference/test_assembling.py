@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import placer
-from placer.tracing.overrides import Overrides
+from placer.tracing.overrides import TraceOptions
 from placer.tracing.records import Operation, RecordedCall, RecordedGroup, Recording
 from placer.tracing.summarising import summarise
 from placer.tracing.trace import build_workload
@@ -21,7 +21,7 @@ MB = 10**6
 
 
 def built(*recordings, other=(), **flags):
-    overrides = Overrides(**flags)
+    overrides = TraceOptions(**flags)
     return build_workload(
         "made", summarise({"a": recordings, "b": other}, [], overrides), overrides
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 import networkx as nx
 
 from placer.errors import InputError, counted, located, some
-from placer.fabric.description import Description, Link, ListedCabling, Options, Switch
+from placer.fabric.description import Description, FabricOptions, Link, ListedCabling, Switch
 from placer.fabric.importers.infiniband.dump import Dump, Port, read_ib_dump
 from placer.fabric.importers.infiniband.hosts import (
     Adapter,
@@ -25,7 +25,7 @@ _MANAGED_NAME = re.compile(r"MF0;([^:]+):[^/]*(?:/(.+))?/U\d+")
 _SPINE_HOST_SHARE = 0.2
 
 
-def read_ibnetdiscover(text: str, path: Path, options: Options) -> Description:
+def read_ibnetdiscover(text: str, path: Path, options: FabricOptions) -> Description:
     """Leaves are the switches with hosts; the others take their tier from the distance to one."""
     dump = read_ib_dump(text, path)
     guid_map = read_guid_map(options.guid_map) if options.guid_map else {}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from placer.errors import InputError, counted, located, quoted, some
-from placer.fabric.description import Options, SiteScheduler
+from placer.fabric.description import FabricOptions, SiteScheduler
 from placer.fabric.importers.kubernetes.hypernodes import hypernode_tree
 from placer.fabric.importers.kubernetes.node_hardware import (
     alike_nodes,
@@ -26,7 +26,7 @@ from placer.files.yaml_documents import kubernetes_objects
 _GET_NODES = "the output of `kubectl get nodes -o json`"
 
 
-def read_kubernetes(objects: Sequence[dict[str, Any]], options: Options) -> SwitchTree:
+def read_kubernetes(objects: Sequence[dict[str, Any]], options: FabricOptions) -> SwitchTree:
     """HyperNodes give the tree if there are any and --levels is not set; else the labels do."""
     by_kind = defaultdict(list)
     for found in objects:
@@ -51,7 +51,9 @@ def read_kubernetes(objects: Sequence[dict[str, Any]], options: Options) -> Swit
     return tree
 
 
-def _levels(objects: Sequence[dict[str, Any]], options: Options) -> tuple[list[Level] | None, str]:
+def _levels(
+    objects: Sequence[dict[str, Any]], options: FabricOptions
+) -> tuple[list[Level] | None, str]:
     """The levels, and the kind of the object that declares them, if one does."""
     source = options.levels
     if source and (exists(source) or source.lower().endswith((".yaml", ".yml", ".json"))):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from placer.errors import InputError, counted, quoted, some
-from placer.fabric.description import HostType, Options
+from placer.fabric.description import FabricOptions, HostType
 from placer.fabric.state.hostlist import check_host_name
 from placer.fabric.wiring.hardware import gpu_values
 from placer.files.yaml_documents import field
@@ -85,7 +85,7 @@ def label_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def alike_nodes(nodes: Sequence[Node], options: Options) -> tuple[list[Node], list[str]]:
+def alike_nodes(nodes: Sequence[Node], options: FabricOptions) -> tuple[list[Node], list[str]]:
     """The nodes with the commonest GPUs, or those that flags name, and notes on the rest."""
     with_gpus = [node for node in nodes if node.gpus] or list(nodes)
     kinds = Counter((node.gpu, node.gpus) for node in with_gpus)
@@ -108,7 +108,7 @@ def alike_nodes(nodes: Sequence[Node], options: Options) -> tuple[list[Node], li
     ]
 
 
-def host_type(node: Node, options: Options) -> tuple[HostType, list[str]]:
+def host_type(node: Node, options: FabricOptions) -> tuple[HostType, list[str]]:
     """What this node says of its hardware."""
     known: dict[str, Any] = {}
     if node.gpus > 64 and not options.gpus_per_host:

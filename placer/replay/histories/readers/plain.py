@@ -22,7 +22,7 @@ from placer.replay.histories.readers.listing import (
     Listing,
     host_reader,
 )
-from placer.workload.settings import Settings
+from placer.workload.settings import TrainingOptions
 
 COLUMNS: Columns = {
     "job_id": ("jobid", "job", "id"),
@@ -30,7 +30,7 @@ COLUMNS: Columns = {
     "duration": (),
     "gpus": ("num_gpu", "num_gpus", "gpu_num"),
 }
-SETTINGS = ("model", *(name for name in Settings.model_fields if name != "gpus"))
+SETTINGS = ("model", *(name for name in TrainingOptions.model_fields if name != "gpus"))
 _OPTIONAL: Columns = dict.fromkeys(
     ("priority", "quota", "best_effort", "hosts", "rank_order", "synthetic", *SETTINGS), ()
 )
@@ -115,5 +115,5 @@ def _settings(table: Table, gpus: list[int], kept: list[int]) -> dict[int, Mappi
 
 def _checked(given: dict[str, str], gpus: int) -> dict[str, Any]:
     model = {"model": given.pop("model")} if "model" in given else {}
-    settings = validate(Settings, {"gpus": gpus, **given}, None)
+    settings = validate(TrainingOptions, {"gpus": gpus, **given}, None)
     return model | {name: getattr(settings, name) for name in given}

@@ -7,7 +7,7 @@ import numpy as np
 
 from placer.errors import counted
 from placer.fabric.graph import Fabric
-from placer.planning.results import Plan
+from placer.planning.plan import Plan
 from placer.report import plan_words as words
 from placer.report.figures import shortened
 from placer.report.pages.maps.colourings import colourings

@@ -1,0 +1,41 @@
+"""The plan as users hold it: one that can be saved, loaded and questioned further."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+from placer.files.text import PathLike, read_text
+from placer.limits import MAX_FILE_BYTES
+from placer.planning.results import PlanDocument, WhatIf
+from placer.planning.saved.plan_file import parse_plan, plan_path, save_plan
+from placer.planning.what_if import what_if
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan(PlanDocument):
+    """placer's answer: a placement, its score, and whether it is worth using."""
+
+    @functools.cached_property
+    def what_if(self) -> WhatIf:
+        """Worked out on first use, since it scores the plan several times more."""
+        return self.saved_what_if or what_if(self)
+
+    def save(
+        self,
+        folder: PathLike = "placement",
+        *,
+        force: bool = False,
+        edits_from: PathLike | None = None,
+    ) -> list[Path]:
+        """Write plan.json and the launchers' files, all or none, and return their paths.
+
+        `force` replaces even files that are not placer's. `edits_from` is another plan's folder,
+        whose edits to nccl.env and the batch files to take over.
+        """
+        return save_plan(self, Path(folder), force, Path(edits_from) if edits_from else None)
+
+
+def load_plan(path: PathLike) -> Plan:
+    """Read a saved plan, from its plan.json or the folder that holds it."""
+    path = plan_path(path)
+    return Plan(**vars(parse_plan(read_text(path, MAX_FILE_BYTES), path)))

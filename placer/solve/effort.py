@@ -1,0 +1,66 @@
+"""How hard `place` and `repair_placement` try, and what they are asked for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from placer.files.documents import Schema, lower_case
+from placer.limits import MAX_SAMPLES
+from placer.score.timing.sampling import SampleBudget
+from placer.solve.candidates import Candidate, CandidateScorer, Objective
+from placer.solve.problem.slots import Rules
+from placer.solve.search.time_search import is_uncontended
+from placer.workload.workload import Workload
+
+FEWEST_SAMPLES = 2  # from which a sampling error can be estimated
+
+
+class Sampling(Schema):
+    """How ECMP hashings are sampled. With no `samples`, their number follows the job's size."""
+
+    seed: Annotated[int, Field(ge=0)] = 0
+    samples: Annotated[int, Field(ge=FEWEST_SAMPLES, le=MAX_SAMPLES)] | None = None
+
+
+class SolveOptions(Sampling):
+    """What the user asked of the solver. Only the full effort has baselines and a time limit."""
+
+    objective: Annotated[Objective, BeforeValidator(lower_case)] = "time"
+    time_limit: Annotated[float, Field(gt=0)] | None = None
+    baselines: tuple[str, ...] = ()
+
+    def scorer(self, workload: Workload, rules: Rules) -> CandidateScorer:
+        return CandidateScorer(workload, rules, self.objective, self.seed, self.samples)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Which stages run after the first fit, and how the result is picked."""
+
+    tries_schedulers: bool = False  # the hosts that Koordinator and Kueue would choose
+    # With this, the initial layouts are tried in racks, and wherever no candidate passes it.
+    is_good_enough: Callable[[Candidate], bool] | None = None
+    searches: bool = False  # baselines, the bound, host choice and the improving rounds
+    picks_tidiest: bool = False
+    connections: SampleBudget | None = None  # replaces the usual number of samples
+
+
+def _is_ideal(candidate: Candidate) -> bool:
+    return not candidate.tier_bytes and is_uncontended(candidate.score)
+
+
+# For estimates.
+FIRST_FIT = Effort()
+# For choosing among parallel configurations.
+QUICK = Effort(is_good_enough=lambda candidate: is_uncontended(candidate.score))
+# For a cluster that places one job after another.
+ONLINE = Effort(
+    tries_schedulers=True,
+    is_good_enough=_is_ideal,
+    picks_tidiest=True,
+    connections=SampleBudget(40_000, fewest=2, most=32),
+)
+# For plans.
+FULL = Effort(searches=True)

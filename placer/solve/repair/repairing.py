@@ -1,0 +1,27 @@
+"""`repair_placement`: the one way from an outage to a mended placement."""
+
+from typing import NamedTuple
+
+from placer.solve.candidates import Candidate
+from placer.solve.effort import Effort, SolveOptions
+from placer.solve.placing import pick, sampled_for
+from placer.solve.preference import BestCandidates
+from placer.solve.problem.host_pool import HostPool
+from placer.solve.repair.outage import Outage
+
+
+class Repaired(NamedTuple):
+    best: BestCandidates
+    tried: list[Candidate]  # in the order proposed
+    pool: HostPool
+
+
+def repair_placement(outage: Outage, effort: Effort, options: SolveOptions) -> Repaired | None:
+    """Pick the best valid placement of the first proposal that has one; None if none has."""
+    usual = options.scorer(outage.workload, outage.rules)
+    for pool, placements in outage.proposals(options):
+        scorer = sampled_for(effort, pool, usual)
+        tried = [scorer.examine(origin, placement) for origin, placement in placements]
+        if any(candidate.is_valid for candidate in tried):
+            return Repaired(pick(tried, effort, scorer, outage.free), tried, pool)
+    return None

@@ -1,0 +1,96 @@
+"""The shape of the code: its imports, its class names, and what its keywords have in common."""
+
+import ast
+import graphlib
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import placer
+from placer.cli import flags
+from placer.fabric.description import FabricOptions
+from placer.fabric.keywords import FabricKeywords
+from placer.launch.settings import Launch
+from placer.planning.options import PlanKeywords
+from placer.solve import Rules, SolveOptions
+from placer.workload.settings import TrainingKeywords, TrainingOptions
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="module")
+def modules():
+    paths = [path.relative_to(ROOT) for x in ("placer", "cli") for path in (ROOT / x).rglob("*.py")]
+    names = ("placer." + ".".join(x.with_suffix("").parts).removeprefix("placer.") for x in paths)
+    return {name: ast.parse((ROOT / x).read_text()) for name, x in zip(names, paths, strict=True)}
+
+
+def test_no_two_public_classes_share_a_name(modules):
+    classes = (x for tree in modules.values() for x in tree.body if isinstance(x, ast.ClassDef))
+    counts = Counter(each.name for each in classes if not each.name.startswith("_"))
+    assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_no_import_leads_round_in_a_circle_even_inside_a_function(modules):
+    def imported(name):
+        for node in ast.walk(modules[name]):
+            if isinstance(node, ast.ImportFrom):
+                parts = [*name.split(".")[: -node.level], node.module] if node.level else []
+                base = ".".join(filter(None, parts)) or node.module
+                for alias in node.names:
+                    choices = f"{base}.{alias.name}", f"{base}.{alias.name}.__init__", base
+                    yield next((x for x in choices if x in modules), f"{base}.__init__")
+
+    # The package's own __init__ offers the public API lazily.
+    graph = {name: set(imported(name)) for name in modules if name != "placer.__init__"}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= graph.keys()
+
+
+def test_ordering_healthy_hosts_loads_no_heavy_library():
+    code = """
+import sys, placer
+from placer.solve import ONLINE, Rules, SolveOptions, place, prepare
+fabric = placer.load_fabric(gpus=1024)
+problem = prepare(placer.load_workload("llama-70b", 1024, tp=8, pp=4), fabric, Rules(), 0)
+print(place(problem, ONLINE, SolveOptions()).chosen.placement.ranks)
+print(*{"ortools", "pandas", "pyarrow", "numba"} & sys.modules.keys())
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["1024"]
+
+
+def test_keywords_fields_and_flags_are_in_step():
+    def names(group):
+        return {field.name for field in fields(group)}
+
+    cluster = {*FabricOptions.model_fields, "available", "exclude", "partition"}
+    assert FabricKeywords.__annotations__.keys() == cluster == names(flags.ClusterFlags)
+    training = TrainingOptions.model_fields.keys() - {"gpus"}
+    assert TrainingKeywords.__annotations__.keys() == training <= names(flags.WorkloadFlags)
+    parts = {name for schema in (SolveOptions, Rules, Launch) for name in schema.model_fields}
+    assert PlanKeywords.__annotations__.keys() == parts | {"spares", "worst_failures"}
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [("load_fabric", ()), ("load_workload", ("llama-8b", 8)), ("plan", (None,))],
+)
+def test_an_unknown_keyword_is_a_type_error(function, arguments):
+    with pytest.raises(TypeError, match="'nope'"):
+        getattr(placer, function)(*arguments, nope=None)
+
+
+def test_blas_has_one_thread_during_a_plan_and_its_own_number_after():
+    def threads():
+        return {x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas"}
+
+    during, workload = set(), placer.load_workload("llama-8b", 16, fabric="fat-tree")
+    with threadpool_limits(2, user_api="blas"):
+        plan = placer.plan(workload, progress=lambda _: during.update(threads()))
+        assert (during, max(threads())) == ({1}, 2)
+    for value in (plan, plan.workload, plan.placement, plan.placement.fabric, plan.score):
+        assert len(repr(value)) < 100
