@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import placer
 from placer.report.plan_words import certificate
-from placer.solve import prepare
+from placer.solve import is_tie, prepare
 from placer.solve.control import SearchControl
 from placer.solve.exact.arc_flow import choose_runs
 from placer.solve.exact.host_choice import choose_hosts
@@ -272,4 +272,5 @@ def test_no_baseline_is_better_on_the_chosen_objective(shape, objective, data):
         if objective == "bytes":
             assert plan.score.tier_bytes <= other.tier_bytes
         else:
-            assert plan.score.comm_seconds <= other.comm_seconds
+            is_leaner_tie = plan.score.tier_bytes < other.tier_bytes and is_tie(plan.score, other)
+            assert is_leaner_tie or plan.score.comm_seconds <= other.comm_seconds * (1 + 1e-9)

@@ -258,7 +258,7 @@ def test_processes_give_the_same_result_and_the_first_refusal(monkeypatch):
 
 SCRIPT = """
 import os, signal, threading, time
-from placer.tracing import workers
+from placer.tracing.input import workers
 
 def read(source):
     os.write(1, b"%d\\n" % os.getpid())
