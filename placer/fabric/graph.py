@@ -3,13 +3,14 @@
 import copy
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from placer.arrays import Bools, Floats, Ints, relabel
+from placer.arrays import Bools, Floats, Ints, occurrence, relabel, sum_by
 from placer.calibration import Calibration
 from placer.errors import InputError, quoted
 from placer.fabric.description import (
@@ -201,6 +202,52 @@ class Fabric:
     def host_groups(self) -> Ints:
         """For each tier, a label per host. Row 0 has the leaf groups, and the last the islands."""
         return usual_groups(self.switches, self.nic_leaf, self.domain)
+
+    def sum_over_uplinks(self, per_link: Floats) -> Floats:
+        """Add up a value of the links for each switch entry that they leave upward."""
+        return sum_by(self.switches.lower, per_link, len(self.switches.names))
+
+    def sum_by_tier_reached(self, per_link: Floats) -> Floats:
+        """Add up a value of the links for each tier that they lead up to."""
+        switches = self.switches
+        return sum_by(switches.tier[switches.upper], per_link, switches.tiers)
+
+    def max_on_climb(self, per_switch: Floats, tier: int) -> Floats:
+        """Return, for each leaf, the largest value of the switches that it leaves for a tier."""
+        switches = self.switches
+        largest = np.where(switches.tier < tier, per_switch, 0)
+        for _ in range(tier - 1):
+            np.maximum.at(largest, switches.lower, largest[switches.upper])
+        return largest
+
+    def links_into_tier(self, tier: int) -> Bools:
+        """Mark the links that lead from below a tier to that tier or a higher one."""
+        switches = self.switches
+        return (switches.tier[switches.lower] < tier) & (switches.tier[switches.upper] >= tier)
+
+    def label_links(self, host_label: Ints) -> Ints:
+        """Give each link the label of one of the hosts below it."""
+        switches = self.switches
+        label = np.zeros(len(switches.names), dtype=np.int64)
+        label[self.nic_leaf] = host_label[:, None]
+        for _ in range(switches.tiers):
+            label[switches.upper] = label[switches.lower]
+        return label[switches.lower]
+
+    def leaf_kinds(self) -> Ints:
+        """Label the leaves, alike where their working cables reach the same switches."""
+        switches, wires = self.switches, self.switches.physical
+        cables = np.flatnonzero(switches.cable_forwards & (wires.tier[wires.lower] == 0))
+        lower, plane = wires.lower[cables], occurrence(switches.entry_of_switch)
+        reach: dict[int, set[tuple[int, int]]] = defaultdict(set)
+        ends = switches.entry_of_switch[lower], plane[lower], wires.upper[cables]
+        for leaf, port, upper in zip(*(end.tolist() for end in ends), strict=True):
+            reach[leaf].add((port, upper))
+        first: dict[frozenset[tuple[int, int]], int] = {}
+        kinds = np.arange(len(switches.names))
+        for leaf, reached in reach.items():
+            kinds[leaf] = first.setdefault(frozenset(reached), leaf)
+        return kinds
 
     def counts(self) -> tuple[tuple[int, ...], int]:
         """Switches in each tier, leaves first, and the cables between switches."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from placer.arrays import Floats, sum_by
 from placer.fabric.graph import Fabric
+from placer.fabric.routing.router import NO_ROUTE
 from placer.fabric.routing.routes import Routes
-from placer.fabric.routing.up_down import NO_ROUTE
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from placer.errors import counted
 from placer.fabric.placement import Placement
-from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.routing.router import NO_ROUTE
 from placer.fabric.wiring.hardware import QPS_VARIABLE
 from placer.launch import shell
 from placer.launch.frameworks.wrapper import then_exec

@@ -10,7 +10,7 @@ from placer.arrays import Bools, Ints, starts
 from placer.errors import InputError, some
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.routing.router import NO_ROUTE
 from placer.fabric.state.availability import HostSource, read_named, without
 from placer.fabric.state.scheduler_states import OUTSIDE, is_allocated, is_down
 from placer.planning.cluster_state import fabric_now, with_failures_and_tenants

@@ -12,8 +12,8 @@ import numpy as np
 from placer.arrays import Bools, Ints
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
+from placer.fabric.routing.router import NO_ROUTE
 from placer.fabric.routing.symmetry import alike_parts
-from placer.fabric.routing.up_down import NO_ROUTE
 from placer.fabric.state.failures import without_parts
 from placer.fabric.state.parts import cable_name
 from placer.files.documents import Schema

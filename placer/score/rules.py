@@ -5,7 +5,7 @@ import numpy as np
 from placer.arrays import Bools
 from placer.errors import counted
 from placer.fabric.placement import Placement
-from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.routing.router import NO_ROUTE
 from placer.score.links.paths import NVLINK, Paths
 from placer.workload.traffic.matrix import KINDS
 

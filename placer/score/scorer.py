@@ -4,7 +4,7 @@ import numpy as np
 
 from placer.arrays import blocks, sum_by
 from placer.fabric.placement import Placement
-from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.routing.router import NO_ROUTE
 from placer.score.links.ecmp import summarise
 from placer.score.links.loads import ROUNDING, PhaseLoad, phase_loads
 from placer.score.links.paths import Paths, find_paths

@@ -15,8 +15,8 @@ from placer import InputError, load_fabric, load_workload, plan
 from placer.fabric.design.check import check_fabric
 from placer.fabric.design.saving import save_fabric
 from placer.fabric.load import presets
+from placer.fabric.routing.router import NO_ROUTE
 from placer.fabric.routing.routes import Routes
-from placer.fabric.routing.up_down import NO_ROUTE
 from placer.fabric.shape import count_paths, oversubscription, reaches
 from placer.report.fabric_facts import fabric_facts, preset_facts
 

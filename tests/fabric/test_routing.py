@@ -9,7 +9,7 @@ import pytest
 
 from placer.fabric.description import Description
 from placer.fabric.graph import compile_fabric
-from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.routing.router import NO_ROUTE
 
 
 def random_fabric(seed):

@@ -12,7 +12,7 @@ from benchmarks.simulation.agreement import Agreement, compare, replay_all, tied
 from benchmarks.simulation.cases import Case, shuffled
 from benchmarks.simulation.network import Network
 from benchmarks.simulation.replay import Replay, replays_of, simgrid_python, simulate
-from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.routing.router import NO_ROUTE
 from placer.score.links import ecmp, loads, sharing
 from placer.score.links.paths import find_paths
 from tests.builders import GB, fabric, on_hosts, table, tree

@@ -4,16 +4,22 @@ import numpy as np
 
 from placer.arrays import Bools, Floats, Ints, ranges, starts
 from placer.errors import InputError
-from placer.fabric.routing.up_down import NO_ROUTE, Hop, Router
+from placer.fabric.routing.router import NO_ROUTE, Hop, Router
+from placer.fabric.routing.up_down import UpDownRouter
 from placer.fabric.switches import Switches, leaf_is_up
 from placer.limits import MAX_CABLE_CHOICES
+
+
+def router_for(switches: Switches) -> Router:
+    """Return the routing scheme that suits these switches."""
+    return UpDownRouter(switches)
 
 
 class Routes:
     """Hops name the links of `self.switches`, which are single cables if `by_cable`."""
 
     def __init__(self, switches: Switches, planes: int = 1, by_cable: bool = False) -> None:
-        self.planes, self._entries, self._router = planes, switches, Router(switches)
+        self.planes, self._entries, self._router = planes, switches, router_for(switches)
         self.by_cable = by_cable or planes > 1 or not switches.is_whole
         self.switches = switches.physical if self.by_cable else switches
 

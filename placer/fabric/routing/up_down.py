@@ -1,32 +1,16 @@
 """Up-then-down routes between leaves, over the lowest tier that joins them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from placer.arrays import Bools, Ints, ranges, starts
 from placer.errors import InputError
+from placer.fabric.routing.router import NO_ROUTE, Hop
 from placer.fabric.switches import Switches
 from placer.limits import MAX_ROUTE_TABLE
 
-NO_ROUTE = 127
 
-
-@dataclass(frozen=True, eq=False)
-class Hop:
-    """One step of every route. A state is a switch entry and a destination leaf.
-
-    The links that a state may take next are its options, and options are sorted by state.
-    """
-
-    state: Ints
-    link: Ints
-    upward: Bools
-    next_state: Ints  # in the following hop; -1 on arrival
-
-
-class Router:
-    """Answers routing questions for many pairs of leaves at once."""
+class UpDownRouter:
+    """The `Router` of a fabric whose switches form tiers."""
 
     def __init__(self, switches: Switches) -> None:
         switches, self._link_numbers = switches.connected()
@@ -74,11 +58,9 @@ class Router:
         return above, top
 
     def climb(self, src: Ints, dst: Ints) -> Ints:
-        """The highest tier on the way from each leaf to each; NO_ROUTE if there is no way."""
         return np.where(src == dst, 0, self._top[src, self._family[dst]]).astype(np.int64)
 
     def hops(self, src: Ints, dst: Ints) -> tuple[Ints, list[Hop]]:
-        """Each pair's first state, and the hops. Pairs must be distinct, connected leaves."""
         switches, count = self.switches, len(self.switches.names)
         keys, first_state = np.unique(src * count + dst, return_inverse=True)
         hops = []

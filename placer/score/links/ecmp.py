@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from placer.arrays import Bools, Floats, Ints, ranges, starts, sum_by
-from placer.fabric.routing.up_down import Hop
+from placer.fabric.routing.router import Hop
 from placer.fabric.switches import Switches
 from placer.progress import announce
 from placer.score.links.loads import ROUNDING, PhaseLoad, cable_rates

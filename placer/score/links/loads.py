@@ -7,7 +7,7 @@ import numpy as np
 
 from placer.arrays import BLOCK, Bools, Floats, Ints, blocks, distinct, sum_by
 from placer.fabric.graph import Fabric
-from placer.fabric.routing.up_down import Hop
+from placer.fabric.routing.router import Hop
 from placer.fabric.switches import Switches
 from placer.progress import announce
 from placer.score.links.paths import NVLINK, Paths

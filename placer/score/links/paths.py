@@ -7,7 +7,7 @@ import numpy as np
 
 from placer.arrays import Bools, Ints, blocks
 from placer.fabric.placement import Placement
-from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.routing.router import NO_ROUTE
 from placer.score.links.relays import take_relays
 from placer.workload.traffic.matrix import KINDS, Traffic
 from placer.workload.workload import Workload

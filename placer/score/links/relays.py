@@ -12,7 +12,7 @@ import numpy as np
 from placer.arrays import Ints, occurrence, relabel, starts
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.routing.router import NO_ROUTE
 
 _PAIRS_AT_ONCE = 1 << 20
 _NONE = -1

@@ -12,7 +12,7 @@ from placer.calibration import Calibration
 from placer.errors import InputError, counted
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.routing.router import NO_ROUTE
 from placer.score.links.loads import phase_load
 from placer.score.links.paths import Paths, find_paths
 from placer.score.records import Phase

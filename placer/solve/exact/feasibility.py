@@ -13,7 +13,7 @@ from ortools.sat.python import cp_model
 from placer.arrays import Bools, Ints, members_of, starts
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.routing.router import NO_ROUTE
 from placer.fabric.state.damage import has_failures
 from placer.score.links.paths import Paths, find_paths
 from placer.score.rules import RAIL_RULE, broken_rules

@@ -9,7 +9,7 @@ import numpy as np
 from placer.arrays import Floats, Ints, blocks, members_of, occurrence, relabel, starts
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.routing.router import NO_ROUTE
 from placer.score.links.paths import has_relay
 from placer.solve.problem.partition import Bins, PartitionProblem, merge_edges
 from placer.solve.problem.rails import gpus_for_ranks

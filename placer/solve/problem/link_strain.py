@@ -1,13 +1,13 @@
 """What failures and other jobs mean for the choice of hosts. Sound, quiet fabrics skip it all."""
 
-from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 
-from placer.arrays import Bools, Floats, Ints, occurrence, relabel, sum_by
+from placer.arrays import Bools, Floats, Ints, relabel, sum_by
 from placer.fabric.graph import Fabric
-from placer.fabric.routing.up_down import NO_ROUTE, Router
+from placer.fabric.routing.router import NO_ROUTE
+from placer.fabric.routing.routes import router_for
 from placer.fabric.state.damage import has_failures, intact
 from placer.score.links.paths import Paths
 from placer.score.timing.tenants import left_beside
@@ -30,20 +30,15 @@ def effective_gbps(fabric: Fabric) -> Floats:
 def leaf_strain(fabric: Fabric) -> Floats:
     """For each tier and leaf, how much longer it takes to climb that high, as a share."""
     switches, count = fabric.switches, len(fabric.switches.names)
-    whole = sum_by(switches.lower, intact(switches).live_cables * switches.gbps, count)
-    left = sum_by(switches.lower, effective_gbps(fabric), count)
+    whole = fabric.sum_over_uplinks(intact(switches).live_cables * switches.gbps)
+    left = fabric.sum_over_uplinks(effective_gbps(fabric))
     planes = sum_by(switches.entry_of_switch, switches.switch_is_up.astype(float), count)
     ports, uplinks = (
         np.round((had - has) / np.maximum(has, had / _MOST_STRAIN).clip(min=1e-12), 9)
         for had, has in ((switches.copies, planes), (whole, left))
     )
-    rows = [ports]
-    for tier in range(switches.tiers - 1):
-        worst = np.where(switches.tier <= tier, uplinks, 0)
-        for _ in range(tier):
-            np.maximum.at(worst, switches.lower, worst[switches.upper])
-        rows.append(np.maximum(worst, ports))
-    return np.array(rows)
+    climbs = (fabric.max_on_climb(uplinks, tier) for tier in range(1, switches.tiers))
+    return np.array([ports, *(np.maximum(worst, ports) for worst in climbs)])
 
 
 def strained_bytes(paths: Paths) -> int:
@@ -91,8 +86,8 @@ def _severed_groups(fabric: Fabric) -> Bools:
     group = fabric.host_groups[0]
     host, nic = np.nonzero(fabric.nic_up & fabric.free.any(axis=1, keepdims=True))
     owner, leaf = np.unique([group[host], fabric.nic_leaf[host, nic]], axis=1)
-    _, first, kind = np.unique(_leaf_kinds(fabric)[leaf], return_index=True, return_inverse=True)
-    before, leaf = Router(intact(fabric.switches)), leaf[first]
+    _, first, kind = np.unique(fabric.leaf_kinds()[leaf], return_index=True, return_inverse=True)
+    before, leaf = router_for(intact(fabric.switches)), leaf[first]
     lost = np.zeros((len(leaf),) * 2, dtype=np.bool_)
     for at in range(len(leaf)):
         ends = leaf[at : at + 1], leaf
@@ -101,19 +96,3 @@ def _severed_groups(fabric: Fabric) -> Bools:
     has_kind[owner, kind] = True
     severed: Bools = has_kind @ lost @ has_kind.T
     return severed
-
-
-def _leaf_kinds(fabric: Fabric) -> Ints:
-    """A label shared by leaves whose working cables reach the same switches."""
-    switches, wires = fabric.switches, fabric.switches.physical
-    cables = np.flatnonzero(switches.cable_forwards & (wires.tier[wires.lower] == 0))
-    lower, plane = wires.lower[cables], occurrence(switches.entry_of_switch)
-    reach: dict[int, set[tuple[int, int]]] = defaultdict(set)
-    ends = switches.entry_of_switch[lower], plane[lower], wires.upper[cables]
-    for leaf, port, upper in zip(*(end.tolist() for end in ends), strict=True):
-        reach[leaf].add((port, upper))
-    first: dict[frozenset[tuple[int, int]], int] = {}
-    kinds = np.arange(len(switches.names))
-    for leaf, reached in reach.items():
-        kinds[leaf] = first.setdefault(frozenset(reached), leaf)
-    return kinds

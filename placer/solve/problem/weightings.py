@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from placer.arrays import sum_by
 from placer.fabric.graph import Fabric
 from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.link_strain import effective_gbps
@@ -45,7 +44,6 @@ def are_alike(one: PartitionProblem, other: PartitionProblem) -> bool:
 
 def _oversubscription(fabric: Fabric) -> list[float]:
     """For each tier above the leaves, NIC bandwidth over the bandwidth that reaches it."""
-    switches = fabric.switches
-    reaching = sum_by(switches.tier[switches.upper], effective_gbps(fabric), switches.tiers)
+    reaching = fabric.sum_by_tier_reached(effective_gbps(fabric))
     nics = fabric.nic_leaf.size * fabric.description.host.nic_gbps
     return [round(min(max(nics / max(gbps, 1e-9), 1), 100), 3) for gbps in reaching[1:].tolist()]

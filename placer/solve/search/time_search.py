@@ -140,21 +140,19 @@ class TimeSearch:
 
     def _uplinks(self) -> list[Uplinks]:
         """For each level, the cables out of each group at the tier where they are scarcest."""
-        fabric, switches = self.pool.fabric, self.pool.fabric.switches
+        fabric = self.pool.fabric
         found = []
         for group, (labels, tiers) in zip(self.pool.bins.group, self.pool.levels, strict=True):
             label_of_group = np.zeros(group.max() + 1, dtype=np.int64)
             label_of_group[group[self.pool.bin_of_place]] = labels[self.pool.hosts[:, 0]]
-            label_of_switch = _label_switches(self.pool, labels)
+            label_of_link = fabric.label_links(labels)
             # Leaving a rack takes NICs, which the floor of each phase stands for.
             options = [Uplinks(1e30, np.ones(len(label_of_group)))]
             for tier in filter(None, tiers):
-                links = (switches.tier[switches.lower] < tier) & (
-                    switches.tier[switches.upper] >= tier
-                )
-                gbps = float(np.median(switches.gbps[links]))
+                links = fabric.links_into_tier(tier)
+                gbps = float(np.median(fabric.switches.gbps[links]))
                 capacity = effective_gbps(fabric)[links]
-                total = sum_by(label_of_switch[switches.lower[links]], capacity, len(fabric.hosts))
+                total = sum_by(label_of_link[links], capacity, len(fabric.hosts))
                 options.append(
                     Uplinks(gbps * BYTES_PER_GIGABIT, (total[label_of_group] / gbps).clip(min=1e-3))
                 )
@@ -178,16 +176,6 @@ class TimeSearch:
                 weight = _step_seconds_per_second(candidate, name)
                 found.append(PhaseTraffic(size, hashed, phase.seconds, phase.host_seconds, weight))
         return sorted(found, key=lambda phase: -phase.weight * phase.seconds)[:_MOST_PHASES]
-
-
-def _label_switches(pool: HostPool, host_label: Ints) -> Ints:
-    """The label of some host below each switch."""
-    switches = pool.fabric.switches
-    label = np.zeros(len(switches.names), dtype=np.int64)
-    label[pool.fabric.nic_leaf] = host_label[:, None]
-    for _ in range(switches.tiers):
-        label[switches.upper] = label[switches.lower]
-    return label
 
 
 def _step_seconds_per_second(candidate: Candidate, phase: str) -> float:

@@ -11,7 +11,7 @@ from placer.fabric.design.bill_wiring import wire_bill
 from placer.fabric.design.saving import save_fabric
 from placer.fabric.graph import compile_fabric
 from placer.fabric.load import load_fabric
-from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.routing.router import NO_ROUTE
 from placer.score.cost import Prices, fabric_cost
 
 

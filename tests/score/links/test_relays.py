@@ -12,7 +12,7 @@ import placer
 from placer.fabric.design.bill import Needs, size_fabric
 from placer.fabric.design.bill_wiring import wire_bill
 from placer.fabric.graph import compile_fabric
-from placer.fabric.routing.up_down import NO_ROUTE
+from placer.fabric.routing.router import NO_ROUTE
 from placer.fabric.state.failures import take_out
 from placer.launch.tables.paths_table import PathsTable
 from placer.score.faults import worst_failures
