@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -168,6 +170,11 @@ class ListedCabling(Schema):
 
     switches: Annotated[tuple[Count, ...], Field(min_length=1)]
     links: Annotated[int, Field(ge=0)]
+
+    @classmethod
+    def from_tiers(cls, tier_of_each_switch: Iterable[int], links: int) -> Self:
+        per_tier = Counter(tier_of_each_switch)
+        return cls(switches=tuple(per_tier[tier] for tier in sorted(per_tier)), links=links)
 
 
 class TierRecipe(Schema):

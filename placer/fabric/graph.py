@@ -24,7 +24,7 @@ from placer.fabric.description import (
 from placer.fabric.grouping import usual_groups
 from placer.fabric.routing.routes import Routes
 from placer.fabric.state.hostlist import expand_hosts, natural_key
-from placer.fabric.switches import Switches, compile_switches, find_switch, leaf_is_up
+from placer.fabric.switches import Switches, compile_switches, find_switch
 from placer.gpus import Gpu, find_gpu
 from placer.limits import MAX_GPUS, MAX_NICS, check_fabric_size
 
@@ -76,6 +76,16 @@ class Fabric:
         changed = copy.copy(self)
         object.__setattr__(changed, "free", free)
         return changed
+
+    def narrowed(self, free: Bools, nic_up: Bools, reason: str, explained: int = 0) -> "Fabric":
+        """Return a copy with fewer GPUs free and NICs up, and record why hosts were lost.
+
+        A host with no NIC up is lost too. `explained` of the lost hosts have a reason already.
+        """
+        free = free & self.free & nic_up.any(axis=1, keepdims=True)
+        lost = int(np.count_nonzero(self.free.any(axis=1) & ~free.any(axis=1))) - explained
+        ruled_out = (*self.ruled_out, (reason, lost)) if lost > 0 else self.ruled_out
+        return replace(self, free=free, nic_up=nic_up, ruled_out=ruled_out)
 
     def with_calibration(self, constants: Calibration) -> "Fabric":
         """Return a copy that is timed with other constants."""
@@ -273,7 +283,7 @@ def compile_fabric(description: Description) -> Fabric:
     entries = np.array([entry_of[name] for name in hosts])
     wiring = [_wiring(entry, host, switches, switch_index) for entry in description.hosts]
     nic_leaf, nic_up, nearest_nic = (np.array(part)[entries] for part in zip(*wiring, strict=True))
-    nic_up &= leaf_is_up(switches)[nic_leaf]
+    nic_up &= switches.entry_is_up[nic_leaf]
     named: dict[str, int] = {}
     rack = np.array(
         [named.setdefault(e.domain, len(named)) if e.domain else -1 for e in description.hosts]

@@ -34,9 +34,8 @@ def find_guesses(
         rack = found.rack_hosts(host) if isinstance(found, SwitchTree) else None
         guesses.append(Guess("hosts_per_domain", "NVLink ends at the host", rack, build))
     if "gpu" not in host.model_fields_set:
-        guesses.append(
-            Guess("gpu", f"{host.gpu.upper()}s", "gb200" if has_racks else "a100", build)
-        )
+        other = "gb200" if has_racks else "a100"
+        guesses.append(Guess("gpu", f"{host.gpu.upper()}s", other, build))
     if "nic_gbps" not in host.model_fields_set:
         guesses.append(Guess("nic_gbps", f"{host.nic_gbps:g}G NICs", _OTHER_NIC_GBPS, build))
     if fabric.switches.tiers == 1:

@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import os
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from placer.calibration import load_calibration
 from placer.errors import InputError, counted, located, quoted, suggest
@@ -25,7 +26,7 @@ from placer.fabric.importers.sources import (
 from placer.fabric.keywords import FabricKeywords
 from placer.fabric.state import live
 from placer.fabric.state.availability import Offers, read_offers, with_offers
-from placer.fabric.state.failures import with_failures
+from placer.fabric.state.failures import take_out
 from placer.fabric.state.names import HostFinder
 from placer.fabric.wiring.assumed_cables import is_imported_tree, resized_links
 from placer.fabric.wiring.clos import wire_clos
@@ -40,7 +41,7 @@ from placer.fabric.wiring.tree import SwitchTree, wire_tree
 from placer.files.documents import validate
 from placer.files.text import PathLike, exists
 from placer.keywords import given_keywords, options_from
-from placer.limits import check_gpus
+from placer.limits import MAX_GPUS, check_gpus
 
 DEFAULT_FABRIC = "rail-optimized"
 DEFAULT_GPUS = 256
@@ -61,7 +62,27 @@ def load_fabric(
     gpus: int | None = None,
     **keywords: Unpack[FabricKeywords],
 ) -> Fabric:
-    """A preset big enough for `gpus`, or the cluster in a file. The rest are the CLUSTER flags."""
+    """Build a preset, or read the cluster that a file describes.
+
+    Parameters
+    ----------
+    source
+        A preset's name, a file, or "slurm" to ask Slurm. By default, "rail-optimized".
+    gpus
+        The number of GPUs that a preset must hold, by default 256.
+    **keywords
+        The cluster flags of `placer plan`, such as `available` and `oversubscription`.
+
+    Returns
+    -------
+    Fabric
+        The hosts and switches, and which GPUs are free.
+
+    Raises
+    ------
+    InputError
+        If a file or an argument is wrong.
+    """
     given = given_keywords(keywords, FabricKeywords)
     options, available = options_from(FabricOptions, given), given.get("available")
     size = DEFAULT_GPUS if gpus is None else check_gpus(gpus)
@@ -92,6 +113,18 @@ def load_fabric(
         guesses=find_guesses(fabric, found, options, build),
     )
     return with_offers(fabric, offers, available is not None, given.get("exclude"))
+
+
+def fabric_loader(
+    source: Fabric | PathLike | None, flags: Mapping[str, Any]
+) -> Callable[[int], Fabric]:
+    """Return a function that loads the fabric for a number of GPUs. Only a preset changes size."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    if not isinstance(source, Fabric):
+        return functools.cache(lambda gpus: load_fabric(source, gpus=min(gpus, MAX_GPUS), **given))
+    if given:
+        raise InputError(f"A Fabric takes no cluster flags; give {min(given)} to load_fabric.")
+    return lambda _: source
 
 
 def _states(fabric: Fabric, offers: Offers, is_preset: bool) -> list[HostState]:
@@ -152,21 +185,19 @@ def _build(found: Description | SwitchTree, name: str, gpus: int, options: Fabri
             fixed = list(Clos.model_fields)
             if is_imported_tree(found):
                 fixed.remove("oversubscription")
-                links = resized_links(found, host, options.oversubscription).links
+                links = resized_links(found, host, options.oversubscription)
                 description = description.model_copy(update={"links": links})
             refuse_flags(options, fixed, "gives its own cabling")
             if options.host_topology:
                 description = _on_listed_cables(description, found.host.nics)
     if options.fail:
-        description = with_failures(description, options.fail)
+        description = take_out(compile_fabric(description), options.fail).description
     if options.calibration is not None:
         constants = load_calibration(options.calibration)
         description = description.model_copy(update={"calibration": constants})
     assumptions = (*description.assumptions, *notes)
     fabric = compile_fabric(description.model_copy(update={"assumptions": assumptions}))
-    return replace(
-        fabric, is_resizable=not isinstance(found, SwitchTree) and found.clos is not None
-    )
+    return replace(fabric, is_resizable=isinstance(found, Description) and found.clos is not None)
 
 
 def _on_listed_cables(description: Description, cabled: int | None) -> Description:

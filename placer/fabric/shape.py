@@ -49,10 +49,9 @@ def reaches(fabric: Fabric) -> list[Reach]:
     for at in others[first]:
         is_joined = tier[at] != NO_ROUTE
         hops, paths = count_paths(routes, leaf[0], leaf[at]) if is_joined else (None, 0)
-        ends = (f"{fabric.hosts[host[end]]}:{nic[end]}" for end in (0, at))
         reach = Reach(
-            source=next(ends),
-            destination=next(ends),
+            source=f"{fabric.hosts[host[0]]}:{nic[0]}",
+            destination=f"{fabric.hosts[host[at]]}:{nic[at]}",
             rails="same" if rail[at] == rail[0] else "other",
             tier=int(tier[at]) if is_joined else None,
             hops=hops,

@@ -14,6 +14,8 @@ from placer.errors import InputError, quoted, some, suggest
 from placer.fabric.description import Link, Switch
 from placer.limits import MAX_CABLES, MAX_TIERS, check_fabric_size
 
+TIER_NAMES = ("leaf", "spine", "core")
+
 Graph: TypeAlias = "nx.DiGraph[str]"  # edges point up
 
 
@@ -64,12 +66,14 @@ class Switches:
             for end in (self.lower, self.upper)
         )
         entry = self.entry_of_switch
+        names = tuple(
+            f"{name}/{copy}" if copies > 1 else name
+            for name, copies in zip(self.names, self.copies.tolist(), strict=True)
+            for copy in range(copies)
+        )
         return replace(
             self,
-            names=tuple(
-                self.names[at] + f"/{copy}" * bool(self.copies[at] > 1)
-                for at, copy in zip(entry.tolist(), occurrence(entry).tolist(), strict=True)
-            ),
+            names=names,
             tier=self.tier[entry],
             copies=np.ones_like(entry),
             lower=lower,
@@ -85,11 +89,26 @@ class Switches:
         return np.isin(np.arange(self.copies.sum()), self.down_switches, invert=True)
 
     @functools.cached_property
+    def entry_is_up(self) -> Bools:
+        """For each entry, whether any of its copies works."""
+        if not self.down_switches:
+            return np.ones(len(self.names), dtype=np.bool_)
+        return np.logical_or.reduceat(self.switch_is_up, starts(self.copies))
+
+    @functools.cached_property
+    def cable_is_down(self) -> Bools:
+        return np.isin(np.arange(self.cables.sum()), self.down_cables)
+
+    @functools.cached_property
+    def cable_works(self) -> Bools:
+        """False for a cable that failed, or that ends on a failed switch."""
+        wires, is_up = self.physical, self.switch_is_up
+        return is_up[wires.lower] & is_up[wires.upper] & ~self.cable_is_down
+
+    @functools.cached_property
     def cable_forwards(self) -> Bools:
-        """False for a cable that failed, ends on a failed switch, or stands by."""
-        wires, link = self.physical, self.link_of_cable
-        is_up: Bools = self.switch_is_up[wires.lower] & self.switch_is_up[wires.upper]
-        is_up[list(self.down_cables)] = False
+        """True for a working cable, unless a spanning tree keeps it on standby."""
+        wires, link, is_up = self.physical, self.link_of_cable, self.cable_works
         # The root is the copy that reaches most switches below it; on a tie, the first.
         in_tree = self.spanning_tree[link]
         reach = np.bincount(wires.upper, is_up & in_tree, len(wires.names))
@@ -197,10 +216,3 @@ def find_switch(index: dict[str, int], name: str) -> int:
         advice = suggest(name, index) if index else "add it under [[switches]]."
         raise InputError(f"there is no switch {quoted(name)}; {advice}")
     return index[name]
-
-
-def leaf_is_up(switches: Switches) -> Bools:
-    """For each entry, whether any of its copies works."""
-    if not switches.down_switches:
-        return np.ones(len(switches.names), dtype=np.bool_)
-    return np.logical_or.reduceat(switches.switch_is_up, starts(switches.copies))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
-from placer.fabric.loader import fabric_loader
+from placer.fabric.load import fabric_loader
 from placer.files.text import PathLike
 from placer.parallelize.load import sized_for
 from placer.planning.causes import warnings_in

@@ -45,7 +45,7 @@ def wire_bill(bill: Bill) -> Description:
 
 
 def _suffix(bill: Bill, network: int) -> str:
-    return f"-rail{network}" * (bill.networks > 1)
+    return f"-rail{network}" if bill.networks > 1 else ""
 
 
 def _leaves(bill: Bill, network: int) -> list[str]:
@@ -75,11 +75,8 @@ def _upper_tiers(
     each, fuller = divmod(top.cables_below // len(below), top.switches)
     kinds = [("-a", fuller, each + 1), ("-b", top.switches - fuller, each)]
     for letter, copies, cables in kinds if fuller else [("", top.switches, each)]:
-        yield (
-            Switch(name=name + letter + suffix, copies=copies, ports=radix),
-            below,
-            copies * cables,
-        )
+        switch = Switch(name=name + letter + suffix, copies=copies, ports=radix)
+        yield switch, below, copies * cables
 
 
 def _hosts(bill: Bill, networks: list[list[str]]) -> Iterator[Hosts]:
@@ -127,9 +124,8 @@ def _assumptions(bill: Bill) -> Iterator[str]:
         return
     if size > 1 and not needs.rail_only and bill.group_hosts % size == 0:
         yield f"A leaf group takes whole NVLink domains: {counted(bill.group_hosts, 'host')}."
-    for at, words in enumerate(
-        ("leaf group has the uplinks", "pod has the spines")[: len(tiers) - 1]
-    ):
-        if tiers[at].cables_below < tiers[at].switches * tiers[at].down:
+    oversized = ("leaf group has the uplinks", "pod has the spines")
+    for tier, words in zip(tiers[:-1], oversized, strict=False):
+        if tier.cables_below < tier.switches * tier.down:
             yield f"The last {words} of a full one, though it is partly filled."
     yield "No ports are kept for storage, management or spares."

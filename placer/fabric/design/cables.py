@@ -41,12 +41,7 @@ def _nic_gbps(fabric: Fabric) -> Floats:
 
 def has_assumed_cabling(fabric: Fabric) -> bool:
     """Whether placer made up some cables, because the source gave none."""
-    return has_assumed_host_cables(fabric) or any(x.assumed for x in fabric.description.links)
-
-
-def has_assumed_host_cables(fabric: Fabric) -> bool:
-    """Whether the source was a bare tree, which does not say where each NIC goes."""
-    return is_imported_tree(fabric.description)
+    return is_imported_tree(fabric.description) or any(x.assumed for x in fabric.description.links)
 
 
 def switch_ports(fabric: Fabric) -> Ints:

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from placer.arrays import Bools, Ints, occurrence
+from placer.arrays import Ints, occurrence
 from placer.errors import InputError, quoted
-from placer.fabric.design.cables import has_assumed_host_cables, host_cables, switch_ports
+from placer.fabric.design.cables import host_cables, switch_ports
 from placer.fabric.graph import Fabric
 from placer.fabric.switches import Switches
+from placer.fabric.wiring.assumed_cables import is_imported_tree
 
 _MIXED = -1
 
@@ -30,12 +31,16 @@ def cabling_table(fabric: Fabric) -> pd.DataFrame:
     # Ports follow the order of the devices at the other end, whatever the order of the links.
     by_lower = np.lexsort((wires.upper, wires.lower, wires.tier[wires.upper]))
     order = np.concatenate([np.arange(len(hosts.leaf)), len(hosts.leaf) + by_lower])
-    uplink = _first_uplinks(fabric, upper)[wires.lower[by_lower]] + occurrence(
-        wires.lower[by_lower]
-    )
+    lower = wires.lower[by_lower]
+    uplink = _first_uplinks(fabric, upper)[lower] + occurrence(lower)
     rail = fabric.nic_rail[hosts.host, hosts.nic]
     host_is_up = fabric.nic_up[hosts.host, hosts.nic] & switches.switch_is_up[hosts.leaf]
+    # A bare tree does not say where each NIC is cabled.
+    host_is_assumed = np.full(len(rail), is_imported_tree(fabric.description))
     is_assumed = np.array([link.assumed for link in fabric.description.links], dtype=np.bool_)
+    state = np.select(
+        [switches.cable_forwards, switches.cable_works], ["active", "standby"], "failed"
+    )
 
     def column(of_hosts: NDArray[Any], of_switches: NDArray[Any]) -> NDArray[Any]:
         return np.take(np.concatenate([of_hosts, of_switches]), order)
@@ -56,16 +61,8 @@ def cabling_table(fabric: Fabric) -> pd.DataFrame:
             "gbps": column(hosts.gbps, wires.gbps),
             "rail": label(rail),
             "plane": label(hosts.plane),
-            "assumed": column(
-                np.full(len(rail), has_assumed_host_cables(fabric)),
-                is_assumed[switches.link_of_cable],
-            ),
-            "state": column(
-                np.where(host_is_up, "active", "failed"),
-                np.select(
-                    [switches.cable_forwards, _is_sound(switches)], ["active", "standby"], "failed"
-                ),
-            ),
+            "assumed": column(host_is_assumed, is_assumed[switches.link_of_cable]),
+            "state": column(np.where(host_is_up, "active", "failed"), state),
         }
     )
 
@@ -73,9 +70,8 @@ def cabling_table(fabric: Fabric) -> pd.DataFrame:
 def _first_uplinks(fabric: Fabric, upper: Ints) -> Ints:
     """Uplinks take a switch's last ports, so that they stay put when hosts are added."""
     ports = switch_ports(fabric)
-    down, up = (
-        np.bincount(e, minlength=len(ports)) for e in (upper, fabric.switches.physical.lower)
-    )
+    down = np.bincount(upper, minlength=len(ports))
+    up = np.bincount(fabric.switches.physical.lower, minlength=len(ports))
     first: Ints = np.maximum(down, ports - up) + 1
     return first
 
@@ -86,7 +82,7 @@ def _nic_ports(fabric: Fabric) -> list[str]:
     if len(set(nics)) < host.nic_count:
         nics = [f"nic{nic}" for nic in range(host.nic_count)]
     ports = [
-        nic + f"/{plane + 1}" * (host.nic_ports > 1)
+        f"{nic}/{plane + 1}" if host.nic_ports > 1 else nic
         for nic in nics
         for plane in range(host.nic_ports)
     ]
@@ -101,14 +97,6 @@ def _served(wires: Switches, leaf: Ints, labels: Ints) -> Ints:
         for _ in range(wires.tiers - 1):
             pick.at(extreme, wires.upper, extreme[wires.lower])
     return np.where(low == high, low, _MIXED)
-
-
-def _is_sound(switches: Switches) -> Bools:
-    """Whether neither a cable nor a switch at its ends has failed."""
-    wires = switches.physical
-    is_sound: Bools = switches.switch_is_up[wires.lower] & switches.switch_is_up[wires.upper]
-    is_sound[list(switches.down_cables)] = False
-    return is_sound
 
 
 def cabling_assumptions(fabric: Fabric) -> list[str]:

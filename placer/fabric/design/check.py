@@ -12,7 +12,6 @@ from placer.errors import counted, some
 from placer.fabric.graph import Fabric
 from placer.fabric.state.hostlist import compress, expand
 from placer.fabric.state.parts import cable_name
-from placer.fabric.switches import leaf_is_up
 
 T = TypeVar("T", int, float, tuple[int, int])
 
@@ -75,7 +74,7 @@ def _swapped_rails(fabric: Fabric) -> Iterator[CablingFault]:
 def _missing_nics(fabric: Fabric) -> Iterator[CablingFault]:
     """A NIC that is down on all the hosts of some leaf points to a leaf that is gone."""
     # A leaf that is marked as down has been reported already.
-    up = fabric.nic_up | ~leaf_is_up(fabric.switches)[fabric.nic_leaf]
+    up = fabric.nic_up | ~fabric.switches.entry_is_up[fabric.nic_leaf]
     count = len(fabric.switches.names)
     hosts_on = np.bincount(fabric.nic_leaf[up], minlength=count)
     for nic in np.flatnonzero(~up.all(axis=0)):

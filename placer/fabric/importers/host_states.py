@@ -48,8 +48,7 @@ def free_gpus(report: HostReport, fabric: Fabric, finder: HostFinder) -> Free:
         host = finder.find(name)
         is_known |= host is not None
         gpus = size if state.gpus is None else state.gpus
-        reason = state.reason or ("" if gpus > state.used else "fully in use")
-        if reason := reason if gpus else "without GPUs":
+        if reason := _why_busy(state, gpus):
             if host is not None:
                 free.busy[host] = reason
             continue
@@ -68,6 +67,12 @@ def free_gpus(report: HostReport, fabric: Fabric, finder: HostFinder) -> Free:
             f"{some(other_size)}; check --gpus-per-host."
         )
     return free
+
+
+def _why_busy(state: HostState, gpus: int) -> str:
+    if not gpus:
+        return "without GPUs"
+    return state.reason or ("" if gpus > state.used else "fully in use")
 
 
 def listed_hosts(hostlist: str, names_before: int = 0) -> list[str]:

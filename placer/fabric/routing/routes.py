@@ -6,7 +6,7 @@ from placer.arrays import Bools, Floats, Ints, ranges, starts
 from placer.errors import InputError
 from placer.fabric.routing.router import NO_ROUTE, Hop, Router
 from placer.fabric.routing.up_down import UpDownRouter
-from placer.fabric.switches import Switches, leaf_is_up
+from placer.fabric.switches import Switches
 from placer.limits import MAX_CABLE_CHOICES
 
 
@@ -18,7 +18,7 @@ def router_for(switches: Switches) -> Router:
 class Routes:
     """Hops name the links of `self.switches`, which are single cables if `by_cable`."""
 
-    def __init__(self, switches: Switches, planes: int = 1, by_cable: bool = False) -> None:
+    def __init__(self, switches: Switches, planes: int, by_cable: bool) -> None:
         self.planes, self._entries, self._router = planes, switches, router_for(switches)
         self.by_cable = by_cable or planes > 1 or not switches.is_whole
         self.switches = switches.physical if self.by_cable else switches
@@ -29,7 +29,7 @@ class Routes:
         if self._entries.is_whole:
             return tier
         src, dst = np.broadcast_arrays(src, dst)
-        is_up = leaf_is_up(self._entries)
+        is_up = self._entries.entry_is_up
         tier[~(is_up[src] & is_up[dst])] = NO_ROUTE
         far = (tier > 0) & (tier < NO_ROUTE)
         first_state, _ = self._first_states(src[far], dst[far])

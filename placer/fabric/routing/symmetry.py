@@ -26,8 +26,8 @@ def alike_parts(switches: Switches) -> tuple[Ints, Ints]:
         return np.arange(len(entry)), np.arange(len(link))
     copy, copies = occurrence(entry), switches.copies
     # A cable belongs with the end that has more copies.
-    finer = np.where(copies[switches.lower] > copies[switches.upper], 1, 0)[link]
-    owner = np.where(finer, wires.lower, wires.upper)
+    lower_has_more = copies[switches.lower] > copies[switches.upper]
+    owner = np.where(lower_has_more[link], wires.lower, wires.upper)
     tied = (copies[switches.lower] > 1) & (copies[switches.upper] > 1)
     family = relabel(components(len(copies), switches.lower[tied], switches.upper[tied]))
 
@@ -48,9 +48,8 @@ def alike_parts(switches: Switches) -> tuple[Ints, Ints]:
                 orbit[by_entry[member]] = orbits[copies[member]]
     # Outside a tree, only cables between the same two switches are alike.
     other = np.where(is_tree[entry[owner]], 0, wires.lower + wires.upper - owner)
-    return _labels(zip(entry, orbit, strict=True)), _labels(
-        zip(link, orbit[owner], other, strict=True)
-    )
+    switch_labels = _labels(zip(entry, orbit, strict=True))
+    return switch_labels, _labels(zip(link, orbit[owner], other, strict=True))
 
 
 def _orbits(levels: list[int], marks: _Marks) -> dict[int, Ints]:

@@ -95,11 +95,6 @@ def with_offers(
     return fabric if exclude is None else without(fabric, exclude, "--exclude")
 
 
-def without(fabric: Fabric, sources: HostSource, flag: str) -> Fabric:
-    """The fabric less the hosts, GPUs or NICs that a flag names."""
-    return _remove(fabric, read_named(sources, flag, len(fabric.hosts)))
-
-
 def _each(sources: HostSource | None) -> Iterable[PathLike]:
     return [sources] if isinstance(sources, str | os.PathLike) else sources or ()
 
@@ -182,14 +177,14 @@ def keep(fabric: Fabric, lines: list[HostLine], busy: dict[str, int]) -> Fabric:
     finder = HostFinder(fabric)
     free, nic_up = np.zeros_like(fabric.free), fabric.nic_up.copy()
     unknown: dict[str, None] = {}
-    by_count = 0
+    has_only_counts = False
     for line in lines:
         host = finder.find(line.name)
         if host is None:
             unknown[line.name] = None
             continue
         if line.gpus is None and line.slots is not None:
-            by_count += 0 < line.slots < fabric.gpus_per_host
+            has_only_counts |= 0 < line.slots < fabric.gpus_per_host
             free[host, : line.slots] = True
         else:
             free[host] |= _mask(line.gpus, fabric.gpus_per_host, line, "GPU")
@@ -203,24 +198,18 @@ def keep(fabric: Fabric, lines: list[HostLine], busy: dict[str, int]) -> Fabric:
             f"Warning: left out {counted(len(unknown), 'available host')} that {fabric.name} does "
             f"not have: {some(list(unknown))}."
         )
-    if by_count:
+    if has_only_counts:
         notes.append("Where only a count of GPUs is given, the lowest-numbered ones are free.")
-    free &= fabric.free & nic_up.any(axis=1, keepdims=True)
-    others = int(np.count_nonzero(fabric.free.any(axis=1) & ~free.any(axis=1))) - sum(busy.values())
-    reasons = busy | ({"not in --available": others} if others > 0 else {})
-    return replace(
-        fabric,
-        free=free,
-        nic_up=nic_up,
-        assumptions=(*fabric.assumptions, *notes),
-        ruled_out=(*fabric.ruled_out, *reasons.items()),
-    )
+    assumptions, ruled_out = (*fabric.assumptions, *notes), (*fabric.ruled_out, *busy.items())
+    noted = replace(fabric, assumptions=assumptions, ruled_out=ruled_out)
+    return noted.narrowed(free, nic_up, "not in --available", explained=sum(busy.values()))
 
 
-def _remove(fabric: Fabric, lines: list[HostLine]) -> Fabric:
+def without(fabric: Fabric, sources: HostSource, flag: str) -> Fabric:
+    """Return the fabric less the hosts, GPUs or NICs that a flag names."""
     finder = HostFinder(fabric)
     free, nic_up = fabric.free.copy(), fabric.nic_up.copy()
-    for line in lines:
+    for line in read_named(sources, flag, len(fabric.hosts)):
         host = finder.find(line.name)
         if host is None:
             raise InputError(
@@ -231,10 +220,7 @@ def _remove(fabric: Fabric, lines: list[HostLine]) -> Fabric:
             nic_up[host] &= ~_mask(line.nics, nic_up.shape[1], line, "NIC")
         if line.gpus is not None or line.nics is None:
             free[host] &= ~_mask(line.gpus, fabric.gpus_per_host, line, "GPU")
-    free &= nic_up.any(axis=1, keepdims=True)
-    removed = int(np.count_nonzero(fabric.free.any(axis=1) & ~free.any(axis=1)))
-    reasons = [("excluded", removed)] if removed else []
-    return replace(fabric, free=free, nic_up=nic_up, ruled_out=(*fabric.ruled_out, *reasons))
+    return fabric.narrowed(free, nic_up, "excluded")
 
 
 def _mask(indexes: tuple[int, ...] | None, count: int, line: HostLine, noun: str) -> Bools:

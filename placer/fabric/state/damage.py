@@ -9,7 +9,7 @@ from placer.errors import counted, some
 from placer.fabric.graph import Fabric
 from placer.fabric.state.hostlist import compress
 from placer.fabric.state.parts import cable_name
-from placer.fabric.switches import Switches, leaf_is_up
+from placer.fabric.switches import Switches
 from placer.files.documents import Schema
 
 _MOST_NAMED = 8
@@ -49,7 +49,7 @@ def damage_of(fabric: Fabric) -> Damage | None:
         return None
     before, after = uplink_gbps(intact(switches)), uplink_gbps(switches)
     had, has = (sum_by(switches.tier, gbps, switches.tiers)[:-1] for gbps in (before, after))
-    is_up = leaf_is_up(switches)
+    is_up = switches.entry_is_up
     is_cut = ~is_up[fabric.nic_leaf]
     copies_down = np.bincount(switches.entry_of_switch, ~switches.switch_is_up)
     stranded = (switches.tier == 0) & is_up & (before > 0) & (after == 0)
@@ -75,7 +75,7 @@ def damage_notes(fabric: Fabric) -> tuple[str, ...]:
         if share > 0:
             who = _TIERS[tier] if tier < len(_TIERS) else f"switches of tier {tier + 1}"
             notes.append(f"The {who} lose {share * 100:.3g}% of their uplink capacity.")
-    is_cut = ~leaf_is_up(fabric.switches)[fabric.nic_leaf]
+    is_cut = ~fabric.switches.entry_is_up[fabric.nic_leaf]
     cut: Ints = is_cut.sum(axis=1)
     whole = cut == is_cut.shape[1]
     partly = (cut > 0) & ~whole

@@ -32,11 +32,9 @@ class HostFinder:
     def find(self, name: str) -> int | None:
         if name in self._index:
             return self._index[name]
-        found = self._by_lower_case.get(name.lower())
         # Two full names that share a short one are different hosts.
-        found = found or (self._by_lower_case if "." in name else self._by_short_name).get(
-            _short(name)
-        )
+        by_short_name = self._by_lower_case if "." in name else self._by_short_name
+        found = self._by_lower_case.get(name.lower()) or by_short_name.get(_short(name))
         return found[0] if found and len(found) == 1 else None
 
 

@@ -9,9 +9,8 @@ import numpy as np
 from placer.arrays import Ints
 from placer.errors import InputError, counted, located, quoted, suggest
 from placer.fabric.graph import Fabric
-from placer.fabric.switches import Switches
+from placer.fabric.switches import TIER_NAMES, Switches
 
-_TIER_WORDS = ("leaf", "spine", "core")
 _LINK_WORD = "link"
 _ALL = "all"
 _CABLE = re.compile(rf"(.*?)(?:#(\d{{1,9}}|{_ALL}))?", re.IGNORECASE | re.DOTALL)
@@ -27,10 +26,10 @@ def cable_name(switches: Switches, cable: int) -> str:
     return f"{wires.names[lower]}:{wires.names[upper]}{number}"
 
 
-def find_parts(fabric: Fabric, names: str | Sequence[str]) -> tuple[list[int], list[int]]:
+def find_parts(fabric: Fabric, names: Sequence[str]) -> tuple[list[int], list[int]]:
     """The physical numbers of the switches and cables that are down once these fail too."""
     finder = _Finder(fabric)
-    for item in [names] if isinstance(names, str) else names:
+    for item in names:
         parts = [item] if finder.switches_called(item) else item.split(",")
         if not (listed := [part.strip() for part in parts if part.strip()]):
             raise InputError("--fail names nothing; give a switch, LOWER:UPPER, or a word: spine.")
@@ -47,7 +46,7 @@ class _Finder:
         self.fabric, self.wires = fabric, fabric.switches.physical
         switches = fabric.switches
         self.is_down = ~switches.switch_is_up
-        self.is_cut = np.isin(np.arange(len(self.wires.lower)), switches.down_cables)
+        self.is_cut = switches.cable_is_down.copy()
         groups: dict[str, list[int]] = defaultdict(list)
         for at, entry in enumerate(switches.entry_of_switch.tolist()):
             name = switches.names[entry]
@@ -62,7 +61,7 @@ class _Finder:
 
     def take(self, name: str) -> None:
         word, called = name.lower(), self.switches_called(name)
-        if word in _TIER_WORDS and len(called) != 1:
+        if word in TIER_NAMES and len(called) != 1:
             self._take_first_switch(word, called)
         elif called:
             self.is_down[called] = True
@@ -77,10 +76,11 @@ class _Finder:
             self._take_link(name)
 
     def _take_first_switch(self, word: str, called: list[int]) -> None:
-        choices = called or np.flatnonzero(self.wires.tier == _TIER_WORDS.index(word)).tolist()
+        choices = called or np.flatnonzero(self.wires.tier == TIER_NAMES.index(word)).tolist()
         if not (working := [switch for switch in choices if not self.is_down[switch]]):
+            lacking = f"working {word}" if choices else word
             raise InputError(
-                f"{self.fabric.name} has no {'working ' * bool(choices)}{word} in its "
+                f"{self.fabric.name} has no {lacking} in its "
                 f"{counted(self.wires.tiers, 'tier')}; name another part."
             )
         self.is_down[working[0]] = True
@@ -140,6 +140,8 @@ class _Finder:
                 f"{entry} stands for {len(copies):,} switches; give {first} to {last}."
             )
         names = [known for known in self.named if not known.endswith(f"/{_ALL}")]
-        words = [*_TIER_WORDS[: self.wires.tiers], *[_LINK_WORD] * (self.wires.tiers > 1)]
+        words = list(TIER_NAMES[: self.wires.tiers])
+        if self.wires.tiers > 1:
+            words.append(_LINK_WORD)
         advice = suggest(name, dict.fromkeys([*words, *names]))
         return InputError(f"{self.fabric.name} has no switch {quoted(name)}; {advice}")

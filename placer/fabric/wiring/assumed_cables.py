@@ -2,7 +2,7 @@
 
 import math
 
-from placer.fabric.description import MIN_GBPS, Description, HostType, ratio_at
+from placer.fabric.description import MIN_GBPS, Description, HostType, Link, ratio_at
 from placer.fabric.graph import compile_fabric
 from placer.fabric.shape import oversubscription
 
@@ -14,11 +14,11 @@ def is_imported_tree(description: Description) -> bool:
 
 def resized_links(
     saved: Description, host: HostType, ratios: tuple[float, ...] | None
-) -> Description:
+) -> tuple[Link, ...]:
     """The links at speeds that give other hosts the saved oversubscription, or `ratios`."""
     speedup = host.nic_count * host.nic_gbps / (saved.host.nic_count * saved.host.nic_gbps)
     if speedup == 1 and not ratios:
-        return saved
+        return saved.links
     fabric = compile_fabric(saved)
     changes = [
         max(before or 1, 1) / ratio_at(ratios, tier) if ratios else 1
@@ -30,4 +30,4 @@ def resized_links(
         gbps = (link.gbps or saved.host.nic_gbps) * speedup
         gbps *= math.prod(changes[: tier_of[link.lower] + 1])
         links.append(link.model_copy(update={"gbps": max(gbps, MIN_GBPS)}))
-    return saved.model_copy(update={"links": tuple(links)})
+    return tuple(links)

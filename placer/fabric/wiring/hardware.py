@@ -24,13 +24,13 @@ def host_with_options(host: HostType, options: FabricOptions) -> tuple[HostType,
     values = options.over(host, gpus="gpus_per_host", nics="nics_per_host")
     gpus = values.get("gpus", host.gpus)
     nics = values.get("nics") or gpus
-    stale = ["gpu_nics"] * ((gpus, nics) != (host.gpus, host.nic_count))
-    stale += ["nic_names"] * (nics != host.nic_count)
-    if dropped := [key for key in stale if values.pop(key, None)]:
-        notes = [
-            *notes,
-            f"The flags change the GPUs or NICs, so {' and '.join(dropped)} no longer apply.",
-        ]
+    stale = {
+        "gpu_nics": (gpus, nics) != (host.gpus, host.nic_count),
+        "nic_names": nics != host.nic_count,
+    }
+    dropped = " and ".join(key for key in stale if stale[key] and values.pop(key, None))
+    if dropped:
+        notes.append(f"The flags change the GPUs or NICs, so {dropped} no longer apply.")
     return HostType(**values), notes
 
 
@@ -43,7 +43,7 @@ def gpu_values(product: str, asked: str | None) -> tuple[dict[str, Any], list[st
     warning = (
         f"Warning: placer has no figures for the GPU {quoted(product)}; --gpu names a stand-in."
     )
-    return {}, [warning] * bool(product and not asked)
+    return {}, [warning] if product and not asked else []
 
 
 def reported_flags(host: HostType, states: Iterable[HostState]) -> tuple[dict[str, Any], list[str]]:
@@ -84,11 +84,10 @@ def hardware_notes(description: Description) -> list[str]:
     host, network = description.host, description.network
     notes = []
     if not {"gpu", "gpus", "nic_gbps"} <= host.model_fields_set:
+        split = f", each split over {host.nic_ports} planes" if host.nic_ports > 1 else ""
         notes.append(
             f"A host has {counted(host.gpus, host.gpu.upper() + ' GPU')} and "
-            f"{counted(host.nic_count, 'NIC')} of {host.nic_gbps:g} Gb/s"
-            + f", each split over {host.nic_ports} planes" * (host.nic_ports > 1)
-            + "."
+            f"{counted(host.nic_count, 'NIC')} of {host.nic_gbps:g} Gb/s{split}."
         )
     if network.routing == "ecmp" and not {"routing", "qps"} <= network.model_fields_set:
         notes.append(
@@ -96,7 +95,7 @@ def hardware_notes(description: Description) -> list[str]:
             f"{counted(network.channels, 'channel')} per connection."
         )
     if network.congestion_control or network.efficiency != 1:
-        named = f" ({network.congestion_control})" * bool(network.congestion_control)
+        named = f" ({network.congestion_control})" if network.congestion_control else ""
         notes.append(
             f"Congestion control{named} is not simulated: links deliver "
             f"{network.efficiency * 100:.4g}% of line rate, which --efficiency sets."

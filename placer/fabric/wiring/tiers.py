@@ -14,10 +14,9 @@ from placer.fabric.description import (
     TierRecipe,
     ratio_at,
 )
+from placer.fabric.switches import TIER_NAMES
 from placer.fabric.wiring.uplinks import trimming_note, uplink_choices, whole_cables
 from placer.limits import MAX_CABLES, check_fabric_size
-
-_NAMES = ("leaf", "spine", "core")
 
 
 @dataclass(frozen=True)
@@ -132,9 +131,10 @@ class ListedTiers:
         entries = []
         for (block, rail), members in blocks.items():
             for part in range(parts):
-                numbers = [block] * bool(tier.joins) + [part] * tier.mesh
-                stem = _name(height) + "-" * (height >= len(_NAMES) and bool(numbers))
-                name = stem + "-".join(map(str, numbers))
+                numbers = [block] if tier.joins else []
+                if tier.mesh:
+                    numbers.append(part)
+                name = _entry_name(height, numbers)
                 if rail is not None and any(entry.rail for entry in below.entries[:2]):
                     name += f"-rail{rail}"
                 entries.append(_Entry(name, block, rail))
@@ -169,8 +169,8 @@ class ListedTiers:
         needed = whole_cables((tier.uplinks or self._capacity(level, height) / port_gbps) / step)
         unblocked = whole_cables(level.downlinks * level.port_gbps / port_gbps)
         spare = level.ports - level.downlinks
-        most = 0 if tier.uplinks else min(unblocked, spare) if needed * step <= spare else unblocked
-        return uplink_choices(needed * step, most)[::step]
+        most = min(unblocked, spare) if needed * step <= spare else unblocked
+        return uplink_choices(needed * step, 0 if tier.uplinks else most)[::step]
 
     def _above(self, below: _Level, height: int, uplinks: int) -> _Level:
         """The switches that these uplinks reach, as yet with no entries."""
@@ -196,10 +196,8 @@ class ListedTiers:
         ahead = stage.blocks * level.ports_with(rising[0]), 0
         if looks_ahead and 0 < rising[0] * level.copies <= MAX_CABLES:
             ahead = min(self._hardware(level, height + 1, count, False) for count in rising)
-        ports, cables = (
-            stage.below * below.ports_with(uplinks),
-            stage.below * below.copies * uplinks,
-        )
+        ports = stage.below * below.ports_with(uplinks)
+        cables = stage.below * below.copies * uplinks
         return ports + ahead[0], cables + ahead[1]
 
     def _add_switches(self, level: _Level, uplinks: int) -> None:
@@ -216,7 +214,14 @@ class ListedTiers:
 
 
 def _name(height: int) -> str:
-    return _NAMES[height] if height < len(_NAMES) else f"tier{height + 1}"
+    return TIER_NAMES[height] if height < len(TIER_NAMES) else f"tier{height + 1}"
+
+
+def _entry_name(height: int, numbers: list[int]) -> str:
+    """Return a name such as spine0-1, or tier4-0-1 where the tier's own name ends in a digit."""
+    if height < len(TIER_NAMES):
+        return _name(height) + "-".join(map(str, numbers))
+    return "-".join([_name(height), *map(str, numbers)])
 
 
 def _blocks(entries: list[_Entry], tier: TierRecipe) -> dict[tuple[int, int | None], list[_Entry]]:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -62,9 +62,7 @@ class SwitchTree:
     def counts(self) -> ListedCabling:
         """Switches in each tier, and parent-child entries."""
         graph = self.graph()
-        per_tier = Counter(tiers_of(graph).values())
-        switches = tuple(per_tier[tier] for tier in sorted(per_tier))
-        return ListedCabling(switches=switches, links=graph.number_of_edges())
+        return ListedCabling.from_tiers(tiers_of(graph).values(), graph.number_of_edges())
 
 
 def tree_from_paths(paths: Mapping[str, tuple[str, ...]]) -> SwitchTree:

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from placer.errors import DoesNotFitError, InputError, UndecidedError, quoted
 from placer.fabric.graph import Fabric
 from placer.fabric.keywords import FabricKeywords
-from placer.fabric.loader import fabric_loader
+from placer.fabric.load import fabric_loader
 from placer.files.text import PathLike
 from placer.keywords import given_keywords
 from placer.limits import MAX_WAITING_JOBS

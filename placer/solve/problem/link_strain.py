@@ -1,4 +1,4 @@
-"""What failures and other jobs mean for the choice of hosts. Sound, quiet fabrics skip it all."""
+"""Steers the choice of hosts away from links that failures and other jobs have slowed or cut."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from placer.arrays import Bools, Floats, Ints, relabel, sum_by
 from placer.fabric.graph import Fabric
 from placer.fabric.routing.router import NO_ROUTE
 from placer.fabric.routing.routes import router_for
-from placer.fabric.state.damage import has_failures, intact
+from placer.fabric.state.damage import has_failures, intact, uplink_gbps
 from placer.score.links.paths import Paths
 from placer.score.timing.tenants import left_beside
 from placer.solve.problem.host_pool import HostPool, is_roomy
@@ -29,16 +29,18 @@ def effective_gbps(fabric: Fabric) -> Floats:
 
 def leaf_strain(fabric: Fabric) -> Floats:
     """For each tier and leaf, how much longer it takes to climb that high, as a share."""
-    switches, count = fabric.switches, len(fabric.switches.names)
-    whole = fabric.sum_over_uplinks(intact(switches).live_cables * switches.gbps)
-    left = fabric.sum_over_uplinks(effective_gbps(fabric))
-    planes = sum_by(switches.entry_of_switch, switches.switch_is_up.astype(float), count)
-    ports, uplinks = (
-        np.round((had - has) / np.maximum(has, had / _MOST_STRAIN).clip(min=1e-12), 9)
-        for had, has in ((switches.copies, planes), (whole, left))
-    )
+    switches = fabric.switches
+    whole, left = uplink_gbps(intact(switches)), fabric.sum_over_uplinks(effective_gbps(fabric))
+    planes = sum_by(switches.entry_of_switch, switches.switch_is_up.astype(float), len(whole))
+    ports, uplinks = _strain(switches.copies, planes), _strain(whole, left)
     climbs = (fabric.max_on_climb(uplinks, tier) for tier in range(1, switches.tiers))
     return np.array([ports, *(np.maximum(worst, ports) for worst in climbs)])
+
+
+def _strain(had: Ints | Floats, has: Floats) -> Floats:
+    """Return the extra time, as a share, of sending over a capacity that fell from `had`."""
+    strain: Floats = (had - has) / np.maximum(has, had / _MOST_STRAIN).clip(min=1e-12)
+    return strain.round(9)
 
 
 def strained_bytes(paths: Paths) -> int:

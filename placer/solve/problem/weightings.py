@@ -12,13 +12,15 @@ from placer.solve.problem.partition import PartitionProblem
 # Leaving an NVLink domain costs no tier bytes, so it only breaks ties.
 _TIE_BREAK = 1e-7
 _RACK_WEIGHT = 1e-3
-_MUST = 1e6
+_PROHIBITIVE = 1e6
 # Compute hides little of PP and EP traffic.
 _EXPOSED = 5
 
 
 def tier_bytes(pool: HostPool, break_ties: bool = True) -> PartitionProblem:
-    return pool.problem([_TIE_BREAK * break_ties, *[1] * (pool.fabric.switches.tiers - 1)])
+    return pool.problem(
+        [_TIE_BREAK if break_ties else 0.0, *[1] * (pool.fabric.switches.tiers - 1)]
+    )
 
 
 def for_speed(pool: HostPool, kind_weights: Mapping[str, float]) -> PartitionProblem:
@@ -29,11 +31,10 @@ def for_speed(pool: HostPool, kind_weights: Mapping[str, float]) -> PartitionPro
 def for_repair(pool: HostPool, for_time: bool = False) -> PartitionProblem:
     """Units are single slots here, so it is their weight that keeps TP groups in one rack."""
     if for_time:
-        return for_speed(
-            pool, {"tp": _MUST if pool.has_racks else 1, "pp": _EXPOSED, "ep": _EXPOSED}
-        )
+        tp = _PROHIBITIVE if pool.has_racks else 1
+        return for_speed(pool, {"tp": tp, "pp": _EXPOSED, "ep": _EXPOSED})
     tiers = [_RACK_WEIGHT, *[1] * (pool.fabric.switches.tiers - 1)]
-    return pool.problem(tiers, {"tp": _MUST} if pool.has_racks else {})
+    return pool.problem(tiers, {"tp": _PROHIBITIVE} if pool.has_racks else {})
 
 
 def are_alike(one: PartitionProblem, other: PartitionProblem) -> bool:

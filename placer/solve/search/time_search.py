@@ -1,4 +1,4 @@
-"""The extra search of the time objective. The scorer's verdicts steer it."""
+"""Searches for a faster placement than the one with the fewest bytes, guided by the scorer."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
@@ -51,13 +51,8 @@ class TimeSearch:
         control: SearchControl,
         threads: Executor,
     ) -> None:
-        self.pool, self.main, self.examine, self.control, self.threads = (
-            pool,
-            main,
-            examine,
-            control,
-            threads,
-        )
+        self.pool, self.main, self.examine = pool, main, examine
+        self.control, self.threads = control, threads
         self._known: dict[int, tuple[Candidate, Ints]] = {}
         self._searches: list[Search] = []
 
@@ -77,8 +72,9 @@ class TimeSearch:
     def initial_layouts(self) -> Iterator[str]:
         """Fill under other weightings: scarce tiers count more, and so does each kind in turn."""
         first = self._try("fill", self.main.best)
-        kinds = [None, *self._slowed_kinds(first)]
-        for kind in kinds if not self.is_done or self.pool.has_racks else ():
+        if self.is_done and not self.pool.has_racks:
+            return
+        for kind in [None, *self._slowed_kinds(first)]:
             problem = weightings.for_speed(self.pool, {kind: _EMPHASIS} if kind else {})
             if not weightings.are_alike(problem, self.main.problem):
                 self._searches.append(Search(problem, self.control, self.threads, self.main.grid))
@@ -119,19 +115,15 @@ class TimeSearch:
         """Anneal from the leanest and the fastest layout, or twice from one that is both."""
         problem = self.main.problem
         tasks: list[tuple[Contention, float, np.random.Generator]] = []
-        thrifts = (1, 2.5) if starts[0][0] is starts[1][0] else (1, 1)
-        for (candidate, start), thrift in zip(starts, thrifts, strict=True):
+        # Two runs from one layout differ in how much they value bytes.
+        price_factors = (1, 2.5) if starts[0][0] is starts[1][0] else (1, 1)
+        for (candidate, start), factor in zip(starts, price_factors, strict=True):
             if problem.cost(start) and not is_uncontended(candidate.score):
                 model = Contention(problem, self._uplinks(), self._phases(candidate), start)
                 lost = sum(phase.weight * (phase.seconds - phase.floor) for phase in model.phases)
-                price = thrift * max(_PRICE_OF_BYTES * candidate.score.seconds, 0.4 * lost)
-                tasks.append(
-                    (
-                        model,
-                        price,
-                        np.random.default_rng([self.control.seed, round_number, len(tasks)]),
-                    )
-                )
+                price = factor * max(_PRICE_OF_BYTES * candidate.score.seconds, 0.4 * lost)
+                rng = np.random.default_rng([self.control.seed, round_number, len(tasks)])
+                tasks.append((model, price, rng))
         degree = max(2 * len(problem.a) / problem.size, 4)
         steps = int(min(5000 * problem.size, 3e6) * min(1 + round_number, 8) * 4 / degree)
         return list(
@@ -153,9 +145,8 @@ class TimeSearch:
                 gbps = float(np.median(fabric.switches.gbps[links]))
                 capacity = effective_gbps(fabric)[links]
                 total = sum_by(label_of_link[links], capacity, len(fabric.hosts))
-                options.append(
-                    Uplinks(gbps * BYTES_PER_GIGABIT, (total[label_of_group] / gbps).clip(min=1e-3))
-                )
+                cables = (total[label_of_group] / gbps).clip(min=1e-3)
+                options.append(Uplinks(gbps * BYTES_PER_GIGABIT, cables))
             found.append(min(options, key=lambda level: level.rate * level.cables.sum()))
         return found
 
@@ -179,6 +170,7 @@ class TimeSearch:
 
 
 def _step_seconds_per_second(candidate: Candidate, phase: str) -> float:
+    """Return how much the step grows for each second added to a phase's wire time."""
     fabric = candidate.placement.fabric
     if not (schedule := schedule_of(candidate.workload, fabric)):
         return 1

@@ -28,8 +28,6 @@ def apply_host_files(host: HostType, paths: Sequence[PathLike]) -> tuple[HostTyp
 
     `nic_names` gets an entry per NIC; commas join the ports of one that has several.
     """
-    if not paths:
-        return host, []
     found, where = _read(paths), ", ".join(map(str, paths))
     layouts: list[HostLayout] = [found[kind] for kind in (_MATRIX, _XML) if kind in found]
     with located(where):
@@ -79,9 +77,11 @@ def _describe(
     fields = {"nics": len(nics), "gpu_nics": gpu_nics, "nic_names": names}
     speed_of = {port.device: port.gbps for each in layouts for nic in each.nics for port in nic}
     speed = min(sum(port.gbps or speed_of.get(port.device) or 0 for port in nic) for nic in nics)
-    return fields | ({"gpus": gpus} if counts else {}) | (
-        {"nic_gbps": speed} if speed else {}
-    ), notes
+    if counts:
+        fields["gpus"] = gpus
+    if speed:
+        fields["nic_gbps"] = speed
+    return fields, notes
 
 
 def _compute_ports(ports: list[Port]) -> list[Port]:

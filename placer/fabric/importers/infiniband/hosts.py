@@ -152,7 +152,7 @@ def _group(adapters: Sequence[Adapter]) -> tuple[dict[str, list[Adapter]], list[
         f"can supply: {some(unnamed, 2)}."
     )
     in_order = sorted(sorted(by_host), key=natural_key)
-    return {host: by_host[host] for host in in_order}, [note] * bool(unnamed)
+    return {host: by_host[host] for host in in_order}, [note] if unnamed else []
 
 
 def _positions(votes: Iterable[tuple[T, int]]) -> dict[T, int]:
@@ -184,11 +184,8 @@ def _host_type(whole: list[list[Adapter]], nics: int) -> HostType:
         known["nic_gbps"] = speeds.most_common(1)[0][0]
     # HCA-1 and the like are labels, not names that NCCL knows.
     devices, *others = {tuple(a.device for a in own) for own in whole}
-    if (
-        not others
-        and len(set(devices)) == nics
-        and all(re.fullmatch(r"mlx\w+", x, re.ASCII) for x in devices)
-    ):
+    are_device_names = all(re.fullmatch(r"mlx\w+", x, re.ASCII) for x in devices)
+    if are_device_names and not others and len(set(devices)) == nics:
         known["nic_names"] = devices
     return HostType.model_validate(known)
 

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 
 import networkx as nx
@@ -96,17 +95,14 @@ def _sort_cables(
     return bundles, host_ports
 
 
-@dataclass
 class _Tiers:
     """Decides which end of each cable is the upper."""
 
-    bundles: Bundles
-    adapters: Counter[str]
-
-    def __post_init__(self) -> None:
+    def __init__(self, bundles: Bundles, adapters: Counter[str]) -> None:
+        self.adapters = adapters
         graph: nx.Graph[str] = nx.Graph()
         graph.add_nodes_from(self.adapters)
-        graph.add_weighted_edges_from((*ends, len(x)) for ends, x in self.bundles.items())
+        graph.add_weighted_edges_from((*ends, len(x)) for ends, x in bundles.items())
         share = {
             name: count / (count + sum(edge["weight"] for edge in graph[name].values()))
             for name, count in self.adapters.items()
@@ -121,7 +117,7 @@ class _Tiers:
         self.height = {name: at for at, layer in enumerate(layers) for name in layer}
         self.upward: Bundles = {}
         self.sideways = 0
-        for ends, speeds in self.bundles.items():
+        for ends, speeds in bundles.items():
             if ends[0] not in self.height:
                 continue
             # Of two leaves cabled together, the one given over more to hosts hangs off the other.
@@ -158,11 +154,7 @@ class _Tiers:
     def listed(self) -> ListedCabling | None:
         if not self.split:
             return None
-        per_tier = Counter(self.height.values())
-        return ListedCabling(
-            switches=tuple(per_tier[tier] for tier in sorted(per_tier)),
-            links=sum(map(len, self.upward.values())),
-        )
+        return ListedCabling.from_tiers(self.height.values(), sum(map(len, self.upward.values())))
 
     def notes(self, switches: list[str]) -> list[str]:
         notes = []

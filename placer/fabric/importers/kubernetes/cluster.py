@@ -32,12 +32,13 @@ def read_kubernetes(objects: Sequence[dict[str, Any]], options: FabricOptions) -
     for found in objects:
         by_kind[found["kind"]].append(found)
     levels, declared_by = _levels(objects, options)
+    uses_hypernodes = by_kind["HyperNode"] and not options.levels
     if not by_kind["Node"]:
-        if by_kind["HyperNode"] and not options.levels:
+        if uses_hypernodes:
             return hypernode_tree(by_kind["HyperNode"], None)
         raise InputError(_why_not(objects, levels))
     nodes, notes = alike_nodes(read_nodes(by_kind["Node"]), options)
-    if by_kind["HyperNode"] and not options.levels:
+    if uses_hypernodes:
         tree = hypernode_tree(by_kind["HyperNode"], nodes)
     else:
         tree = label_tree(nodes, levels)

@@ -24,10 +24,14 @@ def hypernode_tree(objects: Sequence[dict[str, Any]], nodes: Sequence[Node] | No
             if name in tree.hosts or name in tree.children:
                 raise InputError("it is defined twice; remove one.")
             hosts, children = _members(found, selector)
-        if children:
-            tree.children[name] = children + [f"{name}/hosts"] * bool(hosts)
-        if hosts or not children:
-            tree.hosts[f"{name}/hosts" if children else name] = hosts
+        if hosts and children:
+            # Hosts belong on leaves, so they get one of their own.
+            tree.hosts[f"{name}/hosts"] = hosts
+            tree.children[name] = [*children, f"{name}/hosts"]
+        elif children:
+            tree.children[name] = children
+        else:
+            tree.hosts[name] = hosts
     for name, children in tree.children.items():
         if missing := [x for x in children if x not in tree.hosts and x not in tree.children]:
             raise InputError(

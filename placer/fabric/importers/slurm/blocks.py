@@ -39,11 +39,8 @@ def read_blocks(records: Iterable[Record]) -> SwitchTree:
         groups = [level[first : first + step] for first in range(0, len(level), step)]
         level = [f"{size} hosts from {blocks[at * span]}" for at in range(len(groups))]
         tree.children.update(zip(level, groups, strict=True))
-    tree.notes.append(
-        f"Each of {counted(len(blocks), 'block')} is taken to be a leaf"
-        + ", and each larger block size a tier of switches" * bool(tree.children)
-        + "."
-    )
+    tiers = ", and each larger block size a tier of switches" if tree.children else ""
+    tree.notes.append(f"Each of {counted(len(blocks), 'block')} is taken to be a leaf{tiers}.")
     return tree
 
 

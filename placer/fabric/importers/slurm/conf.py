@@ -60,7 +60,9 @@ def _lines(text: str, path: Path, opened: dict[Path, int]) -> Iterator[tuple[str
     for number, line in content_lines(text):
         first = first if pending else number
         # Lines arrive without their indent, which may be all that sets a key apart.
-        pending += " " * bool(pending and _KEY.match(line)) + line.removesuffix("\\")
+        if pending and _KEY.match(line):
+            pending += " "
+        pending += line.removesuffix("\\")
         if line.endswith("\\"):
             continue
         whole, pending, where = pending, "", f"{path}, line {first}"

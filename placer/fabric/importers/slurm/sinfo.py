@@ -66,11 +66,9 @@ def read_sinfo(text: str, path: PathLike, is_host: Callable[[str], bool]) -> lis
     rows: list[HostsInState] = []
     names, gpus_in = 0, GpusByGres()
     for number, found in _records(text, path, lines, start, titles):
-        try:
+        with located(f"{path}, line {number}"):
             cells = _fitted(titles, found, start.separator)
             rows.append(_row({title: cells[at] for title, at in columns.items()}, names, gpus_in))
-        except InputError as error:
-            raise InputError(f"{path}, line {number}: {error}") from None
         names += len(rows[-1].hosts)
     if not rows:
         raise InputError(f"{path} has a header but no rows; {_AGAIN}.")

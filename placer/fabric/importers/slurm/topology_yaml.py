@@ -12,7 +12,6 @@ from placer.fabric.state.hostlist import expand_hosts
 from placer.fabric.wiring.tree import SwitchTree
 from placer.files.documents import fold_keys
 from placer.files.yaml_documents import field, mappings, parse_documents
-from placer.limits import MAX_NAMES
 
 _OPENING = re.compile(r"""^[ \t\[{-]*+["']?topology["']?[ \t]*+:[ \t]*+\S""", re.I | re.MULTILINE)
 _PARTS = {"tree": "switches", "block": "blocks", "ring": "rings", "torus3d": "toruses", "flat": ""}
@@ -84,9 +83,10 @@ def _records(entry: dict[str, Any], shape: str, name: str, where: str) -> list[R
     records = []
     for at, item in enumerate(mappings(entry, shape, _PARTS[shape]), start=1):
         if name not in item or not item.keys() <= _CONF_KEYS.keys():
+            members = "`nodes` or `children`" if shape == "tree" else "`nodes`"
             raise InputError(
                 f"{where}, {name} {at}: the keys are {some([quoted(key) for key in item])}; give "
-                f"`{name}` with `nodes`{' or `children`' * (shape == 'tree')}."
+                f"`{name}` with {members}."
             )
         fields = {_CONF_KEYS[key]: _text(value) for key, value in item.items()}
         records.append((f"{where}, {name} {at}", fields))
@@ -100,7 +100,7 @@ def _flat(name: str, entries: list[dict[str, Any]]) -> SwitchTree:
         for shape, part in _PARTS.items()
         for item in mappings(entry, shape, part)
     )
-    hosts = list(dict.fromkeys(expand_hosts(",".join(lists), MAX_NAMES)))
+    hosts = list(dict.fromkeys(expand_hosts(",".join(lists))))
     if not hosts:
         raise InputError(
             "a flat topology names no hosts; give a file with the line `SwitchName=all "
