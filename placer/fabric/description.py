@@ -31,7 +31,7 @@ def _as_ratios(value: Any) -> Any:
 
 
 def _as_ratio(text: str) -> str | float:
-    """Reads 16:15. It leaves 1:7 to be refused, since some papers mean 7:1 by that."""
+    """Read a ratio such as 16:15. Leave 1:7 to be refused, since some papers mean 7:1 by it."""
     match = re.fullmatch(r"([0-9]{1,9}):([0-9]{1,9})", text)
     if match and int(match[1]) >= int(match[2]) > 1:
         return int(match[1]) / int(match[2])
@@ -52,7 +52,7 @@ def _as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _as_files(value: Any) -> Any:
+def _as_sequence(value: Any) -> Any:
     return [value] if isinstance(value, str | os.PathLike) else value or ()
 
 
@@ -85,7 +85,7 @@ MADE_UP_NAMES = "names are made up"  # in the assumptions of a fabric whose host
 
 
 class HostType(Schema):
-    """What every host holds."""
+    """The GPUs and NICs that every host has."""
 
     gpu: GpuName = "h100"
     gpus: PerHost = 8
@@ -166,7 +166,7 @@ class Hosts(Schema):
 
 
 class ListedCabling(Schema):
-    """What the source listed, before cabling was assumed: switches per tier, and links."""
+    """The switches per tier and the links that a source listed, before cabling was assumed."""
 
     switches: Annotated[tuple[Count, ...], Field(min_length=1)]
     links: Annotated[int, Field(ge=0)]
@@ -231,7 +231,7 @@ class Clos(Schema):
 
 
 class SiteScheduler(Schema):
-    """What chooses a job's hosts when placer does not."""
+    """The scheduler that chooses a job's hosts when placer does not."""
 
     kind: Annotated[Literal["slurm-tree", "slurm-block", "kueue"], BeforeValidator(lower_case)]
     block_sizes: tuple[Annotated[int, Field(gt=0)], ...] = ()  # Slurm's BlockSizes, in hosts
@@ -284,8 +284,8 @@ class FabricOptions(Schema):
     efficiency: Efficiency | None = None
     relay: bool | None = None
     socket_ifname: Device | None = None
-    host_topology: Annotated[tuple[FileName, ...], BeforeValidator(_as_files)] = ()
-    fail: Annotated[tuple[str, ...], BeforeValidator(_as_files)] = ()
+    host_topology: Annotated[tuple[FileName, ...], BeforeValidator(_as_sequence)] = ()
+    fail: Annotated[tuple[str, ...], BeforeValidator(_as_sequence)] = ()
     calibration: FileName | None = None
     guid_map: FileName | None = None
     levels: Annotated[FileName, BeforeValidator(_as_hostlist)] | None = None
@@ -296,7 +296,7 @@ class FabricOptions(Schema):
         return [name for name in _as_list(self.levels or []) if name]
 
     def over(self, record: Schema, **renamed: str) -> dict[str, Any]:
-        """The record's values, with those that flags give. `renamed` maps fields to flags."""
+        """Return the record's values, overridden by flags. `renamed` maps fields to flags."""
         flags = {
             name: getattr(self, renamed.get(name, name), None) for name in type(record).model_fields
         }
@@ -305,12 +305,12 @@ class FabricOptions(Schema):
 
 
 def ratio_at(ratios: tuple[float, ...], tier: int) -> float:
-    """The oversubscription of a tier's switches; 1 where none is given."""
+    """Return the oversubscription of a tier's switches, or 1 where none is given."""
     return ratios[tier] if tier < len(ratios) else 1
 
 
 def ratios_in_words(ratios: tuple[float, ...], tiers: int) -> str:
-    """Oversubscription from the leaves up, as in "3:1 then 1:1"."""
+    """Describe the oversubscription from the leaves up, as in "3:1 then 1:1"."""
     if len(ratios) > max(tiers - 1, 0) and set(ratios[max(tiers - 1, 0) :]) != {1}:
         return ratios_in_words(ratios[: tiers - 1], tiers) + " (no tier for the other ratios)"
     each = [f"{ratio_at(ratios, tier):.4g}:1" for tier in range(max(tiers - 1, 1))]

@@ -111,7 +111,7 @@ class Fabric:
 
     @property
     def line_share(self) -> float:
-        """What NICs and switch cables deliver, as a share of line rate."""
+        """The share of line rate that NICs and switch cables deliver."""
         return self.network.efficiency * self.calibration.network_share
 
     @property
@@ -126,7 +126,7 @@ class Fabric:
 
     @functools.cached_property
     def domain_gpus(self) -> int:
-        """GPUs in the largest NVLink domain."""
+        """The number of GPUs in the largest NVLink domain."""
         return int(np.bincount(self.domain).max()) * self.gpus_per_host
 
     @functools.cached_property
@@ -163,7 +163,7 @@ class Fabric:
 
     @functools.cached_property
     def nic_rail(self) -> Ints:
-        """A NIC's rail: its position, unless it is cabled to a leaf that serves another."""
+        """Each NIC's rail, which is its position unless its leaf serves another rail."""
         leaf_rail = self._usual_positions()
         for at, switch in enumerate(self.description.switches):
             if switch.rail is not None:
@@ -177,7 +177,7 @@ class Fabric:
 
     @functools.cached_property
     def leaf_rail(self) -> Ints:
-        """NICs on one leaf are one rail, numbered as the first of them usually is."""
+        """Each leaf's rail. A host's NICs on one leaf all count as the rail of the first."""
         hosts, nics = self.nic_leaf.shape
         first = (self.nic_leaf[:, :, None] == self.nic_leaf[:, None, :]).argmax(axis=2)
         rail = self.nic_rail[np.arange(hosts)[:, None], first]
@@ -187,7 +187,7 @@ class Fabric:
         return usual
 
     def changes_rails(self, one: Ints, other: Ints) -> Bools:
-        """Between GPUs that are numbered through the fabric."""
+        """Mark the pairs of GPUs that are on different rails. GPUs are numbered fabric-wide."""
         rail, leaf = self.gpu_rail.ravel(), self.gpu_leaf.ravel()
         changes: Bools = rail[one] != rail[other]
         changes[changes] = (
@@ -196,7 +196,7 @@ class Fabric:
         return changes
 
     def _usual_positions(self) -> Ints:
-        """The commonest NIC position on each leaf that takes one NIC per host; else -1."""
+        """Return each leaf's commonest NIC position, or -1 if a host has several NICs on it."""
         leaves, (hosts, nics) = len(self.switches.names), self.nic_leaf.shape
         position = np.tile(np.arange(nics), hosts)
         votes = np.bincount(self.nic_leaf.ravel() * nics + position, minlength=leaves * nics) * 2
@@ -260,7 +260,7 @@ class Fabric:
         return kinds
 
     def counts(self) -> tuple[tuple[int, ...], int]:
-        """Switches in each tier, leaves first, and the cables between switches."""
+        """Count the switches in each tier, leaves first, and the cables between switches."""
         switches = self.switches
         per_tier = tuple(int(count) for count in np.bincount(switches.tier, switches.copies))
         return self.listed or (per_tier, int(switches.cables.sum()))
@@ -305,7 +305,7 @@ def compile_fabric(description: Description) -> Fabric:
 def _wiring(
     entry: Hosts, host: HostType, switches: Switches, switch_index: dict[str, int]
 ) -> tuple[list[int], list[bool], list[int]]:
-    """Each NIC's leaf, whether it is up, and each GPU's NIC."""
+    """Check a hosts entry, and return each NIC's leaf, whether it is up, and each GPU's NIC."""
     nics, whose = host.nic_count, f"hosts {quoted(entry.names)}"
     leaves = [find_switch(switch_index, name) for name in entry.leaves]
     for leaf in leaves:

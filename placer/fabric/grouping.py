@@ -7,7 +7,7 @@ from placer.fabric.switches import Switches
 
 
 def usual_groups(switches: Switches, nic_leaf: Ints, domain: Ints) -> Ints:
-    """A host goes with most of its leaves, so that one odd cable does not merge two groups."""
+    """Group each host by most of its leaves, so that one odd cable does not merge two groups."""
     wirings, wiring, hosts = np.unique(
         np.sort(nic_leaf), axis=0, return_inverse=True, return_counts=True
     )
@@ -26,7 +26,7 @@ def usual_groups(switches: Switches, nic_leaf: Ints, domain: Ints) -> Ints:
 
 
 def joined_groups(switches: Switches, nic_leaf: Ints, domain: Ints, counts: Bools) -> Ints:
-    """Hosts with different labels are sure to meet only higher up, by the NICs that count."""
+    """Group the hosts that NVLink or the NICs marked in `counts` connect, up to each tier."""
     hosts, (switches, _) = len(domain), switches.connected()
     host, nic = np.nonzero(counts)
     first_in_domain = np.unique(domain, return_index=True)[1][domain]

@@ -20,7 +20,10 @@ def find_guesses(
     options: FabricOptions,
     build: Callable[..., Fabric],
 ) -> tuple[Guess, ...]:
-    """`fabric` was built from `found` and `options`; `build` does so again with flags changed."""
+    """List the values that neither the source, `found`, nor the flags gave.
+
+    `build` builds the fabric again with some flags changed.
+    """
     host, network = fabric.description.host, fabric.network
     guesses = []
     has_racks = fabric.domain_gpus > host.gpus
@@ -40,14 +43,14 @@ def find_guesses(
         guesses.append(Guess("nic_gbps", f"{host.nic_gbps:g}G NICs", _OTHER_NIC_GBPS, build))
     if fabric.switches.tiers == 1:
         return tuple(guesses)
-    if options.oversubscription is None and _leaves_ratio_open(fabric, found):
+    if options.oversubscription is None and _is_ratio_unstated(fabric, found):
         guesses.append(Guess("oversubscription", "1:1 uplinks", _OTHER_RATIO, build))
     if "routing" not in network.model_fields_set:
         guesses.append(Guess("routing", "ECMP", "adaptive", build))
     return tuple(guesses)
 
 
-def _leaves_ratio_open(fabric: Fabric, found: Description | SwitchTree) -> bool:
+def _is_ratio_unstated(fabric: Fabric, found: Description | SwitchTree) -> bool:
     if isinstance(found, SwitchTree):
         return True
     is_silent = not found.clos.oversubscription if found.clos else is_imported_tree(found)
@@ -56,7 +59,7 @@ def _leaves_ratio_open(fabric: Fabric, found: Description | SwitchTree) -> bool:
 
 
 def with_other_value(fabric: Fabric, guess: Guess) -> Fabric:
-    """The same free GPUs and failed parts, with the guess replaced by its other value."""
+    """Rebuild the fabric with the guess's other value, keeping its free GPUs and failed parts."""
     other = guess.build(**{guess.flag: guess.other})
     if fabric.failed_parts:
         other = take_out(other, fabric.failed_parts)

@@ -49,7 +49,7 @@ DEFAULT_GPUS = 256
 
 @functools.cache
 def presets() -> dict[str, Description]:
-    """The built-in fabrics, by name."""
+    """Return the built-in fabrics, by name."""
     files = resources.files("placer.fabric.presets").iterdir()
     texts = {Path(file.name): file.read_text("utf-8") for file in files if ".toml" in file.name}
     found = filter(None, (parse_description(text, path) for path, text in texts.items()))
@@ -101,7 +101,9 @@ def load_fabric(
     with contextlib.nullcontext() if is_preset else located(source):
         fabric = _build(found, name, size, options)
     offers = read_offers(fabric, available, given.get("partition"))
-    reported, notes = reported_flags(fabric.description.host, _states(fabric, offers, is_preset))
+    reported, notes = reported_flags(
+        fabric.description.host, _scheduler_states(fabric, offers, is_preset)
+    )
     if reported:
         with located(f"With the GPUs that the scheduler reports, {name}"):
             options = validate(FabricOptions, dict(options) | reported, None)
@@ -127,8 +129,8 @@ def fabric_loader(
     return lambda _: source
 
 
-def _states(fabric: Fabric, offers: Offers, is_preset: bool) -> list[HostState]:
-    """What a scheduler says of the fabric's hosts: in --available, or in the job that we run in."""
+def _scheduler_states(fabric: Fabric, offers: Offers, is_preset: bool) -> list[HostState]:
+    """Return the hosts' states from --available, or else from the Slurm job that we run in."""
     finder, reports = HostFinder(fabric), offers.reports
     # A preset's host names are made up, even if they equal real ones.
     is_in_job = not (reports or is_preset) and live.is_running_on(fabric)
@@ -143,7 +145,7 @@ def _states(fabric: Fabric, offers: Offers, is_preset: bool) -> list[HostState]:
 
 
 def _paths(source: PathLike) -> list[Path]:
-    """Commas separate several files, unless a file has that very name."""
+    """Split the source into files at its commas, unless a file has that very name."""
     if isinstance(source, str) and not exists(source):
         return [Path(part.strip()) for part in source.split(",") if part.strip()]
     return [Path(source)]

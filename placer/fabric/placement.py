@@ -49,7 +49,7 @@ class Placement:
 
     @property
     def wide_rail(self) -> Ints | None:
-        """The rail of each rank's leaf, if there are several and they join some NICs of a host."""
+        """The rail of each rank's leaf, if leaves join several NICs of a host; otherwise None."""
         rail = self.fabric.leaf_rail[self.leaf]
         return rail if np.ptp(rail) and not np.array_equal(rail, self.rail) else None
 
@@ -59,6 +59,6 @@ class Placement:
 
 
 def in_gpu_order(fabric: Fabric, host: Ints) -> Placement:
-    """Each host's ranks on its free GPUs in turn, as a launcher puts them."""
+    """Place each host's ranks on its free GPUs in turn, as a launcher does."""
     free_first = np.argsort(~fabric.free, axis=1, kind="stable")
     return Placement(fabric, host, free_first[host, occurrence(host) % fabric.gpus_per_host])

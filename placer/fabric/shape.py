@@ -12,7 +12,7 @@ from placer.fabric.routing.routes import Routes
 
 @dataclass(frozen=True)
 class Reach:
-    """The way from one NIC to the first of those that it meets at some tier."""
+    """The route from one NIC to the first other NIC that it meets at some tier."""
 
     source: str
     destination: str
@@ -23,7 +23,7 @@ class Reach:
 
 
 def oversubscription(fabric: Fabric) -> list[float | None]:
-    """For each tier but the top, the worst down:up of a switch, over the cables that forward."""
+    """Return the worst down:up ratio of live bandwidth at a switch, for each tier but the top."""
     switches, host = fabric.switches, fabric.description.host
     wires, gbps = switches.physical, switches.physical.gbps * switches.cable_forwards
     nics = np.bincount(fabric.nic_leaf[fabric.nic_up], minlength=len(switches.names))
@@ -35,7 +35,7 @@ def oversubscription(fabric: Fabric) -> list[float | None]:
 
 
 def reaches(fabric: Fabric) -> list[Reach]:
-    """From the first NIC that is up to those in other NVLink domains, nearest first."""
+    """List the kinds of route from the first live NIC to other NVLink domains, nearest first."""
     host, nic = np.nonzero(fabric.nic_up)
     if not len(host):
         return []
@@ -65,7 +65,7 @@ def reaches(fabric: Fabric) -> list[Reach]:
 
 
 def count_paths(routes: Routes, src: int, dst: int) -> tuple[int, int]:
-    """The most switches on a route between two connected leaves, and the number of routes."""
+    """Return the most switches on a route between two connected leaves, and the route count."""
     share, first_state, hops = routes.hops(np.array([src]), np.array([dst]))
     if not hops:
         return 1, int(np.count_nonzero(share))

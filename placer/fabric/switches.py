@@ -126,18 +126,20 @@ class Switches:
         return np.bincount(self.link_of_cable[self.cable_forwards], minlength=len(self.cables))
 
     def connected(self) -> "tuple[Switches, Ints]":
-        """Without the links that carry nothing, and the numbers of those that are left."""
+        """Return a copy without the links that carry nothing, and the kept links' numbers."""
         kept = np.flatnonzero(self.live_cables)
         arrays = ("lower", "upper", "cables", "gbps", "port_gbps", "spanning_tree")
         return replace(self, **{name: getattr(self, name)[kept] for name in arrays}), kept
 
 
 def tiers_of(graph: Graph) -> dict[str, int]:
-    """Each switch's tier: one more than that of its highest child."""
+    """Return each switch's tier, which is one more than that of its highest child."""
     try:
         generations = list(nx.topological_generations(graph))
     except nx.NetworkXUnfeasible:
-        loop = next(part for part in nx.strongly_connected_components(graph) if _loops(graph, part))
+        loop = next(
+            part for part in nx.strongly_connected_components(graph) if _is_cycle(graph, part)
+        )
         raise InputError(
             f"the switches {some([quoted(name) for name in sorted(loop)])} are each below "
             "themselves, in a cycle, so they have no tiers; list every link once, from its upper "
@@ -151,7 +153,7 @@ def tiers_of(graph: Graph) -> dict[str, int]:
     return {name: tier for tier, names in enumerate(generations) for name in names}
 
 
-def _loops(graph: Graph, part: set[str]) -> bool:
+def _is_cycle(graph: Graph, part: set[str]) -> bool:
     return len(part) > 1 or any(graph.has_edge(name, name) for name in part)
 
 
@@ -191,13 +193,13 @@ def compile_switches(
         gbps=np.array([link.gbps or default_gbps for link in links], dtype=np.float64),
         port_gbps=np.array([x.port_gbps or x.gbps or default_gbps for x in links], np.float64),
         spanning_tree=np.array([link.spanning_tree for link in links], dtype=np.bool_),
-        down_switches=_numbered(switches, copies),
-        down_cables=_numbered(links, cables),
+        down_switches=_down_numbers(switches, copies),
+        down_cables=_down_numbers(links, cables),
     )
 
 
-def _numbered(entries: Sequence[Switch | Link], counts: list[int]) -> tuple[int, ...]:
-    """The physical numbers of what each entry lists as down."""
+def _down_numbers(entries: Sequence[Switch | Link], counts: list[int]) -> tuple[int, ...]:
+    """Return the physical numbers of the copies or cables that the entries list as down."""
     found, first = set[int](), 0
     for entry, count in zip(entries, counts, strict=True):
         if max(entry.down, default=0) >= count:

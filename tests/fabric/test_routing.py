@@ -82,3 +82,19 @@ def test_host_groups_are_the_connected_parts_below_each_tier(seed):
         below = graph.subgraph(n for n in graph if tier_of(graph, n) <= tier).to_undirected()
         for a, b in itertools.combinations(range(leaves), 2):
             assert (labels[a] == labels[b]) == nx.has_path(below, a, b)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_solvers_views_of_the_tiers_agree_with_the_graph(seed):
+    fabric, graph, leaves = random_fabric(seed)
+    ones, numbers = np.ones(len(graph.edges)), np.arange(len(graph), dtype=float)
+    assert fabric.sum_over_uplinks(ones).tolist() == [graph.out_degree(n) for n in sorted(graph)]
+    for host, (lower, _) in zip(fabric.label_links(np.arange(leaves)), graph.edges, strict=True):
+        assert nx.has_path(graph, host, lower)
+    spans = [(tier_of(graph, lower), tier_of(graph, upper)) for lower, upper in graph.edges]
+    for tier in range(1, fabric.switches.tiers):
+        assert fabric.links_into_tier(tier).tolist() == [low < tier <= up for low, up in spans]
+        assert fabric.sum_by_tier_reached(ones)[tier] == sum(up == tier for _, up in spans)
+        for leaf in range(leaves):
+            left = [n for n in nx.descendants(graph, leaf) if tier_of(graph, n) < tier]
+            assert fabric.max_on_climb(numbers, tier)[leaf] == max([leaf, *left])

@@ -49,7 +49,7 @@ class Needs(Schema):
 
     @property
     def hosts(self) -> int:
-        """Whole NVLink domains."""
+        """The number of hosts, rounded up to whole NVLink domains."""
         size = self.hosts_per_domain
         return math.ceil(self.gpus / (self.gpus_per_host * size)) * size
 
@@ -59,7 +59,7 @@ class Needs(Schema):
 
     @property
     def split(self) -> int:
-        """The NICs that one switch port serves."""
+        """The number of NICs that one switch port serves."""
         return round(self.port_gbps / self.nic_gbps)
 
     @model_validator(mode="after")
@@ -89,7 +89,7 @@ class SizedTier:
 
 @dataclass(frozen=True)
 class Bill:
-    """A sized fabric: `networks` that are alike and not joined, each with these tiers."""
+    """A sized fabric: `networks` separate, identical networks, each with these tiers."""
 
     needs: Needs
     networks: int
@@ -104,7 +104,7 @@ class Bill:
 
     @property
     def cables(self) -> list[int]:
-        """Those that go down from each tier; the first are the hosts'."""
+        """The cables that go down from each tier, starting with those to the hosts."""
         return [self.networks * tier.cables_below for tier in self.tiers]
 
     @property
@@ -117,7 +117,7 @@ class Bill:
 
 
 def size_fabric(needs: Needs) -> Bill:
-    """The fewest tiers that hold the GPUs, with leaves and pods filled one after another."""
+    """Size a fabric with the fewest tiers that hold the GPUs, filling leaves and pods in turn."""
     radix, nics = needs.radix, needs.host.nic_count
     rails = needs.rails or nics
     nics_on_leaf = nics // rails
@@ -165,22 +165,22 @@ def size_fabric(needs: Needs) -> Bill:
 
 
 def _uplinks(down: int, split: int, ratio: float) -> int:
-    """The fewest that keep a switch within the ratio."""
+    """Return the fewest uplinks that keep a switch within the ratio."""
     return math.ceil(down / split / ratio - 1e-9)
 
 
 def _most_down(radix: int, split: int, ratio: float) -> int:
-    """The most cables below a switch that leave ports for its uplinks."""
+    """Return the most cables below a switch that leave ports for its uplinks."""
     return max(min((radix - up) * split, int(up * split * ratio + 1e-9)) for up in range(radix))
 
 
 def _in_whole(count: int, unit: int) -> int:
-    """Rounded down to whole units, if there is room for one."""
+    """Round down to whole units, unless the count is less than one unit."""
     return count // unit * unit or count
 
 
 def _top_tier(radix: int, children: int, uplinks: int, planes: int) -> SizedTier:
-    """Each child has `uplinks` cables in each plane, and a top switch as many from every child."""
+    """Size the top tier. Each child has `uplinks` cables in each plane, spread evenly over it."""
     most = radix // children
     if uplinks > most:
         in_plane = math.ceil(uplinks / most)

@@ -17,7 +17,7 @@ from placer.fabric.design.bill import Bill
 
 
 def wire_bill(bill: Bill) -> Description:
-    """The listed form: leaves first, then each network's upper tiers."""
+    """Describe a sized fabric switch by switch: leaves first, then each network's upper tiers."""
     needs, leaf = bill.needs, bill.tiers[0]
     # Switch.ports counts each lane of a split port.
     leaf_ports = (needs.radix - leaf.up) * needs.split + leaf.up
@@ -60,7 +60,7 @@ def _leaves(bill: Bill, network: int) -> list[str]:
 def _upper_tiers(
     bill: Bill, leaves: list[str], suffix: str
 ) -> Iterator[tuple[Switch, list[str], int]]:
-    """Each switch entry, the entries below it, and the cables from each of those."""
+    """Yield each switch entry, the entries below it, and the cables from each of those."""
     if len(bill.tiers) == 1:
         return
     radix, uplinks, top = bill.needs.radix, bill.tiers[0].up, bill.tiers[-1]

@@ -40,11 +40,11 @@ def _nic_gbps(fabric: Fabric) -> Floats:
 
 
 def has_assumed_cabling(fabric: Fabric) -> bool:
-    """Whether placer made up some cables, because the source gave none."""
+    """Return whether placer made up some cables, because the source gave none."""
     return is_imported_tree(fabric.description) or any(x.assumed for x in fabric.description.links)
 
 
 def switch_ports(fabric: Fabric) -> Ints:
-    """The ports that the file gives each physical switch; 0 where it gives none."""
+    """Return the port count that the file gives each physical switch, or 0 where it gives none."""
     ports = np.array([switch.ports or 0 for switch in fabric.description.switches])
     return ports[fabric.switches.entry_of_switch]

@@ -18,7 +18,7 @@ _MIXED = -1
 
 
 def cabling_table(fabric: Fabric) -> pd.DataFrame:
-    """Hosts' cables, then those between switches, tier by tier. `tier` is the upper end's."""
+    """List the hosts' cables, then those between switches, by the `tier` of their upper end."""
     hosts, switches = host_cables(fabric), fabric.switches
     wires = switches.physical
     name, uses = Counter(wires.names).most_common(1)[0]
@@ -46,7 +46,7 @@ def cabling_table(fabric: Fabric) -> pd.DataFrame:
         return np.take(np.concatenate([of_hosts, of_switches]), order)
 
     def label(of_hosts: Ints) -> "pd.arrays.IntegerArray":
-        values = column(of_hosts, _served(wires, hosts.leaf, of_hosts)[wires.lower])
+        values = column(of_hosts, _label_below(wires, hosts.leaf, of_hosts)[wires.lower])
         return pd.arrays.IntegerArray(values, values == _MIXED)
 
     return pd.DataFrame(
@@ -68,7 +68,7 @@ def cabling_table(fabric: Fabric) -> pd.DataFrame:
 
 
 def _first_uplinks(fabric: Fabric, upper: Ints) -> Ints:
-    """Uplinks take a switch's last ports, so that they stay put when hosts are added."""
+    """Return each switch's first uplink port. Uplinks come last, so added hosts don't move them."""
     ports = switch_ports(fabric)
     down = np.bincount(upper, minlength=len(ports))
     up = np.bincount(fabric.switches.physical.lower, minlength=len(ports))
@@ -89,8 +89,8 @@ def _nic_ports(fabric: Fabric) -> list[str]:
     return ports * len(fabric.hosts)
 
 
-def _served(wires: Switches, leaf: Ints, labels: Ints) -> Ints:
-    """For each switch, the label that all NICs below it have, or _MIXED."""
+def _label_below(wires: Switches, leaf: Ints, labels: Ints) -> Ints:
+    """Return, for each switch, the label that all NICs below it share, or _MIXED."""
     low, high = np.full(len(wires.names), labels.max() + 1), np.full(len(wires.names), -1)
     for extreme, pick in ((low, np.minimum), (high, np.maximum)):
         pick.at(extreme, leaf, labels)

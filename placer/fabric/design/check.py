@@ -25,13 +25,13 @@ class CablingFault:
 
 
 def check_fabric(fabric: Fabric) -> list[CablingFault]:
-    """The faults, kind by kind. Cables that placer only assumed are not judged."""
+    """List the cabling faults, kind by kind. Cables that placer only assumed are not checked."""
     checks = (_swapped_rails, _missing_nics, _uneven_uplinks, _slow_links, _slow_nics, _islands)
     return [fault for check in (_marked_down, *checks) for fault in check(fabric)]
 
 
 def _commonest(votes: Counter[T]) -> T:
-    """Of two equally common values the greater, since faults take away."""
+    """Return the commonest value. A tie goes to the greater, since a fault only lowers values."""
     return max(votes, key=lambda value: (votes[value], value))
 
 
@@ -72,7 +72,7 @@ def _swapped_rails(fabric: Fabric) -> Iterator[CablingFault]:
 
 
 def _missing_nics(fabric: Fabric) -> Iterator[CablingFault]:
-    """A NIC that is down on all the hosts of some leaf points to a leaf that is gone."""
+    """Report NICs that are down. One that is down on all hosts of a leaf means a missing leaf."""
     # A leaf that is marked as down has been reported already.
     up = fabric.nic_up | ~fabric.switches.entry_is_up[fabric.nic_leaf]
     count = len(fabric.switches.names)
@@ -100,7 +100,7 @@ def _missing_nics(fabric: Fabric) -> Iterator[CablingFault]:
 
 
 def _known_links(fabric: Fabric) -> list[list[int]]:
-    """The links that were not assumed, by the tier of their lower end."""
+    """Group the links that were not assumed by the tier of their lower end."""
     tiers: list[list[int]] = [[] for _ in range(fabric.switches.tiers)]
     for at, link in enumerate(fabric.description.links):
         if not link.assumed:

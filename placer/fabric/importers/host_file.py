@@ -34,7 +34,7 @@ class HostLine(NamedTuple):
 
 
 def check_plausible(names: int, known_hosts: int, where: PathLike) -> None:
-    """A list far longer than the fabric is a mistake, and would take long to go through."""
+    """Refuse a list far longer than the fabric: it is a mistake, and would be slow to read."""
     if names > max(MAX_UNMATCHED_NAMES, 2 * known_hosts):
         raise InputError(
             f"{where} has {names:,} entries, but the fabric has {known_hosts:,} hosts; check it."
@@ -42,7 +42,7 @@ def check_plausible(names: int, known_hosts: int, where: PathLike) -> None:
 
 
 def read_host_file(text: str, path: PathLike, known_hosts: int = MAX_NAMES) -> list[HostLine]:
-    """Every mention of a host, in order."""
+    """Return every mention of a host, in order."""
     check_plausible(len(set(text.split("\n"))), known_hosts, path)
     found: list[HostLine] = []
     # A file with a line per rank repeats each line, which is parsed once.
@@ -64,7 +64,7 @@ def _is_title(line: str) -> bool:
 
 
 def _refuse_columns(line: str) -> None:
-    """Read as a list of names, a table of states would make busy hosts look free."""
+    """Refuse a table's row. Read as a list of names, it would make busy hosts look free."""
     items = _items(line)
     if len(items) < 2:
         return
@@ -89,7 +89,7 @@ def _items(line: str) -> list[str]:
 
 
 def read_host_line(line: str, where: str, most: int = MAX_NAMES) -> list[HostLine]:
-    """The hosts of one line, such as `n[1-4] slots=8`, `n5*8`, `n5:8` or `n6 gpus=0-3`."""
+    """Read the hosts of one line, such as `n[1-4] slots=8`, `n5*8`, `n5:8` or `n6 gpus=0-3`."""
     with located(where):
         return _hosts(line, where, most)
 

@@ -15,7 +15,7 @@ _ONE_NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 
 
 class HostState(NamedTuple):
-    """One host. None stands for what the scheduler's output does not tell."""
+    """A scheduler's view of one host. None stands for what its output does not tell."""
 
     reason: str = ""  # why none of it is free, whatever its GPUs are doing
     gpus: int | None = None
@@ -34,7 +34,7 @@ class HostReport(NamedTuple):
 
 
 class Free(NamedTuple):
-    """A report in the terms of one fabric."""
+    """The free and busy hosts of a report, matched to one fabric."""
 
     lines: list[HostLine]
     busy: dict[int, str]  # the reason, by the host's index
@@ -76,7 +76,7 @@ def _why_busy(state: HostState, gpus: int) -> str:
 
 
 def listed_hosts(hostlist: str, names_before: int = 0) -> list[str]:
-    """The names in one list of a report that has named this many already."""
+    """Expand one host list of a report, which has named `names_before` hosts already."""
     if _ONE_NAME.fullmatch(hostlist):
         return [hostlist]
     check_records(len(hostlist), "characters in a host list", _LONGEST_LIST)

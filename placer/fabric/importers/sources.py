@@ -31,7 +31,7 @@ _TOML = re.compile(r"^[ \t]*+(?:\[\[?[A-Za-z][^\n,]*\]|format[ \t]*+=)", re.MULT
 
 
 def read_files(paths: Sequence[Path], options: FabricOptions) -> Reading:
-    """One file of any format, or several that hold Kubernetes objects."""
+    """Read one file of any format, or several that hold Kubernetes objects."""
     texts = {path: read_text(path) for path in paths}
     for path, text in texts.items():
         refuse_if_empty(text, path)
@@ -51,7 +51,7 @@ def read_files(paths: Sequence[Path], options: FabricOptions) -> Reading:
 
 
 def read_source(text: str, path: Path, options: FabricOptions) -> Reading:
-    """Whatever the text describes."""
+    """Recognise the text's format, and read the cluster that it describes."""
     from placer.fabric.importers.infiniband import dump
     from placer.fabric.importers.slurm import conf, topology_yaml
 
@@ -60,7 +60,7 @@ def read_source(text: str, path: Path, options: FabricOptions) -> Reading:
             f"{path} is cut short, as it lacks the line '{LAST_LINE}'; copy it again, or add "
             "that line if you removed it."
         )
-    ends = _ends(text)
+    ends = _head_and_tail(text)
     if conf.is_slurm_conf(ends):
         _takes_only(options, path)
         return _read_slurm_conf(text, path), []
@@ -92,19 +92,19 @@ def read_source(text: str, path: Path, options: FabricOptions) -> Reading:
     )
 
 
-def _ends(text: str) -> str:
-    """Enough of a long file to recognise it by. Progress lines may fill a dump's start."""
+def _head_and_tail(text: str) -> str:
+    """Return the start and end of a long file, since progress lines may fill a dump's start."""
     return text if len(text) <= 2**19 else f"{text[: 2**18]}\n{text[-(2**18) :]}"
 
 
 def parse_description(text: str, path: Path) -> Description | None:
-    """Our own format, or None if the text is something else."""
-    if not (looks_like_json(text) or re.search(r"[=\[]", _ends(text))):
+    """Parse placer's own format, or return None if the text is something else."""
+    if not (looks_like_json(text) or re.search(r"[=\[]", _head_and_tail(text))):
         return None
     try:
         document = fold_keys(parse_document(text, path), path)
     except InputError:
-        if _TOML.search(_ends(text)) or looks_like_json(text):
+        if _TOML.search(_head_and_tail(text)) or looks_like_json(text):
             raise
         return None
     if not document.keys() & {"format", *Description.model_fields}:

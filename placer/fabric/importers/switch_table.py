@@ -24,7 +24,7 @@ def is_switch_table(text: str, levels: Sequence[str]) -> bool:
 
 
 def read_switch_table(text: str, path: Path, levels: Sequence[str]) -> SwitchTree:
-    """`levels` are the titles of the switch columns, widest first; by default the usual ones."""
+    """Read the table as a tree. `levels` titles its switch columns, widest first, if given."""
     if text.count("\n") > MAX_LEAVES + 1:
         raise InputError(f"{path} has more than {MAX_LEAVES:,} rows; describe a part of it.")
     named: Columns = {fold_title(level): () for level in levels}

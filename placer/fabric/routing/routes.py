@@ -16,7 +16,7 @@ def router_for(switches: Switches) -> Router:
 
 
 class Routes:
-    """Hops name the links of `self.switches`, which are single cables if `by_cable`."""
+    """The routes between leaves. Hops name links of `switches`: single cables if `by_cable`."""
 
     def __init__(self, switches: Switches, planes: int, by_cable: bool) -> None:
         self.planes, self._entries, self._router = planes, switches, router_for(switches)
@@ -24,7 +24,7 @@ class Routes:
         self.switches = switches.physical if self.by_cable else switches
 
     def climb(self, src: Ints, dst: Ints) -> Ints:
-        """The highest tier on the way from each leaf to each; NO_ROUTE if there is no way."""
+        """Return the highest tier on the route of each pair of leaves, or NO_ROUTE."""
         tier = self._router.climb(src, dst)
         if self._entries.is_whole:
             return tier
@@ -37,7 +37,7 @@ class Routes:
         return tier
 
     def hops(self, src: Ints, dst: Ints) -> tuple[Floats, Ints, list[Hop]]:
-        """For each connected pair and plane: its share of the bytes, and its first state.
+        """Return each connected pair's share of bytes and first state by plane, and the hops.
 
         The state is -1 if the pair stays under one leaf, or does not use the plane.
         """
@@ -67,7 +67,7 @@ class Routes:
         return number.reshape(-1, self.planes)[state], hops
 
     def _expand(self, hop: Hop, states: Ints, copies: Ints) -> tuple[Hop, Ints, Ints]:
-        """The hop from these copies of its states, and the states and copies that it reaches."""
+        """Expand a hop into single cables. Return it with the states and copies that it reaches."""
         entries, choices = self._entries, np.bincount(hop.state)
         lower, upper = entries.lower[hop.link], entries.upper[hop.link]
         near, far = np.where(hop.upward, lower, upper), np.where(hop.upward, upper, lower)
@@ -110,7 +110,10 @@ def _renumbered(is_kept: Bools) -> Ints:
 
 
 def _without_dead_ends(hops: list[tuple[Hop, int]], first_states: int) -> tuple[Ints, list[Hop]]:
-    """Each first state's new number, or -1, and the hops. Each comes with its count of ends."""
+    """Drop the options that never arrive. Return each first state's new number, and the hops.
+
+    Each hop comes with the number of states that it reaches. A dropped state's number is -1.
+    """
     counts = [first_states, *(count for _, count in hops)]
     number = np.full(counts[-1], -1)
     kept: list[Hop] = []

@@ -19,7 +19,7 @@ _Marks = dict[tuple[int, int], list[int]]  # by level and node, a code for each 
 
 
 def alike_parts(switches: Switches) -> tuple[Ints, Ints]:
-    """Labels for the physical switches, and for the cables. Equal ones are sure to be alike."""
+    """Label the physical switches and the cables, so that equal labels mean equal effects."""
     wires, entry, link = switches.physical, switches.entry_of_switch, switches.link_of_cable
     if switches.spanning_tree.any():
         # The choice of a root tells copies apart.
@@ -53,7 +53,7 @@ def alike_parts(switches: Switches) -> tuple[Ints, Ints]:
 
 
 def _orbits(levels: list[int], marks: _Marks) -> dict[int, Ints]:
-    """For each level, labels that are equal where swaps of subtrees can exchange two nodes."""
+    """Label the nodes of each level, alike where swapping subtrees can exchange them."""
     shape: dict[int, Ints] = {}
     below = np.zeros(levels[-1], dtype=np.int64)
     for level in reversed(levels):

@@ -26,7 +26,7 @@ class UpDownRouter:
         self._above, self._top = self._tables()
 
     def _families(self) -> Ints:
-        """Leaves with the same parents are alike until the last hop, and share table columns."""
+        """Label leaves by their parents. Until the last hop, one label's routes are the same."""
         parents = np.split(self.switches.upper[self._by_ends], np.cumsum(self._parents)[:-1])
         known: dict[bytes, int] = {}
         return np.array(
@@ -37,7 +37,7 @@ class UpDownRouter:
         )
 
     def _tables(self) -> tuple[Bools, np.typing.NDArray[np.int8]]:
-        """For each switch and family: is it above them, and how high must it climb for them?"""
+        """Tabulate whether each switch is above each family, and what tier it must climb to."""
         switches = self.switches
         shape = len(switches.names), int(self._family.max()) + 1
         if shape[0] * shape[1] > MAX_ROUTE_TABLE:
@@ -77,6 +77,7 @@ class UpDownRouter:
         return first_state, hops
 
     def _options(self, at: Ints, to: Ints) -> tuple[Ints, Ints, Bools]:
+        """Return the links that each state may take next: the state, link and direction of each."""
         count = len(self.switches.names)
         last = np.minimum(np.searchsorted(self._ends, to * count + at), len(self._ends) - 1)
         arrives = self._ends[last] == to * count + at
@@ -92,6 +93,7 @@ class UpDownRouter:
         return state[order], link[order], upward[order]
 
     def _family_options(self, at: Ints, family: Ints) -> tuple[Ints, Ints, Bools]:
+        """Return the links that lead from each switch toward a family, as `_options` does."""
         switches = self.switches
         rises = ~self._above[at, family]
         links = np.concatenate([self._by_ends, self._inner_by_upper])

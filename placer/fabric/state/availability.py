@@ -41,14 +41,14 @@ _FILE_ENDINGS = (".txt", ".csv", ".gz", ".out", ".list", ".hostfile", ".conf", "
 
 
 class Offers(NamedTuple):
-    """What --available says."""
+    """The contents of the --available sources."""
 
     lines: tuple[HostLine, ...]  # the hosts that are simply named
     reports: tuple[HostReport, ...]
     notes: tuple[str, ...]
 
     def is_allocation(self, finder: HostFinder) -> bool:
-        """Whether these are the hosts of the Slurm job that we run in, or some of them."""
+        """Return whether these hosts all belong to the Slurm job that we run in."""
         if self.reports:
             return any(each.is_allocation for each in self.reports)
         held = {finder.find(name) for name in allocated_names()} - {None}
@@ -61,7 +61,7 @@ def restrict(
     exclude: HostSource | None = None,
     partition: str | None = None,
 ) -> Fabric:
-    """The fabric with only these hosts free. Each source is a file, a host list or `slurm`."""
+    """Return the fabric with only these hosts free. A source is a file, a host list or `slurm`."""
     offers = read_offers(fabric, available, partition)
     return with_offers(fabric, offers, available is not None, exclude)
 
@@ -69,7 +69,7 @@ def restrict(
 def with_offers(
     fabric: Fabric, offers: Offers, is_complete: bool, exclude: HostSource | None
 ) -> Fabric:
-    """If `is_complete`, a host that nothing offers is not free."""
+    """Apply the offers and exclusions. If `is_complete`, only offered hosts stay free."""
     finder = HostFinder(fabric)
     lines, reports, notes = list(offers.lines), offers.reports, list(offers.notes)
     busy: dict[int, str] = {}
@@ -133,6 +133,7 @@ def read_offers(fabric: Fabric, sources: HostSource | None, partition: str | Non
 
 
 def read_named(sources: HostSource, flag: str, hosts: int) -> list[HostLine]:
+    """Read the hosts that a flag names, in host lists or host files."""
     lines: list[HostLine] = []
     for source in _each(sources):
         if not _is_file(source):
@@ -158,7 +159,7 @@ def _is_file(source: PathLike) -> bool:
 
 
 def free_lines(fabric: Fabric) -> list[str]:
-    """Host-file lines that say what is free; `keep` restores it from them."""
+    """Describe what is free as host-file lines, from which `keep` can restore it."""
     states, which = np.unique(np.hstack([fabric.free, fabric.nic_up]), axis=0, return_inverse=True)
     lines = []
     for at, state in enumerate(states):
@@ -173,7 +174,7 @@ def free_lines(fabric: Fabric) -> list[str]:
 
 
 def keep(fabric: Fabric, lines: list[HostLine], busy: dict[str, int]) -> Fabric:
-    """The fabric with only what these lines name left free."""
+    """Return the fabric with only these lines' GPUs free. `busy` counts other hosts by reason."""
     finder = HostFinder(fabric)
     free, nic_up = np.zeros_like(fabric.free), fabric.nic_up.copy()
     unknown: dict[str, None] = {}

@@ -35,11 +35,12 @@ def has_failures(switches: Switches) -> bool:
 
 
 def intact(switches: Switches) -> Switches:
+    """Return the switches as they were before any failure."""
     return replace(switches, down_switches=(), down_cables=())
 
 
 def uplink_gbps(switches: Switches) -> Floats:
-    """For each entry, the capacity of its uplinks that forward."""
+    """Return, for each switch entry, the capacity of its uplinks that forward."""
     return sum_by(switches.lower, switches.live_cables * switches.gbps, len(switches.names))
 
 
@@ -67,7 +68,7 @@ def damage_of(fabric: Fabric) -> Damage | None:
 
 
 def damage_notes(fabric: Fabric) -> tuple[str, ...]:
-    """The damage in sentences; none if nothing is down."""
+    """Describe the damage in sentences. There are none if nothing is down."""
     if not (damage := damage_of(fabric)):
         return ()
     notes = [f"Down: {some([*damage.switches, *damage.cables], _MOST_NAMED)}."]

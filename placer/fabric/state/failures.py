@@ -16,7 +16,7 @@ _Entry = TypeVar("_Entry", Switch, Link)
 
 
 def take_out(fabric: Fabric, names: str | Sequence[str]) -> Fabric:
-    """The fabric after these parts fail. What was free stays free, if it still has a NIC."""
+    """Return the fabric after these parts fail. Free hosts stay free while they have a NIC."""
     names = [names] if isinstance(names, str) else names
     broken = without_parts(fabric, *find_parts(fabric, names))
     switches, description = broken.switches, fabric.description
@@ -28,8 +28,8 @@ def take_out(fabric: Fabric, names: str | Sequence[str]) -> Fabric:
     by_entry = np.split(~switches.switch_is_up, starts(switches.copies)[1:])
     by_link = np.split(switches.cable_is_down, starts(switches.cables)[1:])
     changes = {
-        "switches": tuple(map(_marked, description.switches, by_entry)),
-        "links": tuple(map(_marked, description.links, by_link)),
+        "switches": tuple(map(_with_down, description.switches, by_entry)),
+        "links": tuple(map(_with_down, description.links, by_link)),
         "assumptions": updated(description.assumptions),
     }
     return replace(
@@ -41,7 +41,7 @@ def take_out(fabric: Fabric, names: str | Sequence[str]) -> Fabric:
 
 
 def without_parts(fabric: Fabric, switches: Iterable[int], cables: Iterable[int]) -> Fabric:
-    """Only the arrays change, which is enough for scoring. Parts go by their physical numbers."""
+    """Fail parts by their physical numbers, for scoring only: the description is not updated."""
     before = fabric.switches
     after = replace(
         before,
@@ -52,6 +52,6 @@ def without_parts(fabric: Fabric, switches: Iterable[int], cables: Iterable[int]
     return replace(fabric, switches=after).narrowed(fabric.free, nic_up, "cut off by --fail")
 
 
-def _marked(entry: _Entry, is_down: Bools) -> _Entry:
+def _with_down(entry: _Entry, is_down: Bools) -> _Entry:
     down = tuple(np.flatnonzero(is_down).tolist())
     return entry.model_copy(update={"down": down}) if down else entry

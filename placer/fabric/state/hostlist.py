@@ -19,7 +19,7 @@ _Range = tuple[int, int, int]  # first, last, digits
 
 
 def expand(hostlist: str, most: int = MAX_NAMES) -> list[str]:
-    """The names in a list, in its order and with its repeats."""
+    """Return the names in a host list, in its order and with its repeats."""
     if "[" not in hostlist and "]" not in hostlist:
         names = hostlist.replace(",", " ").split(maxsplit=most + 1)
         _check_count(len(names), most, hostlist)
@@ -30,7 +30,7 @@ def expand(hostlist: str, most: int = MAX_NAMES) -> list[str]:
 
 
 def count_names(hostlist: str) -> int:
-    """How many names `expand` would give, without making them."""
+    """Count the names that `expand` would give, without making them."""
     return _parse_list(hostlist, MAX_NAMES)[1]
 
 
@@ -92,7 +92,7 @@ def _names(texts: list[str], groups: list[list[_Range]]) -> list[str]:
 
 
 def expand_hosts(hostlist: str, most: int = MAX_NAMES) -> list[str]:
-    """`expand`, refusing what cannot be a host's name."""
+    """Expand a host list, and refuse any name that cannot be a host's."""
     names = expand(hostlist, most)
     for name in itertools.filterfalse(_SAFE_NAME.fullmatch, names):
         check_host_name(name)
@@ -108,7 +108,7 @@ def check_host_name(name: str) -> str:
 
 
 def compress(names: Iterable[str]) -> str:
-    """A short list that expands to these names in this order, in any version of Slurm."""
+    """Return a short host list that any version of Slurm expands to these names, in order."""
     items = []
     split = ((name, _NUMBERED.fullmatch(name)) for name in names)
     for prefix, run in itertools.groupby(split, key=lambda pair: pair[1] and pair[1][1]):
@@ -131,6 +131,6 @@ def _ranges(numbers: list[str]) -> str:
 
 
 def natural_key(name: str) -> tuple[str | int, ...]:
-    """Sorts n2 before n10."""
+    """Return a sort key that puts n2 before n10."""
     parts = re.split(r"([0-9]+)", name)
     return tuple(int(part) if at % 2 else part for at, part in enumerate(parts))

@@ -22,7 +22,7 @@ _JOB_HOSTS = re.compile(r"^\s*Nodes=(\S+) CPU_IDs=.* GRES=(\S*)", re.MULTILINE)
 
 
 def slurm_topology() -> str:
-    """The output of `scontrol show topology`."""
+    """Return the output of `scontrol show topology`."""
     text = _scontrol("show", "topology")
     if not re.search(r"^\s*\w+Name=", text, re.MULTILINE):
         raise InputError(
@@ -33,7 +33,7 @@ def slurm_topology() -> str:
 
 
 def slurm_hosts(partition: str | None) -> HostReport:
-    """Inside an allocation its hosts; otherwise those of a partition, by default Slurm's."""
+    """Report the hosts of the job that we run in, or else of a partition, by default Slurm's."""
     job, hostlist = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_JOB_NODELIST")
     return _allocation(job, hostlist) if job or hostlist else _cluster(partition)
 
@@ -82,19 +82,19 @@ def _allocation(job: str | None, hostlist: str | None) -> HostReport:
 
 
 def allocated_names() -> list[str]:
-    """The hosts of the job that we run in, by its variables alone; none outside a job."""
+    """Return the hosts of the job that we run in, from its variables; none outside a job."""
     with located("SLURM_JOB_NODELIST"):
         return expand_hosts(os.environ.get("SLURM_JOB_NODELIST", ""))
 
 
 def is_running_on(fabric: Fabric) -> bool:
-    """Whether we run in a job that has hosts of this fabric."""
+    """Return whether we run in a job that has hosts of this fabric."""
     finder = HostFinder(fabric)
     return any(finder.find(name) is not None for name in allocated_names())
 
 
 def _own_gpus(gres_type: str) -> tuple[int | None, str]:
-    """The GPUs that the job has on a host and their name, as far as this machine can tell."""
+    """Return the number and name of the job's GPUs on a host, as far as this machine can tell."""
     on_node = os.environ.get("SLURM_GPUS_ON_NODE", "")
     asked_type, _, asked = os.environ.get("SLURM_GPUS_PER_NODE", "").rpartition(":")
     # salloc's shell may run on a login host, whose GPUs are not the job's.

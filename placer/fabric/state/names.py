@@ -10,7 +10,7 @@ from placer.fabric.state.hostlist import expand_hosts
 
 
 class HostFinder:
-    """Finds a host by its exact name, or, if only one fits, in other case or by its short name."""
+    """Finds a host by its exact name, or else by a unique match in any case or without domain."""
 
     def __init__(self, fabric: Fabric) -> None:
         self._index = fabric.host_index
@@ -39,7 +39,7 @@ class HostFinder:
 
 
 def rack_names(fabric: Fabric) -> dict[int, str]:
-    """The NVLink domains that the fabric names, by their labels in `fabric.domain`."""
+    """Return the names of the NVLink domains that have one, by their labels in `fabric.domain`."""
     return {
         int(fabric.domain[fabric.host_index[expand_hosts(entry.names)[0]]]): entry.domain
         for entry in fabric.description.hosts

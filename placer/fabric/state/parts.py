@@ -18,7 +18,7 @@ _RAIL_OF_LISTED_LEAF = re.compile(r"(.+)/rail\d+")
 
 
 def cable_name(switches: Switches, cable: int) -> str:
-    """LOWER:UPPER, and #N where the two have several cables."""
+    """Name a cable as LOWER:UPPER, with #N where the two switches have several cables."""
     wires = switches.physical
     lower, upper = wires.lower[cable], wires.upper[cable]
     parallel = np.flatnonzero((wires.lower == lower) & (wires.upper == upper))
@@ -27,19 +27,19 @@ def cable_name(switches: Switches, cable: int) -> str:
 
 
 def find_parts(fabric: Fabric, names: Sequence[str]) -> tuple[list[int], list[int]]:
-    """The physical numbers of the switches and cables that are down once these fail too."""
-    finder = _Finder(fabric)
+    """Return the physical numbers of all switches and cables that are down once these fail too."""
+    marker = _PartMarker(fabric)
     for item in names:
-        parts = [item] if finder.switches_called(item) else item.split(",")
+        parts = [item] if marker.switches_called(item) else item.split(",")
         if not (listed := [part.strip() for part in parts if part.strip()]):
             raise InputError("--fail names nothing; give a switch, LOWER:UPPER, or a word: spine.")
         for name in listed:
             with located(f"--fail {quoted(name)}"):
-                finder.take(name)
-    return np.flatnonzero(finder.is_down).tolist(), np.flatnonzero(finder.is_cut).tolist()
+                marker.take(name)
+    return np.flatnonzero(marker.is_down).tolist(), np.flatnonzero(marker.is_cut).tolist()
 
 
-class _Finder:
+class _PartMarker:
     """Marks parts as down. Where a name leaves a choice, it takes the first that still works."""
 
     def __init__(self, fabric: Fabric) -> None:
@@ -106,7 +106,7 @@ class _Finder:
             )
 
     def _ends(self, text: str) -> tuple[str, str]:
-        """A switch's own name may hold a colon, so each one is tried."""
+        """Split LOWER:UPPER into two switches. A name may hold a colon, so each one is tried."""
         cuts = [found.start() for found in re.finditer("[:>]", text)]
         pairs = [(text[:cut].strip(), text[cut + 1 :].strip()) for cut in cuts]
         for pair in pairs:

@@ -10,7 +10,7 @@ _RUNS_JOBS = {"alloc", "allocated", "mix", "mixed", "comp", "completing"}
 
 
 def is_down(state: str) -> bool:
-    """A host that drains under a job still works. One that has drained takes no job again."""
+    """Return whether a host can run no job. One that is still draining under a job can."""
     words = set(re.split(r"\W", state))
     if " " in state:
         return state in ("not ready", "without GPUs")
@@ -18,5 +18,5 @@ def is_down(state: str) -> bool:
 
 
 def is_allocated(state: str) -> bool:
-    """Whether it is healthy and held by some job, which may well be ours."""
+    """Return whether a host is healthy and held by some job, which may well be ours."""
     return set(state.rstrip("+").split("+")) <= _RUNS_JOBS

@@ -8,14 +8,14 @@ from placer.fabric.shape import oversubscription
 
 
 def is_imported_tree(description: Description) -> bool:
-    """Whether the source said only what is under what, so that every cable is assumed."""
+    """Return whether the source said only what is under what, so that every cable is assumed."""
     return description.listed is not None and all(link.assumed for link in description.links)
 
 
 def resized_links(
     saved: Description, host: HostType, ratios: tuple[float, ...] | None
 ) -> tuple[Link, ...]:
-    """The links at speeds that give other hosts the saved oversubscription, or `ratios`."""
+    """Return the links at speeds that give this host type `ratios`, or else the saved ratios."""
     speedup = host.nic_count * host.nic_gbps / (saved.host.nic_count * saved.host.nic_gbps)
     if speedup == 1 and not ratios:
         return saved.links

@@ -25,9 +25,9 @@ from placer.limits import MAX_CABLES, MAX_GPUS, MAX_LEAVES, check_fabric_size
 def wire_clos(
     recipe: Description, written: Clos, options: FabricOptions, written_host: HostType, gpus: int
 ) -> Description:
-    """The listed form of a recipe, whose host already has the flags applied.
+    """Expand a recipe into switches, links and hosts. Its host type has the flags applied.
 
-    Without a size it gets whole leaf groups for `gpus` GPUs.
+    A recipe with no size gets enough whole leaf groups for `gpus` GPUs.
     """
     host, clos = recipe.host, _with_options(written, options)
     rails = clos.rails or host.nic_count
@@ -79,7 +79,7 @@ def wire_clos(
 
 
 def _with_options(clos: Clos, options: FabricOptions) -> Clos:
-    """Listed tiers keep their own ratios where --oversubscription stops short."""
+    """Apply the flags. Listed tiers keep their own ratios where --oversubscription stops short."""
     values = options.over(clos)
     if clos.tiers and (given := options.oversubscription):
         values["oversubscription"] = (*given, *clos.oversubscription[len(given) :])
@@ -191,7 +191,7 @@ class _EqualTiers:
             self.notes[trimming_note(whose, count, needed, gbps)] = None
 
     def _copies(self, cables: int, children: int) -> int:
-        """The fewest switches that share each child's cables evenly and have ports for all."""
+        """Return the fewest switches that share each child's cables evenly and have the ports."""
         shares = range(self.clos.ports // children, 0, -1)
         return cables // next((each for each in shares if cables % each == 0), 1)
 

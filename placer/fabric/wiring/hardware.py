@@ -15,7 +15,7 @@ QPS_VARIABLE = "NCCL_IB_QPS_PER_CONNECTION"
 
 
 def host_with_options(host: HostType, options: FabricOptions) -> tuple[HostType, list[str]]:
-    """The host as the flags leave it, and notes on what was read or dropped."""
+    """Apply the flags to the host type. Return it with notes on what was read or dropped."""
     notes: list[str] = []
     if options.host_topology:
         from placer.fabric.importers.host.host_map import apply_host_files
@@ -35,7 +35,7 @@ def host_with_options(host: HostType, options: FabricOptions) -> tuple[HostType,
 
 
 def gpu_values(product: str, asked: str | None) -> tuple[dict[str, Any], list[str]]:
-    """A host's `gpu` and `gpu_memory` by a product's name, unless --gpu `asked` for another."""
+    """Return `gpu` and `gpu_memory` for a product name, and notes. `asked`, from --gpu, wins."""
     gpu = gpu_in_product(product)
     if gpu and asked in (None, gpu.name):
         is_usual = gpu == GPUS[gpu.name]
@@ -47,7 +47,7 @@ def gpu_values(product: str, asked: str | None) -> tuple[dict[str, Any], list[st
 
 
 def reported_flags(host: HostType, states: Iterable[HostState]) -> tuple[dict[str, Any], list[str]]:
-    """The flags that a scheduler's word on its hosts supplies where nothing else did, and notes."""
+    """Return flags for the hardware that only the scheduler has reported, and notes."""
     kinds = Counter((state.gpus or 0, state.product) for state in states if not state.reason)
     gpus, product = max(kinds, key=lambda kind: (kinds[kind] * kind[0], kind), default=(0, ""))
     given = host.model_fields_set
@@ -59,7 +59,7 @@ def reported_flags(host: HostType, states: Iterable[HostState]) -> tuple[dict[st
 
 
 def exported_qps() -> int | None:
-    """The queue pairs that NCCL would use under this environment, if it sets them."""
+    """Return the number of queue pairs that the environment sets for NCCL, if it does."""
     if not (text := os.environ.get(QPS_VARIABLE, "").strip()):
         return None
     try:
@@ -71,7 +71,7 @@ def exported_qps() -> int | None:
 
 
 def in_device_order(host: HostType) -> HostType:
-    """The same host with its NICs numbered by name, as those of an InfiniBand dump are."""
+    """Renumber the host's NICs in name order, as those of an InfiniBand dump are."""
     names = sorted(host.nic_names, key=natural_key)
     if tuple(names) == host.nic_names:
         return host
@@ -80,7 +80,7 @@ def in_device_order(host: HostType) -> HostType:
 
 
 def hardware_notes(description: Description) -> list[str]:
-    """States the hardware, unless the file or the flags gave all of it."""
+    """Return notes that state the hardware, unless the file or the flags gave all of it."""
     host, network = description.host, description.network
     notes = []
     if not {"gpu", "gpus", "nic_gbps"} <= host.model_fields_set:

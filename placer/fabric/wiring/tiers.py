@@ -39,7 +39,7 @@ class _Level:
     port_gbps: float  # the same, before it was trimmed to give a ratio exactly
 
     def ports_with(self, uplinks: int) -> int:
-        """Those of all copies of one entry."""
+        """Count the ports of all copies of one entry, if each has this many uplinks."""
         return self.copies * max(self.ports, self.downlinks + uplinks)
 
 
@@ -54,7 +54,7 @@ class _Stage:
 
 
 class ListedTiers:
-    """The switches and links. Tiers that have nothing left to join at this size are left out."""
+    """Builds a recipe's switches and links, without the tiers that have nothing left to join."""
 
     def __init__(
         self, clos: Clos, host: HostType, speedup: float, leaves: list[list[str]], leaf_ports: int
@@ -83,7 +83,7 @@ class ListedTiers:
             )
 
     def _stages_for(self, entries: list[_Entry]) -> list[_Stage]:
-        """The tiers that this size needs, with what [clos] says filled in."""
+        """Return the tiers that this size needs, with the defaults from [clos] filled in."""
         clos, needed = self.clos, list[_Stage]()
         filled = [
             tier.model_copy(
@@ -110,11 +110,14 @@ class ListedTiers:
         return needed
 
     def _join(self, below: _Level) -> _Level:
+        """Build the next tier, cable it to the one below, and return it."""
         height = self.count
         tier = self._stages[height - 1].tier
-        blocks, choices = _blocks(below.entries, tier), self._choices(below, height - 1)
+        blocks, choices = _blocks(below.entries, tier), self._uplink_counts(below, height - 1)
         check_fabric_size(choices[0] * below.copies, MAX_CABLES, "cables")
-        uplinks = min(choices, key=lambda count: self._hardware(below, height - 1, count, True))
+        uplinks = min(
+            choices, key=lambda count: self._ports_and_cables(below, height - 1, count, True)
+        )
         cables = uplinks * below.copies
         self._cables = check_fabric_size(
             self._cables + cables * len(below.entries), MAX_CABLES, "cables"
@@ -158,8 +161,8 @@ class ListedTiers:
     def _capacity(self, level: _Level, height: int) -> float:
         return level.downlinks * level.gbps / ratio_at(self.clos.oversubscription, height)
 
-    def _choices(self, level: _Level, height: int) -> range:
-        """How many cables each switch may send up: from what its ratio needs, to 1:1."""
+    def _uplink_counts(self, level: _Level, height: int) -> range:
+        """Return the uplink counts that a switch may have, from what its ratio needs to 1:1."""
         if height == len(self._stages):
             return range(1)
         tier, port_gbps = self._stages[height].tier, self._port_gbps(level, height)
@@ -173,7 +176,7 @@ class ListedTiers:
         return uplink_choices(needed * step, 0 if tier.uplinks else most)[::step]
 
     def _above(self, below: _Level, height: int, uplinks: int) -> _Level:
-        """The switches that these uplinks reach, as yet with no entries."""
+        """Size the switches that these uplinks reach. The result has no entries yet."""
         stage, port_gbps = self._stages[height], self._port_gbps(below, height)
         tier = stage.tier
         gbps = self._capacity(below, height) / (1 if tier.spanning_tree else uplinks)
@@ -183,19 +186,19 @@ class ListedTiers:
         for each in _shares(below, tier, uplinks):
             copies, downlinks = uplinks * below.copies // each, stage.children * each
             level = _Level([], copies, planes, tier.ports or 0, downlinks, gbps, port_gbps)
-            if downlinks <= level.ports - self._choices(level, height + 1)[0]:
+            if downlinks <= level.ports - self._uplink_counts(level, height + 1)[0]:
                 break
         return level
 
-    def _hardware(
+    def _ports_and_cables(
         self, below: _Level, height: int, uplinks: int, looks_ahead: bool
     ) -> tuple[int, int]:
-        """The ports and cables that these uplinks call for, in the next tier or the next two."""
+        """Count the ports and cables that these uplinks need in the next tier, or next two."""
         stage, level = self._stages[height], self._above(below, height, uplinks)
-        rising = self._choices(level, height + 1)
+        rising = self._uplink_counts(level, height + 1)
         ahead = stage.blocks * level.ports_with(rising[0]), 0
         if looks_ahead and 0 < rising[0] * level.copies <= MAX_CABLES:
-            ahead = min(self._hardware(level, height + 1, count, False) for count in rising)
+            ahead = min(self._ports_and_cables(level, height + 1, count, False) for count in rising)
         ports = stage.below * below.ports_with(uplinks)
         cables = stage.below * below.copies * uplinks
         return ports + ahead[0], cables + ahead[1]
@@ -225,7 +228,7 @@ def _entry_name(height: int, numbers: list[int]) -> str:
 
 
 def _blocks(entries: list[_Entry], tier: TierRecipe) -> dict[tuple[int, int | None], list[_Entry]]:
-    """What each block of the tier joins, by its number and rail."""
+    """Group the entries by the block and rail that join them in this tier."""
     blocks = defaultdict(list)
     for entry in entries:
         block = entry.block // tier.joins if tier.joins else 0
@@ -234,7 +237,7 @@ def _blocks(entries: list[_Entry], tier: TierRecipe) -> dict[tuple[int, int | No
 
 
 def _shares(below: _Level, tier: TierRecipe, uplinks: int) -> list[int]:
-    """The numbers of cables from an entry below to one switch that are even, greatest first."""
+    """List the cable counts from an entry to one switch above that divide evenly, largest first."""
     if tier.spanning_tree:
         return [1]
     from_one = [tier.parallel] if tier.parallel else _divisors(uplinks)

@@ -54,19 +54,19 @@ class SwitchTree:
         return graph
 
     def rack_hosts(self, host: HostType) -> int | None:
-        """The hosts of an NVL72 rack, if each leaf could be one."""
+        """Return the number of hosts in an NVL72 rack, if each leaf could be one."""
         most = max((len(set(names)) for names in self.hosts.values()), default=0)
         size = _RACK_GPUS // host.gpus
         return size if 1 < most <= size and not self.domains else None
 
     def counts(self) -> ListedCabling:
-        """Switches in each tier, and parent-child entries."""
+        """Count the switches in each tier, and the links from parent to child."""
         graph = self.graph()
         return ListedCabling.from_tiers(tiers_of(graph).values(), graph.number_of_edges())
 
 
 def tree_from_paths(paths: Mapping[str, tuple[str, ...]]) -> SwitchTree:
-    """A tree from the switches above each host, widest first. A switch is its whole path."""
+    """Build a tree from the switches above each host, widest first. Each is named by its path."""
     hosts = defaultdict(list)
     for host, path in paths.items():
         hosts[path].append(host)
@@ -94,7 +94,7 @@ def _under_one_root(tree: SwitchTree) -> SwitchTree:
 
 
 def _with_domains(tree: SwitchTree, size: int | None) -> SwitchTree:
-    """--hosts-per-domain makes each leaf an NVLink domain, as a block of an NVL72 system is."""
+    """Make each leaf an NVLink domain, as in an NVL72 system, if --hosts-per-domain is given."""
     if size is None and tree.leaves_are_blocks:
         note = (
             "NVLink ends at the host; if the blocks are NVL72 racks, add --hosts-per-domain 18 "
@@ -131,7 +131,7 @@ def _check(tree: SwitchTree, host: HostType) -> None:
 def wire_tree(
     tree: SwitchTree, name: str, host: HostType, network: Network, options: FabricOptions
 ) -> Description:
-    """A full description under the default cabling, or what the flags say."""
+    """Turn a tree into a full description, with the default cabling or that of the flags."""
     _check(tree, host)
     listed = tree.counts()
     tree = _with_domains(_under_one_root(tree), options.hosts_per_domain)

@@ -11,7 +11,10 @@ def whole_cables(cables: float) -> int:
 
 
 def uplink_choices(needed: int, most: int) -> range:
-    """Switches above share cables evenly, so 12 may take 2 of them where 11 would take 11."""
+    """Return the uplink counts worth trying, from `needed` up to `most`.
+
+    More can be cheaper: switches above share cables evenly, so 12 may need 2 where 11 need 11.
+    """
     return range(needed, max(needed, min(most, needed + _MOST_EXTRA)) + 1)
 
 

@@ -21,14 +21,14 @@ def has_failures_or_tenants(fabric: Fabric) -> bool:
 
 
 def effective_gbps(fabric: Fabric) -> Floats:
-    """For each link, what failures and other jobs leave of it, in its slower direction."""
+    """Return what failures and other jobs leave of each link, in its slower direction."""
     switches = fabric.switches
     gbps = switches.live_cables * switches.gbps
     return gbps if fabric.background is None else left_beside(gbps, fabric.background.max(axis=0))
 
 
 def leaf_strain(fabric: Fabric) -> Floats:
-    """For each tier and leaf, how much longer it takes to climb that high, as a share."""
+    """Return, for each tier and leaf, the extra time that reaching the tier takes, as a share."""
     switches = fabric.switches
     whole, left = uplink_gbps(intact(switches)), fabric.sum_over_uplinks(effective_gbps(fabric))
     planes = sum_by(switches.entry_of_switch, switches.switch_is_up.astype(float), len(whole))
@@ -44,7 +44,7 @@ def _strain(had: Ints | Floats, has: Floats) -> Floats:
 
 
 def strained_bytes(paths: Paths) -> int:
-    """Bytes, weighted by the strain at both ends of their way. It only breaks ties."""
+    """Sum the bytes sent, weighted by the strain at both ends of their route, to break ties."""
     if not has_failures_or_tenants(fabric := paths.placement.fabric):
         return 0
     strain, sent = leaf_strain(fabric), paths.on_network
@@ -53,7 +53,7 @@ def strained_bytes(paths: Paths) -> int:
 
 
 def least_strained_pools(pool: HostPool) -> list[HostPool]:
-    """For each tier, the site narrowed to the least strained places that can hold the job."""
+    """Narrow the host pool, for each tier, to the least strained places that can hold the job."""
     if not has_failures_or_tenants(pool.fabric):
         return []
     leaves = pool.fabric.gpu_leaf[pool.hosts[:, 0]]
@@ -70,7 +70,7 @@ def least_strained_pools(pool: HostPool) -> list[HostPool]:
 
 
 def island_options(fabric: Fabric) -> list[Ints]:
-    """Labellings of the hosts into islands: first one that has no severed route inside any."""
+    """Return ways to label hosts by island. In the first, no island contains a severed route."""
     islands = fabric.host_groups[-1]
     if not has_failures(fabric.switches):
         return [islands]
@@ -84,7 +84,7 @@ def island_options(fabric: Fabric) -> list[Ints]:
 
 
 def _severed_groups(fabric: Fabric) -> Bools:
-    """For each two leaf groups, whether failures took the last route between leaves of theirs."""
+    """Mark the pairs of leaf groups where failures took the last route between two leaves."""
     group = fabric.host_groups[0]
     host, nic = np.nonzero(fabric.nic_up & fabric.free.any(axis=1, keepdims=True))
     owner, leaf = np.unique([group[host], fabric.nic_leaf[host, nic]], axis=1)

@@ -18,18 +18,19 @@ _EXPOSED = 5
 
 
 def tier_bytes(pool: HostPool, break_ties: bool = True) -> PartitionProblem:
+    """Return the problem whose cost is the bytes that cross each tier above the leaves."""
     return pool.problem(
         [_TIE_BREAK if break_ties else 0.0, *[1] * (pool.fabric.switches.tiers - 1)]
     )
 
 
 def for_speed(pool: HostPool, kind_weights: Mapping[str, float]) -> PartitionProblem:
-    """Leaving an NVLink domain counts too, and scarce tiers weigh more."""
+    """Return a problem in which leaving an NVLink domain counts too, and scarce tiers more."""
     return pool.problem([1.0, *_oversubscription(pool.fabric)], kind_weights)
 
 
 def for_repair(pool: HostPool, for_time: bool = False) -> PartitionProblem:
-    """Units are single slots here, so it is their weight that keeps TP groups in one rack."""
+    """Return the problem for a repair. Units are single slots, so weights keep TP in one rack."""
     if for_time:
         tp = _PROHIBITIVE if pool.has_racks else 1
         return for_speed(pool, {"tp": tp, "pp": _EXPOSED, "ep": _EXPOSED})
@@ -38,13 +39,13 @@ def for_repair(pool: HostPool, for_time: bool = False) -> PartitionProblem:
 
 
 def are_alike(one: PartitionProblem, other: PartitionProblem) -> bool:
-    """Whether the costs differ only by a factor."""
+    """Return whether two problems' costs differ only by a factor."""
     totals = one.weights.sum(), other.weights.sum()
     return np.allclose(one.weights * totals[1], other.weights * totals[0], rtol=1e-6, atol=0)
 
 
 def _oversubscription(fabric: Fabric) -> list[float]:
-    """For each tier above the leaves, NIC bandwidth over the bandwidth that reaches it."""
+    """Return, for each tier above the leaves, NIC bandwidth over the bandwidth that reaches it."""
     reaching = fabric.sum_by_tier_reached(effective_gbps(fabric))
     nics = fabric.nic_leaf.size * fabric.description.host.nic_gbps
     return [round(min(max(nics / max(gbps, 1e-9), 1), 100), 3) for gbps in reaching[1:].tolist()]

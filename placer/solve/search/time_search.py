@@ -32,7 +32,7 @@ Examine = Callable[[str, Placement], Candidate]
 
 
 def lost_seconds(score: Score) -> dict[str, float]:
-    """For each phase, the time that switch cables add to what its hosts' own links take."""
+    """Return, for each phase, the time that switch cables add to what the hosts' links take."""
     return {name: phase.seconds - phase.host_seconds for name, phase in score.phases.items()}
 
 
@@ -41,7 +41,7 @@ def is_uncontended(score: Score) -> bool:
 
 
 class TimeSearch:
-    """Works from the fewest-bytes search's layouts, and hands each new one to `examine`."""
+    """Starts from the layouts of the fewest-bytes search, and hands each new one to `examine`."""
 
     def __init__(
         self,
@@ -83,6 +83,7 @@ class TimeSearch:
                 yield "reweighted fill"
 
     def run_round(self, number: int) -> Iterator[str]:
+        """Improve the reweighted layouts, then anneal away contention. Yield each stage's label."""
         self._try("cut", self.main.best)
         # At first only the most promising weighting; in racks also the one that values NVLink.
         ranked = sorted(self._searches, key=lambda s: fastest(self._try("", s.best)))
@@ -99,7 +100,7 @@ class TimeSearch:
             yield "contention"
 
     def _slowed_kinds(self, candidate: Candidate) -> list[str]:
-        """The two kinds whose phases lose most time."""
+        """Return at most two kinds of traffic: those whose phases lose the most time."""
         paths = find_paths(candidate.workload, candidate.placement)
         traffic, lost = paths.traffic, lost_seconds(candidate.score)
         climbing = traffic.bytes * (paths.on_network & (paths.tier > 0))
@@ -112,7 +113,7 @@ class TimeSearch:
         ]
 
     def _relieved(self, starts: list[tuple[Candidate, Ints]], round_number: int) -> list[Ints]:
-        """Anneal from the leanest and the fastest layout, or twice from one that is both."""
+        """Anneal against contention from each start: the fewest-bytes layout and the fastest."""
         problem = self.main.problem
         tasks: list[tuple[Contention, float, np.random.Generator]] = []
         # Two runs from one layout differ in how much they value bytes.
@@ -131,7 +132,7 @@ class TimeSearch:
         )
 
     def _uplinks(self) -> list[Uplinks]:
-        """For each level, the cables out of each group at the tier where they are scarcest."""
+        """Return, for each level, the cables out of each group at the tier with the fewest."""
         fabric = self.pool.fabric
         found = []
         for group, (labels, tiers) in zip(self.pool.bins.group, self.pool.levels, strict=True):
@@ -151,6 +152,7 @@ class TimeSearch:
         return found
 
     def _phases(self, candidate: Candidate) -> list[PhaseTraffic]:
+        """Return the traffic between units in the few phases that add most to the step."""
         problem, score, network = self.main.problem, candidate.score, self.pool.fabric.network
         traffic = self.pool.traffic.by_rank
         unit = self.pool.slots.unit[self.pool.slots.slot_of_rank]

@@ -24,7 +24,7 @@ _READERS = {
 
 
 def apply_host_files(host: HostType, paths: Sequence[PathLike]) -> tuple[HostType, list[str]]:
-    """The host as these files describe it, and notes on what was assumed.
+    """Return the host as these files describe it, and notes on what was assumed.
 
     `nic_names` gets an entry per NIC; commas join the ports of one that has several.
     """
@@ -70,9 +70,9 @@ def _describe(
     elif compute is not None:
         if not layout.nics[0]:
             notes.append("The NICs that ibstat names are taken to be in PCI bus order.")
-        layout = _only(layout, compute)
+        layout = _with_compute_ports(layout, compute)
     nics, gpu_nics = _assign(layout)
-    notes += _choices(layout, nics, ports)
+    notes += _assignment_notes(layout, nics, ports)
     names = tuple(",".join(port.name for port in nic) for nic in nics if nic)
     fields = {"nics": len(nics), "gpu_nics": gpu_nics, "nic_names": names}
     speed_of = {port.device: port.gbps for each in layouts for nic in each.nics for port in nic}
@@ -85,7 +85,7 @@ def _describe(
 
 
 def _compute_ports(ports: list[Port]) -> list[Port]:
-    """The active ports of the link layer and rate that carry the most together."""
+    """Return the active ports of the link layer and rate that carry the most together."""
     active = [port for port in ports if port.is_up]
     if not active:
         raise InputError("no port is active; run ibstat on a host whose network is up.")
@@ -111,8 +111,8 @@ def _in_runs(ports: list[Port], size: int) -> list[Nic]:
     return [tuple(ports[at : at + size]) for at in range(0, len(ports), size)]
 
 
-def _only(layout: HostLayout, compute: list[Port]) -> HostLayout:
-    """The layout with only these ports."""
+def _with_compute_ports(layout: HostLayout, compute: list[Port]) -> HostLayout:
+    """Narrow the layout to the compute ports that ibstat lists."""
     if not layout.nics[0]:
         each, extra = divmod(len(compute), len(layout.nics))
         if extra:
@@ -135,7 +135,7 @@ def _only(layout: HostLayout, compute: list[Port]) -> HostLayout:
 
 
 def _assign(layout: HostLayout) -> tuple[list[Nic], tuple[int, ...]]:
-    """The NICs that GPUs use, and which one each GPU does: the nearest, then the least shared."""
+    """Give each GPU the nearest, then least shared, NIC. Return the NICs used and each GPU's."""
     rows = layout.distances
     nearest = [[at for at, far in enumerate(row) if far == min(row)] for row in rows]
     nic_of: dict[int, int] = {}
@@ -159,8 +159,8 @@ def _assign(layout: HostLayout) -> tuple[list[Nic], tuple[int, ...]]:
     return nics, tuple(used.index(nic_of[gpu]) for gpu in range(len(rows)))
 
 
-def _choices(layout: HostLayout, nics: list[Nic], ports: list[Port] | None) -> list[str]:
-    """Notes on what the files left open, and on the devices that go unused."""
+def _assignment_notes(layout: HostLayout, nics: list[Nic], ports: list[Port] | None) -> list[str]:
+    """Return notes on what the files left open, and on the devices that go unused."""
     notes = []
     if any(row.count(min(row)) > 1 for row in layout.distances):
         notes.append("A GPU that is equally near to several NICs takes the least shared one.")

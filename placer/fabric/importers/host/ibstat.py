@@ -18,7 +18,7 @@ def is_ibstat(text: str) -> bool:
 
 
 def read_ibstat(text: str) -> list[Port]:
-    """Every port. A device that ibstat could not read counts as down."""
+    """Read every port. A device that ibstat could not read counts as down."""
     _, *parts = _ADAPTER.split(text)
     if len(set(parts[::2])) < len(parts[::2]):
         raise InputError("it lists a device twice; give the output of ibstat on one host.")

@@ -20,7 +20,7 @@ class Port(NamedTuple):
 
     @property
     def name(self) -> str:
-        """As NCCL_IB_HCA takes it. Without a number it means all of the device's ports."""
+        """The name as NCCL_IB_HCA takes it. Without a number it means all of a device's ports."""
         return self.device if self.number is None else f"{self.device}:{self.number}"
 
 

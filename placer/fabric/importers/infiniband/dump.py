@@ -39,7 +39,7 @@ _LONGEST_LINE = 1000
 
 @dataclass
 class Dump:
-    """Each cable is keyed by its two ends, in order; its value is Gb/s, or None if not stated."""
+    """The devices and cables of a dump. A cable maps its sorted ends to Gb/s, if stated."""
 
     switches: dict[int, str] = field(default_factory=dict)  # descriptions by GUID
     adapters: dict[int, str] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Dump:
     notes: list[str] = field(default_factory=list)
 
     def is_inside_switch(self, guid: int) -> bool:
-        """Whether an adapter is a switch's own SHARP engine, and so no host."""
+        """Return whether an adapter is a switch's own SHARP engine, and so not a host's."""
         return "aggregation node" in self.adapters.get(guid, "").lower()
 
 
@@ -57,7 +57,7 @@ def is_ib_dump(text: str) -> bool:
 
 
 def read_ib_dump(text: str, path: PathLike) -> Dump:
-    """Progress and error lines are skipped; a damaged line of the dump itself is refused."""
+    """Parse a dump. Progress and error lines are skipped, and a damaged record is refused."""
     reader = _Reader()
     for curly, plain in _STRAIGHT.items():
         text = text.replace(curly, plain)

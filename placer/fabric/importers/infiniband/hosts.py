@@ -44,7 +44,7 @@ class HostWiring:
 
 
 def read_guid_map(path: PathLike) -> GuidMap:
-    """Lines of a GUID and a host, in either order, and optionally a device such as mlx5_0."""
+    """Read lines of a GUID and a host, in either order, with an optional device such as mlx5_0."""
     names: dict[int, tuple[str, str]] = {}
     text = read_text(path)
     if text.count("\n") > MAX_DUMP_LINES:
@@ -68,7 +68,7 @@ def read_guid_map(path: PathLike) -> GuidMap:
 
 
 def _map_rows(text: str, path: PathLike) -> Iterator[tuple[int, list[str]]]:
-    """A table may have other columns, with any text; a list has only words."""
+    """Yield each line's number and cells, from a table with extra columns or a plain list."""
     header = find_header(re.sub(r"#.*", "", text[:20_000]), _MAP_COLUMNS)
     if header and set(header.titles) - {"", *names_by_title(_MAP_COLUMNS | _MAP_DEVICE)}:
         from placer.files.tables import parse_table
@@ -83,7 +83,7 @@ def _map_rows(text: str, path: PathLike) -> Iterator[tuple[int, list[str]]]:
 
 
 def name_adapter(dump: Dump, port: Port, guid_map: GuidMap) -> tuple[str, str]:
-    """The host and device of an adapter's port; "" for what is not known."""
+    """Return the host and device of an adapter's port, with "" for what is not known."""
     described = _HOST_AND_DEVICE.fullmatch(dump.adapters[port[0]])
     host, device = described.groups() if described else ("", "")
     if mapped := guid_map.get(dump.port_guids.get(port, -1)) or guid_map.get(port[0]):
@@ -92,7 +92,7 @@ def name_adapter(dump: Dump, port: Port, guid_map: GuidMap) -> tuple[str, str]:
 
 
 def wire_hosts(adapters: Sequence[Adapter], wanted_nics: int | None) -> HostWiring:
-    """Hosts with the usual number of adapters, or nearly so. A missing adapter is a down NIC."""
+    """Describe the hosts that have about the usual adapter count. A missing one is a down NIC."""
     by_host, notes = _group(adapters)
     sizes = Counter(map(len, by_host.values()))
     # Storage and login hosts may outnumber GPU hosts, but have fewer adapters in all.
@@ -111,8 +111,10 @@ def wire_hosts(adapters: Sequence[Adapter], wanted_nics: int | None) -> HostWiri
     if many := [host for host, own in by_host.items() if len(own) > nics]:
         notes.append(f"Only {counted(nics, 'adapter')} of each host count; {some(many)} had more.")
     whole = [own for own in by_host.values() if len(own) == nics]
-    usual = _positions((a.device, at) for own in whole for at, a in enumerate(own) if a.device)
-    by_leaf = _positions((a.leaf, at) for own in whole for at, a in enumerate(own))
+    usual = _commonest_positions(
+        (a.device, at) for own in whole for at, a in enumerate(own) if a.device
+    )
+    by_leaf = _commonest_positions((a.leaf, at) for own in whole for at, a in enumerate(own))
     rows = {
         host: _in_position(own, nics, usual, by_leaf)
         for host, own in by_host.items()
@@ -130,7 +132,7 @@ def wire_hosts(adapters: Sequence[Adapter], wanted_nics: int | None) -> HostWiri
 
 
 def _group(adapters: Sequence[Adapter]) -> tuple[dict[str, list[Adapter]], list[str]]:
-    """Each host's adapters in order, with hosts in name order."""
+    """Return each host's adapters in order, with hosts in name order, and notes."""
     seen = Counter((a.host, a.device, a.port[1]) for a in adapters if a.device)
     # Hosts that were never given a name of their own all answer to the same one.
     unusable = {"", *(host for (host, _, _), count in seen.items() if count > 1)}
@@ -155,15 +157,15 @@ def _group(adapters: Sequence[Adapter]) -> tuple[dict[str, list[Adapter]], list[
     return {host: by_host[host] for host in in_order}, [note] if unnamed else []
 
 
-def _positions(votes: Iterable[tuple[T, int]]) -> dict[T, int]:
-    """The commonest position of each thing."""
+def _commonest_positions(votes: Iterable[tuple[T, int]]) -> dict[T, int]:
+    """Return the commonest position of each thing."""
     return dict(vote for vote, _ in reversed(Counter(votes).most_common()))
 
 
 def _in_position(
     own: list[Adapter], nics: int, by_device: dict[str, int], by_leaf: dict[str, int]
 ) -> list[Adapter | None]:
-    """A host's adapters by NIC number. With too few or many, other hosts show which is which."""
+    """Order a host's adapters by NIC number. If it has too few or many, follow the other hosts."""
     if len(own) == nics:
         return list(own)
     row: list[Adapter | None] = [None] * nics
@@ -191,12 +193,12 @@ def _host_type(whole: list[list[Adapter]], nics: int) -> HostType:
 
 
 def _rails(rows: Iterable[list[Adapter | None]]) -> dict[str, int]:
-    """The rail of each leaf that most of its hosts reach with just one NIC."""
+    """Return the rail of each leaf that most of its hosts reach with just one NIC."""
     votes = []
     for row in rows:
         shared = Counter(a.leaf for a in row if a)
         votes += [(a.leaf, at if shared[a.leaf] == 1 else -1) for at, a in enumerate(row) if a]
-    return {leaf: rail for leaf, rail in _positions(votes).items() if rail >= 0}
+    return {leaf: rail for leaf, rail in _commonest_positions(votes).items() if rail >= 0}
 
 
 def _entries(rows: dict[str, list[Adapter | None]], host: HostType) -> tuple[Hosts, ...]:

@@ -25,7 +25,7 @@ _SPINE_HOST_SHARE = 0.2
 
 
 def read_ibnetdiscover(text: str, path: Path, options: FabricOptions) -> Description:
-    """Leaves are the switches with hosts; the others take their tier from the distance to one."""
+    """Read a dump as a fabric. Switches with hosts are leaves; distance from them gives tiers."""
     dump = read_ib_dump(text, path)
     guid_map = read_guid_map(options.guid_map) if options.guid_map else {}
     names = _switch_names(dump)
@@ -64,7 +64,7 @@ def read_ibnetdiscover(text: str, path: Path, options: FabricOptions) -> Descrip
 
 
 def _switch_names(dump: Dump) -> dict[int, str]:
-    """Descriptions where they tell switches apart, and else GUIDs."""
+    """Name each switch by its description where that is unique, and otherwise by its GUID."""
     short = {}
     for guid, description in dump.switches.items():
         managed = _MANAGED_NAME.fullmatch(description)
@@ -81,7 +81,7 @@ def _switch_names(dump: Dump) -> dict[int, str]:
 def _sort_cables(
     dump: Dump, names: dict[int, str]
 ) -> tuple[Bundles, list[tuple[Port, str, float | None]]]:
-    """The cables between switches, and each host port with its switch and speed."""
+    """Return the cables between switches, and each host port with its switch and speed."""
     bundles: Bundles = defaultdict(list)
     host_ports = []
     for ends, gbps in sorted(dump.cables.items()):
@@ -137,7 +137,7 @@ class _Tiers:
         return [*map(self.leaf_of, sorted(self.split)), *real]
 
     def links(self, nic_gbps: float) -> list[Link]:
-        """Parallel cables run at the speed of their slowest."""
+        """Return a link for each bundle of parallel cables, at the speed of its slowest."""
         order = {name: at for at, name in enumerate(self.names())}
         links = [
             Link(lower=low, upper=up, cables=len(x), gbps=min(filter(None, x), default=None))

@@ -27,7 +27,7 @@ _GET_NODES = "the output of `kubectl get nodes -o json`"
 
 
 def read_kubernetes(objects: Sequence[dict[str, Any]], options: FabricOptions) -> SwitchTree:
-    """HyperNodes give the tree if there are any and --levels is not set; else the labels do."""
+    """Build the tree from HyperNodes if there are any and --levels is unset, else from labels."""
     by_kind = defaultdict(list)
     for found in objects:
         by_kind[found["kind"]].append(found)
@@ -36,7 +36,7 @@ def read_kubernetes(objects: Sequence[dict[str, Any]], options: FabricOptions) -
     if not by_kind["Node"]:
         if uses_hypernodes:
             return hypernode_tree(by_kind["HyperNode"], None)
-        raise InputError(_why_not(objects, levels))
+        raise InputError(_no_nodes_message(objects, levels))
     nodes, notes = alike_nodes(read_nodes(by_kind["Node"]), options)
     if uses_hypernodes:
         tree = hypernode_tree(by_kind["HyperNode"], nodes)
@@ -55,7 +55,7 @@ def read_kubernetes(objects: Sequence[dict[str, Any]], options: FabricOptions) -
 def _levels(
     objects: Sequence[dict[str, Any]], options: FabricOptions
 ) -> tuple[list[Level] | None, str]:
-    """The levels, and the kind of the object that declares them, if one does."""
+    """Return the levels, and the kind of the object that declares them, if one does."""
     source = options.levels
     if source and (exists(source) or source.lower().endswith((".yaml", ".yml", ".json"))):
         with located("--levels"):
@@ -72,7 +72,7 @@ def _levels(
     return None, ""
 
 
-def _why_not(objects: Sequence[dict[str, Any]], levels: list[Level] | None) -> str:
+def _no_nodes_message(objects: Sequence[dict[str, Any]], levels: list[Level] | None) -> str:
     kinds = list(dict.fromkeys(found["kind"] for found in objects))
     if levels and set(kinds) & set(LEVEL_KINDS):
         keys = some([level[0] for level in levels], 16)

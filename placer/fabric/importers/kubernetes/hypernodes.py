@@ -16,7 +16,7 @@ from placer.limits import MAX_MATCHES, MAX_NAMES
 
 
 def hypernode_tree(objects: Sequence[dict[str, Any]], nodes: Sequence[Node] | None) -> SwitchTree:
-    """The tree of these HyperNodes. With a node list, only its nodes are hosts."""
+    """Build the tree of these HyperNodes. If a node list is given, only its nodes are hosts."""
     tree, selector = SwitchTree({}, {}, is_connected=True), _Selector(nodes)
     for found in objects:
         name = check_name(label_text(field(found, "metadata", "name")))
@@ -89,6 +89,7 @@ class _Selector:
         return found
 
     def _charge(self, selectors: int) -> None:
+        """Count the work of matching selectors, and refuse the file if it is too much."""
         self._tried += selectors * max(len(self.names), 1000)
         if self._tried > MAX_MATCHES or self._found > MAX_NAMES:
             raise InputError("there are too many selectors and nodes to match; use exactMatch.")

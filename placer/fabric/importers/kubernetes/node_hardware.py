@@ -53,13 +53,13 @@ class Node:
         return known.name if known else self.product
 
     def label(self, keys: Iterable[str]) -> str | None:
-        """The value of the first of these keys that has one."""
+        """Return the value of the first of these keys that has one."""
         values = (self.labels.get(key, "") for key in keys)
         return next((value for value in values if value not in _NO_VALUE), None)
 
 
 def read_nodes(objects: Iterable[dict[str, Any]]) -> list[Node]:
-    """The Node objects. One that is listed twice counts as last listed."""
+    """Read the Node objects. If one is listed twice, the last listing counts."""
     nodes = {}
     for found in objects:
         if not isinstance(name := field(found, "metadata", "name"), str):
@@ -79,14 +79,14 @@ def read_nodes(objects: Iterable[dict[str, Any]]) -> list[Node]:
 
 
 def label_text(value: Any) -> str:
-    """A label's value, though YAML may have read it as something else."""
+    """Return a label's value as text, though YAML may have read it as something else."""
     if isinstance(value, bool):
         return str(value).lower()
     return "" if value is None else str(value)
 
 
 def alike_nodes(nodes: Sequence[Node], options: FabricOptions) -> tuple[list[Node], list[str]]:
-    """The nodes with the commonest GPUs, or those that flags name, and notes on the rest."""
+    """Keep the nodes with the flags' GPUs, or else the commonest, and add notes on the rest."""
     with_gpus = [node for node in nodes if node.gpus] or list(nodes)
     kinds = Counter((node.gpu, node.gpus) for node in with_gpus)
     chosen = max(
@@ -109,7 +109,7 @@ def alike_nodes(nodes: Sequence[Node], options: FabricOptions) -> tuple[list[Nod
 
 
 def host_type(node: Node, options: FabricOptions) -> tuple[HostType, list[str]]:
-    """What this node says of its hardware."""
+    """Return the host type that a node's labels and capacity describe, and notes."""
     known: dict[str, Any] = {}
     if node.gpus > 64 and not options.gpus_per_host:
         raise InputError(

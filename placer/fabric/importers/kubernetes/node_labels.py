@@ -35,7 +35,7 @@ _MOST_LEVELS = 16  # Kueue's limit
 
 
 def label_tree(nodes: Sequence[Node], levels: Sequence[Level] | None) -> SwitchTree:
-    """The tree under these levels, widest first, or under the provider's own."""
+    """Build the tree from these label levels, widest first, or else from the cloud provider's."""
     levels = _provider_levels(nodes) if levels is None else levels
     if len(levels) > _MOST_LEVELS:
         raise InputError(f"there are {len(levels):,} levels; give at most {_MOST_LEVELS}.")
@@ -80,7 +80,7 @@ def _provider_levels(nodes: Sequence[Node]) -> list[Level]:
 def declared_levels(
     objects: Sequence[dict[str, Any]], wanted: str | None
 ) -> tuple[list[Level], str]:
-    """A Kueue Topology's or a ClusterNetworkTopology's levels, widest first, and its kind."""
+    """Return the levels of a Topology or ClusterNetworkTopology, widest first, and its kind."""
     by_name = {str(field(found, "metadata", "name")): found for found in objects}
     if wanted not in by_name and (wanted or len(by_name) > 1):
         raise InputError(f"choose the topology with --topology: {some(list(by_name), 12)}.")
@@ -95,7 +95,7 @@ def declared_levels(
 
 
 def _koordinator_levels(layers: list[dict[str, Any]]) -> list[Level]:
-    """The chain of parents above the nodes. A layer without keys is the cluster or the node."""
+    """Order the layers by their parents. One without keys, the cluster or the node, is dropped."""
     by_name = {str(layer.get("topologyLayer")): layer for layer in layers}
     parents = {str(layer.get("parentTopologyLayer")) for layer in layers}
     lowest = [name for name in by_name if name not in parents]

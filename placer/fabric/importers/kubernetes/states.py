@@ -23,7 +23,7 @@ Object = dict[str, Any]
 
 
 def is_kubernetes(text: str) -> bool:
-    """No other source of free hosts is JSON or YAML."""
+    """Return whether the text is JSON or YAML, which no other source of free hosts is."""
     return _DOCUMENT.search(text[:20_000]) is not None
 
 
@@ -43,7 +43,7 @@ def read_objects(text: str, path: PathLike) -> list[Object]:
 
 
 def read_kubernetes_states(files: Mapping[str, list[Object]]) -> HostReport:
-    """The nodes of all these files, less what the pods of all these files ask for."""
+    """Report the nodes in these files, with the GPUs that the pods in any of them ask for."""
     hosts: dict[str, HostState] = {}
     pods: dict[str, tuple[str, int]] = {}
     for path, objects in files.items():
@@ -94,10 +94,10 @@ def _node_state(node: Object) -> HostState:
             f"node {_name(node)} has no status.allocatable; give the whole output of "
             "`kubectl get nodes -o json`."
         )
-    return HostState(_why_not(node), _count(offered.get(GPU_RESOURCE, 0), node))
+    return HostState(_why_unschedulable(node), _count(offered.get(GPU_RESOURCE, 0), node))
 
 
-def _why_not(node: Object) -> str:
+def _why_unschedulable(node: Object) -> str:
     ready = (c for c in mappings(node, "status", "conditions") if c.get("type") == "Ready")
     if not any(_text(condition, "status").lower() == "true" for condition in ready):
         return "not ready"
@@ -112,7 +112,7 @@ def _why_not(node: Object) -> str:
 
 
 def _pod_gpus(pod: Object) -> int:
-    """As the scheduler counts: init containers run one at a time, but sidecars keep running."""
+    """Count a pod's GPUs as the scheduler does: init containers run in turn, but sidecars stay."""
     sidecars = starting = 0
     for container in mappings(pod, "spec", "initContainers"):
         gpus = _container_gpus(container, pod)

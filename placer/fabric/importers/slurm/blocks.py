@@ -12,7 +12,7 @@ from placer.limits import MAX_NAMES, MAX_TIERS
 
 
 def read_blocks(records: Iterable[Record]) -> SwitchTree:
-    """The tree that these lines describe."""
+    """Build the tree that these BlockName and BlockSizes lines describe."""
     tree = SwitchTree({}, {}, is_connected=True, leaves_are_blocks=True)
     block_of: dict[str, str] = {}
     sizes: dict[int, str] = {}

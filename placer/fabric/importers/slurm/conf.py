@@ -31,7 +31,7 @@ def is_slurm_conf(text: str) -> bool:
 
 
 def read_records(text: str, path: Path) -> list[Record]:
-    """Every line that describes a switch or a block."""
+    """Parse every line that describes a switch or a block."""
     records: list[Record] = []
     for at, (where, line) in enumerate(_lines(text, path, {})):
         # Titles and shell prompts come along when output is pasted.
@@ -43,14 +43,14 @@ def read_records(text: str, path: Path) -> list[Record]:
 
 
 def check_name(name: str) -> str:
-    """A switch's or block's name."""
+    """Return a switch's or block's name, or refuse it if it is not one plain word."""
     if len(name.split()) != 1 or len(name) > MAX_NAME_LENGTH or not name.isprintable():
         raise InputError(f"{quoted(name)} is not one switch name; correct it.")
     return name
 
 
 def _lines(text: str, path: Path, opened: dict[Path, int]) -> Iterator[tuple[str, str]]:
-    """Whole lines, with continuations joined and included files read, and where each starts."""
+    """Yield each line's location and text, with continuations joined and included files read."""
     opened[path.resolve()] = text.count("\n")
     if sum(opened.values()) > MAX_SLURM_LINES:
         raise InputError(

@@ -17,7 +17,7 @@ from placer.limits import MAX_CELL_CHARACTERS
 _DEFAULT = ["partition", "avail", "timelimit", "nodes", "state", "nodelist"]
 _NODE_LONG = ["nodelist", "nodes", "partition", "state", *[""] * 6, "reason"]  # sinfo -Nl
 # Beside a column of hosts, any of these shows that the file is no plain list of free ones.
-_TELLING = {"state", "avail", "gres", "reason"}
+_STATE_TABLE_TITLES = {"state", "avail", "gres", "reason"}
 _HOST_TITLES = ("nodelist", "hostnames", "hostname", "host", "node")
 _READ = ("nodelist", "nodes", "state", "gres", "gres_used", "partition", "avail")
 _AVAILABILITY = ("up", "down", "drain", "inact")
@@ -45,19 +45,19 @@ class _Start(NamedTuple):
 
 
 def is_sinfo(text: str) -> bool:
-    return _start(text) is not None
+    return _find_start(text) is not None
 
 
 def read_sinfo(text: str, path: PathLike, is_host: Callable[[str], bool]) -> list[HostsInState]:
-    """The table's rows. Without a header, `is_host` helps to tell which column has the hosts."""
-    start = _start(text) or _Start(1, None, _DEFAULT)
+    """Read the table's rows. Without a header, `is_host` helps to find the column of hosts."""
+    start = _find_start(text) or _Start(1, None, _DEFAULT)
     with located(path):
         check_records(count := text.count("\n"), "lines", _MOST_LINES)
         lines = [(number, line) for number, line in _lines(text) if number >= start.line]
         sample = (
             _cells(_before_comment(line), start.separator) for _, line in lines[:_SAMPLE_ROWS]
         )
-        titles = start.titles or _guess(list(sample), is_host)
+        titles = start.titles or _guess_titles(list(sample), is_host)
         check_records(count * len(titles), "cells", _MOST_CELLS)
         if "state" not in titles:
             raise InputError(f"it has no STATE column; {_AGAIN}, with one and without -s or -R.")
@@ -67,7 +67,7 @@ def read_sinfo(text: str, path: PathLike, is_host: Callable[[str], bool]) -> lis
     names, gpus_in = 0, GpusByGres()
     for number, found in _records(text, path, lines, start, titles):
         with located(f"{path}, line {number}"):
-            cells = _fitted(titles, found, start.separator)
+            cells = _align_cells(titles, found, start.separator)
             rows.append(_row({title: cells[at] for title, at in columns.items()}, names, gpus_in))
         names += len(rows[-1].hosts)
     if not rows:
@@ -103,7 +103,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _before_comment(line: str) -> str:
-    """A # that follows a state, or that is inside a cell, opens no comment."""
+    """Strip a line's comment. A # that follows a state, or is inside a cell, opens none."""
     comment = line.find(" #", line.rfind("|") + 1)
     return line if comment < 0 else line[:comment]
 
@@ -122,14 +122,18 @@ def _cells(line: str, separator: str | None) -> list[str]:
     return [cell.strip().strip('"').strip() for cell in cells]
 
 
-def _start(text: str) -> _Start | None:
+def _find_start(text: str) -> _Start | None:
     for number, line in _lines(text[:20_000]):
         for separator in [mark for mark in "|;" if mark in line] + [None, ","]:
             cells = _cells(_before_comment(line), separator)
             while len(cells) > 1 and not cells[-1]:
                 cells.pop()
             titles = _titles(cells)
-            if "nodelist" in titles and _TELLING.intersection(titles) and _is_header(cells):
+            if (
+                "nodelist" in titles
+                and _STATE_TABLE_TITLES.intersection(titles)
+                and _is_header(cells)
+            ):
                 return _Start(number, separator, titles)
             if _is_default_row(cells) or (
                 any(map(_STATE.fullmatch, cells)) and any(map(_NUMBERED.fullmatch, cells))
@@ -141,7 +145,7 @@ def _start(text: str) -> _Start | None:
 
 
 def _is_header(cells: list[str]) -> bool:
-    """Tells a header from the command line that asked for it."""
+    """Return whether the cells are a header, and not the command line that asked for it."""
     return not any(cell.startswith(("-", "$")) or cell.lower() == "sinfo" for cell in cells)
 
 
@@ -156,8 +160,8 @@ def _is_default_row(cells: list[str]) -> bool:
     return len(cells) in (5, 6) and cells[1].lower() in _AVAILABILITY and cells[3].isdecimal()
 
 
-def _guess(rows: list[list[str]], is_host: Callable[[str], bool]) -> list[str]:
-    """Titles for a table that has none, from what its columns hold."""
+def _guess_titles(rows: list[list[str]], is_host: Callable[[str], bool]) -> list[str]:
+    """Guess the titles of a table that has none, from what its columns hold."""
     if _is_default_row(rows[0]) and (len(rows[0]) == 5 or _STATE.fullmatch(rows[0][4])):
         return _DEFAULT
     if len(rows[0]) >= len(_NODE_LONG) and _STATE.fullmatch(rows[0][3]) and ":" in rows[0][5]:
@@ -215,8 +219,8 @@ def _row(field: dict[str, str], names_before: int, gpus_in: GpusByGres) -> Hosts
     )
 
 
-def _fitted(titles: list[str], cells: list[str], separator: str | None) -> list[str]:
-    """A cell for each title, where one is blank or holds spaces."""
+def _align_cells(titles: list[str], cells: list[str], separator: str | None) -> list[str]:
+    """Return one cell for each title, allowing for a cell that is blank or holds spaces."""
     extra = len(cells) - len(titles)
     if extra >= 0 and not any(cells[len(titles) :]):
         return cells[: len(titles)]

@@ -36,7 +36,7 @@ class HostsInState(NamedTuple):
 
 
 class GpusByGres(dict[str, Gpus]):
-    """Reads each different list of resources in a file once."""
+    """A cache that parses each different GRES list of a file once."""
 
     def __missing__(self, gres: str) -> Gpus:
         check_records(len(self) + 1, "different GRES lists", _MOST_GRES)
@@ -44,7 +44,7 @@ class GpusByGres(dict[str, Gpus]):
 
 
 def gpus_in(gres: str) -> Gpus:
-    """The GPUs in a list such as `gpu:a100:2(IDX:0,3),nic:4`."""
+    """Count the GPUs in a list such as `gpu:a100:2(IDX:0,3),nic:4`, and read their indexes."""
     if len(gres) > _LONGEST_GRES:
         raise InputError(f"{quoted(gres)} is too long to be a host's resources; check the file.")
     total, indexes = 0, set[int]()
@@ -62,14 +62,14 @@ def gpus_in(gres: str) -> Gpus:
 
 
 def gpu_type(gres: str) -> str:
-    """The `a100` of `gpu:a100:4`, or nothing."""
+    """Return the `a100` of `gpu:a100:4`, or "" if no type is given."""
     found = _GPU_TYPE.search(gres.lower())
     return found[1] if found else ""
 
 
 @functools.lru_cache(maxsize=4096)
 def host_state(state: str, gpus: int | None, used: Gpus | None, gres: str) -> HostState:
-    """A mixed host has free GPUs only if the output tells how many are in use."""
+    """Interpret a Slurm state. A mixed host has free GPUs only if `used` is known."""
     state = _HARMLESS_FLAG.sub("", state.lower())
     if state == "idle" or (state in ("mix", "mixed") and used is not None and gpus != 0):
         count, indexes = used or (0, None)
@@ -78,7 +78,7 @@ def host_state(state: str, gpus: int | None, used: Gpus | None, gres: str) -> Ho
 
 
 def report(rows: list[HostsInState], where: PathLike, partition: str | None) -> HostReport:
-    """The hosts of one partition."""
+    """Merge the rows into a report on the hosts of one partition."""
     # A cluster that lists no GPUs at all does not schedule them.
     has_gpus = any(row.state.gpus for row in rows)
     wanted = _partition(rows, where, partition, has_gpus)

@@ -28,7 +28,7 @@ def is_slurm_yaml(text: str) -> bool:
 
 
 def read_slurm_yaml(text: str, path: Path, wanted: str | None) -> SwitchTree:
-    """The topology named `wanted`, or else the cluster's default."""
+    """Read the topology named `wanted`, or else the cluster's default."""
     topologies = _topologies(text, path)
     defaults = (name for name, entry in topologies.items() if _is_set(entry, "cluster_default"))
     name = wanted or next(defaults, next(iter(topologies)))
@@ -79,7 +79,7 @@ def _text(value: Any) -> str:
 
 
 def _records(entry: dict[str, Any], shape: str, name: str, where: str) -> list[Record]:
-    """The entries as the lines of topology.conf that they stand for."""
+    """Convert the entries to the lines of topology.conf that they stand for."""
     records = []
     for at, item in enumerate(mappings(entry, shape, _PARTS[shape]), start=1):
         if name not in item or not item.keys() <= _CONF_KEYS.keys():

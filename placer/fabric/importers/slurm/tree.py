@@ -13,7 +13,7 @@ from placer.limits import MAX_NAMES
 
 
 def read_switches(records: Iterable[Record]) -> SwitchTree:
-    """The tree that these lines describe."""
+    """Build the tree that these SwitchName lines describe."""
     tree = SwitchTree({}, {}, scheduler=SiteScheduler(kind="slurm-tree"))
     defined_at: dict[str, str] = {}
     names_left = MAX_NAMES
@@ -44,7 +44,7 @@ def read_switches(records: Iterable[Record]) -> SwitchTree:
 
 
 def _add_switch(tree: SwitchTree, name: str, fields: dict[str, str], names_left: int) -> int:
-    """Returns how many names the line lists."""
+    """Add one line's switch to the tree, and return how many names the line lists."""
     nodes, switches = fields.get("nodes", ""), fields.get("switches", "")
     # scontrol prints Level, and repeats on each upper switch the hosts below it.
     if nodes and switches and "level" not in fields:
@@ -62,7 +62,7 @@ def _add_switch(tree: SwitchTree, name: str, fields: dict[str, str], names_left:
 
 
 def _point_links_up(tree: SwitchTree) -> None:
-    """Where two switches list each other, the one farther from the hosts is the upper."""
+    """Where two switches list each other, keep the one farther from the hosts as the upper."""
     below = {name: set(children) for name, children in tree.children.items()}
     mutual = [(up, low) for up in below for low in below[up] if up in below.get(low, ())]
     if not mutual or not tree.hosts:
