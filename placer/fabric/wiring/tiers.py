@@ -138,7 +138,7 @@ class ListedTiers:
                 if tier.mesh:
                     numbers.append(part)
                 name = _entry_name(height, numbers)
-                if rail is not None and any(entry.rail for entry in below.entries[:2]):
+                if rail is not None and any(entry.rail for entry in below.entries):
                     name += f"-rail{rail}"
                 entries.append(_Entry(name, block, rail))
                 self.links += [
