@@ -10,7 +10,8 @@ from placer.fabric.graph import Fabric
 from placer.gpus import GB
 from placer.score.timing import in_order
 from placer.score.timing.step_time import estimate_seconds, job_schedule, step_breakdown
-from placer.workload.job import Job, Recompute
+from placer.workload.job import Job
+from placer.workload.model.layers.layer import Recompute
 from placer.workload.model.memory import peak_memory
 from placer.workload.parallelism import Parallelism
 from placer.workload.settings import TrainingOptions

@@ -36,7 +36,8 @@ from placer.solve import (
     place,
     prepare,
 )
-from placer.workload.job import Job, Recompute
+from placer.workload.job import Job
+from placer.workload.model.layers.layer import Recompute
 from placer.workload.model.memory import peak_memory
 from placer.workload.workload import Workload
 

@@ -2,32 +2,27 @@
 
 import functools
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from placer.errors import InputError
-from placer.workload.model.shape import Model
+from placer.workload.model.layers.layer import Batching, Block, Layer, Recompute
+from placer.workload.model.shape import Model, model_blocks
 from placer.workload.parallelism import Parallelism
 
-Recompute = Literal["none", "selective", "full"]
 Precision = Literal["bf16", "fp16", "fp8"]
 GradDtype = Literal["fp32", "bf16", "fp16"]
-
-# Weights and activations are stored and sent in 16 bits, also when matrices multiply in FP8.
-VALUE_BYTES = 2
 
 
 class PipelineStage(NamedTuple):
     """What one pipeline stage holds, over all its interleaved chunks."""
 
-    dense_layers: int
-    expert_layers: int
+    blocks: tuple[tuple[Block, int], ...]  # each of the model's types, and how many are here
+    layers: tuple[tuple[Layer, int], ...]  # the same, by type of layer
+    num_blocks: int
     is_first: bool
     is_last: bool
-
-    @property
-    def layers(self) -> int:
-        return self.dense_layers + self.expert_layers
 
 
 @dataclass(frozen=True)
@@ -150,6 +145,10 @@ class Job:
         return self.micro_batch * self.seq_len // self.parallelism.cp
 
     @property
+    def batching(self) -> Batching:
+        return Batching(self.parallelism, self.tokens, self.micro_batches, self.recompute)
+
+    @property
     def grad_bytes(self) -> int:
         return 4 if self.grad_dtype == "fp32" else 2
 
@@ -166,7 +165,7 @@ class Job:
 
     @property
     def stages(self) -> tuple[PipelineStage, ...]:
-        return _stages(self.chunk_layers, self.parallelism.pp, self.model.dense_layers)
+        return _stages(self.model, self.chunk_layers, self.parallelism.pp)
 
     def shards(self, replicas: int) -> int:
         """Over how many of `replicas` data-parallel ranks the state is sharded."""
@@ -175,9 +174,9 @@ class Job:
     def dense_parameters(self, stage: PipelineStage) -> float:
         """Parameters outside the routed experts on one GPU of a stage."""
         model, tp = self.model, self.parallelism.tp
-        total = stage.layers * model.attention_weights.per_gpu(tp)
-        total += stage.dense_layers * model.mlp_weights(model.ffn).per_gpu(tp)
-        total += stage.expert_layers * model.router_and_shared_weights.per_gpu(tp)
+        total = 0.0
+        for layer, count in stage.layers:
+            total += count * layer.weights.per_gpu(tp)
         embedding = model.vocab * model.hidden / tp
         if stage.is_first:
             total += embedding + model.learned_positions * model.hidden
@@ -189,11 +188,12 @@ class Job:
 
     def expert_parameters(self, stage: PipelineStage) -> float:
         """Parameters of the routed experts on one GPU of a stage."""
-        experts, degrees = self.model.experts, self.parallelism
-        if not experts:
-            return 0
-        one_expert = self.model.mlp_weights(experts.ffn).per_gpu(degrees.etp)
-        return stage.expert_layers * (experts.count // degrees.ep) * one_expert
+        ep, etp = self.parallelism.ep, self.parallelism.etp
+        return sum(
+            count * (routed.total // ep) * routed.weights.per_gpu(etp)
+            for layer, count in stage.layers
+            if (routed := layer.routed_experts)
+        )
 
 
 @functools.cache
@@ -206,12 +206,14 @@ def _spread_layers(layers: int, pp: int, vpp: int) -> tuple[int, ...]:
 
 
 @functools.cache
-def _stages(chunk_layers: tuple[int, ...], pp: int, dense_layers: int) -> tuple[PipelineStage, ...]:
-    dense, total = [0] * pp, [0] * pp
-    for chunk, layers in enumerate(chunk_layers):
-        dense[chunk % pp] += min(layers, dense_layers)
-        total[chunk % pp] += layers
-        dense_layers = max(0, dense_layers - layers)
-    return tuple(
-        PipelineStage(dense[i], total[i] - dense[i], i == 0, i == pp - 1) for i in range(pp)
-    )
+def _stages(model: Model, chunk_layers: tuple[int, ...], pp: int) -> tuple[PipelineStage, ...]:
+    in_order = [block for block, count in model_blocks(model) for _ in range(count)]
+    stage_of = [chunk % pp for chunk, count in enumerate(chunk_layers) for _ in range(count)]
+    held = Counter(zip(stage_of, in_order, strict=True))
+    stages = []
+    for index in range(pp):
+        blocks = {block: held[index, block] for block in dict(model_blocks(model))}
+        layers = Counter(layer for block, count in blocks.items() for layer in block * count)
+        counts = tuple(blocks.items()), tuple(layers.items()), sum(blocks.values())
+        stages.append(PipelineStage(*counts, is_first=index == 0, is_last=index == pp - 1))
+    return tuple(stages)

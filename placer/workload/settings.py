@@ -9,7 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from placer.errors import InputError
 from placer.files.documents import Schema, lower_case
 from placer.limits import MAX_GPUS
-from placer.workload.job import GradDtype, Job, Precision, Recompute
+from placer.workload.job import GradDtype, Job, Precision
+from placer.workload.model.layers.layer import Recompute
 from placer.workload.model.shape import Model
 from placer.workload.parallelism import DEFAULT_ORDER, Parallelism, full_order
 

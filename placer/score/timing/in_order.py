@@ -7,8 +7,8 @@ from placer.score.links.loads import nic_rate, nvlink_rate
 from placer.score.records import WireTimes
 from placer.score.timing.latency import call_latency
 from placer.workload.job import Job
-from placer.workload.traffic.calls import Call, phase_of, stage_calls
-from placer.workload.traffic.collectives import bytes_sent
+from placer.workload.traffic.calls import phase_of, stage_calls
+from placer.workload.traffic.collectives import Call, bytes_sent
 
 _FASTEST_AXIS = {"expert-tp": "ep-tp", "expert-dp": "ep-dp", "tp": "tp", "cp": "cp", "ep": "ep"}
 

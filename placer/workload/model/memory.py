@@ -1,7 +1,8 @@
 """GPU memory a job needs, assuming Adam and fused attention."""
 
 from placer.gpus import GB
-from placer.workload.job import VALUE_BYTES, Job, PipelineStage
+from placer.workload.job import Job, PipelineStage
+from placer.workload.model.layers.layer import VALUE_BYTES, Block
 
 ADAM_BYTES = 12  # FP32 master weight and two moments
 LOGIT_BYTES = 6  # the 16-bit logits and the FP32 copy that the loss makes
@@ -38,46 +39,47 @@ def state_parts(job: Job, stage: PipelineStage) -> dict[str, float]:
         parts["weights"] += parameters * VALUE_BYTES / (shards if job.zero == 3 else 1)
         if job.zero == 3 and shards > 1:
             # The running layer and the prefetched one are whole.
-            parts["weights"] += 2 * VALUE_BYTES * parameters / max(stage.layers, 2)
+            parts["weights"] += 2 * VALUE_BYTES * parameters / max(stage.num_blocks, 2)
     return parts
 
 
 def activation_bytes(job: Job, stage: PipelineStage, index: int) -> float:
     """Activations that stage number `index` holds at the peak of the pipeline schedule."""
-    model, tokens = job.model, job.tokens / job.parallelism.tp
-    dense, expert = saved_per_gpu(job, experts=False), saved_per_gpu(job, experts=True)
-    kept, working = stage.dense_layers * dense + stage.expert_layers * expert, 0.0
+    working = 0.0
+    if job.recompute == "full":
+        kept = stage.num_blocks * _layer_input(job)
+        # The backward pass starts by running the stage's last block again.
+        held = [block for block, count in stage.blocks if count]
+        working = saved_values(job, held[-1] if held else stage.blocks[0][0])
+    else:
+        kept = sum(count * saved_values(job, block) for block, count in stage.blocks if count)
     if job.recompute == "selective":
-        kept -= stage.layers * selectively_dropped(job)
-    elif job.recompute == "full":
-        kept, working = stage.layers * layer_input(job), expert if stage.expert_layers else dense
-    logits = LOGIT_BYTES * tokens * model.vocab if stage.is_last else 0
+        kept -= selectively_dropped(job, stage)
+    logits = logit_bytes(job, stage)
     return VALUE_BYTES * (kept * _micro_batches_in_flight(job, index) + working) + logits
 
 
-def saved_per_gpu(job: Job, experts: bool) -> float:
-    """Values of one micro batch that one layer saves on a GPU for its backward pass."""
-    widths = sum(job.model.attention_widths) + mlp_width(job, experts)
-    # The inputs of both norms, of attention and of the MLP.
-    return job.tokens / job.parallelism.tp * widths + 4 * layer_input(job)
+def logit_bytes(job: Job, stage: PipelineStage) -> float:
+    """Return the bytes of one micro batch's logits on one GPU of a stage."""
+    return LOGIT_BYTES * job.tokens * job.model.vocab / job.parallelism.tp if stage.is_last else 0
 
 
-def selectively_dropped(job: Job) -> float:
-    """What selective recomputation makes again: the outputs of attention and of both norms."""
-    return job.tokens / job.parallelism.tp * job.model.attention_widths[3] + 2 * layer_input(job)
+def saved_values(job: Job, block: Block) -> float:
+    """Return the values of one micro batch that a block saves on a GPU for its backward pass."""
+    width = sum(layer.saved_width for layer in block)
+    # Each layer also saves its own input and that of its norm.
+    return job.tokens / job.parallelism.tp * width + 2 * len(block) * _layer_input(job)
 
 
-def mlp_width(job: Job, experts: bool) -> int:
-    """Values that a token leaves inside one layer's MLP or experts."""
-    model = job.model
-    per_unit = 3 if model.mlp == "swiglu" else 2
-    if not (experts and model.experts):
-        return per_unit * model.ffn
-    routed = model.experts.top_k * (model.hidden + per_unit * model.experts.ffn)
-    return routed + per_unit * model.experts.shared_ffn
+def selectively_dropped(job: Job, stage: PipelineStage) -> float:
+    """Return the values that selective recomputation makes again, the norms' outputs included."""
+    tokens, norm_output = job.tokens / job.parallelism.tp, _layer_input(job)
+    return sum(
+        count * (tokens * layer.recomputed_width + norm_output) for layer, count in stage.layers
+    )
 
 
-def layer_input(job: Job) -> float:
+def _layer_input(job: Job) -> float:
     """Without sequence parallelism, every GPU of a TP group holds all of it."""
     return job.tokens * job.model.hidden / (job.parallelism.tp if job.sequence_parallel else 1)
 

@@ -1,25 +1,19 @@
 """The shape of a transformer, and the parameters that follow from it."""
 
-from typing import Annotated, Any, Literal, NamedTuple, Self
+import functools
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from placer.errors import InputError
 from placer.files.documents import Schema, lower_case, not_boolean
+from placer.workload.model.layers.attention import AttentionLayer, LatentAttentionLayer
+from placer.workload.model.layers.layer import Block, Layer
+from placer.workload.model.layers.mlp import ExpertLayer, MlpLayer
 
 Size = Annotated[int, Field(gt=0, le=2**24), BeforeValidator(not_boolean)]
 SizeOrZero = Annotated[int, Field(ge=0, le=2**24), BeforeValidator(not_boolean)]
 _SIZE: TypeAdapter[int] = TypeAdapter(Size)
-
-
-class Weights(NamedTuple):
-    """Parameters that tensor parallelism divides, and those that every rank copies."""
-
-    split: int
-    copied: int = 0
-
-    def per_gpu(self, tp: int = 1) -> float:
-        return self.split / tp + self.copied
 
 
 class Experts(Schema):
@@ -101,70 +95,74 @@ class Model(Schema):
         return self.experts.dense_layers if self.experts else self.layers
 
     @property
-    def attention_widths(self) -> tuple[int, int, int, int]:
-        """Values per token in the queries, keys, values and attention output."""
-        if self.mla:
-            keys = self.heads * (self.mla.qk_nope_head_dim + self.mla.qk_rope_head_dim)
-            values = self.heads * self.mla.v_head_dim
-            return keys, keys, values, values
-        queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
-        return queries, keys, keys, queries
-
-    @property
     def norm_weights(self) -> int:
         return self.hidden * (2 if self.norm == "layer" else 1)
 
     @property
-    def attention_weights(self) -> Weights:
-        """One layer's attention, with both of the layer's norms."""
-        queries, keys, values, output = self.attention_widths
-        split, copied = output * self.hidden, 2 * self.norm_weights
-        if mla := self.mla:
-            split += (mla.q_lora_rank or self.hidden) * queries
-            split += mla.kv_lora_rank * self.heads * (mla.qk_nope_head_dim + mla.v_head_dim)
-            latent = mla.q_lora_rank + mla.kv_lora_rank
-            copied += self.hidden * (latent + mla.qk_rope_head_dim) + latent
-        else:
-            split += (self.hidden + (self.biases != "none")) * (queries + keys + values)
-        if self.biases == "all":
-            copied += self.hidden
-        if self.qk_norm:
-            copied += 2 * self.head_dim
-        return Weights(split, copied)
-
-    def mlp_weights(self, width: int) -> Weights:
-        """One MLP or expert of this width."""
-        inputs = 2 if self.mlp == "swiglu" else 1
-        matrices = (inputs + 1) * self.hidden * width
-        if self.biases == "all" and width:
-            return Weights(matrices + inputs * width, self.hidden)
-        return Weights(matrices)
-
-    @property
-    def router_and_shared_weights(self) -> Weights:
-        """The part of an expert layer's MLP that every token passes through."""
-        if not self.experts:
-            return Weights(0)
-        shared = self.mlp_weights(self.experts.shared_ffn)
-        return Weights(shared.split, shared.copied + self.hidden * self.experts.count)
-
-    @property
     def parameters(self) -> int:
         """All parameters, with tied embeddings counted once."""
-        return self._parameters_with(self.experts.count if self.experts else 0)
+        return self._count_parameters(only_active=False)
 
     @property
     def active_parameters(self) -> int:
         """The parameters one token uses, embeddings included."""
-        return self._parameters_with(self.experts.top_k if self.experts else 0)
+        return self._count_parameters(only_active=True)
 
-    def _parameters_with(self, experts: int) -> int:
+    def _count_parameters(self, only_active: bool) -> int:
         rows = self.vocab * (1 if self.tied_embeddings else 2) + self.learned_positions
-        total = rows * self.hidden + self.norm_weights + self.layers * sum(self.attention_weights)
-        total += self.dense_layers * sum(self.mlp_weights(self.ffn))
-        if self.experts:
-            routed = experts * sum(self.mlp_weights(self.experts.ffn))
-            total += (self.layers - self.dense_layers) * (
-                routed + sum(self.router_and_shared_weights)
-            )
+        total = rows * self.hidden + self.norm_weights
+        for block, count in model_blocks(self):
+            for layer in block:
+                total += count * sum(layer.weights)
+                if routed := layer.routed_experts:
+                    experts = routed.top_k if only_active else routed.total
+                    total += count * experts * sum(routed.weights)
         return total
+
+
+@functools.cache
+def model_blocks(model: Model) -> tuple[tuple[Block, int], ...]:
+    """Expand a model's fields into runs of equal blocks, in order, each with its length.
+
+    Layers are compared by identity, so blocks that have the same layer share one object.
+    """
+
+    def mlp(width: int) -> MlpLayer:
+        up_projections = 2 if model.mlp == "swiglu" else 1
+        return MlpLayer(model.hidden, width, up_projections, model.biases == "all")
+
+    attention = _attention(model)
+    runs: list[tuple[Block, int]] = [((attention, mlp(model.ffn)), model.dense_layers)]
+    if experts := model.experts:
+        routed, shared = mlp(experts.ffn), mlp(experts.shared_ffn)
+        mixture = ExpertLayer(model.hidden, experts.count, experts.top_k, routed, shared)
+        runs.append(((attention, mixture), model.layers - model.dense_layers))
+    return tuple(runs)
+
+
+def _attention(model: Model) -> Layer:
+    copied = 2 * model.norm_weights
+    if model.biases == "all":
+        copied += model.hidden
+    if model.qk_norm:
+        copied += 2 * model.head_dim
+    if mla := model.mla:
+        keys = model.heads * (mla.qk_nope_head_dim + mla.qk_rope_head_dim)
+        values = model.heads * mla.v_head_dim
+        return LatentAttentionLayer(
+            model.hidden,
+            model.kv_heads,
+            queries=keys,
+            keys=keys,
+            values=values,
+            output=values,
+            has_qkv_biases=False,
+            copied_weights=copied,
+            q_rank=mla.q_lora_rank,
+            kv_rank=mla.kv_lora_rank,
+            rope_width=mla.qk_rope_head_dim,
+            expanded_width=model.heads * (mla.qk_nope_head_dim + mla.v_head_dim),
+        )
+    queries, keys = model.heads * model.head_dim, model.kv_heads * model.head_dim
+    widths = queries, keys, keys, queries
+    return AttentionLayer(model.hidden, model.kv_heads, *widths, model.biases != "none", copied)

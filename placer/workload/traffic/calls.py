@@ -3,41 +3,22 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from placer.arrays import Ints
-from placer.workload.job import VALUE_BYTES, Job, PipelineStage
-from placer.workload.traffic.collectives import Collective, Operation
+from placer.workload.job import Job, PipelineStage
+from placer.workload.model.layers.layer import VALUE_BYTES, Batching
+from placer.workload.traffic.collectives import Call, Collective, RankGroup
 
 # Parameters in one of Megatron's gradient buckets: the larger of these.
 _BUCKET, _BUCKET_PER_REPLICA = 40_000_000, 1_000_000
 
 
-class RankGroup(NamedTuple):
-    """Every `step`-th of `size * step` neighbours in each rank group called `name`."""
-
-    name: str
-    size: int
-    step: int = 1
-
-
-class Call(NamedTuple):
-    """A collective of one stage, before its members are listed."""
-
-    operation: Operation
-    group: RankGroup
-    bytes: float
-    times: float
-    kind: str
-    pieces: int = 1  # the calls that a framework cuts it into
-
-
 def stage_calls(job: Job, stage: PipelineStage) -> list[Call]:
     """Everything that the GPUs of a stage send in one step."""
+    batching = job.batching
     calls = [
-        *_tensor_calls(job, stage),
-        *_context_calls(job, stage),
-        *_expert_calls(job, stage),
+        *_tensor_calls(job, stage, batching),
+        *(call for layer, count in stage.layers for call in layer.calls(batching, count)),
         *_pipeline_calls(job, stage),
         *_data_calls(job, stage),
     ]
@@ -79,43 +60,17 @@ def collectives(job: Job) -> list[Collective]:
     ]
 
 
-def _forward_passes(job: Job) -> int:
-    return 2 if job.recompute == "full" else 1
-
-
-def _tensor_calls(job: Job, stage: PipelineStage) -> Iterator[Call]:
-    shared_experts = bool(job.model.experts and job.model.experts.shared_ffn)
-    blocks = stage.layers + stage.dense_layers + shared_experts * stage.expert_layers
-    # Each pass gathers a block's input and scatters its output, or all-reduces it, which sends the
+def _tensor_calls(job: Job, stage: PipelineStage, batching: Batching) -> Iterator[Call]:
+    layers = sum(count for layer, count in stage.layers if layer.is_tensor_parallel)
+    # Each pass gathers a layer's input and scatters its output, or all-reduces it, which sends the
     # same. With sequence parallelism the backward pass gathers the input once more.
-    scatters = blocks * (_forward_passes(job) + 1) + stage.is_first + stage.is_last
-    gathers = scatters + (blocks + stage.is_last) * job.sequence_parallel
+    scatters = layers * batching.passes + (stage.is_first + stage.is_last) * batching.micro_batches
+    gathers = scatters
+    if job.sequence_parallel:
+        gathers += (layers + stage.is_last) * batching.micro_batches
     group, size = RankGroup("tp", job.parallelism.tp), job.tokens * job.model.hidden * VALUE_BYTES
-    yield Call("all_gather", group, size, gathers * job.micro_batches, "tp")
-    yield Call("reduce_scatter", group, size, scatters * job.micro_batches, "tp")
-
-
-def _context_calls(job: Job, stage: PipelineStage) -> Iterator[Call]:
-    degrees, model = job.parallelism, job.model
-    _, keys, values, _ = model.attention_widths
-    size = job.tokens * (keys + values) * VALUE_BYTES / min(degrees.tp, model.kv_heads)
-    # Keys and values go round in the forward pass, and again with their gradients in the backward.
-    laps = 3 if job.recompute == "none" else 4
-    count = laps * (degrees.cp - 1) * stage.layers * job.micro_batches
-    yield Call("shift", RankGroup("cp", degrees.cp), size, count, "cp")
-
-
-def _expert_calls(job: Job, stage: PipelineStage) -> Iterator[Call]:
-    degrees, experts = job.parallelism, job.model.experts
-    if not experts:
-        return
-    size = job.tokens / degrees.tp * experts.top_k * job.model.hidden * VALUE_BYTES
-    passes = (_forward_passes(job) + 1) * stage.expert_layers * job.micro_batches
-    yield Call("all_to_all", RankGroup("ep", degrees.ep), size, 2 * passes, "ep")
-    yield Call("all_gather", RankGroup("expert-tp", degrees.etp), size * degrees.etp, passes, "tp")
-    yield Call(
-        "reduce_scatter", RankGroup("expert-tp", degrees.etp), size * degrees.etp, passes, "tp"
-    )
+    yield Call("all_gather", group, size, gathers, "tp")
+    yield Call("reduce_scatter", group, size, scatters, "tp")
 
 
 def _pipeline_calls(job: Job, stage: PipelineStage) -> Iterator[Call]:
@@ -142,7 +97,7 @@ def _data_calls(job: Job, stage: PipelineStage) -> Iterator[Call]:
         shards = job.shards(replicas)
         gradients = parameters * job.grad_bytes
         buckets = math.ceil(parameters / max(_BUCKET, _BUCKET_PER_REPLICA * replicas))
-        pieces = max(1, stage.layers if job.zero == 3 else buckets)
+        pieces = max(1, stage.num_blocks if job.zero == 3 else buckets)
         inner, outer = RankGroup(name, shards), RankGroup(name, replicas // shards, shards)
         yield Call("reduce_scatter", inner, gradients, scatters, "dp", pieces)
         yield Call("all_gather", inner, parameters * VALUE_BYTES, gathers, "dp", pieces)

@@ -1,7 +1,7 @@
 """The communication calls of one training step, whatever they were derived from."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from placer.arrays import Floats, Ints
 
@@ -9,6 +9,25 @@ Operation = Literal[
     "all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all", "send", "shift"
 ]
 RING_OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "broadcast")
+
+
+class RankGroup(NamedTuple):
+    """Every `step`-th of `size * step` neighbours in each rank group called `name`."""
+
+    name: str
+    size: int
+    step: int = 1
+
+
+class Call(NamedTuple):
+    """A collective of one stage, before its members are listed."""
+
+    operation: Operation
+    group: RankGroup
+    bytes: float
+    times: float
+    kind: str
+    pieces: int = 1  # the calls that a framework cuts it into
 
 
 @dataclass(frozen=True, eq=False)

@@ -60,7 +60,7 @@ def test_the_ends_of_an_uneven_pipeline_go_short(layers, pp, chunks):
 def test_leading_dense_layers_follow_their_chunks():
     run = job(model(experts=EXPERTS | {"dense_layers": 3}), pp=2, vpp=2, micro_batches=2)
     # Stage 0 holds layers 0, 1, 4 and 5.
-    assert [(s.dense_layers, s.expert_layers) for s in run.stages] == [(2, 2), (1, 3)]
+    assert [tuple(count for _, count in s.blocks) for s in run.stages] == [(2, 2), (1, 3)]
 
 
 @pytest.mark.parametrize(

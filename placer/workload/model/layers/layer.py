@@ -1,0 +1,95 @@
+"""What every type of layer tells the formulas for parameters, time, memory and traffic."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, Protocol
+
+from placer.workload.parallelism import Parallelism
+from placer.workload.traffic.collectives import Call
+
+Recompute = Literal["none", "selective", "full"]
+
+# Weights and activations are stored and sent in 16 bits, also when matrices multiply in FP8.
+VALUE_BYTES = 2
+
+
+class Batching(NamedTuple):
+    """How a job runs its tokens through a layer."""
+
+    parallelism: Parallelism
+    tokens: int  # of one micro batch, in a tensor-parallel group
+    micro_batches: int
+    recompute: Recompute
+
+    @property
+    def passes(self) -> int:
+        """How often a step runs a layer, forward or backward."""
+        return (3 if self.recompute == "full" else 2) * self.micro_batches
+
+
+class Weights(NamedTuple):
+    """Parameters that tensor parallelism divides, and those that every rank copies."""
+
+    split: int
+    copied: int = 0
+
+    def per_gpu(self, tp: int) -> float:
+        return self.split / tp + self.copied
+
+
+class RoutedExperts(NamedTuple):
+    """The weights of one expert, how many experts there are, and how many a token visits."""
+
+    weights: Weights
+    total: int
+    top_k: int
+
+
+class Matmul(NamedTuple):
+    """The product of a rows x inner matrix and an inner x columns one."""
+
+    rows: float
+    inner: float
+    columns: float
+
+
+class Layer(Protocol):
+    """One residual branch, such as attention or an MLP. Subclass it to inherit the defaults."""
+
+    @property
+    def weights(self) -> Weights:
+        """The parameters outside the routed experts."""
+
+    @property
+    def routed_experts(self) -> RoutedExperts | None:
+        """The parameters that expert parallelism divides."""
+        return None
+
+    def matmuls(self, batching: Batching) -> Iterable[Matmul]:
+        """Return one GPU's products with weights, in the forward pass of a micro batch."""
+
+    def attention_flops(self, seq_len: int) -> int:
+        """Return a token's forward FLOPs in the attention kernel."""
+        return 0
+
+    @property
+    def saved_width(self) -> int:
+        """Values per token that are saved inside the layer for the backward pass."""
+
+    @property
+    def recomputed_width(self) -> int:
+        """How many of the saved values selective recomputation drops and makes again."""
+        return 0
+
+    @property
+    def is_tensor_parallel(self) -> bool:
+        """Whether the TP group gathers the layer's input and scatters its output."""
+        return True
+
+    def calls(self, batching: Batching, count: int) -> Iterable[Call]:
+        """Return what `count` such layers send in a step, besides that gather and scatter."""
+        return ()
+
+
+# The layers that a pipeline keeps together, such as attention and an MLP. These are what
+# `Model.layers`, `--stage-layers` and the papers count.
+Block = tuple[Layer, ...]

@@ -1,0 +1,89 @@
+"""Feed-forward layers: a plain MLP, and a mixture of experts."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from placer.workload.model.layers.layer import (
+    VALUE_BYTES,
+    Batching,
+    Layer,
+    Matmul,
+    RoutedExperts,
+    Weights,
+)
+from placer.workload.traffic.collectives import Call, RankGroup
+
+
+@dataclass(frozen=True, eq=False)
+class MlpLayer(Layer):
+    """A projection up to `width` and one back down."""
+
+    hidden: int
+    width: int
+    up_projections: int  # two if one gates the other, as in SwiGLU
+    has_biases: bool
+
+    @functools.cached_property
+    def weights(self) -> Weights:
+        matrices = (self.up_projections + 1) * self.hidden * self.width
+        if self.has_biases and self.width:
+            return Weights(matrices + self.up_projections * self.width, self.hidden)
+        return Weights(matrices)
+
+    def matmuls(self, batching: Batching) -> list[Matmul]:
+        return self.split_matmuls(batching.tokens, batching.parallelism.tp)
+
+    def split_matmuls(self, rows: float, gpus: int) -> list[Matmul]:
+        """Return one GPU's products when so many GPUs share the width."""
+        width = self.width / gpus
+        up = Matmul(rows, self.hidden, self.up_projections * width)
+        return [up, Matmul(rows, width, self.hidden)]
+
+    @property
+    def saved_width(self) -> int:
+        return (self.up_projections + 1) * self.width
+
+
+@dataclass(frozen=True, eq=False)
+class ExpertLayer(Layer):
+    """A router that sends each token to `top_k` of the experts, beside a shared expert."""
+
+    hidden: int
+    experts: int
+    top_k: int
+    expert: MlpLayer
+    shared: MlpLayer  # of width 0 if there is none
+
+    @functools.cached_property
+    def weights(self) -> Weights:
+        split, copied = self.shared.weights
+        return Weights(split, copied + self.hidden * self.experts)
+
+    @functools.cached_property
+    def routed_experts(self) -> RoutedExperts:
+        return RoutedExperts(self.expert.weights, self.experts, self.top_k)
+
+    def matmuls(self, batching: Batching) -> Iterator[Matmul]:
+        tokens, etp = batching.tokens / batching.parallelism.tp, batching.parallelism.etp
+        yield Matmul(tokens, self.hidden, self.experts)
+        # A GPU's experts run as one grouped product.
+        yield from self.expert.split_matmuls(tokens * self.top_k * etp, etp)
+        if self.shared.width:
+            yield from self.shared.matmuls(batching)
+
+    @property
+    def saved_width(self) -> int:
+        return self.top_k * (self.hidden + self.expert.saved_width) + self.shared.saved_width
+
+    @property
+    def is_tensor_parallel(self) -> bool:
+        return self.shared.width > 0
+
+    def calls(self, batching: Batching, count: int) -> Iterator[Call]:
+        degrees, passes = batching.parallelism, batching.passes * count
+        size = batching.tokens / degrees.tp * self.top_k * self.hidden * VALUE_BYTES
+        yield Call("all_to_all", RankGroup("ep", degrees.ep), size, 2 * passes, "ep")
+        group = RankGroup("expert-tp", degrees.etp)
+        yield Call("all_gather", group, size * degrees.etp, passes, "tp")
+        yield Call("reduce_scatter", group, size * degrees.etp, passes, "tp")
