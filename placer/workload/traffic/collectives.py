@@ -8,7 +8,7 @@ from placer.arrays import Floats, Ints
 Operation = Literal[
     "all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all", "send", "shift"
 ]
-RING_OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "broadcast")
+RING_OPERATIONS: tuple[Operation, ...] = ("all_reduce", "all_gather", "reduce_scatter", "broadcast")
 
 
 class RankGroup(NamedTuple):

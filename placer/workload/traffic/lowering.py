@@ -1,17 +1,19 @@
 """Lowers collectives to a traffic matrix, laying out rings as NCCL does."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from placer.arrays import BLOCK, Bools, Floats, Ints, blocks, occurrence, relabel, starts
 from placer.errors import InputError
 from placer.limits import MAX_MATRIX_ENTRIES
-from placer.workload.traffic.collectives import RING_OPERATIONS, Collective, bytes_sent
+from placer.workload.traffic.collectives import RING_OPERATIONS, Collective, Operation, bytes_sent
 from placer.workload.traffic.matrix import KINDS, Traffic, merged_traffic
 
 Entries = tuple[Ints, Ints, Floats]  # source, destination, bytes
+# Takes groups, the bytes that a member of each sends, and the ranks' domains and rails.
+Lowering = Callable[[Ints, Floats, Ints, list[Ints]], Iterator[Entries]]
 
 
 def lower(
@@ -22,7 +24,7 @@ def lower(
     `leaf_rail` is the rail of each rank's leaf, where a leaf takes several NICs of a host.
     """
     rails = [rail] if leaf_rail is None else [rail, leaf_rail]
-    check_entries(sum(_most_entries(call) for call in _distinct(collectives)))
+    check_entries(_most_entries(collectives))
     phases = tuple(dict.fromkeys(collective.phase for collective in collectives))
     parts = (
         (*entries, KINDS.index(kind), phases.index(phase))
@@ -42,40 +44,35 @@ def _all_entries(
             yield from ((call.kind, call.phase, entries) for entries in logged)
         else:
             regular.append(call)
-    for (pattern, kind, phase, _), (members, sent) in _batch(regular).items():
-        yield from ((kind, phase, each) for each in _entries(pattern, members, sent, domain, rails))
+    for (lowering, kind, phase, size), sent in _batches(regular).items():
+        groups = [np.frombuffer(members, np.int64).reshape(-1, size) for members in sent]
+        volumes = np.repeat(list(sent.values()), [len(rows) for rows in groups]).astype(np.float64)
+        for entries in lowering(np.concatenate(groups), volumes, domain, rails):
+            yield kind, phase, entries
 
 
-_Batches = dict[tuple[str, str, str, int], tuple[Ints, Floats]]
+_Batches = dict[tuple[Lowering, str, str, int], dict[bytes, float]]
 
 
-def _batch(collectives: Sequence[Collective]) -> _Batches:
-    """Stack groups of one pattern, kind, phase and size, with the bytes a member of each sends."""
-    sent: dict[tuple[str, str, str, int], dict[bytes, float]] = defaultdict(dict)
+def _batches(collectives: Sequence[Collective]) -> _Batches:
+    """Add up what each set of groups sends, by lowering, kind, phase and group size."""
+    batches: _Batches = defaultdict(lambda: defaultdict(float))
     for call in collectives:
         size = call.members.shape[1]
-        pattern = "ring" if call.operation in RING_OPERATIONS else call.operation
-        by_members = sent[pattern, call.kind, call.phase, size]
+        sent = batches[_LOWERINGS[call.operation], call.kind, call.phase, size]
         members = call.members.astype(np.int64).tobytes()
-        volume = call.count * bytes_sent(call.operation, size, call.bytes)
-        by_members[members] = by_members.get(members, 0) + volume
-    batches: _Batches = {}
-    for key, by_members in sent.items():
-        blocks = [np.frombuffer(members, np.int64).reshape(-1, key[3]) for members in by_members]
-        volumes = np.repeat(list(by_members.values()), [len(block) for block in blocks])
-        batches[key] = np.concatenate(blocks), volumes.astype(np.float64)
+        sent[members] += call.count * bytes_sent(call.operation, size, call.bytes)
     return batches
 
 
-def _distinct(collectives: Sequence[Collective]) -> Iterable[Collective]:
-    """Calls on the same members share their connections."""
-    return {
-        (call.members.tobytes(), call.operation == "all_to_all"): call for call in collectives
-    }.values()
-
-
-def _most_entries(call: Collective) -> int:
-    return call.members.size * (call.members.shape[1] - 1 if call.operation == "all_to_all" else 1)
+def _most_entries(collectives: Sequence[Collective]) -> int:
+    """Count the connections. Calls on the same members share theirs."""
+    entries = {}
+    for call in collectives:
+        is_all_to_all = call.operation == "all_to_all"
+        peers = call.members.shape[1] - 1 if is_all_to_all else 1
+        entries[call.members.tobytes(), is_all_to_all] = call.members.size * peers
+    return sum(entries.values())
 
 
 def check_entries(entries: int) -> None:
@@ -86,24 +83,25 @@ def check_entries(entries: int) -> None:
         )
 
 
-def _entries(
-    pattern: str, members: Ints, sent: Floats, domain: Ints, rails: list[Ints]
-) -> Iterator[Entries]:
+def _send(members: Ints, sent: Floats, domain: Ints, rails: list[Ints]) -> Iterator[Entries]:
+    yield members[:, 0], members[:, 1], sent
+
+
+def _shift(members: Ints, sent: Floats, domain: Ints, rails: list[Ints]) -> Iterator[Entries]:
+    return _to_next_members(members, sent, peers=1)
+
+
+def _all_to_all(members: Ints, sent: Floats, domain: Ints, rails: list[Ints]) -> Iterator[Entries]:
+    return _to_next_members(members, sent, peers=members.shape[1] - 1)
+
+
+def _to_next_members(members: Ints, sent: Floats, peers: int) -> Iterator[Entries]:
+    """Spread each member's bytes evenly over the `peers` that follow it, round its group."""
     size = members.shape[1]
-    if pattern == "ring":
-        yield from _ring(members, sent, domain, rails)
-    elif pattern == "send":
-        yield members[:, 0], members[:, 1], sent
-    else:
-        peers = size - 1 if pattern == "all_to_all" else 1
-        receivers = np.sort((np.arange(size)[:, None] + np.arange(1, peers + 1)) % size)
-        for rows in blocks(len(members), BLOCK // receivers.size + 1):
-            each = np.repeat(sent[rows] / peers, receivers.size)
-            yield (
-                np.repeat(members[rows], peers),
-                members[rows][:, receivers].ravel(),
-                each,
-            )
+    receivers = np.sort((np.arange(size)[:, None] + np.arange(1, peers + 1)) % size)
+    for rows in blocks(len(members), BLOCK // receivers.size + 1):
+        each = np.repeat(sent[rows] / peers, receivers.size)
+        yield np.repeat(members[rows], peers), members[rows][:, receivers].ravel(), each
 
 
 def _uneven(call: Collective, shares: Floats) -> Entries:
@@ -191,3 +189,11 @@ def _next_in_run(labels: Ints) -> Ints:
     first = starts(counts)[labels]
     after = np.arange(1, len(labels) + 1)
     return np.where(after == first + counts[labels], first, after)
+
+
+_LOWERINGS: dict[Operation, Lowering] = {
+    **dict.fromkeys(RING_OPERATIONS, _ring),
+    "all_to_all": _all_to_all,
+    "send": _send,
+    "shift": _shift,
+}

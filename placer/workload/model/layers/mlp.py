@@ -4,15 +4,9 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from placer.workload.model.layers.layer import (
-    VALUE_BYTES,
-    Batching,
-    Layer,
-    Matmul,
-    RoutedExperts,
-    Weights,
-)
-from placer.workload.traffic.collectives import Call, RankGroup
+from placer.workload.model.layers.layer import Batching, Layer, Matmul, RoutedExperts, Weights
+from placer.workload.traffic.collectives import Call
+from placer.workload.traffic.experts import expert_calls
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +75,4 @@ class ExpertLayer(Layer):
         return self.shared.width > 0
 
     def calls(self, batching: Batching, count: int) -> Iterator[Call]:
-        degrees, passes = batching.parallelism, batching.passes * count
-        size = batching.tokens / degrees.tp * self.top_k * self.hidden * VALUE_BYTES
-        yield Call("all_to_all", RankGroup("ep", degrees.ep), size, 2 * passes, "ep")
-        group = RankGroup("expert-tp", degrees.etp)
-        yield Call("all_gather", group, size * degrees.etp, passes, "tp")
-        yield Call("reduce_scatter", group, size * degrees.etp, passes, "tp")
+        return expert_calls(batching, count, self.hidden, self.top_k)
