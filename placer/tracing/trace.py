@@ -13,8 +13,8 @@ from placer.tracing.inference.scaling import scale
 from placer.tracing.overrides import TraceOptions
 from placer.tracing.summary import Summary
 from placer.workload.parallelism import Parallelism
-from placer.workload.recorded import Recorded
 from placer.workload.schedule import Schedule
+from placer.workload.sources import Recorded
 from placer.workload.traffic.collectives import Collective
 from placer.workload.workload import Workload
 

@@ -93,3 +93,6 @@ class Parallelism:
         grid = np.arange(self.world).reshape([sizes[axis] for axis in slowest_first])
         inside_last = sorted(range(len(sizes)), key=lambda at: slowest_first[at] in inside)
         return grid.transpose(inside_last).reshape(-1, math.prod(sizes[axis] for axis in inside))
+
+    def all_groups(self) -> dict[str, list[list[int]]]:
+        return {name: self.groups(name).tolist() for name in GROUP_NAMES}

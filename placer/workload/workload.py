@@ -1,16 +1,16 @@
 """A job as placement sees it: so many ranks, and what they send to each other."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
 from placer.arrays import Ints, members_of, relabel
 from placer.workload.job import Job
-from placer.workload.parallelism import GROUP_NAMES, Parallelism
-from placer.workload.recorded import Recorded
+from placer.workload.parallelism import Parallelism
 from placer.workload.settings import TrainingOptions
-from placer.workload.traffic.calls import collectives
+from placer.workload.sources import Groups, TrafficSource, as_traffic_source
 from placer.workload.traffic.collectives import Collective
 from placer.workload.traffic.lowering import lower
 from placer.workload.traffic.matrix import KINDS, Traffic
@@ -21,7 +21,7 @@ class Workload:
     """A job, a trace or a table. Get one from `load_workload`, `load_trace` or `load_traffic`."""
 
     name: str
-    source: Job | Recorded | Traffic
+    source: Job | Traffic | TrafficSource
     assumptions: tuple[str, ...] = ()
     # What the user gave, while the rest has yet to be chosen for the fabric that it will run on.
     unsized: TrainingOptions | None = field(default=None, repr=False)
@@ -34,20 +34,21 @@ class Workload:
     def job(self) -> Job | None:
         return self.source if isinstance(self.source, Job) else None
 
+    @functools.cached_property
+    def traffic_source(self) -> TrafficSource:
+        return as_traffic_source(self.source)
+
     @property
     def parallelism(self) -> Parallelism | None:
-        return None if isinstance(self.source, Traffic) else self.source.parallelism
+        return self.traffic_source.parallelism
 
     @property
     def ranks(self) -> int:
-        source = self.source
-        return source.parallelism.world if isinstance(source, Job) else source.ranks
+        return self.traffic_source.ranks
 
-    @functools.cached_property
-    def collectives(self) -> list[Collective]:
-        if isinstance(self.source, Recorded):
-            return list(self.source.collectives)
-        return collectives(self.job) if self.job else []
+    @property
+    def collectives(self) -> Sequence[Collective]:
+        return self.traffic_source.collectives
 
     def traffic(self, ranks_per_host: int = 8) -> Traffic:
         """The matrix when each host runs this many consecutive ranks, in GPU order."""
@@ -56,8 +57,8 @@ class Workload:
 
     def traffic_on(self, domain: Ints, rail: Ints, leaf_rail: Ints | None = None) -> Traffic:
         """The matrix when each rank has this NVLink domain and rail; rings depend on both."""
-        if isinstance(self.source, Traffic):
-            return self.source
+        if matrix := self.traffic_source.matrix:
+            return matrix
         # Most placements of a job differ only in which hosts they use, and share one matrix.
         domain = relabel(domain)
         key = (
@@ -69,10 +70,10 @@ class Workload:
             self._last_lowered[key] = traffic
         return traffic
 
-    def groups(self) -> dict[str, list[list[int]]]:
+    def groups(self) -> Groups:
         """Rank groups by name. Without degrees, the ranks that each kind of traffic connects."""
-        if self.parallelism:
-            return {name: self.parallelism.groups(name).tolist() for name in GROUP_NAMES}
+        if groups := self.traffic_source.groups():
+            return groups
         found = {}
         for kind in KINDS[:-1]:
             label = relabel(self.traffic().group_of_rank[kind])

@@ -13,8 +13,8 @@ from placer.score.timing import in_order
 from placer.score.timing.latency import call_latency
 from placer.workload.job import Job
 from placer.workload.model.compute import optimizer_seconds, stage_work
-from placer.workload.recorded import Recorded
 from placer.workload.schedule import Schedule
+from placer.workload.sources import FabricTiming, Recorded
 from placer.workload.workload import Workload
 
 
@@ -25,11 +25,12 @@ def assumption(constants: Calibration) -> str:
 
 
 def schedule_of(workload: Workload, fabric: Fabric) -> Schedule | None:
-    """None for a table, and for a trace with no compute time."""
-    source = workload.source
-    if isinstance(source, Recorded) and source.schedule:
-        return source.schedule._replace(latency_seconds=_recorded_latency(source, fabric))
-    return job_schedule(source, fabric) if isinstance(source, Job) else None
+    """Return the shape of a step, or None for a table or a trace with no compute time."""
+    timing = FabricTiming(
+        job_schedule=lambda job: job_schedule(job, fabric),
+        latency_seconds=lambda recorded: _recorded_latency(recorded, fabric),
+    )
+    return workload.traffic_source.schedule_on(timing)
 
 
 def job_schedule(job: Job, fabric: Fabric) -> Schedule:
