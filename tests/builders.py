@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from placer.fabric.description import Description
 from placer.fabric.graph import compile_fabric
 from placer.fabric.placement import Placement
-from placer.workload.traffic.matrix import KINDS, Traffic
+from placer.workload.traffic.matrix import KINDS, merged_traffic
 from placer.workload.workload import Workload
 
 GB = 10**9
@@ -20,7 +20,7 @@ def table(rows, ranks=None):
     kind = np.array([KINDS.index(row[3] if len(row) > 3 else "other") for row in rows])
     ranks = ranks or int(max(src.max(), dst.max())) + 1
     return Workload(
-        "table", Traffic(ranks, src, dst, size.astype(float), kind, kind, KINDS).merged()
+        "table", merged_traffic(ranks, [(src, dst, size.astype(float), kind, kind)], KINDS)
     )
 
 

@@ -90,7 +90,7 @@ def _can_differ(fabric: Fabric, gpus: int) -> bool:
 
 
 def _after_placing(decision: Decision, ranking: Ranking) -> Decision:
-    from placer.parallelize.trial_placer import TrialEffort, TrialPlacer  # loads OR-Tools
+    from placer.parallelize.trial_placer import TrialPlacer  # loads the solver
 
     others = (each for each in _suiting(ranking) if each is not decision.choice)
     shortlist = TrialPlacer(others, lambda _: ranking.fabric, 1, lambda _: None)
@@ -98,7 +98,7 @@ def _after_placing(decision: Decision, ranking: Ranking) -> Decision:
     placed = shortlist.placed
     # Nothing can be worth a change if the fabric costs the first choice next to nothing.
     if not placed or placed[0].seconds > next(iter(ranking)).seconds * _WORTHWHILE:
-        shortlist.run(TrialEffort(_PLACING_WORK, _PLACING_POOL))
+        shortlist.run(_PLACING_WORK, _PLACING_POOL)
     timed = (each.choice._replace(seconds=each.seconds) for each in placed)
     near = _near_fastest(sorted(timed, key=lambda each: each.seconds))
     return Decision(_simplest(near), decision.compared, len(placed)) if near else decision

@@ -18,7 +18,7 @@ _MOST_INTERLEAVING = 16
 _MOST_CP = 64
 _MOST_EP = 64  # DeepSeek-V3's; the model has no cost for uneven experts either
 _SHORTEST_CP_PIECE = 2048
-_MICRO_BATCHES = (1, 2, 4, 8)
+MICRO_BATCHES = (1, 2, 4, 8)
 
 
 class Layouts:
@@ -83,17 +83,14 @@ class Layouts:
         for micro_batch in self._micro_batches(degrees.cp):
             try:
                 sized = replace(job, micro_batch=micro_batch)
-                self._check_rounds(sized)
+                if not self._is_interleaving_given and (reason := _ragged_rounds(sized)):
+                    raise InputError(reason)
             except InputError as error:
                 self.refusals.append((degrees, str(error)))
                 continue
             yield sized
             if self._may_reorder(degrees):
                 yield replace(sized, parallelism=replace(degrees, order=PIPELINE_INSIDE))
-
-    def _check_rounds(self, job: Job) -> None:
-        if not self._is_interleaving_given and (reason := _ragged_rounds(job)):
-            raise InputError(reason)
 
     @property
     def _is_interleaving_given(self) -> bool:
@@ -107,7 +104,7 @@ class Layouts:
         if self._is_fixed("micro_batch"):
             return [settings.micro_batch]
         # Halving both CP and the micro batch does the same work with less traffic.
-        return [n for n in _MICRO_BATCHES if settings.cp or settings.dp or math.gcd(n, cp) == 1]
+        return [n for n in MICRO_BATCHES if settings.cp or settings.dp or math.gcd(n, cp) == 1]
 
     def _may_reorder(self, degrees: Parallelism) -> bool:
         """Whether Megatron's other order runs, and changes which ranks share NVLink."""
@@ -151,18 +148,23 @@ class Layouts:
         settings, layers = self.settings, self.model.layers
         if self._is_interleaving_given:
             return [settings.vpp or max(1, len(settings.stage_layers or ()) // pp)]
-        # Chunks must be equal, counting the embedding and the loss as layers if that helps.
-        slots = range(layers, layers + 4)
-        most = 1 if self.is_plain or pp == 1 else self.most_vpp
-        return [v for v in range(1, most + 1) if v == 1 or any(n % (pp * v) == 0 for n in slots)]
+        return even_interleavings(layers, pp, 1 if self.is_plain else self.most_vpp)
+
+
+def even_interleavings(layers: int, pp: int, most: int) -> list[int]:
+    """Return 1, and each vpp up to `most` that gives chunks of equal size."""
+    if pp == 1:
+        return [1]
+    # The embedding and the loss count as layers if that helps.
+    slots = range(layers, layers + 4)
+    return [1, *(vpp for vpp in range(2, most + 1) if any(n % (pp * vpp) == 0 for n in slots))]
 
 
 def _ragged_rounds(job: Job) -> str | None:
-    pp, vpp = job.parallelism.pp, job.parallelism.vpp
-    if vpp == 1 or job.micro_batches % pp == 0:
+    if job.has_whole_rounds:
         return None
     return (
-        f"Interleaving runs micro batches in rounds of pp = {pp}, and there are "
+        f"Interleaving runs micro batches in rounds of pp = {job.parallelism.pp}, and there are "
         f"{job.micro_batches:,} per step; change --global-batch."
     )
 

@@ -55,7 +55,7 @@ def _sized(model: Model, settings: TrainingOptions, fabric: Fabric, may_place: b
     decision = choose_job(model, settings, fabric, may_place)
     job = decision.choice.job
     notes = [*_reasons(decision, settings, fabric), *default_notes(job, settings)]
-    return Workload(model.name, job, (*notes, *model.assumptions))
+    return Workload.of_job(job, notes)
 
 
 def given_gpus(settings: Mapping[str, Any]) -> int | None:

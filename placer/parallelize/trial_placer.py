@@ -8,15 +8,10 @@ from typing import NamedTuple
 from placer.errors import DoesNotFitError
 from placer.fabric.graph import Fabric
 from placer.parallelize.ranking import Choice
+from placer.progress import Progress
 from placer.score.records import Score
 from placer.score.timing.step_time import estimate_seconds
-from placer.solve import (
-    QUICK,
-    Rules,
-    SolveOptions,
-    place,
-    prepare,
-)
+from placer.solve import QUICK, Rules, SolveOptions, place, prepare
 from placer.workload.job import Job
 from placer.workload.workload import Workload
 
@@ -25,11 +20,6 @@ SLACK = 0.005
 _NOTICEABLE = 1.02
 # A placement takes one unit of work, and one more for so many ranks, or pairs of them that talk.
 _RANKS_PER_WORK, _PAIRS_PER_WORK = 3000, 100_000
-
-
-class TrialEffort(NamedTuple):
-    work: float
-    pool: int  # configurations to pick from
 
 
 class Placed(NamedTuple):
@@ -91,10 +81,10 @@ class TrialPlacer:
 
         return [each for each in self._pool if each.seconds * (1 - SLACK) < to_beat(each.job)]
 
-    def run(self, effort: TrialEffort, report: Callable[[str], None] = lambda _: None) -> None:
+    def run(self, work: float, pool_size: int, report: Progress = lambda _: None) -> None:
         """A list that is not yet full may take up to four times the work."""
-        while self._work < effort.work * (4 if self._cutoff == math.inf else 1):
-            self._fill_pool(effort.pool, is_lazy=self._cutoff == math.inf)
+        while self._work < work * (4 if self._cutoff == math.inf else 1):
+            self._fill_pool(pool_size, is_lazy=self._cutoff == math.inf)
             if not (contenders := self._contenders()):
                 return
             report(f"Placing configuration {len(self.placed) + 1}")
@@ -134,7 +124,7 @@ class TrialPlacer:
         # The hard rules depend on the rank groups alone.
         groups = degrees_of(job), job.parallelism.order
         if groups not in self._refusals:
-            workload = Workload(job.model.name, job)
+            workload = Workload.of_job(job)
             self._work += 1 + workload.ranks / _RANKS_PER_WORK
             try:
                 problem = prepare(workload, self.hosts_for(workload), Rules(), self.seed)
@@ -142,7 +132,8 @@ class TrialPlacer:
             except DoesNotFitError as error:
                 self._refusals[groups] = str(error)
             else:
-                self._work += _pairs(workload) / _PAIRS_PER_WORK
+                # Only all-to-all pairs count, since a ring has no more pairs than ranks.
+                self._work += workload.ranks * (job.parallelism.ep - 1) / _PAIRS_PER_WORK
                 self._keep(Placed(choice, found.score), found.placement.fabric)
                 return
         self.refused.append((job, self._refusals[groups]))
@@ -155,11 +146,6 @@ class TrialPlacer:
             phases = placed.score.phases.values()
             slowdown = max((x.seconds / x.host_seconds for x in phases), default=1)
             self._slowed = _with_slower_nics(fabric, slowdown)
-
-
-def _pairs(workload: Workload) -> int:
-    """Those of all-to-all, since a ring has only as many as ranks."""
-    return workload.ranks * (workload.parallelism.ep - 1) if workload.parallelism else 0
 
 
 def _with_slower_nics(fabric: Fabric, slowdown: float) -> Fabric:

@@ -8,7 +8,6 @@ from placer.errors import DoesNotFitError, InputError
 from placer.fabric.graph import Fabric
 from placer.fabric.keywords import UnsweptKeywords
 from placer.files.text import PathLike
-from placer.parallelize.degrees import refuse_if_too_big
 from placer.parallelize.load import load_workload
 from placer.planning import planner
 from placer.planning.options import PlanOptions, SolveKeywords
@@ -17,6 +16,7 @@ from placer.score.cost import Prices, fabric_cost, load_prices, price_assumption
 from placer.solve import Rules, big_enough
 from placer.studies.comparison import Comparison, FabricOutcome, nic_gbps_per_gpu
 from placer.studies.lineup import Entrant, FabricSource, line_up, with_real_ratios
+from placer.workload.model.memory import fits_in_memory
 from placer.workload.model.shape import Model
 from placer.workload.workload import Workload
 
@@ -67,7 +67,8 @@ def run_comparison(
     try:
         for done, at in enumerate(waiting):
             where = f"{outcomes[at].name} ({done + 1} of {len(waiting)})"
-            outcomes[at] = _planned(outcomes[at], workload, _prefixed(report, where), options)
+            with listening(_prefixed(report, where)):
+                outcomes[at] = _planned(outcomes[at], workload, options)
     except KeyboardInterrupt:
         pass
     notes = [
@@ -103,12 +104,9 @@ def _unplanned(entrant: Entrant, prices: Prices) -> FabricOutcome:
     )
 
 
-def _planned(
-    outcome: FabricOutcome, workload: Workload, report: Progress, options: PlanOptions
-) -> FabricOutcome:
+def _planned(outcome: FabricOutcome, workload: Workload, options: PlanOptions) -> FabricOutcome:
     try:
-        with listening(report):
-            plan = planner.make_plan(workload, outcome.fabric, options)
+        plan = planner.make_plan(workload, outcome.fabric, options)
     except DoesNotFitError as error:
         return replace(outcome, reason=str(error))
     if plan.solver.ended_by == "interrupt":
@@ -124,7 +122,7 @@ def common_workload(
     fabrics = {_hosts(e.fabric, gpus): e.fabric for e in reversed(entrants) if e.fabric}
     for _, fabric in sorted(fabrics.items()):
         workload = load_workload(model, fabric=fabric, **settings)
-        if _fits_in_memory(workload, fabric):
+        if workload.job and fits_in_memory(workload.job, fabric.gpu):
             break
     note = (
         "The job is the same on every fabric; open settings were chosen once, for the hosts of "
@@ -139,12 +137,3 @@ def _hosts(fabric: Fabric, gpus: int) -> tuple[float, ...]:
     gpu = fabric.gpu
     limits = int(fabric.free.sum()) < gpus, gpu.memory_gb, fabric.domain_gpus
     return *limits, -nic_gbps_per_gpu(fabric), -gpu.nvlink_gb_per_s, -gpu.matmul_tflops
-
-
-def _fits_in_memory(workload: Workload, fabric: Fabric) -> bool:
-    try:
-        if workload.job:
-            refuse_if_too_big(workload.job, fabric)
-    except DoesNotFitError:
-        return False
-    return True

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from placer.fabric.graph import Fabric
+from placer.files.documents import Schema
 from placer.files.frames import table_output, write_frame
 from placer.files.saving import Output
 from placer.files.text import PathLike
@@ -47,28 +48,25 @@ class Comparison:
 
     def to_list(self) -> list[dict[str, Any]]:
         """What `--json` prints: a row for each fabric, routing and strategy."""
-        return [
-            {
-                "fabric": outcome.name,
-                "strategy": strategy,
-                "score": score and score.model_dump(mode="json"),
-                "cost": outcome.cost and outcome.cost.model_dump(mode="json"),
-                **_facts(outcome, score),
-                "parallelism": self.workload.degrees(),
-                "violations": list(outcome.plan.violations)
-                if outcome.plan and strategy == "placer"
-                else None,
-                "verdict": outcome.plan.verdict.model_dump(mode="json")
-                if outcome.plan and outcome.plan.verdict and strategy == "placer"
-                else None,
-                "assumptions": [
-                    *(outcome.plan.assumptions if outcome.plan else ()),
-                    *self.assumptions,
-                ],
-            }
-            for outcome in self.outcomes
-            for strategy, score in outcome.scores().items()
-        ]
+        rows = []
+        for outcome in self.outcomes:
+            plan = outcome.plan
+            for strategy, score in outcome.scores().items():
+                own_plan = plan if strategy == "placer" else None
+                rows.append(
+                    {
+                        "fabric": outcome.name,
+                        "strategy": strategy,
+                        "score": _as_json(score),
+                        "cost": _as_json(outcome.cost),
+                        **_facts(outcome, score),
+                        "parallelism": self.workload.degrees(),
+                        "violations": list(own_plan.violations) if own_plan else None,
+                        "verdict": _as_json(own_plan.verdict) if own_plan else None,
+                        "assumptions": [*(plan.assumptions if plan else ()), *self.assumptions],
+                    }
+                )
+        return rows
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Write the rows, flat, as CSV or Parquet: by the extension."""
@@ -134,6 +132,10 @@ def on_rail_share(score: Score, fabric: Fabric) -> float | None:
 def nic_gbps_per_gpu(fabric: Fabric) -> float:
     host = fabric.description.host
     return host.nic_gbps * host.nic_count / host.gpus
+
+
+def _as_json(record: Schema | None) -> dict[str, Any] | None:
+    return record.model_dump(mode="json") if record else None
 
 
 def _facts(outcome: FabricOutcome, score: Score | None) -> dict[str, Any]:

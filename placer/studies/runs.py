@@ -16,11 +16,13 @@ from placer.fabric.load import load_fabric
 from placer.files.documents import Schema, lower_case, validate
 from placer.files.tables import parse_table
 from placer.files.text import PathLike, read_bytes
-from placer.gpus import GB, GPUS, find_gpu
+from placer.gpus import GPUS, find_gpu
 from placer.limits import MAX_RUNS
+from placer.parallelize.layouts import MICRO_BATCHES, even_interleavings
 from placer.score.timing.step_time import estimate_seconds
 from placer.workload.job import Job
-from placer.workload.model.memory import peak_memory
+from placer.workload.model.layers.layer import Recompute
+from placer.workload.model.memory import fits_in_memory, peak_memory
 from placer.workload.model.shape import Model, Size, SizeOrZero
 from placer.workload.parallelism import Parallelism
 from placer.workload.settings import Degree, TrainingOptions
@@ -28,7 +30,6 @@ from placer.workload.settings import Degree, TrainingOptions
 _REQUIRED = ("layers", "hidden", "heads", "vocab", "seq_len", "global_batch", "gpus")
 _SHAPE = ("layers", "hidden", "heads", "kv_heads", "head_dim", "vocab")
 _SETTINGS = ("gpus", "seq_len", "global_batch", "precision", "grad_dtype", "sequence_parallel")
-_MICRO_BATCHES = (1, 2, 4, 8)
 _ARCHITECTURES = {"ampere": "a100", "hopper": "h100", "blackwell": "b200"}
 _ZERO = {"none": 0, "zero1": 1, "zero2": 2, "zero3": 3, "fsdp": 3}
 # Those of DeepSeek-V2 and V3, which introduced it.
@@ -72,7 +73,7 @@ class _Row(Schema):
     vpp: Degree | None = None
     etp: Degree | None = None
     sequence_parallel: bool = True
-    recompute: Annotated[Literal["none", "selective", "full"], _Word] | None = None
+    recompute: Annotated[Recompute, _Word] | None = None
     sharding: Annotated[Literal["none", "zero1", "zero2", "zero3", "fsdp"], _Word] | None = None
     precision: str = "bf16"
     grad_dtype: str = "fp32"
@@ -92,7 +93,7 @@ class PublishedRun:
 
     @property
     def fits(self) -> bool:
-        return peak_memory(self.jobs[0]) <= self.fabric.gpu.memory_gb * GB
+        return fits_in_memory(self.jobs[0], self.fabric.gpu)
 
     def with_calibration(self, calibration: Calibration) -> "PublishedRun":
         return replace(self, fabric=self.fabric.with_calibration(calibration))
@@ -130,7 +131,7 @@ def _run(row: _Row, run_id: str) -> PublishedRun:
     refusals: list[PlacerError] = []
     if not (jobs := list(_jobs(row, refusals))):
         raise refusals[0]
-    fitting = [job for job in jobs if peak_memory(job) <= fabric.gpu.memory_gb * GB]
+    fitting = [job for job in jobs if fits_in_memory(job, fabric.gpu)]
     blanks = tuple(sorted(_Row.model_fields.keys() - row.model_fields_set))
     return PublishedRun(run_id, fabric, tuple(fitting or [min(jobs, key=peak_memory)]), blanks)
 
@@ -164,14 +165,9 @@ def _jobs(row: _Row, refusals: list[PlacerError]) -> Iterator[Job]:
     model = _model(row)
     given = row.model_dump(include={*_SETTINGS, "tp", "pp", "cp", "dp"})
     settings = validate(TrainingOptions, given, None)
-    # Chunks must be equal, counting the embedding and the loss as layers if that helps.
-    slots = range(row.layers, row.layers + 4)
-    even = [
-        v for v in range(1, slots[-1] // row.pp + 1) if any(n % (row.pp * v) == 0 for n in slots)
-    ]
     for micro_batch, vpp, etp, recompute, zero in itertools.product(
-        [row.micro_batch] if row.micro_batch else _MICRO_BATCHES,
-        [row.vpp] if row.vpp else sorted({1, *even}) if row.pp > 1 else [1],
+        [row.micro_batch] if row.micro_batch else MICRO_BATCHES,
+        [row.vpp] if row.vpp else even_interleavings(row.layers, row.pp, most=row.layers + 3),
         [row.etp] if row.etp else sorted({1 if row.experts else row.tp, row.tp}),
         [row.recompute] if row.recompute else ["none", "selective", "full"],
         [_ZERO[row.sharding]] if row.sharding else [1, 3],
@@ -184,5 +180,5 @@ def _jobs(row: _Row, refusals: list[PlacerError]) -> Iterator[Job]:
         except InputError as error:
             refusals.append(error)
         else:
-            if row.vpp or vpp == 1 or job.micro_batches % row.pp == 0:
+            if row.vpp or job.has_whole_rounds:
                 yield job

@@ -1,7 +1,7 @@
 """What searching returns, and the flags that repeat a configuration."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -98,15 +98,14 @@ class SearchResult:
 
 def flag_words(values: Mapping[str, object]) -> list[str]:
     """Keyword arguments as the command line spells them. None is left out."""
-    return [word for pair in values.items() for word in _words(*pair)]
-
-
-def _words(name: str, value: object) -> Iterator[str]:
-    flag = name.replace("_", "-")
-    if isinstance(value, bool):
-        yield f"--{flag}" if value else f"--no-{flag}"
-    elif isinstance(value, tuple):
-        yield from (f"--{flag}", ",".join(map(str, value)))
-    elif value is not None:
-        for item in value if isinstance(value, list) else [value]:
-            yield from (f"--{flag}", str(item))
+    words = []
+    for name, value in values.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        elif isinstance(value, tuple):
+            words += [f"--{flag}", ",".join(map(str, value))]
+        elif value is not None:
+            for item in value if isinstance(value, list) else [value]:
+                words += [f"--{flag}", str(item)]
+    return words

@@ -16,7 +16,7 @@ from placer.parallelize.degrees import refuse_if_too_big
 from placer.parallelize.layouts import Layouts, degrees_label, layout_in_words
 from placer.parallelize.load import count_gpus, default_notes
 from placer.parallelize.ranking import MEMORY_SHARE, Choice, Ranking
-from placer.parallelize.trial_placer import Placed, TrialEffort, TrialPlacer, degrees_of
+from placer.parallelize.trial_placer import Placed, TrialPlacer, degrees_of
 from placer.planning.cluster_state import (
     Plans,
     big_enough_for_all,
@@ -79,7 +79,7 @@ def search(
     row = degrees_of if by_degrees else lambda job: (job.parallelism, job.micro_batch)
     tight = [] if next(iter(ranking), None) else [_tight(ranking)]
     shortlist = TrialPlacer(tight or ranking, hosts_for, flags.top, row, flags.seed)
-    shortlist.run(TrialEffort(_BASE_WORK + _WORK_PER_ROW * flags.top, _POOL), report)
+    shortlist.run(_BASE_WORK + _WORK_PER_ROW * flags.top, _POOL, report)
     if not shortlist.best:
         raise _nothing_placed(shortlist)
 
@@ -137,7 +137,7 @@ def _configuration(
 ) -> Configuration:
     job = placed.choice.job
     notes = [f"`placer search` chose {layout_in_words(job)}.", *default_notes(job, settings)]
-    workload = Workload(job.model.name, job, (*notes, *job.model.assumptions))
+    workload = Workload.of_job(job, notes)
     fabric = hosts_for(workload)
     figures = figures_of(job, fabric, placed.score.step_breakdown or {})
     estimate = Estimate(parallelism=workload.degrees(), **figures)
@@ -154,8 +154,7 @@ def _notes(
     notes = ["Each row is the fastest found for its degrees."] * by_degrees
     notes += ["Memory is tight, and may not be enough."] * is_tight
     notes.append("Each had a quick placement; `placer plan` searches longer, and may do better.")
-    workload = Workload(job.model.name, job, (*common, *job.model.assumptions))
-    return all_assumptions(workload, best.fabric, notes)
+    return all_assumptions(Workload.of_job(job, common), best.fabric, notes)
 
 
 def _ruled_out(layouts: Layouts, ranking: Ranking, shortlist: TrialPlacer) -> Iterator[RuledOut]:

@@ -134,6 +134,11 @@ class Job:
         return next((size for size in range(pp, batches + 1) if not 0 < batches % size < pp), pp)
 
     @property
+    def has_whole_rounds(self) -> bool:
+        """Whether interleaving, if there is any, runs only rounds of exactly pp micro batches."""
+        return self.parallelism.vpp == 1 or self.micro_batches % self.parallelism.pp == 0
+
+    @property
     def optimizer_copies(self) -> int:
         """More than one with hybrid sharding."""
         replicas = self.parallelism.dp * self.parallelism.cp

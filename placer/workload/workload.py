@@ -27,6 +27,11 @@ class Workload:
     unsized: TrainingOptions | None = field(default=None, repr=False)
     _last_lowered: dict[bytes, Traffic] = field(default_factory=dict, init=False, repr=False)
 
+    @classmethod
+    def of_job(cls, job: Job, notes: Sequence[str] = ()) -> "Workload":
+        """Return a job's workload, whose assumptions are these notes and the model's own."""
+        return cls(job.model.name, job, (*notes, *job.model.assumptions))
+
     def __repr__(self) -> str:
         return f"<Workload {self.name} on {self.ranks:,} GPUs>"
 
@@ -61,9 +66,7 @@ class Workload:
             return matrix
         # Most placements of a job differ only in which hosts they use, and share one matrix.
         domain = relabel(domain)
-        key = (
-            domain.tobytes() + rail.tobytes() + (b"" if leaf_rail is None else leaf_rail.tobytes())
-        )
+        key = b"".join(each.tobytes() for each in (domain, rail, leaf_rail) if each is not None)
         if (traffic := self._last_lowered.get(key)) is None:
             traffic = lower(self.collectives, domain, rail, leaf_rail)
             self._last_lowered.clear()

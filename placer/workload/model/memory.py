@@ -1,6 +1,6 @@
 """GPU memory a job needs, assuming Adam and fused attention."""
 
-from placer.gpus import GB
+from placer.gpus import GB, Gpu
 from placer.workload.job import Job, PipelineStage
 from placer.workload.model.layers.layer import VALUE_BYTES, Block
 
@@ -12,6 +12,10 @@ RUNTIME_BYTES = 2 * GB  # CUDA context and NCCL buffers
 def peak_memory(job: Job) -> float:
     """Bytes on the fullest GPU."""
     return sum(memory_parts(job).values())
+
+
+def fits_in_memory(job: Job, gpu: Gpu) -> bool:
+    return peak_memory(job) <= gpu.memory_gb * GB
 
 
 def memory_parts(job: Job) -> dict[str, float]:

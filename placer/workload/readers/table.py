@@ -16,7 +16,7 @@ from placer.files.saving import Output, save_file
 from placer.files.tables import Table, as_text_cell, from_text_cell, table_parts
 from placer.files.text import PathLike, read_bytes, unfinished_notes
 from placer.limits import MAX_ENTRY_BYTES, MAX_GPUS, MAX_PHASES
-from placer.workload.traffic.matrix import KINDS, Traffic
+from placer.workload.traffic.matrix import KINDS, Traffic, unpack_traffic
 from placer.workload.workload import Workload
 
 if TYPE_CHECKING:
@@ -118,10 +118,7 @@ class _Rows:
         size = np.add.reduceat(size, firsts)
         key = key[firsts]
         del firsts
-        dst, src, kind = (np.empty_like(key) for _ in range(3))
-        for column, base in zip((dst, src, kind), reversed(_KEY_SHAPE), strict=False):
-            np.divmod(key, base, out=(key, column))
-        return Traffic(ranks, src, dst, size, kind, key, tuple(phases))
+        return unpack_traffic(ranks, key, size, tuple(phases), base=MAX_GPUS)
 
 
 def _missing_rows(rows: _Rows, last: Table) -> list[str]:

@@ -23,11 +23,6 @@ class Traffic:
     phase: Ints  # index into `phases`
     phases: tuple[str, ...]
 
-    def merged(self) -> "Traffic":
-        """One entry per connection, in a fixed order, without those that send nothing."""
-        part = self.src, self.dst, self.bytes, self.kind, self.phase
-        return merged_traffic(self.ranks, [part], self.phases)
-
     def bytes_by_kind(self) -> dict[str, int]:
         totals = sum_by(self.kind, self.bytes, len(KINDS))
         return {kind: round(total) for kind, total in zip(KINDS, totals, strict=True)}
@@ -64,7 +59,14 @@ def merged_traffic(ranks: int, parts: Iterable[Part], phases: tuple[str, ...]) -
     keys.sort()
     if not (is_first := np.append(True, keys[1:] != keys[:-1])).all():
         keys, size = keys[is_first], sum_by(np.cumsum(is_first) - 1, size, 0)
+    return unpack_traffic(ranks, keys, size, phases, base=ranks)
+
+
+def unpack_traffic(
+    ranks: int, keys: Ints, size: Floats, phases: tuple[str, ...], base: int
+) -> Traffic:
+    """Split each key, in place, into phase, kind, and a source and destination below `base`."""
     dst, src, kind = (np.empty_like(keys) for _ in range(3))
-    for column, count in ((dst, ranks), (src, ranks), (kind, len(KINDS))):
+    for column, count in ((dst, base), (src, base), (kind, len(KINDS))):
         np.divmod(keys, count, out=(keys, column))
     return Traffic(ranks, src, dst, size, kind, keys, phases)
