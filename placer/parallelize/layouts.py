@@ -116,7 +116,9 @@ class Layouts:
     def _dense_degrees(self) -> Iterator[tuple[int, int, int, int]]:
         model, settings, host = self.model, self.settings, self.fabric.gpus_per_host
         gpus, pieces = settings.gpus, (settings.seq_len or model.seq_len) // _SHORTEST_CP_PIECE
-        most_cp = _MOST_CP if settings.dp else 1 if self.is_plain else min(_MOST_CP, max(1, pieces))
+        most_cp = _MOST_CP
+        if not settings.dp:
+            most_cp = 1 if self.is_plain else min(_MOST_CP, max(1, pieces))
         tps = [
             tp
             for tp in _divisors(gpus, min(self.fabric.domain_gpus, model.kv_heads))
@@ -172,25 +174,32 @@ def _ragged_rounds(job: Job) -> str | None:
 def suits_hosts(degrees: Parallelism, fabric: Fabric) -> bool:
     """Whether peers in other hosts have the same GPU index, so that they share a rail."""
     host = fabric.gpus_per_host
-    host -= host % degrees.tp if degrees.tp < host else 0
-    strides = [degrees.stride("dp")] * (degrees.dp > 1) + [degrees.stride("pp")] * (degrees.pp > 1)
-    strides += [degrees.stride("ep-dp")] * (degrees.ep > 1)
+    if degrees.tp < host:
+        host -= host % degrees.tp
+    sizes = {"dp": degrees.dp, "pp": degrees.pp, "ep-dp": degrees.ep}
+    strides = [degrees.stride(axis) for axis, size in sizes.items() if size > 1]
     return degrees.world <= host or all(host % s == 0 or s % host == 0 for s in strides)
 
 
 def layout_in_words(job: Job) -> str:
     """What sets a job apart in a search, without the settings that are as usual."""
     words = [degrees_label(job.parallelism, bool(job.model.experts))]
-    words += [f"micro batch {job.micro_batch}"] * (job.micro_batch > 1)
-    words += [f"ZeRO-{job.zero}"] * (job.zero != 1)
-    words += [f"{job.recompute} recomputation"] * (job.recompute != "none")
+    if job.micro_batch > 1:
+        words.append(f"micro batch {job.micro_batch}")
+    if job.zero != 1:
+        words.append(f"ZeRO-{job.zero}")
+    if job.recompute != "none":
+        words.append(f"{job.recompute} recomputation")
     return ", ".join(words)
 
 
 def degrees_label(degrees: Parallelism, has_experts: bool) -> str:
     axes = ["tp", "pp", *(axis for axis in ("cp", "vpp") if getattr(degrees, axis) > 1)]
-    words = [f"{axis} {getattr(degrees, axis)}" for axis in axes + ["ep", "etp"] * has_experts]
-    return ", ".join(words + [f"order {degrees.order}"] * (degrees.order != DEFAULT_ORDER))
+    if has_experts:
+        axes += ["ep", "etp"]
+    if degrees.order != DEFAULT_ORDER:
+        axes.append("order")
+    return ", ".join(f"{axis} {getattr(degrees, axis)}" for axis in axes)
 
 
 def _divisors(number: int, most: int) -> list[int]:

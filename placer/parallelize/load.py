@@ -87,28 +87,30 @@ def _reasons(decision: Decision, settings: TrainingOptions, fabric: Fabric) -> l
         f"{axis} {size}"
         for axis in axes
         if not getattr(settings, axis)
-        and ((size := getattr(degrees, axis)) > 1 or axis in axes[:2])
+        and ((size := getattr(degrees, axis)) > 1 or axis in ("tp", "pp"))
     ]
     if degrees.order != settings.order:
         chosen.append(f"order {degrees.order}")
     if job.micro_batch != settings.micro_batch:
         chosen.append(f"micro batch {job.micro_batch}")
-    savers = [f"ZeRO-{job.zero}"] * (settings.zero is None and job.zero != 1)
-    savers += [f"{job.recompute} recomputation"] * (
-        not settings.recompute and job.recompute != "none"
-    )
+    savers = []
+    if settings.zero is None and job.zero != 1:
+        savers.append(f"ZeRO-{job.zero}")
+    if not settings.recompute and job.recompute != "none":
+        savers.append(f"{job.recompute} recomputation")
     chosen += savers
     memory = f"about {choice.memory_gb:,.0f} of {capacity:g} GB per GPU"
     if choice.memory_gb > capacity:
         return [f"The job does not fit in memory: it needs {memory}."]
     if choice.memory_gb > capacity * MEMORY_SHARE:
         which = f"{CHOSEN}{', '.join(chosen)}: the smallest in memory."
-        return [*[which] * bool(chosen), f"Warning: {memory} is tight, and may not be enough."]
+        warning = f"Warning: {memory} is tight, and may not be enough."
+        return [which, warning] if chosen else [warning]
     if savers and compared == 1:
         return [f"{CHOSEN}{', '.join(savers)}: the fastest way to fit in memory ({memory})."]
     if not chosen or compared == 1:
         return [f"The job needs {memory}."]
-    tried = f" ({placed} placed on the free hosts)" * bool(placed)
+    tried = f" ({placed} placed on the free hosts)" if placed else ""
     return [
         f"{CHOSEN}{', '.join(chosen)}: of {compared:,} configurations{tried}, the simplest "
         f"within 1% of the fastest that suit the hosts and {MEMORY_SHARE:.0%} of memory ({memory})."

@@ -74,7 +74,8 @@ class Ranking:
         if key not in self._passes:
             self._passes[key] = self._pass_seconds(job)
         slots = job.micro_batches + (degrees.pp - 1) / degrees.vpp
-        return slots * self._passes[key][degrees.vpp > 1] / degrees.pp
+        plain, interleaved = self._passes[key]
+        return slots * (interleaved if degrees.vpp > 1 else plain) / degrees.pp
 
     def _pass_seconds(self, job: Job) -> tuple[float, float]:
         """One micro batch through the whole model: without interleaving, and with."""
@@ -97,7 +98,8 @@ class Ranking:
         """Sharding beyond ZeRO-1 and recomputation only cost time, so take the least that fits."""
         zero, recompute = self.settings.zero, self.settings.recompute
         # In a pipeline, ZeRO-2 is ZeRO-1, and Megatron cannot start ZeRO-3.
-        zeros = [zero] if zero is not None else [1] if layout.parallelism.pp > 1 else [1, 2, 3]
+        useful = [1] if layout.parallelism.pp > 1 else [1, 2, 3]
+        zeros = useful if zero is None else [zero]
         recomputes: list[Recompute] = [recompute] if recompute else ["none", "selective", "full"]
         limit, found = self.fabric.gpu.memory_gb * MEMORY_SHARE, list[Choice]()
         for stage in zeros:

@@ -151,8 +151,9 @@ def _notes(
     # Only what holds for every row.
     shared = settings.model_copy(update={name: getattr(job, name) for name in _SEARCHED})
     common = [note for note in default_notes(job, shared) if not note.startswith("Pipeline")]
-    notes = ["Each row is the fastest found for its degrees."] * by_degrees
-    notes += ["Memory is tight, and may not be enough."] * is_tight
+    notes = ["Each row is the fastest found for its degrees."] if by_degrees else []
+    if is_tight:
+        notes.append("Memory is tight, and may not be enough.")
     notes.append("Each had a quick placement; `placer plan` searches longer, and may do better.")
     return all_assumptions(Workload.of_job(job, common), best.fabric, notes)
 

@@ -207,7 +207,7 @@ def _spread_layers(layers: int, pp: int, vpp: int) -> tuple[int, ...]:
     chunks = pp * vpp
     size = -(-layers // chunks)
     short = set([chunks - 1, *range(chunks - 1)][: size * chunks - layers])
-    return tuple(size - (chunk in short) for chunk in range(chunks))
+    return tuple(size - 1 if chunk in short else size for chunk in range(chunks))
 
 
 @functools.cache

@@ -93,8 +93,8 @@ class TrainingOptions(Degrees):
         if self.pp and (self.tp or self.dp):
             # A pipeline needs a micro batch for each stage, and whole rounds to interleave them.
             batches = max(math.ceil(wanted / replicas), self.pp)
-            is_interleaved = (self.vpp or len(self.stage_layers or ()) // self.pp) > 1
-            batches += -batches % self.pp * is_interleaved
+            if (self.vpp or len(self.stage_layers or ()) // self.pp) > 1:
+                batches += -batches % self.pp
             return batches * replicas * self.micro_batch
         if wanted >= replicas or self.dp:
             return math.ceil(wanted / replicas) * replicas * self.micro_batch

@@ -125,7 +125,7 @@ def _assumptions(config: _Config, family: str) -> list[str]:
     notes = []
     if family not in _FAMILY_TRAITS:
         what = f"Model type {quoted(family)}" if family else "A config without a model_type"
-        untied = ", untied embeddings" * (config.values.get("tie_word_embeddings") is None)
+        untied = ", untied embeddings" if config.values.get("tie_word_embeddings") is None else ""
         notes.append(
             f"{what} is read as Llama-like (SwiGLU, RMSNorm, no biases{untied}); "
             "check the parameter count."
