@@ -30,7 +30,10 @@ _CALLS_AND_STEPS = ("c10d::", "gloo:", "ProfilerStep#", "Optimizer.step#")
 
 
 def record_moe(folder: Path, degrees: Degrees) -> None:
-    """With gloo, the profiler omits each call's group, and the flight recorder omits sends."""
+    """Record with both the profiler and the flight recorder.
+
+    With gloo, the first omits each call's group, and the second omits sends.
+    """
     trace = _profile(Trainer(degrees).step)
     trace["traceEvents"] = [
         event for event in trace["traceEvents"] if event["name"].startswith(_CALLS_AND_STEPS)

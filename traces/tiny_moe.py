@@ -97,7 +97,7 @@ class Layer(nn.Module):
         return torch.cat(shares)
 
     def _sum_and_share(self, partial: Tensor) -> Tensor:
-        """A reduce-scatter, which gloo would also run as an all-reduce."""
+        """Reduce-scatter by way of an all-reduce, as gloo would."""
         total = partial.clone()
         dist.all_reduce(total, group=self.groups.tp)
         return total.chunk(self.groups.tp.size())[self.groups.tp.rank()].clone()
@@ -140,7 +140,7 @@ class Trainer:
         self.after = column[stage + 1] if stage + 1 < len(column) else None
 
     def step(self) -> None:
-        """All forward passes, then all backward passes, as in GPipe."""
+        """Run all forward passes, then all backward passes, as in GPipe."""
         for inputs, outputs in [self._forward() for _ in range(MICRO_BATCHES)]:
             gradient = None if self.after is None else self._receive(self.after)
             torch.autograd.backward(outputs, gradient)
@@ -154,7 +154,7 @@ class Trainer:
         self.optimizer.zero_grad()
 
     def _forward(self) -> tuple[Tensor, Tensor]:
-        """The stage's inputs, and its outputs or the loss."""
+        """Run a micro batch, and return the stage's inputs and its outputs or the loss."""
         batch = torch.randn(self.shape, generator=self.data)
         inputs = batch.clone() if self.before is None else self._receive(self.before)
         outputs = self.layer(inputs.requires_grad_())

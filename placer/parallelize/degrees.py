@@ -38,9 +38,9 @@ def choose_job(
     for is_plain in (True, False) if settings.tp and settings.pp else (False,):
         layouts = Layouts(model, settings, fabric, is_plain, _MOST_INTERLEAVING)
         ranking = Ranking(layouts.jobs, settings, fabric)
-        if near := _near_fastest(_suiting(ranking)) or _near_fastest(ranking):
+        if near := _near_fastest(_suiting_hosts(ranking)) or _near_fastest(ranking):
             decision = Decision(_simplest(near), len(layouts.jobs))
-            if may_place and decision.compared > 1 and _can_differ(fabric, settings.gpus):
+            if may_place and decision.compared > 1 and _placement_can_matter(fabric, settings.gpus):
                 return _after_placing(decision, ranking)
             return decision
     if not layouts.jobs:
@@ -59,7 +59,7 @@ def refuse_if_too_big(job: Job, fabric: Fabric) -> None:
         )
 
 
-def _suiting(ranking: Ranking) -> Iterable[Choice]:
+def _suiting_hosts(ranking: Ranking) -> Iterable[Choice]:
     return (each for each in ranking if suits_hosts(each.job.parallelism, ranking.fabric))
 
 
@@ -80,8 +80,8 @@ def _simplest(fastest_first: Iterable[Choice]) -> Choice:
     return min(fastest_first, key=complexity)
 
 
-def _can_differ(fabric: Fabric, gpus: int) -> bool:
-    """Whether a tier is oversubscribed, or the job needs hosts that are partly taken or broken."""
+def _placement_can_matter(fabric: Fabric, gpus: int) -> bool:
+    """Return whether links are oversubscribed or shared, or the job needs incomplete hosts."""
     if not fabric.gpus_per_host < gpus <= min(int(fabric.free.sum()), MOST_GPUS_PLACED):
         return False
     whole = int((fabric.free.all(axis=1) & fabric.nic_up.all(axis=1)).sum())
@@ -90,15 +90,16 @@ def _can_differ(fabric: Fabric, gpus: int) -> bool:
 
 
 def _after_placing(decision: Decision, ranking: Ranking) -> Decision:
+    """Choose again, by the step times of trial placements."""
     from placer.parallelize.trial_placer import TrialPlacer  # loads the solver
 
-    others = (each for each in _suiting(ranking) if each is not decision.choice)
-    shortlist = TrialPlacer(others, lambda _: ranking.fabric, 1, lambda _: None)
-    shortlist.place(decision.choice)
-    placed = shortlist.placed
+    others = (each for each in _suiting_hosts(ranking) if each is not decision.choice)
+    trials = TrialPlacer(others, lambda _: ranking.fabric, 1, lambda _: None)
+    trials.place(decision.choice)
+    placed = trials.placed
     # Nothing can be worth a change if the fabric costs the first choice next to nothing.
     if not placed or placed[0].seconds > next(iter(ranking)).seconds * _WORTHWHILE:
-        shortlist.run(_PLACING_WORK, _PLACING_POOL)
+        trials.run(_PLACING_WORK, _PLACING_POOL)
     timed = (each.choice._replace(seconds=each.seconds) for each in placed)
     near = _near_fastest(sorted(timed, key=lambda each: each.seconds))
     return Decision(_simplest(near), decision.compared, len(placed)) if near else decision

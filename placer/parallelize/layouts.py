@@ -22,7 +22,10 @@ MICRO_BATCHES = (1, 2, 4, 8)
 
 
 class Layouts:
-    """`is_plain` adds no CP, interleaving, larger micro batch or other order of its own accord."""
+    """The jobs that complete the given settings, and the reasons why others were ruled out.
+
+    `is_plain` adds no CP, interleaving, larger micro batch or other order of its own accord.
+    """
 
     def __init__(
         self,
@@ -37,24 +40,24 @@ class Layouts:
         # What does not divide, each with the sentence that says so.
         self.refusals: list[tuple[Parallelism | None, str]] = []
         # Those that the flags force are kept, for `estimate`, even if no framework starts them.
-        graded = [(self._obstacles(job), job) for job in self._jobs()]
-        least = min((tuple(map(bool, found)) for found, _ in graded), default=())
+        checked = [(self._obstacles(job), job) for job in self._jobs()]
+        least = min((tuple(map(bool, found)) for found, _ in checked), default=())
         self.jobs: list[Job] = []
         self.unstartable: list[tuple[Job, str]] = []
-        for found, job in graded:
+        for found, job in checked:
             if tuple(map(bool, found)) == least:
                 self.jobs.append(job)
             else:
                 self.unstartable.append((job, next(filter(None, reversed(found)))))
 
     def _obstacles(self, job: Job) -> tuple[str | None, ...]:
-        """The gravest first: to both frameworks, to Megatron-LM, and to whole rounds."""
+        """Return what stops both frameworks, Megatron-LM, and whole rounds: the gravest first."""
         megatron = megatron_obstacle(job)
         ragged = None if self.settings.global_batch else _ragged_rounds(job)
         return megatron and torchtitan_obstacle(job), megatron, ragged
 
     def refusal(self) -> InputError:
-        """Why there are no jobs."""
+        """Return the error that says why there are no jobs."""
         if self.refusals:
             return InputError(self.refusals[0][1])
         given = {axis: getattr(self.settings, axis) for axis in ("tp", "pp", "dp", "cp")}
@@ -107,7 +110,7 @@ class Layouts:
         return [n for n in MICRO_BATCHES if settings.cp or settings.dp or math.gcd(n, cp) == 1]
 
     def _may_reorder(self, degrees: Parallelism) -> bool:
-        """Whether Megatron's other order runs, and changes which ranks share NVLink."""
+        """Return whether Megatron's other order runs, and changes which ranks share NVLink."""
         inner = degrees.tp * degrees.cp
         if self._is_fixed("order") or 1 in (degrees.pp, degrees.dp):
             return False
@@ -172,7 +175,7 @@ def _ragged_rounds(job: Job) -> str | None:
 
 
 def suits_hosts(degrees: Parallelism, fabric: Fabric) -> bool:
-    """Whether peers in other hosts have the same GPU index, so that they share a rail."""
+    """Return whether peers in other hosts have the same GPU index, and so share a rail."""
     host = fabric.gpus_per_host
     if degrees.tp < host:
         host -= host % degrees.tp
@@ -182,7 +185,7 @@ def suits_hosts(degrees: Parallelism, fabric: Fabric) -> bool:
 
 
 def layout_in_words(job: Job) -> str:
-    """What sets a job apart in a search, without the settings that are as usual."""
+    """Describe a job by its degrees, and by the settings that are not the usual ones."""
     words = [degrees_label(job.parallelism, bool(job.model.experts))]
     if job.micro_batch > 1:
         words.append(f"micro batch {job.micro_batch}")

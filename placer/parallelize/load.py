@@ -30,9 +30,29 @@ def load_workload(
     fabric: Fabric | PathLike | None = None,
     **keywords: Unpack[TrainingKeywords],
 ) -> Workload:
-    """A model's training job. Settings left out are chosen for the hosts of `fabric`.
+    """Build a model's training job, choosing the settings that are left out.
 
-    With no fabric they are chosen again for the one that the job is planned on.
+    Parameters
+    ----------
+    model
+        A `Model`, or what `load_model` takes.
+    gpus
+        The job's size. By default the product of the degrees, or the fabric's allocation.
+    fabric
+        A `Fabric`, a file or a preset's name, whose hosts the settings are chosen for. With none,
+        they are chosen again for the fabric that the job is planned on.
+    **keywords
+        The other WORKLOAD flags, such as `tp` and `seq_len`.
+
+    Returns
+    -------
+    Workload
+        Its `assumptions` say what was chosen, and why.
+
+    Raises
+    ------
+    InputError
+        If a file or an argument is wrong, or no degrees suit the model and the size.
     """
     given = given_keywords(keywords, TrainingKeywords) | {"gpus": gpus}
     if fabric is not None and not isinstance(fabric, Fabric):
@@ -45,7 +65,7 @@ def load_workload(
 
 
 def sized_for(workload: Workload, fabric: Fabric) -> Workload:
-    """The workload as `load_workload` would give it for this fabric, if it was given none."""
+    """Choose the open settings again for this fabric, if the workload was loaded with none."""
     if not (workload.unsized and workload.job):
         return workload
     return _sized(workload.job.model, workload.unsized, fabric, may_place=True)
@@ -59,7 +79,7 @@ def _sized(model: Model, settings: TrainingOptions, fabric: Fabric, may_place: b
 
 
 def given_gpus(settings: Mapping[str, Any]) -> int | None:
-    """The job's size, if it or the degrees that make it are among the settings."""
+    """Return the job's size, if it or the degrees that make it are among the settings."""
     if (gpus := settings.get("gpus")) is not None:
         return cast(int, gpus)
     unless_given = 1 if lower_case(settings.get("zero")) == "fsdp" else None
@@ -71,7 +91,7 @@ def given_gpus(settings: Mapping[str, Any]) -> int | None:
 def count_gpus(
     settings: Mapping[str, Any], fabric: Fabric | None = None, per_host: int | None = None
 ) -> int:
-    """The job's size: as given, or all that the allocation holds, up to `per_host` on a host."""
+    """Return the job's size: as given, or the allocation's GPUs, up to `per_host` on a host."""
     if (gpus := given_gpus(settings)) is not None:
         return gpus
     if fabric and fabric.is_allocated:
@@ -80,6 +100,7 @@ def count_gpus(
 
 
 def _reasons(decision: Decision, settings: TrainingOptions, fabric: Fabric) -> list[str]:
+    """Say which settings were chosen, why, and how much memory the job needs."""
     choice, compared, placed = decision
     job, degrees, capacity = choice.job, choice.job.parallelism, fabric.gpu.memory_gb
     axes = ["tp", "pp", "cp", "vpp", *(["ep", "etp"] if job.model.experts else [])]
@@ -118,6 +139,7 @@ def _reasons(decision: Decision, settings: TrainingOptions, fabric: Fabric) -> l
 
 
 def default_notes(job: Job, settings: TrainingOptions) -> list[str]:
+    """Say which defaults the job uses, and what its traffic assumes."""
     said = settings.model_fields_set
     defaults = {
         "seq_len": f"{job.seq_len:,}-token sequences",

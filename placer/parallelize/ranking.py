@@ -32,12 +32,12 @@ class Ranking:
     def __init__(self, jobs: Iterable[Job], settings: TrainingOptions, fabric: Fabric) -> None:
         self.settings, self.fabric = settings, fabric
         self.too_big: list[Choice] = []  # a layout appears once for each memory setting tried
-        self.hopeless = 0  # layouts that fit with none
+        self.num_never_fit = 0  # layouts that fit with none
         self._passes: dict[Hashable, tuple[float, float]] = {}
         self._found: list[Choice] = []
         # A layout, then its ways to fit in memory, then the fastest: each with a tighter bound.
         self._heap: list[tuple[float, int, Job | list[Choice] | Choice]] = [
-            (self.floor(job), at, job) for at, job in enumerate(jobs)
+            (self.lower_bound(job), at, job) for at, job in enumerate(jobs)
         ]
         heapq.heapify(self._heap)
 
@@ -57,18 +57,18 @@ class Ranking:
                 timed = (x._replace(seconds=estimate_seconds(x.job, self.fabric)) for x in item)
                 choice = min(timed, key=lambda each: each.seconds)
                 heapq.heappush(self._heap, (choice.seconds, at, choice))
-            elif ways := self._fitted(item):
+            elif ways := self._ways_to_fit(item):
                 heapq.heappush(self._heap, (min(way.seconds for way in ways), at, ways))
             else:
-                self.hopeless += 1
+                self.num_never_fit += 1
         return False
 
     def smallest(self) -> Choice:
-        """Of those that take too much memory."""
+        """Return the rejected configuration that needs the least memory."""
         return min(self.too_big, key=lambda choice: choice.memory_gb)
 
-    def floor(self, job: Job) -> float:
-        """A lower bound: equal stages, and no DP or PP traffic."""
+    def lower_bound(self, job: Job) -> float:
+        """Return the step time with equal stages, and no DP or PP traffic."""
         degrees = job.parallelism
         key = degrees.tp, degrees.cp, degrees.ep, degrees.etp, job.micro_batch, job.recompute
         if key not in self._passes:
@@ -78,7 +78,7 @@ class Ranking:
         return slots * (interleaved if degrees.vpp > 1 else plain) / degrees.pp
 
     def _pass_seconds(self, job: Job) -> tuple[float, float]:
-        """One micro batch through the whole model: without interleaving, and with."""
+        """Time one micro batch through the whole model, without interleaving and with."""
         old = job.parallelism
         # In the usual order these axes come first, where they have most of NVLink.
         degrees = Parallelism(old.tp, 1, old.dp * old.pp, old.cp, old.ep, old.etp)
@@ -94,8 +94,8 @@ class Ranking:
             seconds.append(schedule.compute_seconds + traffic)
         return seconds[0], seconds[1]
 
-    def _fitted(self, layout: Job) -> list[Choice]:
-        """Sharding beyond ZeRO-1 and recomputation only cost time, so take the least that fits."""
+    def _ways_to_fit(self, layout: Job) -> list[Choice]:
+        """Return the least sharding and recomputation that fit, since more only costs time."""
         zero, recompute = self.settings.zero, self.settings.recompute
         # In a pipeline, ZeRO-2 is ZeRO-1, and Megatron cannot start ZeRO-3.
         useful = [1] if layout.parallelism.pp > 1 else [1, 2, 3]
@@ -106,7 +106,7 @@ class Ranking:
             for at, what in enumerate(recomputes):
                 job = replace(layout, zero=stage, recompute=what)
                 if (size := peak_memory(job) / GB) <= limit:
-                    found.append(Choice(job, self.floor(job), size))
+                    found.append(Choice(job, self.lower_bound(job), size))
                     recomputes = recomputes[:at]
                     break
                 self.too_big.append(Choice(job, math.inf, size))

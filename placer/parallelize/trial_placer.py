@@ -37,9 +37,9 @@ def degrees_of(job: Job) -> tuple[int, ...]:
 
 
 class TrialPlacer:
-    """Finds the `top` fastest after placement, of which no two have the same `row`.
+    """Finds the `top` fastest configurations after placement, no two with the same `row`.
 
-    Contention only adds time, so what is slower without it than they are is never placed.
+    Contention only adds time, so one that is slower than those even without it is never placed.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class TrialPlacer:
         return best[-1].seconds if len(best := self.best) == self.top else math.inf
 
     def _contenders(self) -> list[Choice]:
-        """Those in the pool that could still enter the list."""
+        """Return the configurations in the pool that could still enter the list."""
         cutoff = self._cutoff
 
         def to_beat(job: Job) -> float:
@@ -82,7 +82,7 @@ class TrialPlacer:
         return [each for each in self._pool if each.seconds * (1 - SLACK) < to_beat(each.job)]
 
     def run(self, work: float, pool_size: int, report: Progress = lambda _: None) -> None:
-        """A list that is not yet full may take up to four times the work."""
+        """Place contenders until `work` is spent, or four times that while the list is not full."""
         while self._work < work * (4 if self._cutoff == math.inf else 1):
             self._fill_pool(pool_size, is_lazy=self._cutoff == math.inf)
             if not (contenders := self._contenders()):
@@ -93,12 +93,12 @@ class TrialPlacer:
             self.place(choice)
 
     def unsettled(self) -> list[Choice]:
-        """All that could still enter the list, now that the work is spent."""
+        """Return every configuration that was not placed but could still enter the list."""
         self._fill_pool(math.inf, is_lazy=False)
         return self._contenders()
 
     def _fill_pool(self, size: float, is_lazy: bool) -> None:
-        """If lazy, only as far as the first with new degrees."""
+        """Take from the ranking until the pool has `size`, or if lazy, one with untried degrees."""
         cutoff = self._cutoff
         has_new = any(not self._tries[degrees_of(each.job)] for each in self._pool)
         while self._next and self._next.seconds * (1 - SLACK) < cutoff:
@@ -109,7 +109,7 @@ class TrialPlacer:
             self._next = next(self._ranked, None)
 
     def _pick(self, contenders: list[Choice]) -> Choice:
-        """In turn, the fastest with new degrees, and the fastest on a network that is slow."""
+        """Choose in turn the fastest with the least tried degrees, and that on a slowed network."""
         slowed = self._slowed
         if not (slowed and len(self.placed) % 2 and self._cutoff < math.inf):
             return min(contenders, key=lambda each: self._tries[degrees_of(each.job)])

@@ -39,9 +39,30 @@ def compare(
     progress: Progress | None = None,
     **keywords: Unpack[CompareKeywords],
 ) -> Comparison:
-    """Plan a workload on each fabric, by default every preset.
+    """Plan one workload on each of several fabrics.
 
-    `routing`, `qps` and `oversubscription` take lists, to sweep. Ctrl-C returns what is done.
+    Parameters
+    ----------
+    workload
+        From `load_workload`, `load_trace` or `load_traffic`.
+    fabrics
+        Presets' names, files or `Fabric`s. By default every preset.
+    prices
+        A file of prices, to use instead of the built-in ones.
+    progress
+        Called with a line of text as the work goes on.
+    **keywords
+        Those of `plan` and `load_fabric`. Lists of `routing`, `qps` or `oversubscription` sweep.
+
+    Returns
+    -------
+    Comparison
+        A fabric that cannot hold the job has a reason instead of a plan. Ctrl-C keeps what is done.
+
+    Raises
+    ------
+    InputError
+        If a file or an argument is wrong, or every fabric refuses the keywords.
     """
     cluster = {k: v for k, v in keywords.items() if k not in SolveKeywords.__annotations__}
     entrants = line_up(fabrics, workload.ranks, cluster)
@@ -87,7 +108,7 @@ def _prefixed(report: Progress, where: str) -> Progress:
 
 
 def _sized(entrant: Entrant, workload: Workload, rules: Rules) -> Entrant:
-    """With room for the GPUs that the job leaves idle. --ranks-per-host may not suit its hosts."""
+    """Grow the fabric for the GPUs that the job leaves idle, or note why it refuses the rules."""
     if not entrant.fabric:
         return entrant
     try:
@@ -118,8 +139,8 @@ def _planned(outcome: FabricOutcome, workload: Workload, options: PlanOptions) -
 def common_workload(
     model: Model | PathLike, entrants: Sequence[Entrant], gpus: int, settings: dict[str, Any]
 ) -> Workload:
-    """One job for all: open degrees suit the most confining hosts whose memory can hold it."""
-    fabrics = {_hosts(e.fabric, gpus): e.fabric for e in reversed(entrants) if e.fabric}
+    """Build one job for all fabrics, suited to the most confining hosts that it fits on."""
+    fabrics = {_confinement(e.fabric, gpus): e.fabric for e in reversed(entrants) if e.fabric}
     for _, fabric in sorted(fabrics.items()):
         workload = load_workload(model, fabric=fabric, **settings)
         if workload.job and fits_in_memory(workload.job, fabric.gpu):
@@ -132,8 +153,8 @@ def common_workload(
     return replace(workload, assumptions=(note, *workload.assumptions))
 
 
-def _hosts(fabric: Fabric, gpus: int) -> tuple[float, ...]:
-    """Sorts by what can rule a job out. Among equals the fastest lead, not an odd slow one."""
+def _confinement(fabric: Fabric, gpus: int) -> tuple[float, ...]:
+    """Return a key that sorts the most confining hosts first, and among equals the fastest."""
     gpu = fabric.gpu
     limits = int(fabric.free.sum()) < gpus, gpu.memory_gb, fabric.domain_gpus
     return *limits, -nic_gbps_per_gpu(fabric), -gpu.nvlink_gb_per_s, -gpu.matmul_tflops

@@ -30,7 +30,7 @@ class FabricOutcome:
         return self.entrant.name
 
     def scores(self) -> dict[str, Score | None]:
-        """By strategy, placer's first."""
+        """Return the scores by strategy, placer's first."""
         return {"placer": self.plan.score, **self.plan.baselines} if self.plan else {"placer": None}
 
 
@@ -47,7 +47,7 @@ class Comparison:
         return f"<Comparison of {self.workload.name} on {len(self.outcomes)} fabrics>"
 
     def to_list(self) -> list[dict[str, Any]]:
-        """What `--json` prints: a row for each fabric, routing and strategy."""
+        """Return what `--json` prints: a row for each fabric, routing and strategy."""
         rows = []
         for outcome in self.outcomes:
             plan = outcome.plan
@@ -108,7 +108,7 @@ def comparison_output(path: PathLike) -> Output:
 
 
 def bytes_per_tier(score: Score) -> dict[str, int]:
-    """Bytes by the highest tier that they reach, NVLink first."""
+    """Return the bytes by the highest tier that they reach, NVLink first."""
     return {tier: sum(sizes.values()) for tier, sizes in score.bytes_by_tier.items()}
 
 
@@ -117,13 +117,13 @@ def _network_bytes(score: Score) -> int:
 
 
 def mean_hops(score: Score) -> float | None:
-    """Switches that the average byte on the network passes: one, and two for each tier climbed."""
+    """Count the switches that the average network byte passes: one, and two per tier climbed."""
     total = _network_bytes(score)
     return 1 + 2 * score.tier_bytes / total if total else None
 
 
 def on_rail_share(score: Score, fabric: Fabric) -> float | None:
-    """Of the bytes on the network. Hosts whose NICs share a leaf have no rails."""
+    """Return the share of network bytes that stay on their rail, or None if there are no rails."""
     total = _network_bytes(score)
     has_rails = (fabric.nic_leaf != fabric.nic_leaf[:, :1]).any()
     return max(0, 1 - score.cross_rail_bytes / total) if total and has_rails else None

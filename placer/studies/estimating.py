@@ -17,7 +17,10 @@ from placer.workload.workload import Workload
 
 
 class Estimate(Schema):
-    """docs/step-time.md defines each field. A trace has no memory, tokens or MFU."""
+    """A job's predicted speed and memory, as docs/step-time.md defines them.
+
+    A trace has no memory, tokens or MFU.
+    """
 
     parallelism: dict[str, int | str | None]
     step_seconds: float
@@ -38,7 +41,26 @@ class RunEstimate(Estimate):
 
 
 def estimate(workload: Workload, fabric: Fabric | PathLike | None = None) -> Estimate:
-    """On the hosts that a topology-aware scheduler would give. Refuses a job that does not fit."""
+    """Predict step time and memory, on the hosts that a topology-aware scheduler would give.
+
+    Parameters
+    ----------
+    workload
+        From `load_workload`, or a trace with compute time from `load_trace`.
+    fabric
+        A `Fabric`, a file, or a preset's name.
+
+    Returns
+    -------
+    Estimate
+
+    Raises
+    ------
+    InputError
+        If a file or an argument is wrong, or the workload has no compute time.
+    DoesNotFitError
+        If the job does not fit in memory, or on the free hosts.
+    """
     found = quick_evaluation(workload, fabric)
     workload = found.workload
     if found.score.step_breakdown is None:
@@ -54,7 +76,7 @@ def estimate(workload: Workload, fabric: Fabric | PathLike | None = None) -> Est
 
 
 def estimate_runs(path: PathLike, calibration: PathLike | None = None) -> list[RunEstimate]:
-    """Each row of a table of runs, on a fabric that does not slow it."""
+    """Estimate each row of a table of runs, on a fabric that does not slow it."""
     return [_estimate_run(run) for run in load_runs(path, calibration)]
 
 
@@ -78,6 +100,7 @@ def _estimate_run(run: PublishedRun) -> RunEstimate:
 
 
 def figures_of(job: Job | None, fabric: Fabric, breakdown: dict[str, float]) -> dict[str, Any]:
+    """Return the fields of an `Estimate` that follow from a job and the parts of its step."""
     seconds = sum(breakdown.values())
     figures: dict[str, Any] = {"step_seconds": seconds, "step_breakdown": breakdown}
     if not job:

@@ -37,13 +37,13 @@ class Entrant:
 
     @property
     def settings(self) -> dict[str, str]:
-        """What tells it from others of its source, spelt as flags."""
+        """The flags that tell it from other entrants of the same source."""
         flags = self.flags or {}
         return {key.replace("_", "-"): flags[key] for key in (*self.own, *self.swept)}
 
     @property
     def name(self) -> str:
-        """What `--fabric` takes to get this one."""
+        """The value of `--fabric` that gives this entrant."""
         return ":".join([os.fspath(self.source), *map("=".join, self.settings.items())])
 
     def sized(self, gpus: int) -> Fabric:
@@ -55,11 +55,11 @@ class Entrant:
 def line_up(
     fabrics: FabricSource | Iterable[FabricSource] | None, gpus: int, flags: Flags
 ) -> list[Entrant]:
-    """Each fabric, by default every preset, under each distinct combination of the sweeps."""
+    """Load each fabric, by default every preset, under each distinct combination of the sweeps."""
     given = {name: value for name, value in flags.items() if value is not None}
     sweeps = _sweeps(given)
     shared = {name: value for name, value in given.items() if name not in sweeps}
-    _check(shared)
+    _check_flags(shared)
     if fabrics is None:
         fabrics = list(presets())
     sources = [fabrics] if isinstance(fabrics, Fabric | str | os.PathLike) else list(fabrics)
@@ -70,7 +70,7 @@ def line_up(
 
 
 def with_real_ratios(entrants: Iterable[Entrant]) -> list[Entrant]:
-    """Once sizes are final: a sweep neither names nor repeats a fabric for tiers that it lacks."""
+    """Drop swept ratios for tiers that a sized fabric lacks, and the repeats that this leaves."""
     found = []
     for each in entrants:
         if each.swept and each.fabric and each.flags:
@@ -83,7 +83,7 @@ def with_real_ratios(entrants: Iterable[Entrant]) -> list[Entrant]:
 
 
 def real_ratios(ratios: str, fabric: Fabric | None) -> list[str]:
-    """Those of the tiers that have uplinks."""
+    """Return the oversubscription ratios of the tiers that have uplinks."""
     return ratios.split(",")[: fabric.switches.tiers - 1 if fabric else None]
 
 
@@ -98,7 +98,7 @@ def _distinct(wanted: Iterable[Entrant]) -> list[Entrant]:
 
 
 def _sweeps(flags: Flags) -> dict[str, list[Any]]:
-    """The checked values of each flag that may take several."""
+    """Return the checked values of each flag that may take several."""
     found = {}
     for name in ("oversubscription", "routing", "qps"):
         if name not in flags:
@@ -113,7 +113,7 @@ def _sweeps(flags: Flags) -> dict[str, list[Any]]:
     return found
 
 
-def _check(flags: Flags) -> None:
+def _check_flags(flags: Flags) -> None:
     known = [*FabricOptions.model_fields, *_AVAILABILITY]
     if unknown := [name for name in flags if name not in known]:
         advice = suggest(unknown[0], [name.replace("_", "-") for name in known])
@@ -158,12 +158,12 @@ def _own_settings(source: PathLike) -> tuple[PathLike, dict[str, str]]:
             if (key := key.strip().lower().replace("-", "_")) in own:
                 raise InputError(f"{key} is set twice; remove one.")
             own[key] = value.strip()
-        _check(own)
+        _check_flags(own)
     return name.lower() if name.lower() in presets() else name, own
 
 
 def _loaded(entrant: Entrant, gpus: int) -> Entrant:
-    """A shared flag may not suit every fabric. A fault of the fabric's own is an error."""
+    """Load an entrant's fabric, or note that a shared flag does not suit it. Other faults raise."""
     try:
         return replace(entrant, fabric=entrant.sized(gpus))
     except InputError as error:
@@ -179,7 +179,7 @@ def _loaded(entrant: Entrant, gpus: int) -> Entrant:
 
 
 def _identity(entrant: Entrant) -> object:
-    """Equal for entrants that would get the same rows."""
+    """Return a key that is equal for entrants that would get the same rows."""
     if entrant.flags is None:
         return entrant.fabric or (entrant.name, entrant.refusal)
     if not entrant.fabric:
@@ -188,5 +188,5 @@ def _identity(entrant: Entrant) -> object:
 
 
 def queue_pairs(fabric: Fabric) -> int | None:
-    """None under adaptive routing, which spreads packets whatever flows they belong to."""
+    """Return the queue pairs per connection, or None under adaptive routing, which ignores them."""
     return None if fabric.network.routing == "adaptive" else fabric.network.qps

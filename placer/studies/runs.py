@@ -99,12 +99,12 @@ class PublishedRun:
         return replace(self, fabric=self.fabric.with_calibration(calibration))
 
     def fastest(self) -> Job:
-        """Whoever published a run had tuned it."""
+        """Return the fastest of the jobs, since whoever published the run had tuned it."""
         return min(self.jobs, key=lambda job: estimate_seconds(job, self.fabric))
 
 
 def load_runs(path: PathLike, calibration: PathLike | None = None) -> list[PublishedRun]:
-    """Columns that describe no job, such as measurements, are not read."""
+    """Read a table of runs, ignoring the columns that describe no job, such as measurements."""
     optional = dict.fromkeys(_Row.model_fields.keys() - set(_REQUIRED), ())
     table = parse_table(read_bytes(path), path, dict.fromkeys(_REQUIRED, ()), optional, ["run_id"])
     if len(table.row_numbers) > MAX_RUNS:
@@ -137,7 +137,7 @@ def _run(row: _Row, run_id: str) -> PublishedRun:
 
 
 def _gpu(name: str) -> tuple[str, float | None]:
-    """`H100-80GB` is an h100 with that memory, unless the catalogue has the very part."""
+    """Return the catalogue's GPU for a name such as `H100-80GB`, and its memory if that differs."""
     word = re.sub(r"[\s_]+", "-", name.lower()).removeprefix("nvidia-")
     if (word := _ARCHITECTURES.get(word, word)) in GPUS:
         return word, None

@@ -66,7 +66,7 @@ class SearchResult:
         return f"<SearchResult for {self.model}: {len(self.configurations)} configurations>"
 
     def plan_command(self, configuration: Configuration) -> str:
-        """With every setting that a search could change, and those that are not the default."""
+        """Return the `placer plan` command with every searched setting, and any unusual one."""
         settings = configuration.settings
         usual = {"precision": "bf16", "grad_dtype": "fp32", "sequence_parallel": True}
         if not configuration.job.model.experts:
@@ -76,7 +76,7 @@ class SearchResult:
         return shlex.join(["placer", "plan", *flag_words(flags)])
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         return {
             "configurations": [self._describe(each) for each in self.configurations],
             "ruled_out": [each.model_dump() for each in self.ruled_out],
@@ -97,7 +97,7 @@ class SearchResult:
 
 
 def flag_words(values: Mapping[str, object]) -> list[str]:
-    """Keyword arguments as the command line spells them. None is left out."""
+    """Spell keyword arguments as command-line words, leaving out those that are None."""
     words = []
     for name, value in values.items():
         flag = name.replace("_", "-")

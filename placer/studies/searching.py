@@ -57,10 +57,31 @@ def search(
     progress: Progress | None = None,
     **settings: Unpack[TrainingKeywords],
 ) -> SearchResult:
-    """The fastest configurations that fit, each scored after placement on the free hosts.
+    """Find the fastest configurations that fit, each scored after placement on the free hosts.
 
-    `settings` are those of `load_workload`, and are held fixed. `fabric` is as for `plan`, or a
-    function that builds one for so many GPUs. Raises DoesNotFitError if nothing fits.
+    Parameters
+    ----------
+    model, gpus
+        As for `load_workload`.
+    fabric
+        As for `plan`, or a function that builds a `Fabric` for so many GPUs.
+    top
+        How many configurations to list.
+    seed, fail, background, progress
+        As for `plan`.
+    **settings
+        Those of `load_workload`, which are held fixed.
+
+    Returns
+    -------
+    SearchResult
+
+    Raises
+    ------
+    InputError
+        If a file or an argument is wrong.
+    DoesNotFitError
+        If no configuration fits in memory and on the free hosts.
     """
     flags, report = validate(_Flags, {"top": top, "seed": seed}, None), progress or (lambda _: None)
     gpus = count_gpus({**settings, "gpus": gpus}, fabric if isinstance(fabric, Fabric) else None)
@@ -77,16 +98,16 @@ def search(
     # Ten ways to interleave one set of degrees would be no choice.
     by_degrees = len({degrees_of(job) for job in layouts.jobs}) >= flags.top
     row = degrees_of if by_degrees else lambda job: (job.parallelism, job.micro_batch)
-    tight = [] if next(iter(ranking), None) else [_tight(ranking)]
-    shortlist = TrialPlacer(tight or ranking, hosts_for, flags.top, row, flags.seed)
-    shortlist.run(_BASE_WORK + _WORK_PER_ROW * flags.top, _POOL, report)
-    if not shortlist.best:
-        raise _nothing_placed(shortlist)
+    tight = [] if next(iter(ranking), None) else [_take_smallest(ranking)]
+    trials = TrialPlacer(tight or ranking, hosts_for, flags.top, row, flags.seed)
+    trials.run(_BASE_WORK + _WORK_PER_ROW * flags.top, _POOL, report)
+    if not trials.best:
+        raise _nothing_placed(trials)
 
-    listed = tuple(_configuration(each, fixed, hosts_for) for each in shortlist.best)
+    listed = tuple(_configuration(each, fixed, hosts_for) for each in trials.best)
     notes = _notes(listed[0], fixed, by_degrees and flags.top > 1, bool(tight))
     name = model.name if isinstance(model, Model) else str(model)
-    return SearchResult(listed, tuple(_ruled_out(layouts, ranking, shortlist)), notes, name)
+    return SearchResult(listed, tuple(_ruled_out(layouts, ranking, trials)), notes, name)
 
 
 def _hosts(
@@ -95,7 +116,7 @@ def _hosts(
     fail: str | Sequence[str] | None,
     background: Plans | None,
 ) -> tuple[Fabric, Callable[[Workload], Fabric]]:
-    """The kind of hosts, and the fabric that `plan` would build for a job."""
+    """Return a fabric to rank on, and a function that gives the one `plan` would use for a job."""
 
     def load(size: int) -> Fabric:
         if isinstance(source, Fabric):
@@ -113,18 +134,18 @@ def _hosts(
     return first, hosts_for
 
 
-def _tight(ranking: Ranking) -> Choice:
-    """As for `plan`, the smallest may fill all of memory if there is no other."""
+def _take_smallest(ranking: Ranking) -> Choice:
+    """Accept the smallest rejected configuration if it fits in all of memory, as `plan` does."""
     choice = ranking.smallest()
     refuse_if_too_big(choice.job, ranking.fabric)
     ranking.too_big.remove(choice)
-    ranking.hopeless -= 1
+    ranking.num_never_fit -= 1
     return choice._replace(seconds=estimate_seconds(choice.job, ranking.fabric))
 
 
-def _nothing_placed(shortlist: TrialPlacer) -> DoesNotFitError:
-    job, why = shortlist.refused[0]
-    if (count := len(shortlist.refused)) == 1:
+def _nothing_placed(trials: TrialPlacer) -> DoesNotFitError:
+    job, why = trials.refused[0]
+    if (count := len(trials.refused)) == 1:
         return DoesNotFitError(why)
     return DoesNotFitError(
         f"None of the {count:,} configurations tried can be placed; with {layout_in_words(job)}: "
@@ -158,12 +179,12 @@ def _notes(
     return all_assumptions(Workload.of_job(job, common), best.fabric, notes)
 
 
-def _ruled_out(layouts: Layouts, ranking: Ranking, shortlist: TrialPlacer) -> Iterator[RuledOut]:
-    """Each configuration counts once, for the first reason found."""
-    best, gpu = shortlist.best, ranking.fabric.gpu
-    unsure = shortlist.unsettled()
+def _ruled_out(layouts: Layouts, ranking: Ranking, trials: TrialPlacer) -> Iterator[RuledOut]:
+    """Count the configurations that are not listed, each under the first reason found."""
+    best, gpu = trials.best, ranking.fabric.gpu
+    unsure = trials.unsettled()
     # Finding an example may rank a few more, so it comes before the counting.
-    slower = _slower(ranking, shortlist, unsure)
+    slower = _slower_example(ranking, trials, unsure)
     if refusals := layouts.refusals:
         degrees, why = refusals[0]
         label = f"{degrees_label(degrees, bool(layouts.model.experts))}: " if degrees else ""
@@ -177,30 +198,30 @@ def _ruled_out(layouts: Layouts, ranking: Ranking, shortlist: TrialPlacer) -> It
             f"the limit is {MEMORY_SHARE:.0%} of {gpu.memory_gb:g} GB."
         )
         yield RuledOut(reason="memory", count=len(too_big), example=example)
-    if refused := shortlist.refused:
+    if refused := trials.refused:
         example = f"{layout_in_words(refused[0][0])}: {refused[0][1]}"
         yield RuledOut(reason="hard-rules", count=len(refused), example=example)
-    rest = len(layouts.jobs) - ranking.hopeless - len(refused) - len(unsure) - len(best)
+    rest = len(layouts.jobs) - ranking.num_never_fit - len(refused) - len(unsure) - len(best)
     if rest:
         yield RuledOut(reason="slower", count=rest, example=slower)
     if unsure:
         example = (
             f"{layout_in_words(unsure[0].job)} takes {duration(unsure[0].seconds)} without "
-            f"contention; the effort ran out after {counted(len(shortlist.placed), 'placement')}."
+            f"contention; the effort ran out after {counted(len(trials.placed), 'placement')}."
         )
         yield RuledOut(reason="not-placed", count=len(unsure), example=example)
 
 
-def _slower(ranking: Ranking, shortlist: TrialPlacer, unsure: list[Choice]) -> str:
-    """The one that looked best before placement."""
-    best = shortlist.best
+def _slower_example(ranking: Ranking, trials: TrialPlacer, unsure: list[Choice]) -> str:
+    """Describe the unlisted configuration that looked best before placement."""
+    best = trials.best
     others = {id(each.job) for each in (*unsure, *(placed.choice for placed in best))}
-    others |= {id(job) for job, _ in shortlist.refused}
+    others |= {id(job) for job, _ in trials.refused}
     if not (choice := next((each for each in ranking if id(each.job) not in others), None)):
         return "Each is slower even with equal stages and no DP or PP traffic."
-    after = [f", and {duration(x.seconds)} placed" for x in shortlist.placed if x.choice is choice]
-    rows = [shortlist.row(each.choice.job) for each in best]
-    row = rows.index(own) + 1 if (own := shortlist.row(choice.job)) in rows else len(rows)
+    after = [f", and {duration(x.seconds)} placed" for x in trials.placed if x.choice is choice]
+    rows = [trials.row(each.choice.job) for each in best]
+    row = rows.index(own) + 1 if (own := trials.row(choice.job)) in rows else len(rows)
     return (
         f"{layout_in_words(choice.job)} takes {duration(choice.seconds)} without "
         f"contention{''.join(after)}; row {row} takes {duration(best[row - 1].seconds)}."

@@ -140,7 +140,7 @@ class Job:
 
     @property
     def optimizer_copies(self) -> int:
-        """More than one with hybrid sharding."""
+        """Copies of the optimizer's state, of which hybrid sharding keeps more than one."""
         replicas = self.parallelism.dp * self.parallelism.cp
         return replicas // self.shards(replicas) if self.zero else 1
 
@@ -159,7 +159,7 @@ class Job:
 
     @property
     def shards_gradients(self) -> bool:
-        """A pipeline with ZeRO 2 keeps them whole until its last micro batch."""
+        """Whether gradients stay sharded. A pipeline with ZeRO 2 keeps them whole to the end."""
         return self.zero == 3 or (self.zero == 2 and self.parallelism.pp == 1)
 
     @property
@@ -173,11 +173,11 @@ class Job:
         return _stages(self.model, self.chunk_layers, self.parallelism.pp)
 
     def shards(self, replicas: int) -> int:
-        """Over how many of `replicas` data-parallel ranks the state is sharded."""
+        """Return over how many of `replicas` data-parallel ranks the state is sharded."""
         return math.gcd(replicas, self.shard_group or replicas) if self.zero else 1
 
     def dense_parameters(self, stage: PipelineStage) -> float:
-        """Parameters outside the routed experts on one GPU of a stage."""
+        """Count the parameters outside the routed experts on one GPU of a stage."""
         model, tp = self.model, self.parallelism.tp
         total = 0.0
         for layer, count in stage.layers:
@@ -192,7 +192,7 @@ class Job:
         return total
 
     def expert_parameters(self, stage: PipelineStage) -> float:
-        """Parameters of the routed experts on one GPU of a stage."""
+        """Count the parameters of the routed experts on one GPU of a stage."""
         ep, etp = self.parallelism.ep, self.parallelism.etp
         return sum(
             count * (routed.total // ep) * routed.weights.per_gpu(etp)
@@ -203,7 +203,7 @@ class Job:
 
 @functools.cache
 def _spread_layers(layers: int, pp: int, vpp: int) -> tuple[int, ...]:
-    """As even as can be; the chunks with the loss and the embedding are the first to go short."""
+    """Share layers evenly among chunks. Those with the loss and the embedding go short first."""
     chunks = pp * vpp
     size = -(-layers // chunks)
     short = set([chunks - 1, *range(chunks - 1)][: size * chunks - layers])

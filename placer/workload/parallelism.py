@@ -17,7 +17,7 @@ GROUP_NAMES = (*_DENSE_GROUPS, "embedding", "position-embedding", *_EXPERT_GROUP
 
 
 def full_order(order: str) -> str:
-    """A rank order with all five axes. Omitted `cp` and `ep` go where Megatron has them."""
+    """Complete a rank order to five axes. Omitted `cp` and `ep` go where Megatron has them."""
     axes = order.lower().replace(",", "-").replace(" ", "").split("-")
     for axis, before in (("cp", "tp"), ("ep", "cp")):
         if axis not in axes and before in axes:
@@ -62,19 +62,19 @@ class Parallelism:
         return self.world // (self.etp * self.ep * self.pp)
 
     def _sizes(self, experts: bool) -> dict[str, int]:
-        """Each axis's size, fastest first."""
+        """Return each axis's size, fastest first."""
         sizes = {"tp": self.tp, "cp": self.cp, "ep": 1, "dp": self.dp, "pp": self.pp}
         if experts:
             sizes |= {"tp": self.etp, "cp": 1, "ep": self.ep, "dp": self.expert_dp}
         return {axis: sizes[axis] for axis in self.order.split("-")}
 
     def stride(self, axis: str) -> int:
-        """The rank distance of one step along an axis; prefix `ep-` for the expert layers'."""
+        """Return the rank distance of one step along an axis. Prefix `ep-` for expert layers."""
         sizes = self._sizes(experts=axis.startswith("ep"))
         return math.prod(list(sizes.values())[: list(sizes).index(axis[-2:])])
 
     def coordinates(self) -> dict[str, Ints]:
-        """Every rank's index along each axis."""
+        """Return every rank's index along each axis."""
         ranks = np.arange(self.world)
         return {
             axis: ranks // self.stride(axis) % getattr(self, axis)
@@ -82,7 +82,7 @@ class Parallelism:
         }
 
     def groups(self, name: str) -> Ints:
-        """The groups called `name`, one per row, in Megatron-Core's order."""
+        """Return the groups called `name`, one per row, in Megatron-Core's order."""
         if name == "embedding":
             return self.groups("pp")[:, sorted({0, self.pp - 1})]
         if name == "position-embedding":

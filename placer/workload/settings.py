@@ -45,7 +45,7 @@ class Degrees(Schema):
 
 
 class TrainingOptions(Degrees):
-    """The WORKLOAD flags."""
+    """A training job's settings, as the WORKLOAD flags give them."""
 
     gpus: Degree
     order: Annotated[str, AfterValidator(full_order)] = DEFAULT_ORDER
@@ -62,8 +62,8 @@ class TrainingOptions(Degrees):
 
     @model_validator(mode="before")
     @classmethod
-    def _fsdp_alone(cls, given: Any) -> Any:
-        """Whoever says `fsdp` has no TP or pipeline but those they name, or that `dp` implies."""
+    def _default_to_plain_fsdp(cls, given: Any) -> Any:
+        """Default tp and pp to 1 with `fsdp`, unless a given `dp` implies other values."""
         if not isinstance(given, dict) or lower_case(given.get("zero")) != "fsdp":
             return given
         if given.get("dp"):
@@ -84,7 +84,7 @@ class TrainingOptions(Degrees):
         return self
 
     def sequences(self, model: Model) -> int:
-        """The global batch: by default the same whichever degrees are chosen."""
+        """Return the global batch, whose default does not depend on the degrees left open."""
         if self.global_batch:
             return self.global_batch
         tokens = max(TOKENS_PER_GPU * self.gpus, FEWEST_TOKENS)

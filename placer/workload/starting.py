@@ -11,7 +11,10 @@ from placer.workload.parallelism import DEFAULT_ORDER, PIPELINE_INSIDE
 
 
 def refuse_if_cannot_start(job: Job) -> None:
-    """A rank order is no reason: a trainer's own code can pass any to Megatron-Core."""
+    """Raise InputError if neither framework can start the job.
+
+    A rank order is no reason: a trainer's own code can pass any to Megatron-Core.
+    """
     if (megatron := megatron_obstacle(job)) and (torchtitan := torchtitan_obstacle(job)):
         raise InputError(f"Neither framework can start this job. {megatron} {torchtitan}")
 
@@ -66,7 +69,7 @@ def torchtitan_obstacle(job: Job) -> str | None:
 
 
 def torchtitan_shards(job: Job) -> int:
-    """It always shards over cp, and counts that apart from its shard degree."""
+    """Return how many ranks torchtitan shards the state over, which always includes cp."""
     degrees = job.parallelism
     return job.shards(degrees.dp * degrees.cp) if job.zero else degrees.cp
 
@@ -91,7 +94,7 @@ def torchtitan_order_obstacle(job: Job) -> str | None:
 
 
 def numbers_ranks_like(job: Job, order: str) -> bool:
-    """Two orders give the same groups if they differ only in axes of size 1."""
+    """Return whether `order` gives the job's rank groups. Axes of size 1 make no difference."""
     degrees, other = job.parallelism, replace(job.parallelism, order=order)
     sizes = {"tp": degrees.tp, "cp": degrees.cp, "dp": degrees.dp, "pp": degrees.pp}
     if job.model.experts:

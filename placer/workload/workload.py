@@ -56,12 +56,12 @@ class Workload:
         return self.traffic_source.collectives
 
     def traffic(self, ranks_per_host: int = 8) -> Traffic:
-        """The matrix when each host runs this many consecutive ranks, in GPU order."""
+        """Return the matrix when each host runs this many consecutive ranks, in GPU order."""
         host, position = np.divmod(np.arange(self.ranks), ranks_per_host)
         return self.traffic_on(host, position)
 
     def traffic_on(self, domain: Ints, rail: Ints, leaf_rail: Ints | None = None) -> Traffic:
-        """The matrix when each rank has this NVLink domain and rail; rings depend on both."""
+        """Return the matrix when each rank has this NVLink domain and rail, which shape rings."""
         if matrix := self.traffic_source.matrix:
             return matrix
         # Most placements of a job differ only in which hosts they use, and share one matrix.
@@ -74,7 +74,7 @@ class Workload:
         return traffic
 
     def groups(self) -> Groups:
-        """Rank groups by name. Without degrees, the ranks that each kind of traffic connects."""
+        """Return rank groups by name, or without degrees, those that each kind of traffic joins."""
         if groups := self.traffic_source.groups():
             return groups
         found = {}
@@ -85,7 +85,7 @@ class Workload:
         return found
 
     def degrees(self) -> dict[str, int | str | None]:
-        """The parallel degrees. A table's are its largest groups, or None if it has no kinds."""
+        """Return the parallel degrees. A table's are its largest groups, or None without kinds."""
         if self.parallelism:
             return asdict(self.parallelism)
         traffic = self.traffic()

@@ -34,7 +34,7 @@ def test_the_floor_is_a_lower_bound_and_megatron_runs_every_layout(model, gpus, 
     assert len({job.global_batch for job in jobs}) == 1
     for layout in random.sample(jobs, 20):
         job = replace(layout, recompute=what)
-        assert ranking.floor(job) <= estimate_seconds(job, fabric) * (1 + 1e-9)
+        assert ranking.lower_bound(job) <= estimate_seconds(job, fabric) * (1 + 1e-9)
         assert "megatron" not in cannot_start(job)
 
 

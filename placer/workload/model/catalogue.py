@@ -16,14 +16,29 @@ VERSION = 1
 
 @functools.cache
 def catalogue() -> tuple[Model, ...]:
-    """The built-in models, by name."""
+    """Return the built-in models, sorted by name."""
     files = [file for file in resources.files("placer.models").iterdir() if ".toml" in file.name]
     models = [_parse(file.read_text("utf-8"), Path(file.name)) for file in files]
     return tuple(sorted(models, key=lambda model: model.name))
 
 
 def load_model(source: PathLike) -> Model:
-    """A catalogue model by name, or one from a TOML file, a config.json or the folder of one."""
+    """Load a model's shape.
+
+    Parameters
+    ----------
+    source
+        A name in the catalogue, a TOML file, a Hugging Face config.json, or the folder of one.
+
+    Returns
+    -------
+    Model
+
+    Raises
+    ------
+    InputError
+        If there is no such model, or its file is wrong.
+    """
     known = {name: model for model in catalogue() for name in (model.name, *model.aliases)}
     path = Path(source)
     if isinstance(source, str) and source.lower() in known:

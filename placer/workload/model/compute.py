@@ -34,7 +34,7 @@ def _matmul_seconds(matmul: Matmul, gpu: Gpu, flops: float) -> float:
 
 
 def stage_work(job: Job, stage: PipelineStage, gpu: Gpu, constants: Calibration) -> Work:
-    """One micro batch, forward and backward, on one GPU of a stage."""
+    """Return the time of one micro batch, forward and backward, on one GPU of a stage."""
     model, tp, best_flops = job.model, job.parallelism.tp, gpu.matmul_tflops * 1e12
     flops = best_flops * constants.matmul_share
     layer_flops = flops * (_FP8_SPEEDUP if job.precision == "fp8" and gpu.has_fp8 else 1)
@@ -77,7 +77,7 @@ def slowest_work(job: Job, gpu: Gpu, constants: Calibration) -> Work:
 
 
 def model_flops(job: Job) -> float:
-    """A step's FLOPs as MFU counts them: no recomputation, and no discount for the causal mask."""
+    """Count a step's FLOPs as MFU does: no recomputation, and no discount for the causal mask."""
     model = job.model
     weights = model.active_parameters - model.learned_positions * model.hidden
     if not model.tied_embeddings:
@@ -91,7 +91,7 @@ def model_flops(job: Job) -> float:
 
 
 def optimizer_seconds(job: Job, gpu: Gpu) -> float:
-    """Adam reads the gradient, reads and writes its state, and writes the weight."""
+    """Return the time that Adam takes to read gradients, update its state and write weights."""
     degrees = job.parallelism
     updated = max(
         job.dense_parameters(stage) / job.shards(degrees.dp * degrees.cp)

@@ -10,7 +10,7 @@ RUNTIME_BYTES = 2 * GB  # CUDA context and NCCL buffers
 
 
 def peak_memory(job: Job) -> float:
-    """Bytes on the fullest GPU."""
+    """Return the bytes in use on the fullest GPU."""
     return sum(memory_parts(job).values())
 
 
@@ -19,7 +19,7 @@ def fits_in_memory(job: Job, gpu: Gpu) -> bool:
 
 
 def memory_parts(job: Job) -> dict[str, float]:
-    """The same, by what they hold."""
+    """Return the bytes on the fullest GPU, by what they hold."""
     # Among equal stages the earliest holds the most micro batches.
     earliest = {stage: index for index, stage in reversed(list(enumerate(job.stages)))}
     by_stage = (
@@ -30,7 +30,7 @@ def memory_parts(job: Job) -> dict[str, float]:
 
 
 def state_parts(job: Job, stage: PipelineStage) -> dict[str, float]:
-    """Weights, gradients and optimizer state on one GPU of a stage."""
+    """Return the bytes of weights, gradients and optimizer state on one GPU of a stage."""
     degrees = job.parallelism
     parts = {"weights": 0.0, "gradients": 0.0, "optimizer": 0.0}
     for parameters, replicas in (
@@ -48,7 +48,7 @@ def state_parts(job: Job, stage: PipelineStage) -> dict[str, float]:
 
 
 def activation_bytes(job: Job, stage: PipelineStage, index: int) -> float:
-    """Activations that stage number `index` holds at the peak of the pipeline schedule."""
+    """Return the bytes of activations that stage number `index` holds at its peak."""
     working = 0.0
     if job.recompute == "full":
         kept = stage.num_blocks * _layer_input(job)
@@ -84,7 +84,7 @@ def selectively_dropped(job: Job, stage: PipelineStage) -> float:
 
 
 def _layer_input(job: Job) -> float:
-    """Without sequence parallelism, every GPU of a TP group holds all of it."""
+    """Return the values of a layer's input on one GPU, which only sequence parallelism splits."""
     return job.tokens * job.model.hidden / (job.parallelism.tp if job.sequence_parallel else 1)
 
 

@@ -54,7 +54,7 @@ class _Config:
 
 
 def model_fields(document: Document, path: PathLike) -> Document:
-    """The model that a config.json describes."""
+    """Return the fields of the model that a config.json describes."""
     config = _Config(document, path)
     family = str(config.values.get("model_type") or "").strip().lower()
     hidden = config.number("hidden_size", "n_embd")
@@ -112,7 +112,7 @@ def _experts(config: _Config) -> Document | None:
 
 
 def _unknown_experts(values: Document) -> str | None:
-    """A key that shows experts, in a family whose names for them placer does not know."""
+    """Find a key that shows experts, in a family whose names for them placer does not know."""
     for key, value in values.items():
         if "experts" in key and key != "num_experts_per_tok" and value:
             return key

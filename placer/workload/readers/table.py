@@ -33,7 +33,24 @@ _KEY_SHAPE = (MAX_PHASES, len(KINDS), MAX_GPUS, MAX_GPUS)
 
 
 def load_traffic(path: PathLike, gpus: int | None = None) -> Workload:
-    """Read a table of bytes per step. `gpus` adds ranks that the table never mentions."""
+    """Read a table of the bytes that ranks send to each other in a step.
+
+    Parameters
+    ----------
+    path
+        A CSV or Parquet file with the columns src, dst and bytes, and optionally kind and phase.
+    gpus
+        The job's size, if it has ranks that the table never mentions.
+
+    Returns
+    -------
+    Workload
+
+    Raises
+    ------
+    InputError
+        If the table is wrong, or names more ranks than `gpus`.
+    """
     return parse_traffic(read_bytes(path), path, gpus)
 
 
@@ -89,7 +106,7 @@ class _Rows:
         self._sizes += size[sends].tobytes()
 
     def _phase(self, table: Table, kind: Ints, sends: Bools) -> Ints:
-        """For each row that sends. A row without a phase takes its kind."""
+        """Return the phase number of each row that sends. A row without a phase takes its kind."""
         names, index = list(KINDS), kind
         if "phase" in table.columns:
             words, given = table.labels("phase")
@@ -106,7 +123,7 @@ class _Rows:
         return np.array([self._phases.get(name, 0) for name in names])[index[sends]]
 
     def into_traffic(self, ranks: int) -> Traffic:
-        """As `Traffic.merged` would give it, but each array is freed once it is used up."""
+        """Merge the rows of each connection into a matrix, freeing each array once it is used."""
         key, size = np.frombuffer(self._keys, np.int64), np.frombuffer(self._sizes, np.float64)
         del self._keys, self._sizes
         phases, per_phase = sorted(self._phases), math.prod(_KEY_SHAPE[1:])
@@ -122,7 +139,7 @@ class _Rows:
 
 
 def _missing_rows(rows: _Rows, last: Table) -> list[str]:
-    """Rows may have been removed on purpose, but not so as to end in the middle of one."""
+    """Warn if the table has fewer rows than placer wrote, and refuse one that ends mid-row."""
     if rows.count >= rows.written:
         return []
     if unfinished_notes(last.last_line, last.path):
@@ -151,7 +168,7 @@ def _kinds(table: Table) -> Ints:
 
 
 def _phase_name(cell: str) -> str:
-    """One spelling for names that look alike, on one line."""
+    """Normalise a phase name, so that names that look alike are equal."""
     return from_text_cell(" ".join(unicodedata.normalize("NFKC", cell).lower().split()))
 
 

@@ -14,7 +14,7 @@ _BUCKET, _BUCKET_PER_REPLICA = 40_000_000, 1_000_000
 
 
 def stage_calls(job: Job, stage: PipelineStage) -> list[Call]:
-    """Everything that the GPUs of a stage send in one step."""
+    """Return every call that the GPUs of a stage make in one step."""
     batching = job.batching
     calls = [
         *_tensor_calls(job, stage, batching),
@@ -30,7 +30,7 @@ def phase_of(call: Call) -> str:
 
 
 def collectives(job: Job) -> list[Collective]:
-    """The calls of every stage, with their members."""
+    """Return the calls of every stage, with their members."""
     degrees = job.parallelism
     stage_of = degrees.coordinates()["pp"]
     groups = functools.cache(degrees.groups)

@@ -53,7 +53,7 @@ class Collective:
 
 
 def bytes_sent(operation: Operation, members: int, buffer_bytes: float) -> float:
-    """What one sending member puts on the wire in one call."""
+    """Return what one sending member puts on the wire in one call."""
     if members == 1:
         return 0
     if operation in ("send", "shift"):

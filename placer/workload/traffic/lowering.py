@@ -19,7 +19,7 @@ Lowering = Callable[[Ints, Floats, Ints, list[Ints]], Iterator[Entries]]
 def lower(
     collectives: Sequence[Collective], domain: Ints, rail: Ints, leaf_rail: Ints | None = None
 ) -> Traffic:
-    """The matrix of these collectives, given each rank's NVLink domain and rail.
+    """Return the matrix of these collectives, given each rank's NVLink domain and rail.
 
     `leaf_rail` is the rail of each rank's leaf, where a leaf takes several NICs of a host.
     """
@@ -39,7 +39,7 @@ def _all_entries(
     regular, rail = [], rails[0]
     for call in collectives:
         if call.shares is not None:
-            yield call.kind, call.phase, _uneven(call, call.shares)
+            yield call.kind, call.phase, _uneven_all_to_all(call, call.shares)
         elif call.rings is not None and (logged := _logged_rings(call, call.rings, domain, rail)):
             yield from ((call.kind, call.phase, entries) for entries in logged)
         else:
@@ -104,14 +104,14 @@ def _to_next_members(members: Ints, sent: Floats, peers: int) -> Iterator[Entrie
         yield np.repeat(members[rows], peers), members[rows][:, receivers].ravel(), each
 
 
-def _uneven(call: Collective, shares: Floats) -> Entries:
+def _uneven_all_to_all(call: Collective, shares: Floats) -> Entries:
     sender, receiver = np.nonzero(shares)
     size = np.tile(shares[sender, receiver] * call.bytes * call.count, len(call.members))
     return call.members[:, sender].ravel(), call.members[:, receiver].ravel(), size
 
 
 def _logged_rings(call: Collective, rings: Ints, domain: Ints, rail: Ints) -> list[Entries]:
-    """Nothing if NCCL would not build these rings here, as when the hosts have another size."""
+    """Lower a call along its logged rings, or return [] if NCCL would not build them here."""
     src = call.members[:, rings]
     dst = np.roll(src, -1, axis=2)
     leaves = domain[src] != domain[dst]
@@ -136,7 +136,7 @@ def _logged_rings(call: Collective, rings: Ints, domain: Ints, rail: Ints) -> li
 
 
 def _ring(members: Ints, sent: Floats, domain: Ints, rails: list[Ints]) -> Iterator[Entries]:
-    """Each channel visits a ring's domains in order of their first member, once each."""
+    """Lower rings. Each channel visits a ring's domains once, in order of their first member."""
     ring = np.repeat(np.arange(len(members)), members.shape[1])
     ranks = members.ravel()
     visit = relabel(ring * (domain.max() + 1) + domain[ranks])
@@ -161,7 +161,7 @@ def _ring(members: Ints, sent: Floats, domain: Ints, rails: list[Ints]) -> Itera
 
 
 def _carriers(ring: Ints, visit: Ints, rails: list[Ints], stops: Ints) -> tuple[Bools, Ints]:
-    """The members whose NICs carry a ring between domains, and a key that pairs them up.
+    """Return the members whose NICs carry a ring between domains, and a key that pairs them up.
 
     A ring uses the rails on which every stop has a member, by the first labelling that has any.
     If there is none it has to cross rails, and uses the first members of each stop.
@@ -184,7 +184,7 @@ def _carriers(ring: Ints, visit: Ints, rails: list[Ints], stops: Ints) -> tuple[
 
 
 def _next_in_run(labels: Ints) -> Ints:
-    """For sorted labels, the index of each element's successor, wrapping round its run."""
+    """Return the index of each sorted label's successor, wrapping round its run of equals."""
     counts = np.bincount(labels)
     first = starts(counts)[labels]
     after = np.arange(1, len(labels) + 1)

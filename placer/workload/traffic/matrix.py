@@ -47,7 +47,10 @@ Part = tuple[Ints, Ints, Floats, Ints | int, Ints | int]  # source, destination,
 
 
 def merged_traffic(ranks: int, parts: Iterable[Part], phases: tuple[str, ...]) -> Traffic:
-    """Until the end an entry is only a key and its bytes, since there may be many millions."""
+    """Build a matrix with one entry per connection that sends anything, in a fixed order.
+
+    Until the end an entry is only a key and its bytes, since there may be many millions.
+    """
     all_keys, all_sizes = [np.zeros(0, dtype=np.int64)], [np.zeros(0)]
     for src, dst, size, kind, phase in parts:
         sends = (src != dst) & (size > 0)
