@@ -18,11 +18,14 @@ _MOST_INTERLEAVING = 16
 _MOST_CP = 64
 _MOST_EP = 64  # DeepSeek-V3's; the model has no cost for uneven experts either
 _SHORTEST_CP_PIECE = 2048
-_MICRO_BATCHES = (1, 2, 4, 8)
+MICRO_BATCHES = (1, 2, 4, 8)
 
 
 class Layouts:
-    """`is_plain` adds no CP, interleaving, larger micro batch or other order of its own accord."""
+    """The jobs that complete the given settings, and the reasons why others were ruled out.
+
+    `is_plain` adds no CP, interleaving, larger micro batch or other order of its own accord.
+    """
 
     def __init__(
         self,
@@ -37,24 +40,24 @@ class Layouts:
         # What does not divide, each with the sentence that says so.
         self.refusals: list[tuple[Parallelism | None, str]] = []
         # Those that the flags force are kept, for `estimate`, even if no framework starts them.
-        graded = [(self._obstacles(job), job) for job in self._jobs()]
-        least = min((tuple(map(bool, found)) for found, _ in graded), default=())
+        checked = [(self._obstacles(job), job) for job in self._jobs()]
+        least = min((tuple(map(bool, found)) for found, _ in checked), default=())
         self.jobs: list[Job] = []
         self.unstartable: list[tuple[Job, str]] = []
-        for found, job in graded:
+        for found, job in checked:
             if tuple(map(bool, found)) == least:
                 self.jobs.append(job)
             else:
                 self.unstartable.append((job, next(filter(None, reversed(found)))))
 
     def _obstacles(self, job: Job) -> tuple[str | None, ...]:
-        """The gravest first: to both frameworks, to Megatron-LM, and to whole rounds."""
+        """Return what stops both frameworks, Megatron-LM, and whole rounds: the gravest first."""
         megatron = megatron_obstacle(job)
         ragged = None if self.settings.global_batch else _ragged_rounds(job)
         return megatron and torchtitan_obstacle(job), megatron, ragged
 
     def refusal(self) -> InputError:
-        """Why there are no jobs."""
+        """Return the error that says why there are no jobs."""
         if self.refusals:
             return InputError(self.refusals[0][1])
         given = {axis: getattr(self.settings, axis) for axis in ("tp", "pp", "dp", "cp")}
@@ -83,17 +86,14 @@ class Layouts:
         for micro_batch in self._micro_batches(degrees.cp):
             try:
                 sized = replace(job, micro_batch=micro_batch)
-                self._check_rounds(sized)
+                if not self._is_interleaving_given and (reason := _ragged_rounds(sized)):
+                    raise InputError(reason)
             except InputError as error:
                 self.refusals.append((degrees, str(error)))
                 continue
             yield sized
             if self._may_reorder(degrees):
                 yield replace(sized, parallelism=replace(degrees, order=PIPELINE_INSIDE))
-
-    def _check_rounds(self, job: Job) -> None:
-        if not self._is_interleaving_given and (reason := _ragged_rounds(job)):
-            raise InputError(reason)
 
     @property
     def _is_interleaving_given(self) -> bool:
@@ -107,10 +107,10 @@ class Layouts:
         if self._is_fixed("micro_batch"):
             return [settings.micro_batch]
         # Halving both CP and the micro batch does the same work with less traffic.
-        return [n for n in _MICRO_BATCHES if settings.cp or settings.dp or math.gcd(n, cp) == 1]
+        return [n for n in MICRO_BATCHES if settings.cp or settings.dp or math.gcd(n, cp) == 1]
 
     def _may_reorder(self, degrees: Parallelism) -> bool:
-        """Whether Megatron's other order runs, and changes which ranks share NVLink."""
+        """Return whether Megatron's other order runs, and changes which ranks share NVLink."""
         inner = degrees.tp * degrees.cp
         if self._is_fixed("order") or 1 in (degrees.pp, degrees.dp):
             return False
@@ -119,7 +119,9 @@ class Layouts:
     def _dense_degrees(self) -> Iterator[tuple[int, int, int, int]]:
         model, settings, host = self.model, self.settings, self.fabric.gpus_per_host
         gpus, pieces = settings.gpus, (settings.seq_len or model.seq_len) // _SHORTEST_CP_PIECE
-        most_cp = _MOST_CP if settings.dp else 1 if self.is_plain else min(_MOST_CP, max(1, pieces))
+        most_cp = _MOST_CP
+        if not settings.dp:
+            most_cp = 1 if self.is_plain else min(_MOST_CP, max(1, pieces))
         tps = [
             tp
             for tp in _divisors(gpus, min(self.fabric.domain_gpus, model.kv_heads))
@@ -151,44 +153,56 @@ class Layouts:
         settings, layers = self.settings, self.model.layers
         if self._is_interleaving_given:
             return [settings.vpp or max(1, len(settings.stage_layers or ()) // pp)]
-        # Chunks must be equal, counting the embedding and the loss as layers if that helps.
-        slots = range(layers, layers + 4)
-        most = 1 if self.is_plain or pp == 1 else self.most_vpp
-        return [v for v in range(1, most + 1) if v == 1 or any(n % (pp * v) == 0 for n in slots)]
+        return even_interleavings(layers, pp, 1 if self.is_plain else self.most_vpp)
+
+
+def even_interleavings(layers: int, pp: int, most: int) -> list[int]:
+    """Return 1, and each vpp up to `most` that gives chunks of equal size."""
+    if pp == 1:
+        return [1]
+    # The embedding and the loss count as layers if that helps.
+    slots = range(layers, layers + 4)
+    return [1, *(vpp for vpp in range(2, most + 1) if any(n % (pp * vpp) == 0 for n in slots))]
 
 
 def _ragged_rounds(job: Job) -> str | None:
-    pp, vpp = job.parallelism.pp, job.parallelism.vpp
-    if vpp == 1 or job.micro_batches % pp == 0:
+    if job.has_whole_rounds:
         return None
     return (
-        f"Interleaving runs micro batches in rounds of pp = {pp}, and there are "
+        f"Interleaving runs micro batches in rounds of pp = {job.parallelism.pp}, and there are "
         f"{job.micro_batches:,} per step; change --global-batch."
     )
 
 
 def suits_hosts(degrees: Parallelism, fabric: Fabric) -> bool:
-    """Whether peers in other hosts have the same GPU index, so that they share a rail."""
+    """Return whether peers in other hosts have the same GPU index, and so share a rail."""
     host = fabric.gpus_per_host
-    host -= host % degrees.tp if degrees.tp < host else 0
-    strides = [degrees.stride("dp")] * (degrees.dp > 1) + [degrees.stride("pp")] * (degrees.pp > 1)
-    strides += [degrees.stride("ep-dp")] * (degrees.ep > 1)
+    if degrees.tp < host:
+        host -= host % degrees.tp
+    sizes = {"dp": degrees.dp, "pp": degrees.pp, "ep-dp": degrees.ep}
+    strides = [degrees.stride(axis) for axis, size in sizes.items() if size > 1]
     return degrees.world <= host or all(host % s == 0 or s % host == 0 for s in strides)
 
 
 def layout_in_words(job: Job) -> str:
-    """What sets a job apart in a search, without the settings that are as usual."""
+    """Describe a job by its degrees, and by the settings that are not the usual ones."""
     words = [degrees_label(job.parallelism, bool(job.model.experts))]
-    words += [f"micro batch {job.micro_batch}"] * (job.micro_batch > 1)
-    words += [f"ZeRO-{job.zero}"] * (job.zero != 1)
-    words += [f"{job.recompute} recomputation"] * (job.recompute != "none")
+    if job.micro_batch > 1:
+        words.append(f"micro batch {job.micro_batch}")
+    if job.zero != 1:
+        words.append(f"ZeRO-{job.zero}")
+    if job.recompute != "none":
+        words.append(f"{job.recompute} recomputation")
     return ", ".join(words)
 
 
 def degrees_label(degrees: Parallelism, has_experts: bool) -> str:
     axes = ["tp", "pp", *(axis for axis in ("cp", "vpp") if getattr(degrees, axis) > 1)]
-    words = [f"{axis} {getattr(degrees, axis)}" for axis in axes + ["ep", "etp"] * has_experts]
-    return ", ".join(words + [f"order {degrees.order}"] * (degrees.order != DEFAULT_ORDER))
+    if has_experts:
+        axes += ["ep", "etp"]
+    if degrees.order != DEFAULT_ORDER:
+        axes.append("order")
+    return ", ".join(f"{axis} {getattr(degrees, axis)}" for axis in axes)
 
 
 def _divisors(number: int, most: int) -> list[int]:

@@ -30,9 +30,29 @@ def load_workload(
     fabric: Fabric | PathLike | None = None,
     **keywords: Unpack[TrainingKeywords],
 ) -> Workload:
-    """A model's training job. Settings left out are chosen for the hosts of `fabric`.
+    """Build a model's training job, choosing the settings that are left out.
 
-    With no fabric they are chosen again for the one that the job is planned on.
+    Parameters
+    ----------
+    model
+        A `Model`, or what `load_model` takes.
+    gpus
+        The job's size. By default the product of the degrees, or the fabric's allocation.
+    fabric
+        A `Fabric`, a file or a preset's name, whose hosts the settings are chosen for. With none,
+        they are chosen again for the fabric that the job is planned on.
+    **keywords
+        The other WORKLOAD flags, such as `tp` and `seq_len`.
+
+    Returns
+    -------
+    Workload
+        Its `assumptions` say what was chosen, and why.
+
+    Raises
+    ------
+    InputError
+        If a file or an argument is wrong, or no degrees suit the model and the size.
     """
     given = given_keywords(keywords, TrainingKeywords) | {"gpus": gpus}
     if fabric is not None and not isinstance(fabric, Fabric):
@@ -45,7 +65,7 @@ def load_workload(
 
 
 def sized_for(workload: Workload, fabric: Fabric) -> Workload:
-    """The workload as `load_workload` would give it for this fabric, if it was given none."""
+    """Choose the open settings again for this fabric, if the workload was loaded with none."""
     if not (workload.unsized and workload.job):
         return workload
     return _sized(workload.job.model, workload.unsized, fabric, may_place=True)
@@ -55,11 +75,11 @@ def _sized(model: Model, settings: TrainingOptions, fabric: Fabric, may_place: b
     decision = choose_job(model, settings, fabric, may_place)
     job = decision.choice.job
     notes = [*_reasons(decision, settings, fabric), *default_notes(job, settings)]
-    return Workload(model.name, job, (*notes, *model.assumptions))
+    return Workload.of_job(job, notes)
 
 
 def given_gpus(settings: Mapping[str, Any]) -> int | None:
-    """The job's size, if it or the degrees that make it are among the settings."""
+    """Return the job's size, if it or the degrees that make it are among the settings."""
     if (gpus := settings.get("gpus")) is not None:
         return cast(int, gpus)
     unless_given = 1 if lower_case(settings.get("zero")) == "fsdp" else None
@@ -71,7 +91,7 @@ def given_gpus(settings: Mapping[str, Any]) -> int | None:
 def count_gpus(
     settings: Mapping[str, Any], fabric: Fabric | None = None, per_host: int | None = None
 ) -> int:
-    """The job's size: as given, or all that the allocation holds, up to `per_host` on a host."""
+    """Return the job's size: as given, or the allocation's GPUs, up to `per_host` on a host."""
     if (gpus := given_gpus(settings)) is not None:
         return gpus
     if fabric and fabric.is_allocated:
@@ -80,6 +100,7 @@ def count_gpus(
 
 
 def _reasons(decision: Decision, settings: TrainingOptions, fabric: Fabric) -> list[str]:
+    """Say which settings were chosen, why, and how much memory the job needs."""
     choice, compared, placed = decision
     job, degrees, capacity = choice.job, choice.job.parallelism, fabric.gpu.memory_gb
     axes = ["tp", "pp", "cp", "vpp", *(["ep", "etp"] if job.model.experts else [])]
@@ -87,28 +108,30 @@ def _reasons(decision: Decision, settings: TrainingOptions, fabric: Fabric) -> l
         f"{axis} {size}"
         for axis in axes
         if not getattr(settings, axis)
-        and ((size := getattr(degrees, axis)) > 1 or axis in axes[:2])
+        and ((size := getattr(degrees, axis)) > 1 or axis in ("tp", "pp"))
     ]
     if degrees.order != settings.order:
         chosen.append(f"order {degrees.order}")
     if job.micro_batch != settings.micro_batch:
         chosen.append(f"micro batch {job.micro_batch}")
-    savers = [f"ZeRO-{job.zero}"] * (settings.zero is None and job.zero != 1)
-    savers += [f"{job.recompute} recomputation"] * (
-        not settings.recompute and job.recompute != "none"
-    )
+    savers = []
+    if settings.zero is None and job.zero != 1:
+        savers.append(f"ZeRO-{job.zero}")
+    if not settings.recompute and job.recompute != "none":
+        savers.append(f"{job.recompute} recomputation")
     chosen += savers
     memory = f"about {choice.memory_gb:,.0f} of {capacity:g} GB per GPU"
     if choice.memory_gb > capacity:
         return [f"The job does not fit in memory: it needs {memory}."]
     if choice.memory_gb > capacity * MEMORY_SHARE:
         which = f"{CHOSEN}{', '.join(chosen)}: the smallest in memory."
-        return [*[which] * bool(chosen), f"Warning: {memory} is tight, and may not be enough."]
+        warning = f"Warning: {memory} is tight, and may not be enough."
+        return [which, warning] if chosen else [warning]
     if savers and compared == 1:
         return [f"{CHOSEN}{', '.join(savers)}: the fastest way to fit in memory ({memory})."]
     if not chosen or compared == 1:
         return [f"The job needs {memory}."]
-    tried = f" ({placed} placed on the free hosts)" * bool(placed)
+    tried = f" ({placed} placed on the free hosts)" if placed else ""
     return [
         f"{CHOSEN}{', '.join(chosen)}: of {compared:,} configurations{tried}, the simplest "
         f"within 1% of the fastest that suit the hosts and {MEMORY_SHARE:.0%} of memory ({memory})."
@@ -116,6 +139,7 @@ def _reasons(decision: Decision, settings: TrainingOptions, fabric: Fabric) -> l
 
 
 def default_notes(job: Job, settings: TrainingOptions) -> list[str]:
+    """Say which defaults the job uses, and what its traffic assumes."""
     said = settings.model_fields_set
     defaults = {
         "seq_len": f"{job.seq_len:,}-token sequences",

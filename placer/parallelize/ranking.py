@@ -10,7 +10,8 @@ from placer.fabric.graph import Fabric
 from placer.gpus import GB
 from placer.score.timing import in_order
 from placer.score.timing.step_time import estimate_seconds, job_schedule, step_breakdown
-from placer.workload.job import Job, Recompute
+from placer.workload.job import Job
+from placer.workload.model.layers.layer import Recompute
 from placer.workload.model.memory import peak_memory
 from placer.workload.parallelism import Parallelism
 from placer.workload.settings import TrainingOptions
@@ -31,12 +32,12 @@ class Ranking:
     def __init__(self, jobs: Iterable[Job], settings: TrainingOptions, fabric: Fabric) -> None:
         self.settings, self.fabric = settings, fabric
         self.too_big: list[Choice] = []  # a layout appears once for each memory setting tried
-        self.hopeless = 0  # layouts that fit with none
+        self.num_never_fit = 0  # layouts that fit with none
         self._passes: dict[Hashable, tuple[float, float]] = {}
         self._found: list[Choice] = []
         # A layout, then its ways to fit in memory, then the fastest: each with a tighter bound.
         self._heap: list[tuple[float, int, Job | list[Choice] | Choice]] = [
-            (self.floor(job), at, job) for at, job in enumerate(jobs)
+            (self.lower_bound(job), at, job) for at, job in enumerate(jobs)
         ]
         heapq.heapify(self._heap)
 
@@ -56,27 +57,28 @@ class Ranking:
                 timed = (x._replace(seconds=estimate_seconds(x.job, self.fabric)) for x in item)
                 choice = min(timed, key=lambda each: each.seconds)
                 heapq.heappush(self._heap, (choice.seconds, at, choice))
-            elif ways := self._fitted(item):
+            elif ways := self._ways_to_fit(item):
                 heapq.heappush(self._heap, (min(way.seconds for way in ways), at, ways))
             else:
-                self.hopeless += 1
+                self.num_never_fit += 1
         return False
 
     def smallest(self) -> Choice:
-        """Of those that take too much memory."""
+        """Return the rejected configuration that needs the least memory."""
         return min(self.too_big, key=lambda choice: choice.memory_gb)
 
-    def floor(self, job: Job) -> float:
-        """A lower bound: equal stages, and no DP or PP traffic."""
+    def lower_bound(self, job: Job) -> float:
+        """Return the step time with equal stages, and no DP or PP traffic."""
         degrees = job.parallelism
         key = degrees.tp, degrees.cp, degrees.ep, degrees.etp, job.micro_batch, job.recompute
         if key not in self._passes:
             self._passes[key] = self._pass_seconds(job)
         slots = job.micro_batches + (degrees.pp - 1) / degrees.vpp
-        return slots * self._passes[key][degrees.vpp > 1] / degrees.pp
+        plain, interleaved = self._passes[key]
+        return slots * (interleaved if degrees.vpp > 1 else plain) / degrees.pp
 
     def _pass_seconds(self, job: Job) -> tuple[float, float]:
-        """One micro batch through the whole model: without interleaving, and with."""
+        """Time one micro batch through the whole model, without interleaving and with."""
         old = job.parallelism
         # In the usual order these axes come first, where they have most of NVLink.
         degrees = Parallelism(old.tp, 1, old.dp * old.pp, old.cp, old.ep, old.etp)
@@ -92,18 +94,19 @@ class Ranking:
             seconds.append(schedule.compute_seconds + traffic)
         return seconds[0], seconds[1]
 
-    def _fitted(self, layout: Job) -> list[Choice]:
-        """Sharding beyond ZeRO-1 and recomputation only cost time, so take the least that fits."""
+    def _ways_to_fit(self, layout: Job) -> list[Choice]:
+        """Return the least sharding and recomputation that fit, since more only costs time."""
         zero, recompute = self.settings.zero, self.settings.recompute
         # In a pipeline, ZeRO-2 is ZeRO-1, and Megatron cannot start ZeRO-3.
-        zeros = [zero] if zero is not None else [1] if layout.parallelism.pp > 1 else [1, 2, 3]
+        useful = [1] if layout.parallelism.pp > 1 else [1, 2, 3]
+        zeros = useful if zero is None else [zero]
         recomputes: list[Recompute] = [recompute] if recompute else ["none", "selective", "full"]
         limit, found = self.fabric.gpu.memory_gb * MEMORY_SHARE, list[Choice]()
         for stage in zeros:
             for at, what in enumerate(recomputes):
                 job = replace(layout, zero=stage, recompute=what)
                 if (size := peak_memory(job) / GB) <= limit:
-                    found.append(Choice(job, self.floor(job), size))
+                    found.append(Choice(job, self.lower_bound(job), size))
                     recomputes = recomputes[:at]
                     break
                 self.too_big.append(Choice(job, math.inf, size))

@@ -8,7 +8,6 @@ from placer.errors import DoesNotFitError, InputError
 from placer.fabric.graph import Fabric
 from placer.fabric.keywords import UnsweptKeywords
 from placer.files.text import PathLike
-from placer.parallelize.degrees import refuse_if_too_big
 from placer.parallelize.load import load_workload
 from placer.planning import planner
 from placer.planning.options import PlanOptions, SolveKeywords
@@ -17,6 +16,7 @@ from placer.score.cost import Prices, fabric_cost, load_prices, price_assumption
 from placer.solve import Rules, big_enough
 from placer.studies.comparison import Comparison, FabricOutcome, nic_gbps_per_gpu
 from placer.studies.lineup import Entrant, FabricSource, line_up, with_real_ratios
+from placer.workload.model.memory import fits_in_memory
 from placer.workload.model.shape import Model
 from placer.workload.workload import Workload
 
@@ -39,9 +39,30 @@ def compare(
     progress: Progress | None = None,
     **keywords: Unpack[CompareKeywords],
 ) -> Comparison:
-    """Plan a workload on each fabric, by default every preset.
+    """Plan one workload on each of several fabrics.
 
-    `routing`, `qps` and `oversubscription` take lists, to sweep. Ctrl-C returns what is done.
+    Parameters
+    ----------
+    workload
+        From `load_workload`, `load_trace` or `load_traffic`.
+    fabrics
+        Presets' names, files or `Fabric`s. By default every preset.
+    prices
+        A file of prices, to use instead of the built-in ones.
+    progress
+        Called with a line of text as the work goes on.
+    **keywords
+        Those of `plan` and `load_fabric`. Lists of `routing`, `qps` or `oversubscription` sweep.
+
+    Returns
+    -------
+    Comparison
+        A fabric that cannot hold the job has a reason instead of a plan. Ctrl-C keeps what is done.
+
+    Raises
+    ------
+    InputError
+        If a file or an argument is wrong, or every fabric refuses the keywords.
     """
     cluster = {k: v for k, v in keywords.items() if k not in SolveKeywords.__annotations__}
     entrants = line_up(fabrics, workload.ranks, cluster)
@@ -67,7 +88,8 @@ def run_comparison(
     try:
         for done, at in enumerate(waiting):
             where = f"{outcomes[at].name} ({done + 1} of {len(waiting)})"
-            outcomes[at] = _planned(outcomes[at], workload, _prefixed(report, where), options)
+            with listening(_prefixed(report, where)):
+                outcomes[at] = _planned(outcomes[at], workload, options)
     except KeyboardInterrupt:
         pass
     notes = [
@@ -86,7 +108,7 @@ def _prefixed(report: Progress, where: str) -> Progress:
 
 
 def _sized(entrant: Entrant, workload: Workload, rules: Rules) -> Entrant:
-    """With room for the GPUs that the job leaves idle. --ranks-per-host may not suit its hosts."""
+    """Grow the fabric for the GPUs that the job leaves idle, or note why it refuses the rules."""
     if not entrant.fabric:
         return entrant
     try:
@@ -103,12 +125,9 @@ def _unplanned(entrant: Entrant, prices: Prices) -> FabricOutcome:
     )
 
 
-def _planned(
-    outcome: FabricOutcome, workload: Workload, report: Progress, options: PlanOptions
-) -> FabricOutcome:
+def _planned(outcome: FabricOutcome, workload: Workload, options: PlanOptions) -> FabricOutcome:
     try:
-        with listening(report):
-            plan = planner.make_plan(workload, outcome.fabric, options)
+        plan = planner.make_plan(workload, outcome.fabric, options)
     except DoesNotFitError as error:
         return replace(outcome, reason=str(error))
     if plan.solver.ended_by == "interrupt":
@@ -120,11 +139,11 @@ def _planned(
 def common_workload(
     model: Model | PathLike, entrants: Sequence[Entrant], gpus: int, settings: dict[str, Any]
 ) -> Workload:
-    """One job for all: open degrees suit the most confining hosts whose memory can hold it."""
-    fabrics = {_hosts(e.fabric, gpus): e.fabric for e in reversed(entrants) if e.fabric}
+    """Build one job for all fabrics, suited to the most confining hosts that it fits on."""
+    fabrics = {_confinement(e.fabric, gpus): e.fabric for e in reversed(entrants) if e.fabric}
     for _, fabric in sorted(fabrics.items()):
         workload = load_workload(model, fabric=fabric, **settings)
-        if _fits_in_memory(workload, fabric):
+        if workload.job and fits_in_memory(workload.job, fabric.gpu):
             break
     note = (
         "The job is the same on every fabric; open settings were chosen once, for the hosts of "
@@ -134,17 +153,8 @@ def common_workload(
     return replace(workload, assumptions=(note, *workload.assumptions))
 
 
-def _hosts(fabric: Fabric, gpus: int) -> tuple[float, ...]:
-    """Sorts by what can rule a job out. Among equals the fastest lead, not an odd slow one."""
+def _confinement(fabric: Fabric, gpus: int) -> tuple[float, ...]:
+    """Return a key that sorts the most confining hosts first, and among equals the fastest."""
     gpu = fabric.gpu
     limits = int(fabric.free.sum()) < gpus, gpu.memory_gb, fabric.domain_gpus
     return *limits, -nic_gbps_per_gpu(fabric), -gpu.nvlink_gb_per_s, -gpu.matmul_tflops
-
-
-def _fits_in_memory(workload: Workload, fabric: Fabric) -> bool:
-    try:
-        if workload.job:
-            refuse_if_too_big(workload.job, fabric)
-    except DoesNotFitError:
-        return False
-    return True

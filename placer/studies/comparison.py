@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from placer.fabric.graph import Fabric
+from placer.files.documents import Schema
 from placer.files.frames import table_output, write_frame
 from placer.files.saving import Output
 from placer.files.text import PathLike
@@ -29,7 +30,7 @@ class FabricOutcome:
         return self.entrant.name
 
     def scores(self) -> dict[str, Score | None]:
-        """By strategy, placer's first."""
+        """Return the scores by strategy, placer's first."""
         return {"placer": self.plan.score, **self.plan.baselines} if self.plan else {"placer": None}
 
 
@@ -46,29 +47,26 @@ class Comparison:
         return f"<Comparison of {self.workload.name} on {len(self.outcomes)} fabrics>"
 
     def to_list(self) -> list[dict[str, Any]]:
-        """What `--json` prints: a row for each fabric, routing and strategy."""
-        return [
-            {
-                "fabric": outcome.name,
-                "strategy": strategy,
-                "score": score and score.model_dump(mode="json"),
-                "cost": outcome.cost and outcome.cost.model_dump(mode="json"),
-                **_facts(outcome, score),
-                "parallelism": self.workload.degrees(),
-                "violations": list(outcome.plan.violations)
-                if outcome.plan and strategy == "placer"
-                else None,
-                "verdict": outcome.plan.verdict.model_dump(mode="json")
-                if outcome.plan and outcome.plan.verdict and strategy == "placer"
-                else None,
-                "assumptions": [
-                    *(outcome.plan.assumptions if outcome.plan else ()),
-                    *self.assumptions,
-                ],
-            }
-            for outcome in self.outcomes
-            for strategy, score in outcome.scores().items()
-        ]
+        """Return what `--json` prints: a row for each fabric, routing and strategy."""
+        rows = []
+        for outcome in self.outcomes:
+            plan = outcome.plan
+            for strategy, score in outcome.scores().items():
+                own_plan = plan if strategy == "placer" else None
+                rows.append(
+                    {
+                        "fabric": outcome.name,
+                        "strategy": strategy,
+                        "score": _as_json(score),
+                        "cost": _as_json(outcome.cost),
+                        **_facts(outcome, score),
+                        "parallelism": self.workload.degrees(),
+                        "violations": list(own_plan.violations) if own_plan else None,
+                        "verdict": _as_json(own_plan.verdict) if own_plan else None,
+                        "assumptions": [*(plan.assumptions if plan else ()), *self.assumptions],
+                    }
+                )
+        return rows
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Write the rows, flat, as CSV or Parquet: by the extension."""
@@ -110,7 +108,7 @@ def comparison_output(path: PathLike) -> Output:
 
 
 def bytes_per_tier(score: Score) -> dict[str, int]:
-    """Bytes by the highest tier that they reach, NVLink first."""
+    """Return the bytes by the highest tier that they reach, NVLink first."""
     return {tier: sum(sizes.values()) for tier, sizes in score.bytes_by_tier.items()}
 
 
@@ -119,13 +117,13 @@ def _network_bytes(score: Score) -> int:
 
 
 def mean_hops(score: Score) -> float | None:
-    """Switches that the average byte on the network passes: one, and two for each tier climbed."""
+    """Count the switches that the average network byte passes: one, and two per tier climbed."""
     total = _network_bytes(score)
     return 1 + 2 * score.tier_bytes / total if total else None
 
 
 def on_rail_share(score: Score, fabric: Fabric) -> float | None:
-    """Of the bytes on the network. Hosts whose NICs share a leaf have no rails."""
+    """Return the share of network bytes that stay on their rail, or None if there are no rails."""
     total = _network_bytes(score)
     has_rails = (fabric.nic_leaf != fabric.nic_leaf[:, :1]).any()
     return max(0, 1 - score.cross_rail_bytes / total) if total and has_rails else None
@@ -134,6 +132,10 @@ def on_rail_share(score: Score, fabric: Fabric) -> float | None:
 def nic_gbps_per_gpu(fabric: Fabric) -> float:
     host = fabric.description.host
     return host.nic_gbps * host.nic_count / host.gpus
+
+
+def _as_json(record: Schema | None) -> dict[str, Any] | None:
+    return record.model_dump(mode="json") if record else None
 
 
 def _facts(outcome: FabricOutcome, score: Score | None) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from placer.errors import InputError
 from placer.files.documents import Schema, lower_case
 from placer.limits import MAX_GPUS
-from placer.workload.job import GradDtype, Job, Precision, Recompute
+from placer.workload.job import GradDtype, Job, Precision
+from placer.workload.model.layers.layer import Recompute
 from placer.workload.model.shape import Model
 from placer.workload.parallelism import DEFAULT_ORDER, Parallelism, full_order
 
@@ -44,7 +45,7 @@ class Degrees(Schema):
 
 
 class TrainingOptions(Degrees):
-    """The WORKLOAD flags."""
+    """A training job's settings, as the WORKLOAD flags give them."""
 
     gpus: Degree
     order: Annotated[str, AfterValidator(full_order)] = DEFAULT_ORDER
@@ -61,8 +62,8 @@ class TrainingOptions(Degrees):
 
     @model_validator(mode="before")
     @classmethod
-    def _fsdp_alone(cls, given: Any) -> Any:
-        """Whoever says `fsdp` has no TP or pipeline but those they name, or that `dp` implies."""
+    def _default_to_plain_fsdp(cls, given: Any) -> Any:
+        """Default tp and pp to 1 with `fsdp`, unless a given `dp` implies other values."""
         if not isinstance(given, dict) or lower_case(given.get("zero")) != "fsdp":
             return given
         if given.get("dp"):
@@ -83,7 +84,7 @@ class TrainingOptions(Degrees):
         return self
 
     def sequences(self, model: Model) -> int:
-        """The global batch: by default the same whichever degrees are chosen."""
+        """Return the global batch, whose default does not depend on the degrees left open."""
         if self.global_batch:
             return self.global_batch
         tokens = max(TOKENS_PER_GPU * self.gpus, FEWEST_TOKENS)
@@ -92,8 +93,8 @@ class TrainingOptions(Degrees):
         if self.pp and (self.tp or self.dp):
             # A pipeline needs a micro batch for each stage, and whole rounds to interleave them.
             batches = max(math.ceil(wanted / replicas), self.pp)
-            is_interleaved = (self.vpp or len(self.stage_layers or ()) // self.pp) > 1
-            batches += -batches % self.pp * is_interleaved
+            if (self.vpp or len(self.stage_layers or ()) // self.pp) > 1:
+                batches += -batches % self.pp
             return batches * replicas * self.micro_batch
         if wanted >= replicas or self.dp:
             return math.ceil(wanted / replicas) * replicas * self.micro_batch
