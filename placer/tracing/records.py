@@ -106,6 +106,7 @@ class Format:
     name: str  # as in "a PyTorch profiler trace"
     # Given the first 64 KiB, decompressed.
     recognises: Callable[[bytes], bool]
-    # Given a decompressed stream that cannot seek, and its name. The result must pickle.
+    # Given a decompressed stream that cannot seek, and its name. Text in it is UTF-8 with no
+    # byte-order mark. The result must pickle.
     read: Callable[[IO[bytes], str], Any]
     join: Callable[[Sequence[Any]], list[Recording]] = each_its_own

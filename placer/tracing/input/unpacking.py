@@ -238,13 +238,9 @@ def _capped(chunks: Chunks, name: str) -> Chunks:
 def _as_utf8(head: bytes, chunks: Chunks) -> Chunks:
     # It goes by the first four bytes, so it never takes a pickle or a protobuf for legacy text.
     encoding = json.detect_encoding(head)
-    if encoding.startswith("utf-8"):
-        yield next(chunks).removeprefix(codecs.BOM_UTF8)
-        yield from chunks
-        return
-    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-    for chunk in chunks:
-        yield decoder.decode(chunk).encode()
+    if encoding == "utf-8":
+        return chunks
+    return map(str.encode, codecs.iterdecode(chunks, encoding, errors="replace"))
 
 
 def _printable(member: str) -> str:

@@ -4,9 +4,7 @@ Each chunk is cut between two items and handed to msgspec, which checks all of i
 builds only the fields that were asked for.
 """
 
-import codecs
 import contextlib
-import json
 import re
 from collections.abc import Iterator
 from typing import IO, Any, TypeVar
@@ -52,11 +50,6 @@ def small(value: msgspec.Raw) -> msgspec.Raw:
     return value
 
 
-def opening_text(head: bytes) -> str:
-    """The start of a file in any of JSON's encodings, for recognising it."""
-    return head.decode(json.detect_encoding(head), errors="replace").lstrip()
-
-
 class JsonStream:
     """Iterate over `batches`; afterwards `others` holds the members that `keep` names."""
 
@@ -64,7 +57,7 @@ class JsonStream:
         self.others: dict[str, bytes] = {}
         self._source = source
         self._keep = keep
-        self._chunks = _utf8_chunks(stream)
+        self._stream = stream
         self._data = b""
         self._at = 0  # in `_data`
         self._dropped = 0  # bytes before `_data`
@@ -180,7 +173,7 @@ class JsonStream:
             pass
 
     def _read(self) -> bool:
-        if (chunk := next(self._chunks, None)) is None:
+        if not (chunk := self._stream.read(CHUNK_BYTES)):
             return False
         self._dropped += self._at
         self._data, self._at = self._data[self._at :] + chunk, 0
@@ -195,17 +188,6 @@ class JsonStream:
             f"{self._dropped + len(self._data):,} bytes); copy it again, or record it again and "
             "let the recorder finish writing."
         )
-
-
-def _utf8_chunks(stream: IO[bytes]) -> Iterator[bytes]:
-    chunk = b""
-    while len(chunk) < 4 and (more := stream.read(CHUNK_BYTES)):
-        chunk += more
-    encoding = json.detect_encoding(chunk)
-    decoder = codecs.getincrementaldecoder(encoding)()
-    while chunk:
-        yield chunk if encoding == "utf-8" else decoder.decode(chunk).encode()
-        chunk = stream.read(CHUNK_BYTES)
 
 
 def _value_ends(text: bytes, separator: bytes) -> np.ndarray[Any, np.dtype[np.intp]]:

@@ -28,13 +28,12 @@ def items(data, most=2**30):
     VALUES,
     st.booleans(),
     st.sampled_from([None, 1]),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     st.integers(1, 60),
 )
-def test_any_layout_in_any_pieces_reads_as_written(values, kept, last, indent, encoding, most):
+def test_any_layout_in_any_pieces_reads_as_written(values, kept, last, indent, most):
     document = {"kept": kept, "items": values, "other": {"items": [kept]}}
     text = json.dumps(document, indent=indent, sort_keys=last, ensure_ascii=False)
-    found, others = items(text.encode(encoding), most)
+    found, others = items(text.encode(), most)
     assert found == values
     assert json.loads(others["kept"]) == kept
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks import traces
 from placer.errors import InputError
+from placer.tracing.input.reading import read_recordings
 from placer.tracing.readers.pytorch import calls
 from placer.tracing.readers.pytorch.kineto import FORMAT
 from placer.tracing.records import RecordedCall, RecordedGroup
@@ -310,6 +311,14 @@ def test_other_files_are_not_recognised(head):
 def test_impossible_values_are_refused(document, fault):
     with pytest.raises(InputError, match=rf"trace\.json is damaged .*{fault}"):
         torch_traces.read(FORMAT, document)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_a_trace_reads_in_each_of_the_json_encodings(tmp_path, encoding):
+    text = json.dumps({"traceEvents": nccl("allreduce", 10, group="é")}, ensure_ascii=False)
+    (tmp_path / "trace.json").write_text(text, encoding)
+    (recording,) = read_recordings([tmp_path]).by_format[FORMAT.name]
+    assert [(call.operation, call.group) for call in recording.calls] == [("all_reduce", "é")]
 
 
 def test_too_many_events_are_refused(monkeypatch):

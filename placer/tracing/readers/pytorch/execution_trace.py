@@ -15,7 +15,6 @@ from placer.tracing.readers.json_stream import (
     JsonStream,
     damaged,
     fault_of,
-    opening_text,
     small,
 )
 from placer.tracing.readers.pytorch.calls import CallFinder, Mark, check_event_count
@@ -39,8 +38,8 @@ T = TypeVar("T")
 
 _GROUPS = "## process_group:init ##"
 _WANTED = (_GROUPS, *COMMUNICATION, *LANDMARKS)
-_NODES_KEY = re.compile(r'"nodes"\s*:\s*\[')
-_OWN_KEY = re.compile(r'"schema"\s*:\s*"\d+\.\d+\.\d|"(?:ctrl_deps|rf_id)"')
+_NODES_KEY = re.compile(rb'"nodes"\s*:\s*\[')
+_OWN_KEY = re.compile(rb'"schema"\s*:\s*"\d+\.\d+\.\d|"(?:ctrl_deps|rf_id)"')
 _Tensor = tuple[Any, Any, Any, Count, Count, str]  # id, storage, offset, elements, width, device
 
 
@@ -208,8 +207,8 @@ def _natural(value: Any) -> int | None:
 
 
 def _recognises(head: bytes) -> bool:
-    text = opening_text(head)
-    return text.startswith("{") and bool(_NODES_KEY.search(text) and _OWN_KEY.search(text))
+    is_object = head.lstrip().startswith(b"{")
+    return is_object and bool(_NODES_KEY.search(head) and _OWN_KEY.search(head))
 
 
 def _read(stream: IO[bytes], source: str) -> Recording:

@@ -13,7 +13,6 @@ from placer.tracing.readers.json_stream import (
     JsonStream,
     damaged,
     fault_of,
-    opening_text,
     small,
 )
 from placer.tracing.readers.pytorch.calls import CallFinder, Mark, check_event_count
@@ -42,8 +41,8 @@ _LEGACY_CPU = "CPU functions"
 _KERNELS = frozenset(("kernel", "Kernel"))
 _LAUNCHES = frozenset(("cuda_runtime", "cuda_driver", "xpu_runtime", "Runtime"))
 _WANTED = (*COMMUNICATION, *LANDMARKS)
-_TOP_KEY = re.compile(r'"(?:traceEvents|distributedInfo|deviceProperties)"\s*:')
-_EVENT_KEY = re.compile(r'"ph"\s*:')
+_TOP_KEY = re.compile(rb'"(?:traceEvents|distributedInfo|deviceProperties)"\s*:')
+_EVENT_KEY = re.compile(rb'"ph"\s*:')
 _RANK_WORD = re.compile(r"(?:rank|worker)\D?\d", re.IGNORECASE)
 _NO_CALLS_NOTE = (
     "Warning: the profiler wrote a file with no call in it. Give its schedule repeat=1, since an "
@@ -172,9 +171,8 @@ def _argument(shape: list[int | list[int]], kind: str, value: str) -> Argument:
 
 
 def _recognises(head: bytes) -> bool:
-    text = opening_text(head)
-    pattern = {"{": _TOP_KEY, "[": _EVENT_KEY}.get(text[:1])
-    return bool(pattern and pattern.search(text))
+    pattern = {b"{": _TOP_KEY, b"[": _EVENT_KEY}.get(head.lstrip()[:1])
+    return bool(pattern and pattern.search(head))
 
 
 def _read(stream: IO[bytes], source: str) -> Recording:
