@@ -7,6 +7,7 @@ step the names read as all old or all new, and the next writer tidies up after o
 
 import contextlib
 import errno
+import functools
 import os
 import secrets
 import shutil
@@ -30,10 +31,9 @@ def transaction(root: Path, subfolders: Iterable[Path] = ()) -> Iterator["Transa
         def lock(folder: Path) -> Path:
             for missing in [x for x in (folder, *folder.parents) if not x.exists()][::-1]:
                 missing.mkdir(exist_ok=True)
-                stack.callback(_remove_if_failed, missing, done)
+                stack.push(functools.partial(_remove_if_failed, missing))
             return stack.enter_context(locked(folder, lambda: caught))
 
-        done: list[bool] = []
         desks = {root: lock(root)}
         unsettled = (root / path.name for path in _stage(root).glob("new/*") if path.is_dir())
         for folder in sorted({*subfolders, *filter(Path.is_dir, unsettled)} - {root}):
@@ -41,7 +41,6 @@ def transaction(root: Path, subfolders: Iterable[Path] = ()) -> Iterator["Transa
         changes = Transaction(root, desks)
         changes.settle()
         yield changes
-        done.append(True)
 
 
 class Transaction:
@@ -173,8 +172,8 @@ def _try_link(target: str, path: Path) -> bool:
     return True
 
 
-def _remove_if_failed(folder: Path, done: list[bool]) -> None:
-    if not done:
+def _remove_if_failed(folder: Path, error_type: object, *_: object) -> None:
+    if error_type:
         with contextlib.suppress(OSError):
             folder.rmdir()
 

@@ -146,7 +146,8 @@ class Rows:
         if fits and 0 in self._free_text and first.lstrip("#")[:1].strip():
             return False
         has_number = any(cell.strip().isdigit() for cell in others)
-        if has_number and len(others) >= width - 1 if is_spaced else has_number or fits:
+        is_row = (has_number and len(others) >= width - 1) if is_spaced else (has_number or fits)
+        if is_row:
             self.passed_over[COMMENTED_OUT].append(self._first)
         return True
 

@@ -41,7 +41,7 @@ def parse_document(text: str, path: PathLike) -> Document:
     try:
         document = parse_json(text) if syntax == "JSON" else tomllib.loads(text)
     except RecursionError:
-        raise _too_deep(path) from None
+        raise too_deep(path, MAX_NESTING) from None
     except ValueError as error:
         raise InputError(f"{path} is not valid {syntax}: {error}; correct it.") from None
     if not isinstance(document, dict):
@@ -74,14 +74,14 @@ def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> Document:
     return document
 
 
-def _too_deep(path: PathLike) -> InputError:
-    return InputError(f"{path} nests deeper than {MAX_NESTING} levels; check the file.")
+def too_deep(path: PathLike, most: int) -> InputError:
+    return InputError(f"{path} nests deeper than {most} levels; check the file.")
 
 
 def fold_keys(value: Any, path: PathLike, depth: int = 0) -> Any:
     """The same document with keys in lower case and `_` for `-` and spaces."""
     if depth > MAX_NESTING:
-        raise _too_deep(path)
+        raise too_deep(path, MAX_NESTING)
     if isinstance(value, list):
         return [fold_keys(item, path, depth + 1) for item in value]
     if isinstance(value, int) and value.bit_length() > 128:
@@ -103,9 +103,7 @@ def without_version(document: Document, kind: str, newest: int, path: PathLike) 
     found, version = rest.pop("format", kind), rest.pop("version", 1)
     if str(found).strip().lower() != kind:
         raise InputError(f"{path} has format {quoted(str(found))}; give a {kind} file here.")
-    if str(version).strip().removesuffix(".0") not in [
-        str(known) for known in range(1, newest + 1)
-    ]:
+    if str(version).strip().removesuffix(".0") not in map(str, range(1, newest + 1)):
         raise InputError(
             f"{path} has version {quoted(str(version))}, and this placer reads up to version "
             f"{newest}; upgrade placer or correct the version."

@@ -26,7 +26,9 @@ def with_edits(written: bytes, edited: bytes, new: bytes) -> bytes:
             added[gap[start] if tag == "replace" else gap[end]] += theirs[first:last]
     lines = []
     for at, line in enumerate(ours):
-        lines += added[at] + [line] * (at not in dropped)
+        lines += added[at]
+        if at not in dropped:
+            lines.append(line)
     return b"".join(line + b"\n" for line in lines + added[len(ours)])
 
 

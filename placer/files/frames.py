@@ -15,10 +15,8 @@ if TYPE_CHECKING:
 def csv_text(frame: "pd.DataFrame") -> str:
     """CSV in which no text cell opens as a formula."""
     words = frame.select_dtypes(include=["object", "string"])
-    safe = {name: cells.map(as_text_cell, na_action="ignore") for name, cells in words.items()}
-    return frame.assign(**{str(name): cells for name, cells in safe.items()}).to_csv(
-        index=False, lineterminator="\n", float_format="%.12g"
-    )
+    safe = {str(name): cells.map(as_text_cell, na_action="ignore") for name, cells in words.items()}
+    return frame.assign(**safe).to_csv(index=False, lineterminator="\n", float_format="%.12g")
 
 
 def table_output(kind: str, path: PathLike) -> Output:

@@ -73,7 +73,7 @@ def one_file(kind: str, path: PathLike, opening: bytes = b"", flag: str = "--out
         target = Path(os.path.realpath(target))
 
     def look_alikes() -> list[str]:
-        return [target.name] * (bool(opening) and starts_with(target, opening))
+        return [target.name] if opening and starts_with(target, opening) else []
 
     return Output(kind, target.parent, [target.name], look_alikes, flag=flag)
 
@@ -88,11 +88,11 @@ def starts_with(path: Path, opening: bytes) -> bool:
 def check(output: Output, force: bool = False) -> None:
     """Refuses now what saving would refuse after the work."""
     _check_place(output)
-    # With the lock, since a writer that is under way would make the files look edited.
-    with _reported(output), contextlib.ExitStack() as stack:
+    with _reported(output):
         if output.folder.exists():
-            stack.enter_context(transaction(output.folder))
-            _refuse_losses(output, _survey(output, read_ledger(output.folder)), {}, force)
+            # With the lock, since a writer that is under way would make the files look edited.
+            with transaction(output.folder):
+                _refuse_losses(output, _survey(output, read_ledger(output.folder)), {}, force)
 
 
 def save_file(output: Output, content: bytes, force: bool = False) -> None:
@@ -186,8 +186,11 @@ def _merges(output: Output, entry: Entry, content: bytes) -> bool:
 def _refuse_losses(
     output: Output, states: Mapping[str, _State], contents: Mapping[str, bytes], force: bool
 ) -> None:
+    """Raise if saving would overwrite an input, an edited file, or one that is not placer's."""
+    if force:
+        return
     inputs = {os.path.realpath(path) for path in _inputs.get()}
-    for name, state in states.items() if not force else ():
+    for name, state in states.items():
         path = output.folder / name
         if os.path.realpath(path) in inputs:
             fault = "is an input of this command"
@@ -196,9 +199,8 @@ def _refuse_losses(
         elif state is _State.EDITED:
             fault = "was changed after placer wrote it"
         else:
-            fault = (
-                f"is not {'part of ' * (len(output.names) > 1)}an earlier {output.kind} of placer's"
-            )
+            part = "part of " if len(output.names) > 1 else ""
+            fault = f"is not {part}an earlier {output.kind} of placer's"
         raise InputError(
             f"{path} {fault}, and would be overwritten; move it, choose another {output.flag}, or "
             "give --force."

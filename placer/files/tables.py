@@ -44,7 +44,7 @@ class Table:
         notes = [
             f"Left out {counted(len(lines), 'row')} of {Path(self.path).name} that "
             f"{reason if len(lines) == 1 else reason.replace('was', 'were')}: "
-            f"line{'s' * (len(lines) > 1)} {some([str(line) for line in lines])}."
+            f"{'lines' if len(lines) > 1 else 'line'} {some([str(line) for line in lines])}."
             for reason, lines in self.passed_over.items()
         ]
         return notes + unfinished_notes(self.last_line, self.path)
@@ -136,7 +136,7 @@ class Table:
 
 def as_text_cell(name: str) -> str:
     """A name that a spreadsheet will not run as a formula."""
-    return "'" * name.startswith(_FORMULA_STARTS) + name
+    return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
 
 
 def from_text_cell(cell: str) -> str:

@@ -9,6 +9,7 @@ import stat
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from placer.errors import InputError, quoted
 from placer.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES
@@ -43,7 +44,7 @@ def read_bytes(path: PathLike, most: int = MAX_FILE_BYTES) -> bytes:
         read = _read_pipe if stat.S_ISFIFO(status.st_mode) else _read_file
         data = read(os.fspath(path), most, status.st_ino)
         if data.startswith(b"\x1f\x8b"):
-            data = _read_capped(gzip.GzipFile(fileobj=io.BytesIO(data)), path, most)
+            data = read_capped(gzip.GzipFile(fileobj=io.BytesIO(data)), path, most)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path} is a damaged or truncated gzip file; copy it again.") from None
     except OSError as error:
@@ -53,21 +54,24 @@ def read_bytes(path: PathLike, most: int = MAX_FILE_BYTES) -> bytes:
 
 def _read_file(path: str, most: int, _inode: int) -> bytes:
     with Path(path).open("rb") as file:
-        return _read_capped(file, path, most)
+        return read_capped(file, path, most)
 
 
 # A pipe, as from `<(kubectl get nodes -o json)`, gives its content once but may be asked twice.
 _read_pipe = functools.lru_cache(maxsize=8)(_read_file)
 
 
-def _read_capped(file: io.BufferedIOBase, path: PathLike, most: int) -> bytes:
+def read_capped(
+    file: IO[bytes] | io.BufferedIOBase,
+    path: PathLike,
+    most: int,
+    advice: str = "such a file; check that it is the right one",
+) -> bytes:
+    """Read up to `most` bytes. Past that, the error ends with "the limit for" and `advice`."""
     data = io.BytesIO()  # gives up its bytes without a copy
     while data.write(file.read(2**20)):
         if data.tell() > most:
-            raise InputError(
-                f"{path} holds more than {most // 2**20} MiB, the limit for such a file; "
-                "check that it is the right one."
-            )
+            raise InputError(f"{path} holds more than {most // 2**20} MiB, the limit for {advice}.")
     return data.getvalue()
 
 

@@ -4,11 +4,10 @@ import functools
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from placer.errors import InputError, quoted
-from placer.files.documents import looks_like_json, parse_json
+from placer.files.documents import looks_like_json, parse_json, too_deep
 from placer.files.text import PathLike
 from placer.limits import MAX_YAML_NESTING, MAX_YAML_VALUES
 
@@ -79,7 +78,7 @@ def _parse(text: str, path: str) -> list[Any]:
             raise ValueError("it ends too soon")
         return _json_documents(text)
     except RecursionError:
-        raise _too_deep(path) from None
+        raise too_deep(path, MAX_YAML_NESTING) from None
     except ValueError as error:
         raise InputError(
             f"{path} is not valid JSON: {error}; check that the file is complete."
@@ -99,10 +98,6 @@ def _json_documents(text: str) -> list[Any]:
             raise
         return [parse_json(text)]
     return documents
-
-
-def _too_deep(path: str) -> InputError:
-    return InputError(f"{path} nests deeper than {MAX_YAML_NESTING} levels; check the file.")
 
 
 def _too_many(path: str) -> InputError:
@@ -127,14 +122,11 @@ def _yaml_documents(text: str, path: str) -> list[Any]:
         raise InputError(f"{where}: not valid YAML ({problem}); correct it.") from None
 
 
-@dataclass
 class _Builder:
     """Builds plain data from parser events. PyYAML's own builder has no limits."""
 
-    events: Iterator[Any]
-    path: str
-
-    def __post_init__(self) -> None:
+    def __init__(self, events: Iterator[Any], path: str) -> None:
+        self.events, self.path = events, path
         self.values = 0
         self.anchors: dict[str, tuple[Any, int]] = {}
 
@@ -153,18 +145,16 @@ class _Builder:
         if kind == "ScalarEvent":
             # Long text counts for more, or aliases could multiply it without limit.
             self.values += len(event.value) // 64
-            value = (
-                _WORDS.get(event.value.lower(), event.value) if event.implicit[0] else event.value
-            )
+            is_unquoted = event.implicit[0]
+            value = _WORDS.get(event.value.lower(), event.value) if is_unquoted else event.value
         elif kind == "AliasEvent":
             if event.anchor not in self.anchors:
-                raise self._refuse(
-                    event, f"the alias {quoted(event.anchor)} is undefined or cyclic"
-                )
+                problem = f"the alias {quoted(event.anchor)} is undefined or cyclic"
+                raise self._refuse(event, problem)
             value, size = self.anchors[event.anchor]
             self.values += size
         elif depth >= MAX_YAML_NESTING:
-            raise _too_deep(self.path)
+            raise too_deep(self.path, MAX_YAML_NESTING)
         elif kind == "SequenceStartEvent":
             value = [self._value(item, depth + 1) for item in self._until("SequenceEndEvent")]
         else:

@@ -43,10 +43,28 @@ def calibrate(
     step_seconds: float | None = None,
     nccl_tests: PathLike | Iterable[PathLike] = (),
 ) -> CalibrationResult:
-    """Fit constants to nccl-tests output, to a job's measured step, or to both.
+    """Fit the step-time constants to nccl-tests output, to a job's measured step, or to both.
 
-    A plan brings its own fabric, and is scored as placed. The fit starts from the fabric's
-    constants.
+    Parameters
+    ----------
+    workload
+        The job that was timed. A `Plan` brings its own fabric, and is scored as placed.
+    fabric
+        A `Fabric`, a file, or a preset's name. The fit starts from its constants.
+    step_seconds
+        The job's measured time for one step.
+    nccl_tests
+        Files that hold the output of nccl-tests.
+
+    Returns
+    -------
+    CalibrationResult
+        The constants, and each measurement beside its prediction before and after.
+
+    Raises
+    ------
+    InputError
+        If no measurement is given, or one contradicts the fabric or the job.
     """
     if isinstance(workload, Plan) and fabric is not None:
         raise InputError("A plan gives the fabric; leave out `fabric`.")
@@ -96,7 +114,9 @@ def calibrate_on(
         )
 
     kept = start.model_dump(exclude_unset=True, exclude={"note", *fit.values})
-    note = " and ".join(measured) + f", after {start.note}" * bool(kept and start.note)
+    note = " and ".join(measured)
+    if kept and start.note:
+        note += f", after {start.note}"
     note = note if len(note) <= _LONGEST_NOTE else note[: _LONGEST_NOTE - 3] + "..."
     after = Calibration(note=note, **kept, **fit.values)
     constants = {
@@ -147,7 +167,7 @@ def _nothing_to_fit(runs: Sequence[MeasuredRun], fit: LinkFit) -> InputError:
 
 def _runs_in_words(runs: Sequence[MeasuredRun]) -> str:
     sizes = {len(run.test.ranks) for run in runs}
-    return f"nccl-tests on {'up to ' * (len(sizes) > 1)}{counted(max(sizes), 'GPU')}"
+    return f"nccl-tests on {'up to ' if len(sizes) > 1 else ''}{counted(max(sizes), 'GPU')}"
 
 
 def _checks(run: MeasuredRun, constants: Calibration) -> list[CollectiveCheck]:

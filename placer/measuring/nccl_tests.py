@@ -213,8 +213,9 @@ def _finished(draft: _Draft, average: float, path: PathLike) -> NcclTest:
     if others:
         raise InputError(f"{where}: the test's groups differ in size; split the ranks evenly.")
     name = draft.name or _inferred_name(draft, members)
-    for line in draft.lines if name in OPERATIONS and members > 1 else ():
-        if not line.agrees_with(name, members):
+    can_check = name in OPERATIONS and members > 1
+    for line in draft.lines:
+        if can_check and not line.agrees_with(name, members):
             raise InputError(
                 f"{path}, line {line.number}: {line.row.size:,} bytes in "
                 f"{line.row.seconds * 1e6:,.2f} us is not a busbw of {line.row.busbw:g} for {name} "

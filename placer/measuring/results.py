@@ -71,10 +71,8 @@ class CalibrationResult(Schema):
 
     def _toml(self) -> str:
         values = self.calibration.model_dump(exclude_unset=True)
-        parts = [
-            _OPENING
-            + tomli_w.dumps({"format": FORMAT, "version": VERSION, "note": values.pop("note")})
-        ]
+        header = {"format": FORMAT, "version": VERSION, "note": values.pop("note")}
+        parts = [_OPENING + tomli_w.dumps(header)]
         for name, value in values.items():
             is_new = name in self.constants and self.constants[name].fitted
             remarks = [_MEANINGS.get(name), None if is_new else "Kept from the earlier calibration"]

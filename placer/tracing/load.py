@@ -9,7 +9,6 @@ from placer.errors import InputError
 from placer.files.documents import validate
 from placer.files.text import PathLike
 from placer.keywords import given_keywords, options_from
-from placer.tracing.input.reading import read_recordings
 from placer.tracing.overrides import TraceOptions
 from placer.tracing.samples import resolve
 from placer.tracing.saved import is_parquet, read_saved
@@ -29,9 +28,34 @@ def load_trace(
     progress: Callable[[int, int], None] | None = None,
     **keywords: Unpack[DegreeKeywords],
 ) -> Workload:
-    """What a job sent, from files, folders, globs and archives. `gpus` scales its DP size.
+    """Read the communication that a real job recorded, as a workload of one training step.
 
-    `progress` is called with the bytes read so far and in all.
+    Parameters
+    ----------
+    paths
+        Files, folders, globs and archives, one saved trace, or a name such as `sample:moe`.
+    gpus
+        Scales the job's data-parallel size to this many GPUs.
+    steps
+        How many training steps the recording covers, in place of the number found.
+    element_bytes
+        The size of an element, for a trace that counts elements and not bytes.
+    scheduler
+        The address of a Dask cluster to read the files on.
+    progress
+        Called with the bytes read so far and the bytes in all.
+    **keywords
+        Parallel degrees and the rank order, in place of those inferred.
+
+    Returns
+    -------
+    Workload
+        Its `assumptions` say what was inferred and what was skipped.
+
+    Raises
+    ------
+    InputError
+        If the files are damaged, hold no trace, or come from different jobs.
     """
     numbers = {"gpus": gpus, "steps": steps, "element_bytes": element_bytes}
     overrides = options_from(TraceOptions, given_keywords(keywords, DegreeKeywords) | numbers)
@@ -43,6 +67,8 @@ def load_trace(
         earlier, given = saved.overrides.model_dump(), overrides.model_dump(exclude_unset=True)
         summary, overrides = saved.summary, validate(TraceOptions, earlier | given, None)
     else:
+        from placer.tracing.input.reading import read_recordings  # a saved trace needs no reader
+
         found = read_recordings(sources, scheduler=scheduler, progress=progress)
         summary = summarise(found.by_format, found.notes, overrides)
     named = sources[0] if len(sources) == 1 else os.path.commonpath(map(os.path.abspath, sources))

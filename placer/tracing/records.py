@@ -21,6 +21,13 @@ Operation = Literal[
     "send",
     "recv",
 ]
+POINT_TO_POINT = ("send", "recv")
+ROOTED = ("broadcast", "reduce", "gather", "scatter")
+WITH_PEER = (*POINT_TO_POINT, *ROOTED)
+
+# Reasons for skipping a call that several readers give.
+UNKNOWN_PEER = "their peer is not recorded"
+UNKNOWN_ELEMENT_TYPE = "their element type is missing or unknown"
 
 
 class RecordedCall(NamedTuple):
@@ -95,10 +102,6 @@ class Recording:
                 )
 
 
-def each_its_own(parts: Sequence[Recording]) -> list[Recording]:
-    return list(parts)
-
-
 @dataclass(frozen=True)
 class Format:
     """A trace format. Files are read apart, perhaps on other machines, and then joined."""
@@ -109,4 +112,4 @@ class Format:
     # Given a decompressed stream that cannot seek, and its name. Text in it is UTF-8 with no
     # byte-order mark. The result must pickle.
     read: Callable[[IO[bytes], str], Any]
-    join: Callable[[Sequence[Any]], list[Recording]] = each_its_own
+    join: Callable[[Sequence[Any]], list[Recording]] = list

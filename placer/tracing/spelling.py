@@ -1,4 +1,4 @@
-"""The many spellings of operations, element types and rank numbers."""
+"""The many spellings of operations, element types, group roles and rank numbers."""
 
 import re
 from pathlib import PurePath
@@ -27,6 +27,21 @@ _ELEMENT_BYTES = {
     16: "complexdouble complex128",
 }
 _BYTES_OF = {name: size for size, names in _ELEMENT_BYTES.items() for name in names.split()}
+# What Megatron-Core and PyTorch's device meshes call their groups.
+_ROLES = {
+    "tp": "tensor_model_parallel_group tp tensor",
+    "cp": "context_parallel_group cp",
+    "pp": "pipeline_model_parallel_group pp pipeline",
+    "ep": "expert_model_parallel_group ep",
+    "etp": "expert_tensor_parallel_group etp",
+    "dp": "data_parallel_group data_parallel_group_with_cp data_parallel_group_with_cp_ag "
+    "intra_partial_data_parallel_group_with_cp inter_partial_data_parallel_group_with_cp "
+    "inter_distributed_optimizer_instance_group dp dp_shard dp_replicate dp_shard_cp dp_cp fsdp",
+    "expert-dp": "expert_data_parallel_group intra_partial_expert_data_parallel_group efsdp "
+    "dp_shard_mod_ep",
+    "embedding": "embedding_group position_embedding_group",
+}
+_ROLE_OF = {word: role for role, words in _ROLES.items() for word in words.split()}
 _NAMED_RANK = re.compile(r"(?:rank|worker)[-_=. ]?(\d{1,7})(?!\d)", re.IGNORECASE)
 _NUMBER = re.compile(r"(?<!\d)\d{1,7}(?!\d)")
 
@@ -41,6 +56,11 @@ def element_bytes(dtype: str) -> int | None:
     """The size of PyTorch's `BFloat16`, `c10::Half`, `long int` or `torch.float32`."""
     name = re.sub(r"c10::|torch\.|[^a-z0-9]", "", dtype.lower())
     return 1 if name.startswith(("float8", "float4")) else _BYTES_OF.get(name)
+
+
+def role_of(description: str) -> str | None:
+    """`mesh_tp` is "tp". None for groups that mix axes, and for unknown words."""
+    return _ROLE_OF.get(re.sub("^mesh_|_gloo$", "", description.strip().lower()))
 
 
 def rank_in_name(name: str) -> int | None:

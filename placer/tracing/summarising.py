@@ -2,19 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from placer.files.documents import validate
 from placer.tracing.inference.members import Directory, world_size
-from placer.tracing.inference.merging import POINT_TO_POINT, ByRank, one_per_rank
+from placer.tracing.inference.merging import ByRank, one_per_rank
 from placer.tracing.inference.steps import repeating_part
 from placer.tracing.overrides import AXES, TraceOptions
-from placer.tracing.records import Operation, RecordedCall, Recording
+from placer.tracing.records import POINT_TO_POINT, Operation, RecordedCall, Recording
 from placer.tracing.summary import Members, Summary
 
-Steps = dict[int, tuple[int, range]]
+_StepsByRank = dict[int, tuple[int, range]]  # how many steps, and the calls inside them
 _Key = tuple[Operation, int, int | None]  # with the group and the peer
 _ROOTED = "placer does not place gather and scatter"
 
@@ -33,15 +33,14 @@ def summarise(
         count, where = steps.get(rank, (None, range(0)))
         # Times cover the marked steps, or else everything.
         share = len(where) / len(each.calls) if steps_from == "repetition" and count else 1
+        in_steps = each.calls[where.start : where.stop]
         totals.append(
             {
                 "rank": rank,
                 "calls": _as_recorded(each.calls),
                 "whole": _totals(rank, each.calls, directory, skipped),
                 "steps": count,
-                "in_steps": _totals(
-                    rank, each.calls[where.start : where.stop], directory, Counter()
-                ),
+                "in_steps": _totals(rank, in_steps, directory, Counter()),
                 "compute_seconds": each.compute_seconds and each.compute_seconds * share,
                 "wall_seconds": each.wall_seconds and each.wall_seconds * share,
             }
@@ -61,7 +60,7 @@ def summarise(
     return validate(Summary, fields, next(iter(ranks.values())).source)
 
 
-def _steps(ranks: ByRank, notes: list[str]) -> tuple[Literal["marks", "repetition"] | None, Steps]:
+def _steps(ranks: ByRank, notes: list[str]) -> tuple[str | None, _StepsByRank]:
     marked = {
         rank: (each.steps, range(len(each.calls)) if each.step_calls is None else each.step_calls)
         for rank, each in ranks.items()
@@ -93,7 +92,8 @@ def _totals(
     places: dict[tuple[object, ...], tuple[int, int | None] | str] = {}
     for call, times in Counter(calls).items():
         # Only a send on an unnamed group is matched by its size.
-        asked = call._replace(bytes=call.bytes * (call.group is None), splits=()), len(call.splits)
+        size = call.bytes if call.group is None else 0
+        asked = call._replace(bytes=size, splits=()), len(call.splits)
         if asked not in places:
             is_rooted = call.operation in ("gather", "scatter")
             places[asked] = _ROOTED if is_rooted else directory.locate(rank, call)

@@ -10,8 +10,8 @@ from placer.arrays import Ints
 from placer.errors import InputError
 from placer.files.documents import Schema
 from placer.limits import MAX_ENTRY_BYTES, MAX_GPUS
-from placer.tracing.inference.descriptions import role_of
-from placer.tracing.records import Operation
+from placer.tracing.records import POINT_TO_POINT, Operation
+from placer.tracing.spelling import role_of
 from placer.workload.settings import Degree
 
 Rank = Annotated[int, Field(ge=0, lt=MAX_GPUS)]
@@ -52,6 +52,10 @@ class Total(Schema):
     usual_bytes: Bytes  # the call size that carries most of them
     splits: tuple[Bytes, ...] = ()
 
+    @property
+    def is_large_reduction(self) -> bool:
+        return self.operation in REDUCTIONS and self.usual_bytes >= PAYLOAD_BYTES
+
 
 class RankTotals(Schema):
     rank: Rank
@@ -87,7 +91,7 @@ class Summary(Schema):
             for total in (*each.whole, *each.in_steps):
                 inside = members[total.group] if total.group < len(members) else set()
                 is_sound &= each.rank in inside and len(total.splits) in (0, len(inside))
-                is_sound &= total.operation not in ("send", "recv") or total.peer in inside
+                is_sound &= total.operation not in POINT_TO_POINT or total.peer in inside
         if not is_sound:
             raise InputError("its groups, ranks and calls contradict each other; record it again.")
         return self

@@ -128,6 +128,7 @@ def _coverage(summary: Summary, seen: int) -> str:
 
 
 def _doubts(summary: Summary, steps: dict[int, Step], done: Completed, unit: int) -> list[str]:
+    """Return the warnings and assumptions that apply to the completed trace."""
     totals = [total for step in steps.values() for total in step.totals]
     unnamed = sum(total.calls for total in totals if summary.groups[total.group].is_assumed)
     stages = some([str(stage) for stage in done.borrowed_stages], 6)

@@ -1,5 +1,6 @@
 """Regular groups. A box is the ranks that differ only in some digits of the rank number."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ def digits_of(members: Ints, world: int) -> tuple[Digit, ...] | None:
     return tuple(digits) if is_whole and (corner(ranks, digits) == ranks[0]).all() else None
 
 
-def corner(ranks: Ints, digits: list[Digit] | tuple[Digit, ...]) -> Ints:
+def corner(ranks: Ints, digits: Sequence[Digit]) -> Ints:
     """The lowest rank of each rank's box."""
     return ranks - sum(digit.of(ranks) * digit.stride for digit in digits)
 

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from placer.arrays import Floats, Ints
 from placer.errors import InputError
-from placer.tracing.inference.boxes import Digit, corner, digits_of
+from placer.tracing.inference.boxes import Digit, corner, digits_of, only_digit
 from placer.tracing.inference.layout import TraceLayout
 from placer.tracing.inference.per_step import Step
 from placer.tracing.summary import PAYLOAD_BYTES, Members, Summary, Total
@@ -61,22 +62,17 @@ class _Completer:
         for rank, step in steps.items():
             for total in (total for total in step.totals if total.bytes):
                 group = summary.groups[total.group]
-                key = (
-                    total.operation,
-                    total.group,
-                    None if total.peer is None else (rank, total.peer),
-                )
+                pair = None if total.peer is None else (rank, total.peer)
+                key = total.operation, total.group, pair
                 if key not in kinds:
                     kinds[key] = layout.kind_of(rank, total, group)
-                size = total.bytes * unit / step.steps
-                self.seen[rank].append(
-                    _Seen(rank, total, group, kinds[key], total.calls / step.steps, size)
-                )
+                calls, size = total.calls / step.steps, total.bytes * unit / step.steps
+                self.seen[rank].append(_Seen(rank, total, group, kinds[key], calls, size))
         self.irregular: set[int] = set()
         self.disagreeing: set[int] = set()
         self.borrowed: list[int] = []
         self.entries = 0
-        self.stand_ins = list(self._stand_ins())
+        self.stand_ins = list(self._stand_ins()) if steps else []
 
     def run(self) -> Completed:
         collectives = _stacked([*self._on_groups(), *self._sends()])
@@ -88,7 +84,7 @@ class _Completer:
         by_bytes = sorted(self.seen, key=lambda x: (sum(each.bytes for each in self.seen[x]), -x))
         fullest = {int(stage[rank]): rank for rank in by_bytes}
         is_missing = np.isin(np.arange(self.world), by_bytes, invert=True)
-        for index in range(self.layout.stages.size) if fullest else ():
+        for index in range(self.layout.stages.size):
             if index not in fullest:
                 self.borrowed.append(index)
             if len(missing := np.flatnonzero(is_missing & (stage == index))):
@@ -97,7 +93,7 @@ class _Completer:
     def _on_groups(self) -> Iterator[Collective]:
         """Measured groups first, then the likes of them that no recorded rank is in."""
         measured: dict[tuple[int, str], list[_Seen]] = defaultdict(list)
-        for each in (each for seen in self.seen.values() for each in seen):
+        for each in chain.from_iterable(self.seen.values()):
             if each.total.peer is None and each.total.operation in _OPERATIONS:
                 measured[each.total.group, each.total.operation].append(each)
         calls = {key: self._measured(seen) for key, seen in measured.items()}
@@ -157,7 +153,7 @@ class _Completer:
     def _sends(self) -> Iterator[Collective]:
         """A recv mirrors a send. What either end recorded comes before what is inferred."""
         by_pair: dict[tuple[str, int, int], _Seen] = {}
-        for each in (each for seen in self.seen.values() for each in seen):
+        for each in chain.from_iterable(self.seen.values()):
             if (peer := each.total.peer) is not None and peer != each.rank:
                 # Two ranks may talk on several groups.
                 key = each.total.operation, each.rank, peer
@@ -212,8 +208,7 @@ class _Completer:
         """The ring that a send inside a stage goes round."""
         if (degrees := self.layout.degrees) and self.layout.are_together("cp", ends):
             return Digit(degrees.stride("cp"), degrees.cp)
-        digits = digits_of(seen.group.array, self.world)
-        return digits[0] if digits and len(digits) == 1 else None
+        return only_digit(seen.group.array, self.world)
 
 
 def _family(seen: _Seen) -> tuple[object, ...]:

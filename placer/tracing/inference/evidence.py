@@ -9,7 +9,7 @@ import numpy as np
 
 from placer.tracing.inference.boxes import Digit, digits_of, only_digit
 from placer.tracing.overrides import AXES
-from placer.tracing.summary import PAYLOAD_BYTES, REDUCTIONS, RankTotals, Summary, Total
+from placer.tracing.summary import RankTotals, Summary, Total
 
 _MOST_ACCUMULATED = 64
 
@@ -51,6 +51,9 @@ class _Use:
     bytes: Counter[str] = field(default_factory=Counter)
     buffers: set[int] = field(default_factory=set)
 
+    def is_embedding(self, stage_peers: list[int]) -> bool:
+        return len(self.members) == 2 and not self.members.isdisjoint(stage_peers)
+
 
 class _Behaviour:
     def __init__(self, summary: Summary, totals: RankTotals) -> None:
@@ -62,7 +65,7 @@ class _Behaviour:
             group = summary.groups[total.group]
             if total.peer is not None:
                 self.pairs[total.peer].append(total)
-            elif total.operation in REDUCTIONS and total.usual_bytes >= PAYLOAD_BYTES:
+            elif total.is_large_reduction:
                 members, digits = frozenset(group.ranks), digits_of(group.array, summary.world)
                 use = uses.setdefault(members, _Use(members, digits or ()))
                 use.has_role |= group.role is not None
@@ -111,14 +114,10 @@ class _Behaviour:
             digit.stride
             for use in self.uses
             for digit in use.digits
-            if digit.stride > stride and not self._is_embedding(use, peers)
+            if digit.stride > stride and not use.is_embedding(peers)
         ]
         end = min([*ends, self.summary.world])
         return Digit(stride, end // stride) if end % stride == 0 and end > stride else None
-
-    @staticmethod
-    def _is_embedding(use: _Use, peers: list[int]) -> bool:
-        return len(use.members) == 2 and bool(use.members & set(peers))
 
     def _tensor(self, pp: Digit | None, stages: list[int]) -> Digit | None:
         """The busiest group, if another reduces the gradients or it carries the activations."""

@@ -13,7 +13,7 @@ from placer.errors import InputError
 from placer.tracing.inference.boxes import Digit, digits_of
 from placer.tracing.inference.evidence import Evidence, find_axes
 from placer.tracing.overrides import TraceOptions
-from placer.tracing.summary import PAYLOAD_BYTES, REDUCTIONS, Members, Summary, Total
+from placer.tracing.summary import Members, Summary, Total
 from placer.workload.parallelism import AXES, DEFAULT_ORDER, Parallelism, full_order
 
 _DENSE = ("tp", "pp", "cp")
@@ -48,10 +48,11 @@ class TraceLayout:
 
     @functools.cached_property
     def _labels(self) -> dict[str, Ints]:
-        found: dict[str, Ints] = {}
-        names = {name for homes in _HOMES.values() for name, _ in homes}
-        for name in names if self.degrees else ():
-            assert self.degrees
+        """For each family of rank groups, the number of the group that each rank is in."""
+        if not self.degrees:
+            return {}
+        found = {}
+        for name in {name for homes in _HOMES.values() for name, _ in homes}:
             if self.degrees.ep > 1 or not name.startswith("expert"):
                 groups = self.degrees.groups(name)
                 found[name] = np.argsort(groups.ravel()) // groups.shape[1]
@@ -154,12 +155,7 @@ def _fitting_degrees(
 
 def _has_gradients(summary: Summary) -> bool:
     """Whether ranks reduce on regular groups only, so that plain data parallelism explains it."""
-    reducing = {
-        total.group
-        for each in summary.ranks
-        for total in each.whole
-        if total.operation in REDUCTIONS and total.usual_bytes >= PAYLOAD_BYTES
-    }
+    reducing = {x.group for each in summary.ranks for x in each.whole if x.is_large_reduction}
     groups = [summary.groups[number] for number in reducing]
     return bool(groups) and all(
         not group.is_assumed and digits_of(group.array, summary.world) for group in groups
@@ -178,10 +174,14 @@ def _explain(
     words = ", ".join(f"{axis} {getattr(degrees, axis):,}" for axis in shown)
     if degrees.order != DEFAULT_ORDER:
         words += f" in order {degrees.order}"
-    source = "what each group carries"
-    if evidence.is_described:
-        source = "the groups' descriptions" + " and what the others carry" * bool(evidence.inferred)
-    source = "its header" if summary.stated else source
+    if summary.stated:
+        source = "its header"
+    elif not evidence.is_described:
+        source = "what each group carries"
+    elif evidence.inferred:
+        source = "the groups' descriptions and what the others carry"
+    else:
+        source = "the groups' descriptions"
     if overrides.names_groups:
         return f"The recorded job has {words}, by your flags and {source}."
     is_odd = "tp" in evidence.inferred and degrees.stride("tp") > 1

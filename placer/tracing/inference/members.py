@@ -7,16 +7,21 @@ import numpy as np
 
 from placer.errors import InputError, counted
 from placer.limits import MAX_GPUS
-from placer.tracing.inference.descriptions import role_of
-from placer.tracing.inference.merging import POINT_TO_POINT, ByRank
+from placer.tracing.inference.merging import ByRank
 from placer.tracing.overrides import TraceOptions
-from placer.tracing.records import RecordedCall, RecordedGroup, Recording
+from placer.tracing.records import (
+    POINT_TO_POINT,
+    UNKNOWN_PEER,
+    RecordedCall,
+    RecordedGroup,
+    Recording,
+)
+from placer.tracing.spelling import role_of
 from placer.tracing.summary import Members
 from placer.workload.parallelism import DEFAULT_ORDER, Parallelism
 
 UNKNOWN_MEMBERS = "their group's other ranks are not recorded (--tp, --pp and --ep may settle it)"
 SEVERAL_GROUPS = "they could be on any of several groups"
-UNKNOWN_PEER = "their peer is not recorded"
 Rings = tuple[tuple[int, ...], ...]
 _FAMILIES = ("tp", "cp", "dp-cp", "dp", "pp", "ep", "expert-dp", "expert-tp")
 _FAMILY_OF_ROLE = {"dp": "dp-cp", "etp": "expert-tp"}
@@ -80,9 +85,8 @@ class Directory:
         if options and size:
             return SEVERAL_GROUPS
         if size:
-            number = self._register(
-                rank, RecordedGroup(self._from_degrees(rank, RecordedGroup(size=size)))
-            )
+            members = self._from_degrees(rank, RecordedGroup(size=size))
+            number = self._register(rank, RecordedGroup(members))
             return UNKNOWN_MEMBERS if number is None else (number, None)
         return self._everyone(is_assumed=bool(options)), None
 
@@ -97,8 +101,9 @@ class Directory:
         if call.peer is not None:
             if call.peer >= self.world:
                 raise _outside(self.ranks[rank], f"a peer {call.peer:,}", self.world)
-            is_inside = named is not None and call.peer in self.groups[named].array
-            return named if named is not None and is_inside else self._everyone(), call.peer
+            if named is not None and call.peer in self.groups[named].array:
+                return named, call.peer
+            return self._everyone(), call.peer
         if call.peer_index is None:
             return UNKNOWN_PEER
         numbers = self._listed(rank) if call.group is None else [] if named is None else [named]

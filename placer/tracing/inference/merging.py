@@ -1,13 +1,12 @@
 """Checks that recordings belong to one job, and leaves one for each rank."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from placer.errors import InputError, counted
-from placer.tracing.records import RecordedCall, Recording
-
-POINT_TO_POINT = ("send", "recv")
+from placer.tracing.records import POINT_TO_POINT, RecordedCall, Recording
 
 ByRank = dict[int, Recording]
 
@@ -20,10 +19,9 @@ def one_per_rank(by_format: Mapping[str, Sequence[Recording]]) -> tuple[str, ByR
         raise InputError("The trace holds no rank's calls; check how it was recorded.")
     _check_one_job(everything)
     formats = {name: _by_rank(each, notes) for name, each in by_format.items() if each}
-    for ranks in formats.values():
-        for others in formats.values():
-            for rank in ranks.keys() & others.keys() if others is not ranks else ():
-                _borrow_groups(ranks[rank], others[rank])
+    for ranks, others in itertools.permutations(formats.values(), 2):
+        for rank in ranks.keys() & others.keys():
+            _borrow_groups(ranks[rank], others[rank])
     best = max(formats, key=lambda name: _worth(formats[name]))
     if others_used := [name for name in formats if name != best]:
         notes.append(
@@ -53,8 +51,10 @@ def _check_one_job(recordings: Sequence[Recording]) -> None:
             if group.members:
                 seen.setdefault(name, {}).setdefault(group.members, each)
     for name, versions in seen.items():
+        if len(versions) == 1:
+            continue
         owner: dict[int, Recording] = {}
-        for members, each in versions.items() if len(versions) > 1 else ():
+        for members, each in versions.items():
             if shared := owner.keys() & set(members):
                 raise _mixed(owner[min(shared)], each, f"different ranks in group {name[:40]!r}")
             owner |= dict.fromkeys(members, each)
@@ -69,7 +69,6 @@ def _mixed(one: Recording, other: Recording, difference: str) -> InputError:
 
 def _by_rank(recordings: Sequence[Recording], notes: list[str]) -> ByRank:
     ranks: ByRank = {}
-    copies = 0
     # A repeating profiler schedule leaves an empty file for the cycle that the run cut off.
     busy = {each.rank for each in recordings if each.calls or each.skipped}
     kept = [each for each in recordings if each.calls or each.skipped or each.rank not in busy]
@@ -88,8 +87,7 @@ def _by_rank(recordings: Sequence[Recording], notes: list[str]) -> ByRank:
                 f"{first.source} and {each.source} both hold rank {each.rank:,}, with different "
                 "calls; give one recording of each rank."
             )
-        copies += first is not each
-    if copies:
+    if copies := len(kept) - len(ranks):
         notes.append(f"Left out {counted(copies, 'duplicate file')}: the same rank and calls.")
     return ranks
 
@@ -125,7 +123,9 @@ def _borrow_groups(recording: Recording, other: Recording) -> None:
         return bytes(digits.astype(np.uint8))
 
     at = spelt(theirs).rfind(spelt([recording.calls[place] for place in places]))
-    for place, call in zip(places, theirs[at // 4 :], strict=False) if at >= 0 else ():
+    if at < 0:
+        return
+    for place, call in zip(places, theirs[at // 4 :], strict=False):
         if recording.calls[place].group is None:
             recording.calls[place] = recording.calls[place]._replace(group=call.group)
 

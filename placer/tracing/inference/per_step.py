@@ -8,7 +8,7 @@ import numpy as np
 from placer.errors import counted, some
 from placer.tracing.inference.layout import TraceLayout
 from placer.tracing.inference.members import UNKNOWN_MEMBERS
-from placer.tracing.summary import PAYLOAD_BYTES, REDUCTIONS, RankTotals, Summary, Total
+from placer.tracing.summary import REDUCTIONS, RankTotals, Summary, Total
 
 
 class Step(NamedTuple):
@@ -39,11 +39,8 @@ def one_step(summary: Summary, layout: TraceLayout, given: float | None) -> Step
     kept = _best_of_each_stage(active, summary, layout, source is not None)
     found = {each.rank: _step(each, None if source and each.steps else given or 1) for each in kept}
 
-    counts: list[float] = sorted({x.steps for x in kept if x.steps} if source else ()) or [
-        given or 1
-    ]
-    steps = f"{counts[0]:,.10g} to " * (len(counts) > 1) + f"{counts[-1]:,.10g} step"
-    steps += "s" * (counts[-1] != 1)
+    counts: list[float] = sorted({x.steps for x in kept if x.steps}) if source else []
+    steps = _steps_in_words(counts or [given or 1])
     if given:
         notes = [f"The recording is taken as {steps}, by --steps."]
     elif source == "marks":
@@ -77,6 +74,11 @@ def one_step(summary: Summary, layout: TraceLayout, given: float | None) -> Step
     return Steps(found, notes, shortfall)
 
 
+def _steps_in_words(counts: list[float]) -> str:
+    fewest = f"{counts[0]:,.10g} to " if len(counts) > 1 else ""
+    return f"{fewest}{counts[-1]:,.10g} {'step' if counts[-1] == 1 else 'steps'}"
+
+
 def _ends_inside_a_call(summary: Summary) -> bool:
     """Every member makes each collective call, so only skipped calls may explain a missing one."""
     recorded = {each.rank for each in summary.ranks}
@@ -94,18 +96,15 @@ def _ends_inside_a_call(summary: Summary) -> bool:
 def _best_of_each_stage(
     ranks: list[RankTotals], summary: Summary, layout: TraceLayout, by_steps: bool
 ) -> list[RankTotals]:
+    """Return the ranks that tie for best in their stage: named groups first, then whole steps."""
+
+    def quality(each: RankTotals) -> tuple[bool, bool]:
+        names_groups = not any(summary.groups[total.group].is_assumed for total in each.whole)
+        return names_groups, by_steps and bool(each.steps)
+
     stages = layout.stages.of(np.array([each.rank for each in ranks], dtype=np.int64)).tolist()
-    worths = [
-        (
-            not any(summary.groups[total.group].is_assumed for total in each.whole),
-            by_steps and bool(each.steps),
-        )
-        for each in ranks
-    ]
-    best = dict(sorted(zip(stages, worths, strict=True)))
-    return [
-        x for x, stage, worth in zip(ranks, stages, worths, strict=True) if worth == best[stage]
-    ]
+    best = dict(sorted(zip(stages, map(quality, ranks), strict=True)))
+    return [each for each, stage in zip(ranks, stages, strict=True) if quality(each) == best[stage]]
 
 
 def _step(each: RankTotals, whole_as: float | None) -> Step:
@@ -127,6 +126,6 @@ def _has_gradients(summary: Summary, layout: TraceLayout) -> bool:
         group.is_assumed or layout.kind_of(each.rank, total, group) == "dp"
         for each in summary.ranks
         for total in each.whole
-        if total.operation in REDUCTIONS and total.usual_bytes >= PAYLOAD_BYTES
+        if total.is_large_reduction
         for group in [summary.groups[total.group]]
     )

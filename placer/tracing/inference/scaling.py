@@ -48,7 +48,7 @@ def _growing_step(call: Collective, axis: Digit, world: int) -> int:
     if call.operation not in RING_OPERATIONS or call.kind not in ("dp", "other"):
         return 0
     if axis.size == 1:
-        return int(call.kind == "dp" or call.members.shape[1] == world)
+        return 1 if call.kind == "dp" or call.members.shape[1] == world else 0
     places = [np.unique(row) for row in axis.of(call.members)]
     step = axis.size // len(places[0])
     spans = all(np.array_equal(x - x[0], np.arange(0, axis.size, step)) for x in places)

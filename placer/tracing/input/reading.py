@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib
 import os
 import re
 from collections.abc import Callable, Generator, Sequence
@@ -13,19 +12,24 @@ from placer.files.text import PathLike
 from placer.tracing.input import workers
 from placer.tracing.input.sources import Source, find_sources
 from placer.tracing.input.unpacking import Content, contents, read_to_end
-from placer.tracing.records import Format, RecordedGroup, Recording
+from placer.tracing.readers import chakra
+from placer.tracing.readers.aicb import format as aicb
+from placer.tracing.readers.nccl import debug_log, inspector
+from placer.tracing.readers.pytorch import execution_trace, flight_recorder, kineto
+from placer.tracing.records import RecordedGroup, Recording
 
 # Starting processes takes about as long as reading this much, beside the largest file.
 PARALLEL_BYTES = 32 * 2**20
 _USUAL_EXPANSION = 10
-_READERS = (
-    "pytorch.kineto",
-    "pytorch.execution_trace",
-    "pytorch.flight_recorder",
-    "nccl.inspector",
-    "nccl.debug_log",
-    "aicb.format",
-    "chakra",
+# In the order in which they are asked to recognise a file.
+_FORMATS = (
+    kineto.FORMAT,
+    execution_trace.FORMAT,
+    flight_recorder.FORMAT,
+    inspector.FORMAT,
+    debug_log.FORMAT,
+    aicb.FORMAT,
+    chakra.FORMAT,
 )
 _NCCL_TESTS = re.compile(rb"# nThread \d+ nGpus|# nccl-tests version|algbw +busbw")
 # By their first four bytes. Text stored inside them must not be taken for a trace.
@@ -83,7 +87,7 @@ def read_recordings(
     parts = _read_all(find_sources(paths), scheduler, progress or (lambda done, total: None))
     others = [part for part in parts if part.format is None]
     by_format = {}
-    for format in _formats():
+    for format in _FORMATS:
         values = [part.value for part in parts if part.format == format.name]
         if values and (recordings := format.join(values)):
             by_format[format.name] = recordings
@@ -99,13 +103,8 @@ def read_recordings(
     return FoundRecordings(by_format, [note] if names else [])
 
 
-@functools.cache
-def _formats() -> tuple[Format, ...]:
-    return tuple(importlib.import_module(f"placer.tracing.readers.{r}").FORMAT for r in _READERS)
-
-
 def _format_names() -> str:
-    *most, last = (format.name for format in _formats())
+    *most, last = (format.name for format in _FORMATS)
     return f"one of these: {', '.join(most)} or {last}"
 
 
@@ -163,14 +162,12 @@ def _read_source(source: Source, advance: Callable[[int], None] = lambda read: N
 
 
 def _read_content(content: Content) -> _Part:
-    from placer.tracing.readers.nccl import debug_log
-
     name, head, stream, _ = content
     if head[:4] in _CONTAINERS:
         return _Part(name, None, _CONTAINERS[head[:4]])
     # A job may print any amount of text before NCCL's first line.
     fallback = None if b"\0" in head else debug_log.FORMAT
-    format = next((format for format in _formats() if format.recognises(head)), fallback)
+    format = next((format for format in _FORMATS if format.recognises(head)), fallback)
     if format:
         try:
             value = format.read(stream, name)
@@ -178,9 +175,8 @@ def _read_content(content: Content) -> _Part:
             stream.read(1)  # If the stream failed, that is the cause.
             raise
         read_to_end(stream)
-        if format is not debug_log.FORMAT or value.has_calls:
-            return _Part(name, format.name, value)
-        if value.handles and not _NCCL_TESTS.search(head):
+        is_log = format is debug_log.FORMAT
+        if not is_log or value.has_calls or (value.handles and not _NCCL_TESTS.search(head)):
             return _Part(name, format.name, value)
     reasons = (reason for pattern, reason in _LOOKALIKES if pattern.search(head))
     return _Part(name, None, next(reasons, f"is not a trace; give {_format_names()}"))

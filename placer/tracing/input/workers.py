@@ -31,8 +31,8 @@ def in_processes(
 
     pool = loky.ProcessPoolExecutor(processes, initializer=_leave_interrupts_to_parent)
     try:
-        for future in [pool.submit(_outcome, read, source) for source in sources]:
-            yield _result(future.result())
+        for future in [pool.submit(read, source) for source in sources]:
+            yield future.result()
     except BrokenExecutor:
         raise InputError(
             "A process that was reading the traces died, perhaps for lack of memory; read fewer "
@@ -70,7 +70,9 @@ def on_cluster(
             ) from None
         try:
             for future in [client.submit(_if_visible, read, s, pure=False) for s in sources]:
-                yield _result(future.result())
+                if isinstance(result := future.result(), InputError):
+                    raise result
+                yield result
         except InputError:
             raise
         except Exception as error:  # Dask passes on whatever a remote machine raised.
@@ -85,23 +87,13 @@ def _leave_interrupts_to_parent() -> None:
 
 
 def _if_visible(read: Callable[[Source], Result], source: Source) -> Result | InputError:
-    if os.path.isfile(source.path) and os.path.getsize(source.path) == source.size:
-        return _outcome(read, source)
-    return InputError(
-        f"A Dask worker does not see {source.path} as it is here ({source.size:,} bytes); put the "
-        "finished traces on a file system that every worker mounts at the same path."
-    )
-
-
-def _outcome(read: Callable[[Source], Result], source: Source) -> Result | InputError:
-    """A refusal travels as a value, so that no worker logs it as a crash."""
+    """Read a file on a Dask worker. A refusal is returned, so that it is not logged as a crash."""
+    if not os.path.isfile(source.path) or os.path.getsize(source.path) != source.size:
+        return InputError(
+            f"A Dask worker does not see {source.path} as it is here ({source.size:,} bytes); put "
+            "the finished traces on a file system that every worker mounts at the same path."
+        )
     try:
         return read(source)
     except InputError as error:
         return error
-
-
-def _result(outcome: Result | InputError) -> Result:
-    if isinstance(outcome, InputError):
-        raise outcome
-    return outcome

@@ -13,7 +13,14 @@ from placer.files.text import decode
 from placer.limits import MAX_GPUS, MAX_TEXT_BYTES
 from placer.tracing.readers.chakra_messages import attributes, damaged, messages
 from placer.tracing.readers.whole import head_text, read_whole
-from placer.tracing.records import Format, Operation, RecordedCall, RecordedGroup, Recording
+from placer.tracing.records import (
+    UNKNOWN_PEER,
+    Format,
+    Operation,
+    RecordedCall,
+    RecordedGroup,
+    Recording,
+)
 from placer.tracing.spelling import rank_in_name
 
 _METADATA, _COMPUTE, _SEND, _RECV, _COLLECTIVE = 1, 4, 5, 6, 7
@@ -127,16 +134,15 @@ def _add_call(recording: Recording, node: Any, number: int) -> None:
         recording.skipped["their size is not recorded"] += 1
     elif node.type != _COLLECTIVE:
         if peer is None:
-            recording.skipped["their peer is not recorded"] += 1
+            recording.skipped[UNKNOWN_PEER] += 1
         else:
             recording.add(RecordedCall("send" if node.type == _SEND else "recv", size, peer=peer))
     elif kind not in _OPERATIONS:
         recording.skipped["their operation is missing or unknown"] += 1
     else:
         name = found.get(b"pg_name", found.get(b"comm_group", b""))
-        group = (
-            name.decode(errors="replace") if isinstance(name, bytes) else str(name)
-        ) or _UNNAMED
+        text = name.decode(errors="replace") if isinstance(name, bytes) else str(name)
+        group = text or _UNNAMED
         recording.groups.setdefault(group, RecordedGroup())
         recording.add(RecordedCall(_OPERATIONS[kind], size, group))
 

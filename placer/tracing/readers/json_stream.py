@@ -32,6 +32,15 @@ def damaged(source: str, fault: str) -> InputError:
     return InputError(f"{source} is damaged ({fault}); copy or record it again.")
 
 
+@contextlib.contextmanager
+def refusing_damage(source: str) -> Iterator[None]:
+    """Turn a decoding error in the block into an InputError that names the file."""
+    try:
+        yield
+    except DECODING_ERRORS as error:
+        raise damaged(source, fault_of(error)) from None
+
+
 def fault_of(error: Exception) -> str:
     """A decoder's complaint, without the positions that it counts from the start of a chunk."""
     if isinstance(error, RecursionError):

@@ -3,7 +3,7 @@
 from typing import IO
 
 from placer.errors import InputError
-from placer.files.text import decode
+from placer.files.text import decode, read_capped
 
 
 def head_text(head: bytes) -> str:
@@ -15,12 +15,4 @@ def head_text(head: bytes) -> str:
 
 
 def read_whole(stream: IO[bytes], source: str, most: int) -> bytes:
-    pieces, room = [], most
-    while piece := stream.read(2**20):
-        pieces.append(piece)
-        if (room := room - len(piece)) < 0:
-            raise InputError(
-                f"{source} holds more than {most // 2**20} MiB, the limit for its format; "
-                "give a shorter recording."
-            )
-    return b"".join(pieces)
+    return read_capped(stream, source, most, "its format; give a shorter recording")

@@ -2,15 +2,14 @@
 
 import csv
 import re
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from placer.errors import InputError, located, quoted, suggest
+from placer.errors import InputError, located
 from placer.files.text import content_lines
 from placer.limits import MAX_GPUS
-from placer.tracing.readers.aicb.stages import AicbStage, degrees_of, whole_number
-from placer.tracing.records import Operation, Recording
+from placer.tracing.readers.aicb.stages import AicbStage, degrees_of, known_word, whole_number
+from placer.tracing.records import POINT_TO_POINT, Operation, Recording
 from placer.workload.parallelism import Parallelism
 
 HEADER = re.compile(
@@ -94,9 +93,7 @@ def _sections(text: str, source: str) -> list[_Section]:
                 sections.append(_Section(_ranks(line)))
             elif HEADER.match(line):
                 separator = max(",;\t|", key=line.count)
-                titles = [
-                    re.sub("[ -]", "_", title).strip("_") for title in _cells(line, separator)
-                ]
+                titles = [re.sub("[ -]", "_", x).strip("_") for x in _cells(line, separator)]
                 sections = sections or [_Section()]
             elif titles and any(cells := _cells(line, separator)):
                 _add_row(sections[-1], dict(zip(titles, cells, strict=False)), number)
@@ -132,21 +129,17 @@ def _add_row(section: _Section, cells: dict[str, str], line: int) -> None:
     elif kind != "barrier":
         if "msg_size" not in cells:
             raise InputError("the row is cut short; copy the file again if it is truncated.")
-        operation = _OPERATIONS[_known(kind, _OPERATIONS, "comm_type")]
-        group = _known(cells.get("comm_group", "").removeprefix("commgroup."), _AXES, "comm_group")
+        operation = _OPERATIONS[known_word(kind, _OPERATIONS, "comm_type value")]
+        group = cells.get("comm_group", "").removeprefix("commgroup.")
+        axis = _AXES[known_word(group, _AXES, "comm_group value")]
         members, direction = cells.get("comm_group_size", ""), 0
-        if operation in ("send", "recv"):
-            direction = _DIRECTIONS[_known(cells.get("additional", ""), _DIRECTIONS, "additional")]
+        if operation in POINT_TO_POINT:
+            word = known_word(cells.get("additional", ""), _DIRECTIONS, "additional value")
+            direction = _DIRECTIONS[word]
         stated = members not in ("", "none")
         group_size = whole_number(members, "comm_group_size", 1, MAX_GPUS) if stated else None
         size = whole_number(cells["msg_size"], "msg_size")
-        section.rows.append(_Row(line, operation, size, _AXES[group], group_size, direction))
-
-
-def _known(word: str, choices: Collection[str], column: str) -> str:
-    if word not in choices:
-        raise InputError(f"{quoted(word)} is not a known {column} value; {suggest(word, choices)}")
-    return word
+        section.rows.append(_Row(line, operation, size, axis, group_size, direction))
 
 
 def _degrees(sections: list[_Section], sizes: dict[str, int]) -> Parallelism | None:

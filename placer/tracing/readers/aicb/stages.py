@@ -1,8 +1,9 @@
 """What AICB's two syntaxes share: numbers, degrees, and calls that name a group by its axis."""
 
 import re
+from collections.abc import Collection
 
-from placer.errors import InputError, quoted
+from placer.errors import InputError, quoted, suggest
 from placer.limits import MAX_ENTRY_BYTES, MAX_GPUS, MAX_STAGES
 from placer.tracing.records import Operation, RecordedCall, RecordedGroup, Recording
 from placer.workload.parallelism import Parallelism
@@ -29,6 +30,12 @@ def whole_number(word: str, what: str, least: int = 0, most: float = MAX_ENTRY_B
             "in digits alone."
         )
     return value
+
+
+def known_word(word: str, choices: Collection[str], what: str) -> str:
+    if word not in choices:
+        raise InputError(f"{quoted(word)} is not a known {what}; {suggest(word, choices)}")
+    return word
 
 
 def degrees_of(world: int, tp: int, pp: int, ep: int, has_experts: bool) -> Parallelism:
@@ -76,20 +83,18 @@ class AicbStage:
                 "All-gathers over a group of unstated size are listed as reduce-scatters of the "
                 "same buffer, which send the same bytes."
             )
-        root = 0 if operation == "broadcast" else None
-        peer = members[0] if members and root == 0 else None
-        index = None if members else root
-        self.recording.add(RecordedCall(operation, size, self._name(axis), peer, index))
+        call = RecordedCall(operation, size, self._name(axis))
+        if operation == "broadcast":  # its root is the group's first member
+            call = call._replace(peer=members[0]) if members else call._replace(peer_index=0)
+        self.recording.add(call)
 
     def transfer(self, operation: Operation, size: int, direction: int, times: int = 1) -> bool:
         """A send or recv with the next (1) or previous (-1) stage, if there is one."""
         pipeline, index = self.members("pp") or (), self.index + direction
-        exists = 0 <= index < len(pipeline)
-        if exists:
-            self.recording.add(
-                RecordedCall(operation, size, self._name("pp"), pipeline[index]), times
-            )
-        return exists
+        if not 0 <= index < len(pipeline):
+            return False
+        self.recording.add(RecordedCall(operation, size, self._name("pp"), pipeline[index]), times)
+        return True
 
     def _name(self, axis: str) -> str:
         if axis not in self._names:

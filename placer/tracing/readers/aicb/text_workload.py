@@ -7,7 +7,7 @@ from typing import NamedTuple
 from placer.errors import InputError, counted, located, quoted, suggest
 from placer.files.text import content_lines
 from placer.limits import MAX_GPUS, MAX_TRACE_CALLS
-from placer.tracing.readers.aicb.stages import AicbStage, degrees_of, whole_number
+from placer.tracing.readers.aicb.stages import AicbStage, degrees_of, known_word, whole_number
 from placer.tracing.records import Operation, Recording
 
 HEADER = re.compile(
@@ -59,9 +59,8 @@ def parse(text: str, source: str) -> list[Recording]:
             for operation in ("send", "recv"):
                 for direction in (1, -1):
                     stage.transfer(operation, pp_comm, direction, header["ga"])
-        for sentence in _notes(header, calls):
-            stage.recording.note(sentence)
         recording = stage.recording
+        recording.notes += _notes(header, calls)
         recording.steps, recording.step_calls = 1, range(len(recording.calls))
         recording.compute_seconds = nanoseconds / 1e9 or None
     return [stage.recording for stage in stages]
@@ -81,15 +80,10 @@ def _settings(words: list[str]) -> dict[str, int]:
     for key in rest:
         if key.isdigit() and settings.get("checkpoints"):  # one of the rows that it lists
             continue
-        if key not in _KEYS:
-            raise InputError(f"{quoted(key)} is not a known setting; {suggest(key, _KEYS)}")
-        if key in settings:
+        if known_word(key, _KEYS, "setting") in settings:
             raise InputError(f"{key} is given twice; remove one.")
-        word = next(rest, "")
-        is_degree = key in _DEGREES
-        settings[key] = (
-            whole_number(word, key, 1, MAX_GPUS) if is_degree else whole_number(word, key)
-        )
+        bounds = (1, MAX_GPUS) if key in _DEGREES else ()
+        settings[key] = whole_number(next(rest, ""), key, *bounds)
     return settings
 
 

@@ -12,7 +12,7 @@ from placer.limits import MAX_GPUS
 from placer.tracing.readers.nccl.joining import join
 from placer.tracing.readers.nccl.records import TORN, CommunicatorSplit, Handle, Log, LoggedGpu
 from placer.tracing.readers.nccl.rings import Edge, RingLines
-from placer.tracing.records import Format
+from placer.tracing.records import UNKNOWN_ELEMENT_TYPE, Format
 
 _MARK = b" NCCL INFO "
 _BLOCK_BYTES = 2**20
@@ -119,7 +119,7 @@ class _Parser:
         elif handle is None or handle.size != int(size):
             return False
         elif int(datatype) >= len(_TYPE_BYTES):
-            handle.skipped["their element type is missing or unknown"] += 1
+            handle.skipped[UNKNOWN_ELEMENT_TYPE] += 1
         elif not name.endswith(b"Signal") or int(count):
             size = int(count) * _TYPE_BYTES[int(datatype)]
             kind = self.log.add(handle, name.decode(), size, int(root))
@@ -152,12 +152,11 @@ class _Parser:
             _read_ring_line(self.setups.setdefault(self._thread(writer), _Setup()), message)
 
     def _thread(self, writer: _Writer) -> tuple[str, int, int]:
-        hosts = self.hosts.get(writer.pid, Counter())
-        if writer.host not in hosts and (writer.host, writer.pid) not in self.started:
-            writer = writer._replace(
-                host=next((host for host in hosts if _alike(host, writer.host)), writer.host)
-            )
-        return writer.host, writer.pid, writer.thread
+        """Return the writer's host, pid and thread, with a torn host name restored."""
+        host, known = writer.host, self.hosts.get(writer.pid, Counter())
+        if host not in known and (host, writer.pid) not in self.started:
+            host = next((other for other in known if _alike(other, host)), host)
+        return host, writer.pid, writer.thread
 
     def _init(self, writer: _Writer, init: re.Match[bytes]) -> None:
         index, size, complete = int(init["index"]), int(init["size"]), init["stage"] == b"COMPLETE"
@@ -180,9 +179,8 @@ class _Parser:
         handle = self.log.open(Handle(gpu, int(init["index"]), int(init["size"])))
         if init["parent"]:
             number = int(init["number"]) if init["number"] else None
-            handle.split = CommunicatorSplit(
-                self._handle(writer, init["parent"]), number, int(init["color"])
-            )
+            parent = self._handle(writer, init["parent"])
+            handle.split = CommunicatorSplit(parent, number, int(init["color"]))
         if init["id"]:
             handle.id = init["id"].decode()
         # A destroyed communicator's address is used again.

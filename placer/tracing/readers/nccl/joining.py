@@ -1,8 +1,9 @@
 """Joins the ends of NCCL communicators across processes, and gives each rank its recording."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from placer.errors import InputError, some
 from placer.tracing.readers.nccl.ranks import Communicators, number_ranks
@@ -42,14 +43,15 @@ def join(logs: Sequence[Log]) -> list[Recording]:
     alone = {f"unmatched-{number}": [handle] for number, handle in enumerate(unmatched)}
     for name, ends in (communicators | alone).items():
         group, lost_rings = _group(ends, numbering.ranks)
-        notes = [_RINGS_MISSING] * lost_rings + [_UNMATCHED] * (name in alone)
         for handle in ends:
             names[handle] = name
             recording = recordings[handle.gpu]
             recording.groups[name] = group._replace(index=None if group.members else handle.index)
             recording.skipped += handle.skipped
-            for note in notes:
-                recording.note(note)
+            if lost_rings:
+                recording.note(_RINGS_MISSING)
+            if name in alone:
+                recording.note(_UNMATCHED)
     for log in logs:
         kinds = [(recordings[h.gpu], call._replace(group=names[h])) for h, call in log.kinds]
         for kind in log.calls:
@@ -110,21 +112,13 @@ def _match_generation(
     are told apart by their order among all that the rank made.
     """
     alike: dict[str, list[Handle]] = {}
-    made: Counter[LoggedGpu] = Counter()
-    among_all = {}
     for handle in handles:
-        among_all[handle] = made[handle.gpu]
-        made[handle.gpu] += 1
         if identity := _identity(handle, names, largest):
             alike.setdefault(identity, []).append(handle)
+    among_all = _order_on_gpu(handles)
     communicators: Communicators = {}
     for identity, ends in alike.items():
-        made.clear()
-        among_alike = {}
-        for handle in ends:
-            among_alike[handle] = made[handle.gpu]
-            made[handle.gpu] += 1
-        for order in (among_alike, among_all):
+        for order in (_order_on_gpu(ends), among_all):
             found: Communicators = {}
             for handle in ends:
                 name = f"{identity}#{order[handle] + 1}" if order[handle] else identity
@@ -133,6 +127,12 @@ def _match_generation(
                 communicators |= found
                 break
     return communicators
+
+
+def _order_on_gpu(handles: list[Handle]) -> dict[Handle, int]:
+    """Number each GPU's handles from 0, in the order given."""
+    counters: dict[LoggedGpu, Iterator[int]] = defaultdict(itertools.count)
+    return {handle: next(counters[handle.gpu]) for handle in handles}
 
 
 def _identity(handle: Handle, names: dict[Handle | None, str], largest: int) -> str | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from placer.errors import InputError
 from placer.limits import MAX_COMMUNICATORS, MAX_ENTRY_BYTES
 from placer.tracing.readers.nccl.rings import RingLines
-from placer.tracing.records import Operation, RecordedCall
+from placer.tracing.records import WITH_PEER, Operation, RecordedCall
 
 TORN = "their line is torn"
 
@@ -26,7 +26,6 @@ _OPERATIONS: dict[str, Operation] = {
 }
 # NCCL counts one member's share of these operations' input.
 _SIZED_PER_MEMBER = ("reduce_scatter", "all_to_all", "scatter")
-_WITH_PEER = ("broadcast", "reduce", "gather", "scatter", "send", "recv")
 
 
 class LoggedGpu(NamedTuple):
@@ -89,7 +88,7 @@ class Log:
             handle.skipped[f"their operation, {name}, is unknown"] += 1
             return None
         size *= handle.size if operation in _SIZED_PER_MEMBER else 1
-        peer = peer if operation in _WITH_PEER else None
+        peer = peer if operation in WITH_PEER else None
         if size > MAX_ENTRY_BYTES or not 0 <= (peer or 0) < handle.size:
             handle.skipped["their size or peer is impossible"] += 1
             return None

@@ -8,16 +8,9 @@ from typing import NamedTuple
 
 from placer.errors import InputError, quoted
 from placer.limits import MAX_TRACE_EVENTS
-from placer.tracing.readers.pytorch.events import (
-    Annotation,
-    Barrier,
-    CallRequest,
-    Event,
-    Record,
-    has_peer,
-)
+from placer.tracing.readers.pytorch.events import Annotation, Barrier, CallRequest, Event, Record
 from placer.tracing.readers.pytorch.groups import Groups
-from placer.tracing.records import Operation, RecordedCall, Recording
+from placer.tracing.records import WITH_PEER, Operation, RecordedCall, Recording
 from placer.tracing.spelling import operation_of
 
 NO_SHAPES = "their sizes were not recorded; profile with record_shapes=True"
@@ -69,7 +62,7 @@ class CallFinder:
         self._groups = groups
         self._found: list[tuple[float, RecordedCall]] = []
         self._known: dict[RecordedCall, RecordedCall] = {}
-        self._notes: dict[str, None] = {}
+        self._assumes_even_splits = False
         self._covering: dict[Hashable, Mark] = {}  # each thread's latest record or barrier
         self._latest: dict[Hashable, _Asked] = {}
         self._waiting: defaultdict[tuple[Operation, int | None], deque[_Asked]] = defaultdict(deque)
@@ -86,7 +79,8 @@ class CallFinder:
         self._found.sort(key=lambda found: found[0])
         for _, call in self._found:
             self._recording.add(call)
-        self._recording.notes[:] = dict.fromkeys([*self._recording.notes, *self._notes])
+        if self._assumes_even_splits:
+            self._recording.note(_EVEN_SPLIT_NOTE)
         return [time for time, _ in self._found]
 
     def _visit(self, mark: Mark) -> None:
@@ -109,10 +103,14 @@ class CallFinder:
     def _request(self, mark: Mark, request: CallRequest) -> None:
         self._around(mark)  # a dispatch mode repeats the operator inside itself
         self._latest[mark.thread] = asked = _Asked(mark, request)
-        queue = self._waiting[request.operation, request.elements]
+        self._unanswered(request.operation, request.elements).append(asked)
+
+    def _unanswered(self, operation: Operation, elements: int | None) -> deque[_Asked]:
+        """Return the queue of such requests, starting at the oldest that has no answer yet."""
+        queue = self._waiting[operation, elements]
         while queue and queue[0].answered:
             queue.popleft()
-        queue.append(asked)
+        return queue
 
     def _around(self, mark: Mark) -> _Asked | None:
         asked = self._latest.get(mark.thread)
@@ -126,10 +124,7 @@ class CallFinder:
         if annotation.operation == "all_reduce":
             operations.append("reduce_scatter")  # gloo runs it as an all-reduce
         for elements in (annotation.elements, None):
-            queues = [self._waiting.get((operation, elements)) for operation in operations]
-            for queue in queues:
-                while queue and queue[0].answered:
-                    queue.popleft()
+            queues = [self._unanswered(operation, elements) for operation in operations]
             if heads := [queue[0] for queue in queues if queue]:
                 oldest = min(heads, key=lambda asked: asked.mark.start)
                 oldest.answered = True
@@ -161,7 +156,7 @@ class CallFinder:
         call = RecordedCall(operation, record.elements * record.width, group)
         if group is None:
             call = call._replace(group_size=size or len(record.shares or ()) or None)
-        if has_peer(operation):
+        if operation in WITH_PEER:
             peer = member if record.peer is None else record.peer
             call = call._replace(peer=peer, peer_index=index if peer is None else None)
         elif member is not None:
@@ -172,18 +167,13 @@ class CallFinder:
     def _annotation(self, mark: Mark, annotation: Annotation, asked: _Asked | None) -> None:
         operation, size = annotation.operation, annotation.bytes
         request = _request_for(operation, asked)
-        if (
-            operation == "scatter"
-            and annotation.elements is None
-            and request.peer_index is not None
-        ):
+        has_shapes = annotation.elements is not None
+        if operation == "scatter" and not has_shapes and request.peer_index is not None:
             size = 0  # only the root has an input
         if "sparse" in annotation.name:
             self._recording.skipped[_SPARSE] += 1
         elif size is None:
-            self._recording.skipped[
-                NO_SHAPES if annotation.elements is None else _UNKNOWN_TYPE
-            ] += 1
+            self._recording.skipped[_UNKNOWN_TYPE if has_shapes else NO_SHAPES] += 1
         else:
             if operation == "all_to_all" and annotation.elements and request.elements:
                 # For a list of tensors, the annotation may show the first alone.
@@ -195,7 +185,7 @@ class CallFinder:
     def _keep(self, mark: Mark, call: RecordedCall, shares: tuple[int, ...] | None) -> None:
         if call.operation == "all_to_all":
             if shares is None:
-                self._notes[_EVEN_SPLIT_NOTE] = None
+                self._assumes_even_splits = True
             elif len(set(shares)) > 1 and (total := sum(shares)):
                 edges = [call.bytes * edge // total for edge in accumulate(shares, initial=0)]
                 call = call._replace(splits=tuple(b - a for a, b in pairwise(edges)))

@@ -84,10 +84,6 @@ class Barrier(NamedTuple):
 Event = CallRequest | Record | Annotation | Barrier
 
 
-def has_peer(operation: Operation) -> bool:
-    return operation in _PEER_AT
-
-
 def listed(text: str | Sequence[int]) -> PrintedList:
     """From a list, or text such as "[0, 8, ..., 504]"."""
     if not isinstance(text, str):
@@ -146,7 +142,7 @@ def _request(name: str, operation: Operation, arguments: Sequence[Argument]) -> 
         # gloo all-reduces each input tensor apart. In a list, those are of the output's size.
         first = (inputs or outputs or (None,))[0]
         return CallRequest(operation, first, group_size=_ratio(inputs, outputs))
-    if has_peer(operation) and "any_source" not in name:
+    if operation in _PEER_AT and "any_source" not in name:
         peer = arguments[_PEER_AT[operation]].numbers
         request = request._replace(peer_index=peer[0] if peer else None)
     if operation == "scatter":

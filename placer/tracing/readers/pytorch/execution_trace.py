@@ -10,13 +10,7 @@ from typing import IO, Any, Generic, TypeVar
 
 import msgspec
 
-from placer.tracing.readers.json_stream import (
-    DECODING_ERRORS,
-    JsonStream,
-    damaged,
-    fault_of,
-    small,
-)
+from placer.tracing.readers.json_stream import JsonStream, refusing_damage, small
 from placer.tracing.readers.pytorch.calls import CallFinder, Mark, check_event_count
 from placer.tracing.readers.pytorch.events import (
     COMMUNICATION,
@@ -182,13 +176,12 @@ def _record(attributes: _Attributes, values: list[Any]) -> Record | None:
     named = isinstance(group, list) and [type(part) for part in group] == [str, str]
     size = attributes.pg_size or _natural(size)
     group_name, description = group if named else ("", "")
+    first_rank = attributes.global_rank_start
     facts = GroupFacts(
         group_name,
         description,
         size=size if size and size > 0 else None,
-        start=_natural(start)
-        if attributes.global_rank_start is None
-        else attributes.global_rank_start,
+        start=_natural(start) if first_rank is None else first_rank,
         stride=attributes.global_rank_stride or _natural(stride),
     )
     shares = None if attributes.in_split_size is None else shares_in(attributes.in_split_size)
@@ -213,12 +206,10 @@ def _recognises(head: bytes) -> bool:
 
 def _read(stream: IO[bytes], source: str) -> Recording:
     graph = _Graph()
-    try:
+    with refusing_damage(source):
         for nodes in JsonStream(stream, source).batches("nodes", _Node):
             graph.see(nodes)
             check_event_count(len(graph.found) + len(graph.steps) + len(graph.configs), source)
-    except DECODING_ERRORS as error:
-        raise damaged(source, fault_of(error)) from None
 
     recording = Recording(source)
     finder = CallFinder(recording, Groups(recording, graph.configs))

@@ -12,7 +12,17 @@ from placer.files.text import decode
 from placer.limits import MAX_DUMP_BYTES, MAX_DUMP_NUMBERS, MAX_GPUS, MAX_NAME_LENGTH
 from placer.tracing.readers.pytorch import plain_pickle
 from placer.tracing.readers.whole import head_text, read_whole
-from placer.tracing.records import Format, Operation, RecordedCall, RecordedGroup, Recording
+from placer.tracing.records import (
+    POINT_TO_POINT,
+    ROOTED,
+    UNKNOWN_ELEMENT_TYPE,
+    UNKNOWN_PEER,
+    Format,
+    Operation,
+    RecordedCall,
+    RecordedGroup,
+    Recording,
+)
 from placer.tracing.spelling import element_bytes, operation_of, rank_in_name
 
 _JSON_KEY = re.compile(r'"(?:profiling_name"\s*:|comm_lib_version"\s*:|pg_config"\s*:\s*\{)')
@@ -122,7 +132,7 @@ class _Reader:
         possible = set.intersection(*listed) if listed else set()
         if len(possible) == 1 and named not in possible:
             recording.rank = possible.pop()
-            self.recording.note(
+            recording.note(
                 "A dump's rank was taken from its groups, as its file name does not fit."
             )
         elif possible and named is not None and named not in possible:
@@ -164,21 +174,21 @@ class _Reader:
                 skipped[f"their operation, {quoted(entry.profiling_name)}, is unknown"] += 1
             return
         if len(widths) != len(entry.input_sizes):
-            skipped["their element type is missing or unknown"] += 1
+            skipped[UNKNOWN_ELEMENT_TYPE] += 1
             return
         elements = [math.prod(shape) for shape in entry.input_sizes]
         size = sum(count * width for count, width in zip(elements, widths, strict=True))
         call = RecordedCall(operation, size, group)
-        if operation in ("send", "recv"):
+        if operation in POINT_TO_POINT:
             if not (ends := _ENDS.search(entry.profiling_name)):
-                skipped["their peer is not recorded"] += 1
+                skipped[UNKNOWN_PEER] += 1
                 return
             call = self._with_peer(call, int(ends[2]), number)
         elif operation == "all_to_all":
             self.recording.note(
                 "The flight recorder keeps no all-to-all splits, so they are taken as even."
             )
-        elif operation in ("broadcast", "reduce", "gather", "scatter"):
+        elif operation in ROOTED:
             self.recording.note(
                 "The flight recorder does not say which rank is the root of a call."
             )

@@ -36,9 +36,8 @@ class Groups:
         self._members_made = 0
         for config in configs:
             size = config.pg_size or config.group_size
-            facts = GroupFacts(
-                str(config.pg_name), config.pg_desc or "", size, listed(config.ranks)
-            )
+            ranks = listed(config.ranks)
+            facts = GroupFacts(str(config.pg_name), config.pg_desc or "", size, ranks)
             if config.ranks == []:  # the whole world
                 recording.world = recording.world or size
                 facts = facts._replace(size=size or recording.world, start=0, stride=1)
@@ -89,7 +88,7 @@ class Groups:
         if not _agrees(spaced, printed):
             return None
         if assumed and stride > 1:
-            self._recording.notes.append(_SPACING_NOTE)
+            self._recording.note(_SPACING_NOTE)
         self._members_made += len(spaced)
         if self._members_made > MAX_TRACE_MEMBERS:
             fault = f"its groups have over {MAX_TRACE_MEMBERS:,} members in all, the limit"

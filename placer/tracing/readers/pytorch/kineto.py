@@ -8,13 +8,7 @@ from typing import IO, Annotated
 import msgspec
 
 from placer.limits import MAX_GPUS
-from placer.tracing.readers.json_stream import (
-    DECODING_ERRORS,
-    JsonStream,
-    damaged,
-    fault_of,
-    small,
-)
+from placer.tracing.readers.json_stream import JsonStream, damaged, refusing_damage, small
 from placer.tracing.readers.pytorch.calls import CallFinder, Mark, check_event_count
 from placer.tracing.readers.pytorch.events import (
     COMMUNICATION,
@@ -178,14 +172,12 @@ def _recognises(head: bytes) -> bool:
 def _read(stream: IO[bytes], source: str) -> Recording:
     document = JsonStream(stream, source, keep=("distributedInfo",))
     timeline = _Timeline()
-    try:
+    with refusing_damage(source):
         for events in document.batches("traceEvents", _TraceEvent):
             timeline.see(events)
             check_event_count(len(timeline.marks) + len(timeline.steps), source)
         info = document.others.get("distributedInfo", b"{}")
         job = msgspec.json.decode(info, type=_Job, strict=False)
-    except DECODING_ERRORS as error:
-        raise damaged(source, fault_of(error)) from None
 
     recording = Recording(source, job.rank, job.world_size)
     finder = CallFinder(recording, Groups(recording, job.pg_config))
