@@ -19,11 +19,11 @@ def report(path: str, gpu: str, nic_gbps: float, every_size: bool) -> None:
             continue
         run = lay_out(test, fabric, [])
         for size in run.seconds if every_size else run.ends:
-            measured, predicted = run.seconds[size], run.bus.seconds(size)
+            measured, predicted = run.seconds[size], run.timer.seconds(size)
             print(
                 f"| {test.name} | {len(test.ranks)} | {len(test.hosts)} | {size / 2**20:,.5g} "
                 f"| {measured * 1e6:,.0f} | {predicted * 1e6:,.0f} "
-                f"| {run.bus.bandwidth(size, measured):.1f} | {run.bus.bandwidth(size):.1f} "
+                f"| {run.timer.bandwidth(size, measured):.1f} | {run.timer.bandwidth(size):.1f} "
                 f"| {measured / predicted - 1:+.1%} |"
             )
 

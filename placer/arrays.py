@@ -13,12 +13,12 @@ BLOCK = 2**17
 
 
 def blocks(count: int, size: int = BLOCK) -> Iterator[slice]:
-    """A long array in pieces, whose temporaries are small and stay in the cache."""
+    """Yield slices that cut a long array into pieces small enough to stay in the cache."""
     return (slice(first, first + size) for first in range(0, count, size))
 
 
 def distinct(keys: Ints) -> tuple[Ints, Ints]:
-    """The values in order, and each key's place among them. Dense keys need no sorting."""
+    """Return the sorted distinct keys, and each key's index among them. Dense keys need no sort."""
     if (highest := int(keys.max(initial=0))) >= len(keys):
         return np.unique(keys, return_inverse=True)
     is_present = np.zeros(highest + 1, dtype=np.bool_)
@@ -27,28 +27,28 @@ def distinct(keys: Ints) -> tuple[Ints, Ints]:
 
 
 def sum_by(index: Ints, values: Floats, size: int) -> Floats:
-    """The total of `values` for each index below `size`."""
+    """Return the total of `values` for each index below `size`."""
     return np.bincount(index, values, size).astype(np.float64, copy=False)
 
 
 def starts(counts: Ints) -> Ints:
-    """Where each run begins when runs of these lengths are laid end to end."""
+    """Return where each run begins when runs of these lengths are laid end to end."""
     return np.cumsum(counts) - counts
 
 
 def ranges(first: Ints, counts: Ints) -> Ints:
-    """The ranges first[i] .. first[i] + counts[i], joined."""
+    """Concatenate the ranges from first[i] up to first[i] + counts[i]."""
     return np.repeat(first - starts(counts), counts) + np.arange(counts.sum())
 
 
 def relabel(labels: Ints) -> Ints:
-    """The same partition, numbered from 0 in order of first appearance."""
+    """Renumber the labels from 0, in order of first appearance."""
     _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[inverse]
 
 
 def occurrence(labels: Ints) -> Ints:
-    """For each element, how many earlier elements have the same label."""
+    """Count, for each element, the earlier elements that have the same label."""
     order = np.argsort(labels, kind="stable")
     in_order = labels[order]
     result = np.empty(len(labels), dtype=np.int64)
@@ -57,7 +57,7 @@ def occurrence(labels: Ints) -> Ints:
 
 
 def members_of(labels: Ints) -> list[Ints]:
-    """For each label from 0 to the highest, the indexes that have it."""
+    """Return, for each label from 0 to the highest, the indexes that have it."""
     return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
 
 

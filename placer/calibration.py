@@ -16,7 +16,7 @@ Microseconds = Annotated[float, Field(ge=0, le=1e5)]
 
 
 class Calibration(Schema):
-    note: str = ""  # what a site measured
+    note: str = ""  # what was measured
     # Fitted to published runs.
     matmul_share: Share = 0.91  # of the GPU's best measured matrix multiply
     attention_share: Share = 0.7
@@ -28,7 +28,7 @@ class Calibration(Schema):
     network_share: Share = 1  # of line rate, on NICs and switch cables
     nvlink_hop_us: Microseconds = 3.4
     network_hop_us: Microseconds = 10
-    # From a site's own measured step.
+    # From a cluster's own measured step.
     compute_speed: Annotated[float, Field(ge=0.01, le=100)] = 1
 
 

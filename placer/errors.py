@@ -22,7 +22,7 @@ class UndecidedError(DoesNotFitError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A clause that offers the nearest choice, or all of them if none is near."""
+    """Return a clause that offers the nearest choice, or all of them if none is near."""
     names = list(choices)
     word = word.lower()
     holding = [name for name in names if len(word) >= 3 and word in name]
@@ -31,18 +31,18 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
-    """The first few names and a count of the rest."""
+    """List the first few names and count the rest: "a, b, c and 5 more"."""
     shown = ", ".join(names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def quoted(text: str, most: int = 60) -> str:
-    """Input as it may be shown in a message: short, and with control characters escaped."""
+    """Quote input for a message, shortened and with control characters escaped."""
     return repr(text if len(text) <= most else text[:most] + "...")
 
 
 def counted(number: int, noun: str) -> str:
-    """A count with its noun: "1 host", "2,048 hosts"."""
+    """Return a count with its noun: "1 host", "2,048 hosts"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

@@ -48,7 +48,7 @@ _MEMORY = re.compile(r"(?<![a-z0-9])([1-9][0-9]{1,2})gb")
 
 
 def gpu_in_product(product: str) -> Gpu | None:
-    """The GPU that a name such as `NVIDIA A100-SXM-64GB` means, with the memory that it gives."""
+    """Return the GPU that a name such as `NVIDIA A100-SXM-64GB` means, with that much memory."""
     if not (name := _KNOWN_NAME.search(product.lower())):
         return None
     memory = _MEMORY.search(product.lower())
@@ -56,7 +56,7 @@ def gpu_in_product(product: str) -> Gpu | None:
 
 
 def find_gpu(name: str) -> Gpu:
-    """The GPU with this name, in any letter case."""
+    """Return the GPU with this name, in any letter case."""
     try:
         return GPUS[name.lower()]
     except KeyError:

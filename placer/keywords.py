@@ -1,4 +1,4 @@
-"""Keywords stop at the public functions, which turn them into option objects."""
+"""Turns the keywords of the public functions into option objects."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar

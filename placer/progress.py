@@ -10,14 +10,14 @@ _listener: ContextVar[Progress | None] = ContextVar("listener", default=None)
 
 
 def announce(message: str) -> None:
-    """The listener may raise an exception, to end the work."""
+    """Send a message to the listener, which may raise an exception to end the work."""
     if listener := _listener.get():
         listener(message)
 
 
 @contextlib.contextmanager
 def listening(progress: Progress | None) -> Iterator[Progress]:
-    """What this thread announces goes to `progress`, or with None where it went before."""
+    """Send this thread's announcements to `progress`, or if it is None to the current listener."""
     listener = progress or _listener.get() or (lambda _: None)
     token = _listener.set(listener)
     try:

@@ -1,4 +1,4 @@
-"""Predicted figures in words, with no more digits than a prediction has."""
+"""Formats predicted figures, with no more digits than a prediction has."""
 
 
 def duration(seconds: float) -> str:
@@ -12,7 +12,7 @@ def whole_percent(share: float) -> str:
 
 
 def significant(value: float, digits: int = 3) -> str:
-    """Rounded to so many digits, and never with an exponent."""
+    """Format a value to so many significant digits, never with an exponent."""
     if 0 < value < 0.001:
         return "<0.001"
     rounded = float(f"{value:.{digits}g}")

@@ -25,7 +25,7 @@ _NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 @contextlib.contextmanager
 def transaction(root: Path, subfolders: Iterable[Path] = ()) -> Iterator["Transaction"]:
-    """Keeps other writers out of a folder, and of these folders directly in it."""
+    """Lock a folder and these folders directly in it, and yield a way to change their files."""
     with _signals_held() as caught, contextlib.ExitStack() as stack:
 
         def lock(folder: Path) -> Path:
@@ -34,18 +34,18 @@ def transaction(root: Path, subfolders: Iterable[Path] = ()) -> Iterator["Transa
                 stack.push(functools.partial(_remove_if_failed, missing))
             return stack.enter_context(locked(folder, lambda: caught))
 
-        desks = {root: lock(root)}
+        workdirs = {root: lock(root)}
         unsettled = (root / path.name for path in _stage(root).glob("new/*") if path.is_dir())
         for folder in sorted({*subfolders, *filter(Path.is_dir, unsettled)} - {root}):
-            desks[folder] = lock(folder)
-        changes = Transaction(root, desks)
+            workdirs[folder] = lock(folder)
+        changes = Transaction(root, workdirs)
         changes.settle()
         yield changes
 
 
 class Transaction:
-    def __init__(self, root: Path, desks: Mapping[Path, Path]) -> None:
-        self._root, self._desks, self._stage = root, desks, _stage(root)
+    def __init__(self, root: Path, workdirs: Mapping[Path, Path]) -> None:
+        self._root, self._workdirs, self._stage = root, workdirs, _stage(root)
 
     def commit(
         self, contents: Mapping[Path, bytes | None], modes_from: Mapping[Path, Path]
@@ -54,7 +54,7 @@ class Transaction:
 
         A file gets the mode and group of its entry in `modes_from`, or of the one that it replaces.
         """
-        draft = self._desks[self._root] / "draft"
+        draft = self._workdirs[self._root] / "draft"
         self._draft(draft, contents, modes_from)
         has_links = _try_link("old", draft / "now")
         draft.rename(self._stage)
@@ -63,8 +63,8 @@ class Transaction:
                 now = self._stage.resolve() / "now"
                 for path in contents:
                     target = os.path.relpath(now / self._name(path), path.parent.resolve())
-                    self._link(target, path, self._desks[path.parent])
-                self._link("new", self._stage / "now", self._desks[self._root])
+                    self._link(target, path, self._workdirs[path.parent])
+                self._link("new", self._stage / "now", self._workdirs[self._root])
             else:
                 self._replace_in_turn(contents)
         finally:
@@ -72,14 +72,14 @@ class Transaction:
 
     def settle(self) -> None:
         """Make each link a plain file with the content that it has now."""
-        for folder, desk in self._desks.items():
+        for folder, workdir in self._workdirs.items():
             with os.scandir(folder) as entries:
                 links = [folder / entry.name for entry in entries if entry.is_symlink()]
             for path in filter(is_in_transit, links):
-                self._put(path, path, desk)
+                self._put(path, path, workdir)
         if self._stage.exists():
             # NFS cannot remove a file that is open, so earlier trash may linger.
-            trash = self._desks[self._root] / f"trash-{secrets.token_hex(4)}"
+            trash = self._workdirs[self._root] / f"trash-{secrets.token_hex(4)}"
             self._stage.rename(trash)
             remove(trash)
 
@@ -91,36 +91,36 @@ class Transaction:
     ) -> None:
         make_shared(draft, self._root)
         for side in ("old", "new"):
-            for folder in self._desks:
+            for folder in self._workdirs:
                 make_shared(draft / side / self._name(folder), folder)
         for path, content in contents.items():
-            for desk in self._desks.values():
-                os.utime(desk)  # a sign of life for writers that wait
+            for workdir in self._workdirs.values():
+                os.utime(workdir)  # a sign of life for writers that wait
             if path.exists():
                 _duplicate(path, draft / "old" / self._name(path))
             if content is not None:
                 _write(draft / "new" / self._name(path), content, modes_from.get(path, path))
 
-    def _link(self, target: str, path: Path, desk: Path) -> None:
-        (desk / "link").unlink(missing_ok=True)
-        os.symlink(target, desk / "link")
-        os.replace(desk / "link", path)
+    def _link(self, target: str, path: Path, workdir: Path) -> None:
+        (workdir / "link").unlink(missing_ok=True)
+        os.symlink(target, workdir / "link")
+        os.replace(workdir / "link", path)
 
-    def _put(self, source: Path, path: Path, desk: Path) -> None:
+    def _put(self, source: Path, path: Path, workdir: Path) -> None:
         """Give `path` the content of `source`, or remove it if there is none."""
-        (desk / "file").unlink(missing_ok=True)
+        (workdir / "file").unlink(missing_ok=True)
         if source.exists():
-            _duplicate(source, desk / "file")
-            os.replace(desk / "file", path)
+            _duplicate(source, workdir / "file")
+            os.replace(workdir / "file", path)
         elif os.path.lexists(path):
-            os.replace(path, desk / "file")
+            os.replace(path, workdir / "file")
 
     def _replace_in_turn(self, paths: Iterable[Path]) -> None:
-        """For a file system with no symbolic links."""
+        """Replace the files one by one, on a file system with no symbolic links."""
 
         def show(side: str) -> None:
             for path in paths:
-                self._put(self._stage / side / self._name(path), path, self._desks[path.parent])
+                self._put(self._stage / side / self._name(path), path, self._workdirs[path.parent])
 
         try:
             show("new")
@@ -130,7 +130,7 @@ class Transaction:
 
 
 def is_in_transit(path: Path) -> bool:
-    """Whether it is a link that a writer made, and has not yet settled."""
+    """Return whether the path is a temporary link of an unfinished transaction."""
     try:
         return any(part.startswith(".placer-swap") for part in Path(os.readlink(path)).parts)
     except OSError:
@@ -142,6 +142,7 @@ def _stage(root: Path) -> Path:
 
 
 def _write(path: Path, content: bytes, like: Path) -> None:
+    """Write a new file to disk, with the owner, group and mode of `like` where that is allowed."""
     with path.open("xb") as file:
         # There may be no such file, or no right to give its owner or its group.
         with contextlib.suppress(OSError):

@@ -37,7 +37,7 @@ class Header(NamedTuple):
 
 
 def split_rows(lines: Iterable[str], separator: str, strict: bool = False) -> "Reader":
-    """The one place where text becomes cells. A quoted cell may span lines."""
+    """Return a CSV reader over the lines. A quoted cell may span lines."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     if separator == " ":
         lines = (line.replace("\t", " ") for line in lines)
@@ -45,7 +45,7 @@ def split_rows(lines: Iterable[str], separator: str, strict: bool = False) -> "R
 
 
 def is_quoted(text: str, header: str, separator: str) -> bool:
-    """Whether Slurm's output, which quotes nothing, has been through a spreadsheet."""
+    """Return whether Slurm's output, which quotes nothing, was quoted by a spreadsheet."""
     has_quotes = separator in ",;\t" and (f'{separator}"' in text or '\n"' in text)
     return len(separator) == 1 and (has_quotes or '"' in header)
 
@@ -59,7 +59,7 @@ def names_by_title(columns: Columns) -> dict[str, str]:
 
 
 def find_header(text: str, required: Columns) -> Header | None:
-    """The first of the top lines that names all these columns."""
+    """Return the first of the top lines that names all these columns."""
     names = names_by_title(required)
     head = [f"{line}\n" for line in text[:_HEADER_SEARCH_CHARACTERS].split("\n")]
     head = head[:_HEADER_SEARCH_LINES]
@@ -76,7 +76,7 @@ def find_header(text: str, required: Columns) -> Header | None:
 
 
 class Rows:
-    """Each row's first line and its cells, one for each title.
+    """Iterates over a table's rows, giving each one's line number and one cell for each title.
 
     `#` is text, except where it opens a line or follows a row and cannot be part of a cell.
     """
@@ -128,7 +128,7 @@ class Rows:
             raise self._open_quote()
 
     def _is_full(self, line: str) -> bool:
-        """Whether a line has a cell for each title, and a number in one of them."""
+        """Return whether a line has a cell for each title, and a number in one of them."""
         cells = next(split_rows([line], self._header.separator))
         return len(cells) == len(self._titles) and any(cell.strip().isdigit() for cell in cells)
 
@@ -152,7 +152,7 @@ class Rows:
         return True
 
     def _fitted(self, cells: list[str]) -> list[str] | None:
-        """None for a blank row, a rule, a comment, or the header again, as in joined exports."""
+        """Fit a row to the header's width, or give None for a blank, rule, comment or header."""
         if len(self._row) > 1:
             # A stray quote would swallow the rows up to the next one; strictness shows that.
             list(split_rows(self._row, self._header.separator, strict=True))

@@ -25,12 +25,12 @@ class Schema(BaseModel):
 
 SchemaT = TypeVar("SchemaT", bound=Schema)
 
-_MOST_TYPED = 2**18  # characters of JSON with comments; json5 takes seconds on as many
+_MAX_LENIENT_CHARACTERS = 2**18  # characters of JSON with comments; json5 takes seconds on as many
 _JSON_OPENING = re.compile(r"\s*+(?://[^\n]*+\n\s*+|/\*.*?\*/\s*+)*+(?:\{|\[\s*+\{)", re.DOTALL)
 
 
 def looks_like_json(text: str) -> bool:
-    """Whether the first thing after any comments opens a JSON object or array of objects."""
+    """Return whether the text, after any comments, opens a JSON object or array of objects."""
     return _JSON_OPENING.match(text) is not None
 
 
@@ -50,11 +50,13 @@ def parse_document(text: str, path: PathLike) -> Document:
 
 
 def parse_json(text: str) -> Any:
-    """JSON, forgiving comments and last commas. Raises ValueError."""
+    """Parse JSON, allowing comments and trailing commas. Raise ValueError if it is invalid."""
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
-        if len(text) > _MOST_TYPED or not text.startswith(("/", ",", "]", "}"), error.pos):
+        if len(text) > _MAX_LENIENT_CHARACTERS or not text.startswith(
+            ("/", ",", "]", "}"), error.pos
+        ):
             raise
     import json5
 
@@ -79,7 +81,7 @@ def too_deep(path: PathLike, most: int) -> InputError:
 
 
 def fold_keys(value: Any, path: PathLike, depth: int = 0) -> Any:
-    """The same document with keys in lower case and `_` for `-` and spaces."""
+    """Return the document with its keys in lower case, and `_` for `-` and spaces."""
     if depth > MAX_NESTING:
         raise too_deep(path, MAX_NESTING)
     if isinstance(value, list):
@@ -134,10 +136,10 @@ def validate(schema: type[SchemaT], data: Mapping[str, Any], where: PathLike | N
 
 
 def not_boolean(value: Any) -> Any:
-    """A validator that keeps `true` from being read as the number 1."""
+    """Turn a Boolean into text, so that a schema does not read `true` as the number 1."""
     return str(value).lower() if isinstance(value, bool) else value
 
 
 def lower_case(value: Any) -> Any:
-    """A validator that lets a choice be typed in any letter case."""
+    """Strip text and put it in lower case, so that a schema takes a choice in any case."""
     return value.strip().lower() if isinstance(value, str) else value

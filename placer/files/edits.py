@@ -5,7 +5,7 @@ from collections import defaultdict
 
 
 def with_edits(written: bytes, edited: bytes, new: bytes) -> bytes:
-    """`new`, changed as `written` was changed to make `edited`.
+    """Apply to `new` the edits that turned `written` into `edited`.
 
     If both changed a line, both stay, and the user's comes first.
     """

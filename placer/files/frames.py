@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def csv_text(frame: "pd.DataFrame") -> str:
-    """CSV in which no text cell opens as a formula."""
+    """Return the table as CSV in which no text cell opens as a spreadsheet formula."""
     words = frame.select_dtypes(include=["object", "string"])
     safe = {str(name): cells.map(as_text_cell, na_action="ignore") for name, cells in words.items()}
     return frame.assign(**safe).to_csv(index=False, lineterminator="\n", float_format="%.12g")
@@ -27,7 +27,7 @@ def table_output(kind: str, path: PathLike) -> Output:
 
 
 def write_frame(frame: "pd.DataFrame", output: Output, force: bool = False) -> None:
-    """In the format that the extension names."""
+    """Save the table as CSV or Parquet, as the file's extension says."""
     is_csv = all(name.lower().endswith(".csv") for name in output.names)
     content = csv_text(frame).encode(errors="replace") if is_csv else frame.to_parquet(index=False)
     save_file(output, content, force)

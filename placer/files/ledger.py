@@ -29,7 +29,7 @@ def ledger_path(folder: Path) -> Path:
 
 
 def read_ledger(folder: Path) -> Ledger:
-    """Without a readable one, no file counts as placer's."""
+    """Return a folder's ledger, or an empty one if it cannot be read."""
     try:
         return Ledger.model_validate(json.loads(ledger_path(folder).read_bytes()))
     except (OSError, ValueError):

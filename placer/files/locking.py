@@ -1,7 +1,7 @@
 """Lets one writer at a time change a folder. It needs only rename: Lustre may have no flock.
 
-The lock is a folder that holds one folder, the desk, which is named after the writer. A writer
-changes things only by renames from or to its desk. Taking over a lock renames the desk, so a writer
+The lock is a folder that holds one workdir, which is named after the writer. A writer changes
+things only by renames from or to its workdir. Taking over a lock renames the workdir, so a writer
 that was wrongly taken for dead can do no harm when it wakes.
 """
 
@@ -23,7 +23,7 @@ _RACE_LOST = (errno.EEXIST, errno.ENOTEMPTY, errno.ENOENT, errno.ESTALE)
 
 
 def hidden(folder: Path, word: str) -> Path:
-    """Where placer keeps something of its own. In a folder such as /tmp, each user needs one."""
+    """Return the path of one of placer's hidden files. In a folder like /tmp it is per user."""
     is_public = os.path.isdir(folder) and os.stat(folder).st_mode & stat.S_ISVTX
     return folder / (f".placer-{word}-{os.getuid()}" if is_public else f".placer-{word}")
 
@@ -39,17 +39,17 @@ def make_shared(path: Path, like: Path) -> None:
 
 @contextlib.contextmanager
 def locked(folder: Path, gives_up: Callable[[], object]) -> Iterator[Path]:
-    """Yields the desk. Raises InterruptedError if `gives_up` turns true while it waits."""
+    """Lock a folder and yield the workdir. Raise InterruptedError if `gives_up()` ends the wait."""
     scratch = hidden(folder, "swap")
-    desk = scratch / "lock" / f"{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
+    workdir = scratch / "lock" / f"{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
     try:
-        _acquire(desk, gives_up)
-        for left in (*desk.iterdir(), *scratch.glob("bid-*")):
+        _acquire(workdir, gives_up)
+        for left in (*workdir.iterdir(), *scratch.glob("bid-*")):
             remove(left)
-        yield desk
+        yield workdir
     finally:
-        remove(desk)
-        for empty in (desk.parent, scratch):
+        remove(workdir)
+        for empty in (workdir.parent, scratch):
             with contextlib.suppress(OSError):
                 empty.rmdir()
 
@@ -61,16 +61,16 @@ def remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def _acquire(desk: Path, gives_up: Callable[[], object]) -> None:
+def _acquire(workdir: Path, gives_up: Callable[[], object]) -> None:
     # Hosts' clocks differ, so a holder is stale once this one has watched it do nothing.
     last_seen, since = None, time.monotonic()
-    while not _bid(desk):
+    while not _try_lock(workdir):
         try:
-            for holder in desk.parent.iterdir():
+            for holder in workdir.parent.iterdir():
                 if (seen := (holder, holder.stat().st_mtime_ns)) != last_seen:
                     last_seen, since = seen, time.monotonic()
                 if _is_dead(holder.name) or time.monotonic() - since > STALE_SECONDS:
-                    holder.rename(desk)
+                    holder.rename(workdir)
                     return
         except OSError as error:
             if error.errno not in _RACE_LOST:
@@ -80,21 +80,21 @@ def _acquire(desk: Path, gives_up: Callable[[], object]) -> None:
         time.sleep(_POLL_SECONDS)
 
 
-def _bid(desk: Path) -> bool:
-    scratch = desk.parents[1]
-    bid = scratch / f"bid-{desk.name}"
+def _try_lock(workdir: Path) -> bool:
+    scratch = workdir.parents[1]
+    bid = scratch / f"bid-{workdir.name}"
     with contextlib.suppress(FileExistsError):
         make_shared(scratch, scratch.parent)
     try:
-        for new in (bid, bid / desk.name):
+        for new in (bid, bid / workdir.name):
             make_shared(new, scratch.parent)
-        bid.rename(desk.parent)  # fails unless the lock is absent or empty
+        bid.rename(workdir.parent)  # fails unless the lock is absent or empty
     except OSError as error:
         remove(bid)
         if error.errno not in _RACE_LOST:
             raise
     # Not the rename's result: over NFS, one that worked can report a failure.
-    return desk.is_dir()
+    return workdir.is_dir()
 
 
 def _is_dead(holder: str) -> bool:
@@ -110,6 +110,6 @@ def _is_dead(holder: str) -> bool:
 
 @functools.cache
 def _machine() -> str:
-    """Equal where process numbers mean the same."""
+    """Return an ID that is the same wherever process IDs mean the same processes."""
     namespace = os.path.realpath("/proc/self/ns/pid").rpartition("/")[2]
     return hashlib.sha256(os.fsencode(os.uname().nodename + namespace)).hexdigest()[:12]

@@ -12,17 +12,18 @@ _GROUPED = re.compile(
 
 
 def read_numbers(cells: Sequence[str], is_whole: bool) -> list[float | None]:
-    """A column's cells: NaN for what is no number, and None for what could be two numbers."""
-    doubtful = set(filter(re.compile(AMBIGUOUS).match, cells))
-    clear = (cell for cell in cells if cell not in doubtful) if doubtful else ()
+    """Parse a column's cells, giving NaN for what is no number and None for an ambiguous one."""
+    ambiguous = set(filter(re.compile(AMBIGUOUS).match, cells))
+    clear = (cell for cell in cells if cell not in ambiguous) if ambiguous else ()
     marks = {_decimal_mark(cell) for cell in clear if not math.isnan(read_number(cell))} - {""}
     return [
-        _settled(cell, marks, is_whole) if cell in doubtful else read_number(cell) for cell in cells
+        _read_ambiguous(cell, marks, is_whole) if cell in ambiguous else read_number(cell)
+        for cell in cells
     ]
 
 
 def read_number(cell: str) -> float:
-    """NaN if it is none. `1,500` is taken as grouped."""
+    """Parse a cell, giving NaN if it is no number. `1,500` is read as 1500."""
     if grouped := _GROUPED.fullmatch(cell := cell.replace("\u2212", "-")):
         cell = cell.replace(grouped[1], "")
     try:
@@ -32,13 +33,13 @@ def read_number(cell: str) -> float:
 
 
 def _decimal_mark(cell: str) -> str:
-    """The one that this cell shows its column to use, if any."""
+    """Return the decimal mark that a cell shows its column to use, or ""."""
     if (grouped := _GROUPED.fullmatch(cell)) and grouped[1] in ".,":
         return "." if grouped[1] == "," else ","
     return next((mark for mark in ".," if mark in cell), "")
 
 
-def _settled(cell: str, marks: set[str], is_whole: bool) -> float | None:
+def _read_ambiguous(cell: str, marks: set[str], is_whole: bool) -> float | None:
     decimal = float(cell.replace(",", "."))
     if len(marks) == 1:
         return decimal if cell[-4] in marks else read_number(cell)

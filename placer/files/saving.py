@@ -56,7 +56,7 @@ class _State(enum.Enum):
 
 @contextlib.contextmanager
 def protecting(inputs: Collection[PathLike]) -> Iterator[None]:
-    """In this block, these files are not replaced unasked, even if placer wrote them."""
+    """Keep these files from being replaced unasked in this block, even if placer wrote them."""
     token = _inputs.set(inputs)
     try:
         yield
@@ -65,7 +65,7 @@ def protecting(inputs: Collection[PathLike]) -> Iterator[None]:
 
 
 def one_file(kind: str, path: PathLike, opening: bytes = b"", flag: str = "--out") -> Output:
-    """`opening` is how every such file starts, if people write none that does."""
+    """Describe an output of one file. A file that starts with `opening` is taken as placer's."""
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder; choose another {flag}.")
     target = Path(path)
@@ -86,13 +86,13 @@ def starts_with(path: Path, opening: bytes) -> bool:
 
 
 def check(output: Output, force: bool = False) -> None:
-    """Refuses now what saving would refuse after the work."""
+    """Raise now, before the work, any error that saving the output would raise."""
     _check_place(output)
-    with _reported(output):
+    with _refusing_os_errors(output):
         if output.folder.exists():
             # With the lock, since a writer that is under way would make the files look edited.
             with transaction(output.folder):
-                _refuse_losses(output, _survey(output, read_ledger(output.folder)), {}, force)
+                _refuse_losses(output, _file_states(output, read_ledger(output.folder)), {}, force)
 
 
 def save_file(output: Output, content: bytes, force: bool = False) -> None:
@@ -115,7 +115,10 @@ def save(
     for output in outputs:
         _check_place(output)
     written, notes = {}, list[str]()
-    with _reported(first), transaction(root, [output.folder for output in outputs]) as files:
+    with (
+        _refusing_os_errors(first),
+        transaction(root, [output.folder for output in outputs]) as files,
+    ):
         changes: dict[Path, bytes | None] = {}
         modes_from: dict[Path, Path] = {}
         for output, contents in outputs.items():
@@ -134,7 +137,7 @@ def save(
 
 
 @contextlib.contextmanager
-def _reported(output: Output) -> Iterator[None]:
+def _refusing_os_errors(output: Output) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -145,7 +148,7 @@ def _reported(output: Output) -> Iterator[None]:
 
 def _check_place(output: Output) -> None:
     folder, other = output.folder, f"choose another {output.flag}"
-    with _reported(output):
+    with _refusing_os_errors(output):
         nearest = next(x for x in (folder, *folder.absolute().parents) if os.path.lexists(x))
         if not nearest.is_dir():
             what = "a file, not a folder" if nearest.exists() else "a link that leads nowhere"
@@ -158,8 +161,8 @@ def _check_place(output: Output) -> None:
                 raise InputError(f"{path} is {what}; {other}.")
 
 
-def _survey(output: Output, ledger: Ledger) -> dict[str, _State]:
-    """Of the files that are there."""
+def _file_states(output: Output, ledger: Ledger) -> dict[str, _State]:
+    """Return, for each of the output's files that exists, who wrote it and if it was edited."""
     present = [name for name in output.names if os.path.lexists(output.folder / name)]
     is_recorded = any(name in ledger.files for name in output.names)
     alike = output.look_alikes() if present and not is_recorded else ()
@@ -171,14 +174,14 @@ def _survey(output: Output, ledger: Ledger) -> dict[str, _State]:
             states[name] = _State.UNRECORDED if is_alike else _State.FOREIGN
         elif digest(content := path.read_bytes()) == entry.sha256:
             states[name] = _State.OWN
-        elif output.keeps_own_edits and _merges(output, entry, content):
+        elif output.keeps_own_edits and _can_merge(output, entry, content):
             states[name] = _State.MERGEABLE
         else:
             states[name] = _State.EDITED
     return states
 
 
-def _merges(output: Output, entry: Entry, content: bytes) -> bool:
+def _can_merge(output: Output, entry: Entry, content: bytes) -> bool:
     written = entry.unedited
     return written is not None and output.may_carry(written.encode("latin-1"), content)
 
@@ -221,7 +224,7 @@ def _changes(
 ) -> dict[str, bytes | None]:
     """Return the folder's new contents. A file with a user's text is as private as its source."""
     folder, ledger = output.folder, read_ledger(output.folder)
-    states, new = _survey(output, ledger), dict(contents)
+    states, new = _file_states(output, ledger), dict(contents)
     if contents:
         _refuse_losses(output, states, contents, force)
     for name, other in output.kept_as.items():
@@ -253,14 +256,14 @@ def _changes(
     if unsaved:
         backup = _backup_name(folder)
         changes[backup] = _archive(folder, unsaved)
-        modes_from[folder / backup] = min((folder / name for name in unsaved), key=_sharing)
+        modes_from[folder / backup] = min((folder / name for name in unsaved), key=_shared_rights)
         notes.append(f"In case of edits, {folder / backup} keeps the earlier {some(unsaved)}.")
     ledger.files = dict(sorted(entries.items()))
     return changes | {ledger_path(folder).name: ledger.dump()}
 
 
 def _merged(output: Output, path: Path, content: bytes, notes: list[str]) -> bytes | None:
-    """`content` with the edits that were made to `path`, if there are any to carry over."""
+    """Return `content` with the edits made to `path`, or None if there are none to carry over."""
     if not path.is_file():
         return None
     entry = read_ledger(path.parent).files.get(path.name)
@@ -271,14 +274,14 @@ def _merged(output: Output, path: Path, content: bytes, notes: list[str]) -> byt
     written, edited = entry.unedited.encode("latin-1"), path.read_bytes()
     if edited == written:
         return None
-    if not _merges(output, entry, edited):
+    if not _can_merge(output, entry, edited):
         notes.append(f"The edits to {path} change the {output.kind} itself, and were left out.")
         return None
     notes.append(f"Carried over the edits to {path}.")
     return output.carry(written, edited, content)
 
 
-def _sharing(path: Path) -> int:
+def _shared_rights(path: Path) -> int:
     """Return the rights that a file gives to its group and to others."""
     return path.lstat().st_mode & 0o077
 

@@ -40,7 +40,7 @@ class Table:
 
     @property
     def notes(self) -> list[str]:
-        """What was left out, and whether the file may be cut short."""
+        """Sentences that say which rows were left out, and whether the file may be cut short."""
         notes = [
             f"Left out {counted(len(lines), 'row')} of {Path(self.path).name} that "
             f"{reason if len(lines) == 1 else reason.replace('was', 'were')}: "
@@ -50,22 +50,22 @@ class Table:
         return notes + unfinished_notes(self.last_line, self.path)
 
     def refuse(self, row: int, problem: str) -> InputError:
-        """An error that points at one row."""
+        """Return an error that points at one row."""
         return InputError(f"{self.path}, {self.row_word} {self.row_numbers[row]}: {problem}")
 
     def words(self, name: str) -> tuple[list[str], Ints]:
-        """A text column as its distinct values, and each row's index into them."""
+        """Return a text column's distinct values, and each row's index into them."""
         coded = pc.dictionary_encode(self._text(name))
         return coded.dictionary.to_pylist(), coded.indices.to_numpy().astype(np.int64)
 
     def texts(self, name: str) -> list[str]:
-        """Each row's cell."""
+        """Return a text column's cells."""
         words, index = self.words(name)
         texts = [from_text_cell(word) for word in words]
         return [texts[at] for at in index.tolist()]
 
     def labels(self, name: str) -> tuple[list[str], Ints]:
-        """`words` that put rows into groups, where a comment taken as text would split one."""
+        """Return `words` for a column of group names, refusing one that may end in a comment."""
         words, index = self.words(name)
         known = set(words)
         for at, word in enumerate(words):
@@ -78,16 +78,18 @@ class Table:
         return words, index
 
     def settings(self, name: str, is_whole: bool = True) -> list[str]:
-        """Each row's cell, with a number in any spelling as plain digits, for a schema to check."""
+        """Return a column's cells with numbers rewritten as plain digits, for a schema to check."""
         words, index = self.words(name)
         plain = [
             f"{value:.15g}" if math.isfinite(value) else word
-            for word, value in zip(words, self._spelled(name, words, index, is_whole), strict=True)
+            for word, value in zip(
+                words, self._read_numbers(name, words, index, is_whole), strict=True
+            )
         ]
         return [plain[at] for at in index.tolist()]
 
     def numbers(self, name: str, most: float, is_whole: bool = False) -> Floats:
-        """A column of numbers from 0 to `most`."""
+        """Return a column of numbers, refusing any outside 0 to `most`."""
         column = self.columns[name]
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             values = np.asarray(column.to_numpy(zero_copy_only=False), dtype=np.float64)
@@ -100,7 +102,7 @@ class Table:
         return values
 
     def whole_numbers(self, name: str, most: int) -> Ints:
-        """A column of integers from 0 to `most`."""
+        """Return a column of integers, refusing any outside 0 to `most`."""
         values = self.numbers(name, most, is_whole=True)
         wrong = np.flatnonzero(values % 1)
         if len(wrong):
@@ -120,9 +122,11 @@ class Table:
             with contextlib.suppress(pa.ArrowInvalid):
                 return np.asarray(pc.cast(text, pa.float64()).to_numpy(), dtype=np.float64)
         words, index = self.words(name)
-        return np.array(self._spelled(name, words, index, is_whole))[index]
+        return np.array(self._read_numbers(name, words, index, is_whole))[index]
 
-    def _spelled(self, name: str, words: list[str], index: Ints, is_whole: bool) -> list[float]:
+    def _read_numbers(
+        self, name: str, words: list[str], index: Ints, is_whole: bool
+    ) -> list[float]:
         values = read_numbers(words, is_whole)
         if None in values:
             at = values.index(None)
@@ -135,12 +139,12 @@ class Table:
 
 
 def as_text_cell(name: str) -> str:
-    """A name that a spreadsheet will not run as a formula."""
+    """Escape a name so that a spreadsheet will not run it as a formula."""
     return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
 
 
 def from_text_cell(cell: str) -> str:
-    """Undoes `as_text_cell`."""
+    """Undo `as_text_cell`."""
     return cell.removeprefix("'") if cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
@@ -161,7 +165,7 @@ def parse_table(
 def table_parts(
     data: bytes, path: PathLike, required: Columns, optional: Columns, text: Collection[str] = ()
 ) -> Iterator[Table]:
-    """The same table, some rows at a time. The last part has the notes."""
+    """Yield what `parse_table` reads, some rows at a time. The last part has the notes."""
     titles = names_by_title({**required, **optional})
     if data.startswith(b"PAR1"):
         parts = iter([_parse_parquet(data, path, titles)])
@@ -176,7 +180,7 @@ def table_parts(
 
 
 def has_header(text: str, required: Columns) -> bool:
-    """Whether one of the first lines names all these columns."""
+    """Return whether one of the first lines names all these columns."""
     return find_header(text, required) is not None
 
 
@@ -252,7 +256,7 @@ def _csv_parts(
 
 
 def _is_total(cells: list[str], width: int, checked: Collection[int]) -> bool:
-    """Whether the last row is titled as a total, and has only sums in these columns."""
+    """Return whether the last row is titled as a total, and holds the sums of these columns."""
     label, *filled = [at for at, cell in enumerate(cells[-width:]) if cell.strip()] or [0]
     if cells[label - width].strip(" :").lower() not in TOTALS:
         return False

@@ -33,12 +33,12 @@ _NOT_BLANK = re.compile(r"\S.*")
 
 
 def exists(path: PathLike) -> bool:
-    """Whether something is at `path`. Text too long to be a path is not an error."""
+    """Return whether something is at `path`. Text too long to be a path is not an error."""
     return os.path.exists(path)
 
 
 def read_bytes(path: PathLike, most: int = MAX_FILE_BYTES) -> bytes:
-    """The file's content, decompressed if it is gzip."""
+    """Return the file's content, decompressed if it is gzip."""
     try:
         status = os.stat(path)
         read = _read_pipe if stat.S_ISFIFO(status.st_mode) else _read_file
@@ -76,12 +76,12 @@ def read_capped(
 
 
 def decode(data: bytes, path: PathLike) -> str:
-    """Text with LF line ends and no byte-order mark."""
+    """Decode a file's bytes into text with LF line ends and no byte-order mark."""
     return "".join(text_blocks(data, path))
 
 
 def text_blocks(data: bytes, path: PathLike) -> Iterator[str]:
-    """The same text in runs of whole lines, so that a large file is not held twice."""
+    """Yield the decoded text in runs of whole lines, so that a large file is not held twice."""
     stream = io.TextIOWrapper(io.BytesIO(data), _encoding_of(data), errors="replace")
     while text := stream.read(_BLOCK_CHARACTERS) + stream.readline():
         if "\0" in text:
@@ -102,7 +102,7 @@ def _encoding_of(data: bytes) -> str:
 
 
 def unfinished_notes(text: str, path: PathLike) -> list[str]:
-    """A file that was cut short has no last line break, but neither have some typed ones."""
+    """Return a note if the text has no last line break, since it may have been cut short."""
     if not (line := text[text.rfind("\n") + 1 :].strip()):
         return []
     return [
@@ -112,7 +112,6 @@ def unfinished_notes(text: str, path: PathLike) -> list[str]:
 
 
 def read_text(path: PathLike, most: int = MAX_TEXT_BYTES) -> str:
-    """The file as clean text."""
     return decode(read_bytes(path, most), path)
 
 
@@ -122,7 +121,7 @@ def refuse_if_empty(text: str, path: PathLike) -> None:
 
 
 def content_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line that is more than a comment, stripped, with its number."""
+    """Yield the number and the text of each line that is not blank once its comment is gone."""
     number, counted_to = 1, 0
     for line in _NOT_BLANK.finditer(text):
         number += text.count("\n", counted_to, line.start())

@@ -14,18 +14,18 @@ from placer.limits import MAX_YAML_NESTING, MAX_YAML_VALUES
 _KIND = re.compile(r"""kind["']?[ \t]*+:\s*+["']?[A-Z]""")
 _PROMPT = re.compile(r"\A\s*+(?:[^\s{#]*[$#%>] )?(?:kubectl|oc|cat) .*")
 _NEXT_VALUE = re.compile(r"\S")
-_MOST_TYPED = 2**20
+_MAX_LENIENT_CHARACTERS = 2**20
 _KINDS = {kind.lower(): kind for kind in ("Node", "Pod", "HyperNode")}
 _WORDS: dict[str, bool | None] = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 
 def parse_documents(text: str, path: PathLike) -> list[Any]:
-    """Each document of a JSON or YAML file. YAML numbers stay text, so `007` keeps its zeros."""
+    """Parse each document in JSON or YAML. YAML numbers stay text, so `007` keeps its zeros."""
     return _parse(text, str(path))
 
 
 def kubernetes_objects(text: str, path: PathLike) -> list[dict[str, Any]]:
-    """The objects in the text, with lists flattened; none if it is something else."""
+    """Return the Kubernetes objects in the text, if any, with lists flattened."""
     if not _KIND.search(text):
         return []
     objects: list[dict[str, Any]] = []
@@ -55,14 +55,14 @@ def _with_kind(found: dict[str, Any], implied: str, path: PathLike) -> dict[str,
 
 
 def field(value: Any, *keys: str) -> Any:
-    """The value under these nested keys, or None."""
+    """Return the value under these nested keys, or None."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def mappings(value: Any, *keys: str) -> list[dict[str, Any]]:
-    """The mappings in the list under these nested keys."""
+    """Return the mappings in the list under these nested keys."""
     found = field(value, *keys)
     return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
 
@@ -74,7 +74,7 @@ def _parse(text: str, path: str) -> list[Any]:
     if not looks_like_json(text):
         return _yaml_documents(text, path)
     try:
-        if len(text) > _MOST_TYPED and text.rstrip()[-1] not in "]}":
+        if len(text) > _MAX_LENIENT_CHARACTERS and text.rstrip()[-1] not in "]}":
             raise ValueError("it ends too soon")
         return _json_documents(text)
     except RecursionError:
@@ -94,7 +94,7 @@ def _json_documents(text: str) -> list[Any]:
             if len(documents) > MAX_YAML_VALUES:
                 raise ValueError(f"it holds more than {MAX_YAML_VALUES:,} documents")
     except json.JSONDecodeError:
-        if len(text) > _MOST_TYPED:
+        if len(text) > _MAX_LENIENT_CHARACTERS:
             raise
         return [parse_json(text)]
     return documents

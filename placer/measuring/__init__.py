@@ -1,1 +1,1 @@
-"""Reads a site's own measurements, and fits the step-time model to them."""
+"""Reads a cluster's own measurements, and fits the step-time model to them."""

@@ -1,4 +1,4 @@
-"""Fits the step-time model to a site's own measurements. docs/calibration.md has the rules."""
+"""Fits the step-time model to a cluster's own measurements. docs/calibration.md has the rules."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -83,7 +83,7 @@ def calibrate_on(
     job: Evaluation | None,
     step_seconds: float | None,
 ) -> CalibrationResult:
-    """`fabric_for` gives the tests' fabric, for so many GPUs; the job has its own."""
+    """Fit the constants. `fabric_for(gpus)` builds the tests' fabric; the job has its own."""
     seconds = validate(_Flags, {"step_seconds": step_seconds}, None).step_seconds
     paths = [nccl_tests] if isinstance(nccl_tests, str | os.PathLike) else nccl_tests
     tests = [test for path in dict.fromkeys(paths) for test in read_nccl_tests(path)]
@@ -156,12 +156,12 @@ def _nothing_to_fit(runs: Sequence[MeasuredRun], fit: LinkFit) -> InputError:
     if fit.warnings:
         return InputError(fit.warnings[0])
     run = runs[0]
-    size, bus = run.largest, run.bus
-    reason = fit.reasons["network_share" if bus.line_rate.network else "nvlink_share"]
+    size, timer = run.largest, run.timer
+    reason = fit.reasons["network_share" if timer.line_rate.network else "nvlink_share"]
+    measured, predicted = timer.bandwidth(size, run.seconds[size]), timer.bandwidth(size)
     return InputError(
-        f"{run.test.where}: {run.test.name} reached {bus.bandwidth(size, run.seconds[size]):,.1f} "
-        f"GB/s against {bus.bandwidth(size):,.1f} predicted, but nothing can be fitted, since "
-        f"{reason}."
+        f"{run.test.where}: {run.test.name} reached {measured:,.1f} GB/s against {predicted:,.1f} "
+        f"predicted, but nothing can be fitted, since {reason}."
     )
 
 
@@ -171,7 +171,7 @@ def _runs_in_words(runs: Sequence[MeasuredRun]) -> str:
 
 
 def _checks(run: MeasuredRun, constants: Calibration) -> list[CollectiveCheck]:
-    after = run.bus.under(constants)
+    after = run.timer.under(constants)
     return [
         CollectiveCheck(
             test=run.test.name,
@@ -179,8 +179,8 @@ def _checks(run: MeasuredRun, constants: Calibration) -> list[CollectiveCheck]:
             ranks=len(run.test.ranks),
             hosts=len(run.test.hosts),
             bytes=size,
-            measured=run.bus.bandwidth(size, run.seconds[size]),
-            before=run.bus.bandwidth(size),
+            measured=run.timer.bandwidth(size, run.seconds[size]),
+            before=run.timer.bandwidth(size),
             after=after.bandwidth(size),
         )
         for size in run.ends
@@ -188,7 +188,7 @@ def _checks(run: MeasuredRun, constants: Calibration) -> list[CollectiveCheck]:
 
 
 def _fit_step(placed: Evaluation, seconds: float, start: Calibration, fit: LinkFit) -> StepCheck:
-    """Adds the compute speed at which the placed job, on the fitted links, takes `seconds`."""
+    """Add to `fit` the compute speed at which the job, on the fitted links, takes `seconds`."""
     workload, fabric = placed.workload, placed.placement.fabric
     if not (job := workload.job):
         raise InputError(

@@ -56,9 +56,9 @@ class _Reached(NamedTuple):
 
 
 def fit_links(runs: Sequence[MeasuredRun], fabric: Fabric) -> LinkFit:
-    """Starts from the fabric's constants. Those that a file gave count as measured."""
+    """Fit the link constants, starting from the fabric's. Those from a file count as measured."""
     # One pair's sends may fill only part of a link that rings fill.
-    runs = [run for run in runs if run.bus.operation != "shift"]
+    runs = [run for run in runs if run.timer.operation != "shift"]
     start, fit = fabric.calibration, LinkFit()
     shipped = fabric.with_calibration(Calibration())
     large = [run for run in runs if _shows_bandwidth(run, shipped)]
@@ -72,14 +72,14 @@ def fit_links(runs: Sequence[MeasuredRun], fabric: Fabric) -> LinkFit:
 
 
 def _wire_seconds(run: MeasuredRun, size: int, constants: Calibration) -> float:
-    limit = run.bus.line_rate
+    limit = run.timer.line_rate
     return size * max(
         limit.nvlink / constants.nvlink_share, limit.network / constants.network_share
     )
 
 
 def _latency_part(run: MeasuredRun, size: int, fabric: Fabric) -> float:
-    latency = run.bus.latency(size, fabric)
+    latency = run.timer.latency(size, fabric)
     return latency / (latency + _wire_seconds(run, size, fabric.calibration))
 
 
@@ -89,9 +89,9 @@ def _shows_bandwidth(run: MeasuredRun, shipped: Fabric) -> bool:
 
 
 def _reached(run: MeasuredRun, fabric: Fabric) -> _Reached:
-    size, limit = run.largest, run.bus.line_rate
-    wire = max(run.seconds[size] - run.bus.latency(size, fabric), run.seconds[size] / 2)
-    is_ring = run.bus.operation in RING_OPERATIONS
+    size, limit = run.largest, run.timer.line_rate
+    wire = max(run.seconds[size] - run.timer.latency(size, fabric), run.seconds[size] / 2)
+    is_ring = run.timer.operation in RING_OPERATIONS
     return _Reached(size * limit.nvlink / wire, size * limit.network / wire, is_ring)
 
 
@@ -122,7 +122,7 @@ def _fit_shares(runs: list[_Reached], start: Calibration, fit: LinkFit) -> None:
 
 
 def _shares(name: str, runs: list[_Reached]) -> list[float]:
-    """An all-to-all is made of sends, which may not fill a link, so rings come first."""
+    """Return the shares that the rings reached. Other runs may not fill a link, so come second."""
     chosen = [run for run in runs if run.is_ring] or runs
     return [run.nvlink if name == _NVLINK else run.network for run in chosen]
 
@@ -151,10 +151,10 @@ def _set_share(fit: LinkFit, name: str, runs: list[_Reached]) -> None:
 
 def _fit_hops(runs: list[MeasuredRun], fabric: Fabric, shipped: Fabric, fit: LinkFit) -> None:
     start = fabric.calibration
-    rings = [run for run in runs if run.bus.operation in RING_OPERATIONS]
-    inside = [run for run in rings if not run.bus.line_rate.network]
+    rings = [run for run in runs if run.timer.operation in RING_OPERATIONS]
+    inside = [run for run in rings if not run.timer.line_rate.network]
     _set_hop(fit, _NVLINK_HOP, inside, fabric, shipped)
-    between = [run for run in rings if run.bus.local == 1]
+    between = [run for run in rings if run.timer.local == 1]
     if not between and (_NVLINK_HOP in fit.values or _NVLINK_HOP in start.model_fields_set):
         between = [run for run in rings if run not in inside]
     _set_hop(fit, _NETWORK_HOP, between, fabric, shipped)
@@ -180,7 +180,7 @@ def _set_hop(
 
     def is_too_short(hop: float) -> bool:
         tried = fabric.with_calibration(constants.model_copy(update={name: hop}))
-        latencies = (run.bus.latency(size, tried) for run, size in rows)
+        latencies = (run.timer.latency(size, tried) for run, size in rows)
         return statistics.median(x - y for x, y in zip(unexplained, latencies, strict=True)) > 0
 
     fit.values[name] = hop = round(bisect(is_too_short, 0, _LONGEST_HOP_US), 3)
@@ -190,14 +190,14 @@ def _set_hop(
 
 
 def _limits(run: MeasuredRun) -> set[str]:
-    """The shares that may set the run's bandwidth."""
-    if not run.bus.line_rate.network:
+    """Return the names of the shares that may limit the run's bandwidth."""
+    if not run.timer.line_rate.network:
         return {_NVLINK}
-    return {_NETWORK} if run.bus.local == 1 else {_NVLINK, _NETWORK}
+    return {_NETWORK} if run.timer.local == 1 else {_NVLINK, _NETWORK}
 
 
 def bisect(is_too_low: Callable[[float], bool], low: float, high: float) -> float:
-    """Where the answer turns from yes to no."""
+    """Return the value between `low` and `high` at which `is_too_low` turns false."""
     for _ in range(32):
         middle = (low + high) / 2
         low, high = (middle, high) if is_too_low(middle) else (low, middle)

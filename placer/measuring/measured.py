@@ -25,11 +25,11 @@ _CLOCK_ERROR = 1.02
 @dataclass(frozen=True, eq=False)
 class MeasuredRun:
     test: NcclTest
-    bus: CollectiveTimer
+    timer: CollectiveTimer
 
     @functools.cached_property
     def seconds(self) -> dict[int, float]:
-        """By size, smallest first. A size that was run several times has its median."""
+        """The median time of a call at each size, smallest size first."""
         times: dict[int, list[float]] = {}
         for row in sorted(self.test.rows):
             times.setdefault(row.size, []).append(row.seconds)
@@ -41,13 +41,13 @@ class MeasuredRun:
 
     @property
     def ends(self) -> list[int]:
-        """A small size and the largest."""
+        """The sizes to report: a small one and the largest."""
         small = next((size for size in self.seconds if size >= SMALLEST_BYTES), self.largest)
         return sorted({small, self.largest})
 
 
 def why_left_out(test: NcclTest) -> str | None:
-    """A sentence, if the test has no prediction."""
+    """Return a sentence that says why placer cannot predict the test, or None if it can."""
     groups = _groups(test)
     connections = groups.size * (groups.shape[1] - 1)
     if " or " in test.name:
@@ -67,13 +67,13 @@ def why_left_out(test: NcclTest) -> str | None:
 
 
 def lay_out(test: NcclTest, fabric: Fabric, notes: list[str]) -> MeasuredRun:
-    """For a test that is not left out. Adds what it assumes to `notes`."""
+    """Place a test's ranks on the fabric, and add to `notes` what that assumes."""
     with located(test.where):
         _check_gpus(test, fabric, notes)
         placement = _placement(test, fabric, notes)
-        if not (bus := collective_timer(placement, OPERATIONS[test.name], _groups(test))):
+        if not (timer := collective_timer(placement, OPERATIONS[test.name], _groups(test))):
             raise InputError(f"{fabric.name} has no route between its hosts; check --fabric.")
-    return MeasuredRun(test, bus)
+    return MeasuredRun(test, timer)
 
 
 def _groups(test: NcclTest) -> Ints:
@@ -115,10 +115,13 @@ def _placement(test: NcclTest, fabric: Fabric, notes: list[str]) -> Placement:
 
 
 def within_line_rate(run: MeasuredRun, warnings: list[str]) -> bool:
-    """Refuses a result that the links cannot carry, unless another algorithm explains it."""
-    bus, size, limit = run.bus, run.largest, run.bus.line_rate
-    measured = bus.bandwidth(size, run.seconds[size])
-    most = bus.bandwidth(size, size * max(limit.nvlink, limit.even_network))
+    """Return whether the links can carry the run's bandwidth.
+
+    If they cannot, raise an error, or only warn if another all-reduce algorithm may explain it.
+    """
+    timer, size, limit = run.timer, run.largest, run.timer.line_rate
+    measured = timer.bandwidth(size, run.seconds[size])
+    most = timer.bandwidth(size, size * max(limit.nvlink, limit.even_network))
     if measured <= most * _CLOCK_ERROR:
         return True
     flags = "--gpu"
@@ -129,7 +132,7 @@ def within_line_rate(run: MeasuredRun, warnings: list[str]) -> bool:
         f"{most:,.1f} GB/s, so the cluster flags are wrong"
     )
     # Whatever the algorithm, every rank sends its buffer at least once.
-    if bus.operation != "all_reduce" or size / run.seconds[size] / 1e9 > most:
+    if timer.operation != "all_reduce" or size / run.seconds[size] / 1e9 > most:
         raise InputError(f"{found}; check {flags}.")
     warnings.append(
         f"{found} or NCCL used a tree or in-switch reduction; it is not fitted, so check {flags}, "

@@ -85,7 +85,7 @@ class _Line(NamedTuple):
     time_rounding: float  # relative
 
     def agrees_with(self, name: str, members: int) -> bool:
-        """Whether busbw is what this collective sends, over the time, to the digits printed."""
+        """Return whether the printed busbw matches this collective's bytes over the time."""
         expected = bytes_sent(OPERATIONS[name], members, self.row.size) / self.row.seconds / 1e9
         slack = 0.006 + expected * (self.time_rounding + 1e-4)
         return abs(self.row.busbw - expected) <= slack
@@ -103,7 +103,7 @@ class _Draft:
 
 
 def read_nccl_tests(path: PathLike) -> list[NcclTest]:
-    """Every test in the file. A test that failed or was cut short is refused."""
+    """Return every test in the file, refusing one that failed or was cut short."""
     text = read_text(path)
     refuse_if_empty(text, path)
     tests: list[NcclTest] = []
@@ -148,7 +148,7 @@ def read_nccl_tests(path: PathLike) -> list[NcclTest]:
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Lines without launchers' tags, and joined again where NCCL's own log cut into them."""
+    """Yield numbered lines without launchers' tags, rejoined where NCCL's log cut into them."""
     begun = ""
     for number, whole in enumerate(text.split("\n"), 1):
         line = _TAG.sub("", whole[:_LONGEST_LINE])
@@ -225,7 +225,7 @@ def _finished(draft: _Draft, average: float, path: PathLike) -> NcclTest:
 
 
 def _inferred_name(draft: _Draft, members: int) -> str:
-    """Older versions print no name, but the columns and the ratio of busbw to time narrow it."""
+    """Infer the collective from the columns and busbw, for versions that print no name."""
     line = max(draft.lines, key=lambda line: line.row.busbw)
     if line.has_root:
         return "a collective with a root"

@@ -36,7 +36,7 @@ class _Check(Schema):
 
 
 class CollectiveCheck(_Check):
-    """Bus bandwidth in GB/s."""
+    """A collective's measured and predicted bus bandwidth, in GB/s."""
 
     test: str
     where: str
@@ -46,7 +46,7 @@ class CollectiveCheck(_Check):
 
 
 class StepCheck(_Check):
-    """Seconds."""
+    """A training step's measured and predicted time, in seconds."""
 
     workload: str
     parallelism: dict[str, int | str | None]
@@ -61,7 +61,7 @@ class CalibrationResult(Schema):
     assumptions: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         return self.model_dump(mode="json", exclude_unset=True)
 
     def save(self, out: PathLike = "calibration.toml", *, force: bool = False) -> Path:

@@ -1,4 +1,4 @@
-"""`load_trace`."""
+"""Loads a recording of a real job, or a saved trace, as a workload."""
 
 import os
 from collections.abc import Callable, Iterable

@@ -77,7 +77,7 @@ class Recording:
     _known: dict[RecordedCall, RecordedCall] = field(default_factory=dict, init=False, repr=False)
 
     def add(self, call: RecordedCall, times: int = 1) -> None:
-        """Equal calls share one object, so that a long recording costs 8 bytes a call."""
+        """Append a call `times` times. Equal calls share one object, to save memory."""
         if len(self.calls) + times > MAX_TRACE_CALLS:
             raise InputError(
                 f"{self.source} has more than {MAX_TRACE_CALLS:,} calls for one rank, the limit; "
@@ -88,7 +88,7 @@ class Recording:
         self.calls += [self._known.setdefault(call, call)] * times
 
     def note(self, sentence: str) -> None:
-        """Adds the sentence unless it is there already."""
+        """Add a sentence to the notes, unless it is there already."""
         if sentence not in self.notes:
             self.notes.append(sentence)
 

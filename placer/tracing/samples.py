@@ -10,7 +10,7 @@ _PREFIX = "sample:"
 
 
 def resolve(path: PathLike) -> PathLike:
-    """The installed folder that `sample:NAME` means. Other paths, and real files, are unchanged."""
+    """Return the installed folder that `sample:NAME` means, or any other path unchanged."""
     text = os.fspath(path)
     name = text.lower()
     if not name.startswith(_PREFIX) or os.path.lexists(text):

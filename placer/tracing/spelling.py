@@ -47,24 +47,24 @@ _NUMBER = re.compile(r"(?<!\d)\d{1,7}(?!\d)")
 
 
 def operation_of(name: str) -> Operation | None:
-    """`nccl:_all_gather_base` is an all_gather. None for barriers, waits and unknown words."""
+    """Return the operation in a name such as `nccl:_all_gather_base`, or None if it has none."""
     letters = re.sub("[^a-z]", "", name.lower())
     return next((found for word, found in _OPERATIONS.items() if word in letters), None)
 
 
 def element_bytes(dtype: str) -> int | None:
-    """The size of PyTorch's `BFloat16`, `c10::Half`, `long int` or `torch.float32`."""
+    """Return the bytes in an element of a type such as `BFloat16`, `c10::Half` or `long int`."""
     name = re.sub(r"c10::|torch\.|[^a-z0-9]", "", dtype.lower())
     return 1 if name.startswith(("float8", "float4")) else _BYTES_OF.get(name)
 
 
 def role_of(description: str) -> str | None:
-    """`mesh_tp` is "tp". None for groups that mix axes, and for unknown words."""
+    """Return the axis that a group's description names, such as "tp" for `mesh_tp`, or None."""
     return _ROLE_OF.get(re.sub("^mesh_|_gloo$", "", description.strip().lower()))
 
 
 def rank_in_name(name: str) -> int | None:
-    """The number after "rank" or "worker" in a file's path, or else the last in its name."""
+    """Return the number after "rank" or "worker" in a path, or else the last in its name."""
     path = PurePath(name)
     for part in (path.name, path.parent.name):
         if named := _NAMED_RANK.findall(part):

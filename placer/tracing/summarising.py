@@ -61,6 +61,7 @@ def summarise(
 
 
 def _steps(ranks: ByRank, notes: list[str]) -> tuple[str | None, _StepsByRank]:
+    """Return how the ranks' steps were found, from "marks" or by "repetition", and the steps."""
     marked = {
         rank: (each.steps, range(len(each.calls)) if each.step_calls is None else each.step_calls)
         for rank, each in ranks.items()
@@ -126,7 +127,7 @@ def _total(key: _Key, calls: Counter[RecordedCall], group: Members) -> dict[str,
 def _with_all_to_alls(
     rank: int, totals: list[dict[str, Any]], groups: Sequence[Members]
 ) -> list[dict[str, Any]]:
-    """NCCL logs an all-to-all as a send to every member, the sender included."""
+    """Replace sends to every member of a group, which is how NCCL logs one, by an all-to-all."""
     sends: dict[int, dict[int, dict[str, Any]]] = defaultdict(dict)
     for total in totals:
         if total["operation"] == "send":

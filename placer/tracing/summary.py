@@ -25,7 +25,7 @@ REDUCTIONS = ("all_reduce", "all_gather", "reduce_scatter")
 
 
 class Members(Schema):
-    """A group."""
+    """A process group: its ranks, and what the trace says about it."""
 
     ranks: Annotated[tuple[Rank, ...], Field(min_length=1)]
     description: str = ""

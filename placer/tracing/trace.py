@@ -1,4 +1,4 @@
-"""A summary and the user's flags become a workload that says what it rests on."""
+"""Builds a workload from a trace's summary and the user's flags, and lists its assumptions."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,7 +29,7 @@ class Trace(Recorded):
     shortfall: str | None  # why the calls are no whole step; completes "The recording ..."
 
     def refuse_unless_whole(self, name: str) -> None:
-        """A placement would ignore what is missing. Whoever gives --steps vouches for the calls."""
+        """Raise if the recording lacks part of a step, unless the user gave --steps."""
         if self.shortfall and not self.overrides.steps:
             raise InputError(
                 f"The recording {name} {self.shortfall}, so a plan would ignore part of the job; "
@@ -50,7 +50,7 @@ class Trace(Recorded):
         return [{"description": group.description, "ranks": group.ranks} for group in groups]
 
     def calls(self) -> dict[int, Any]:
-        """Each recorded rank's count and input bytes by operation, over the whole recording."""
+        """Return each rank's call count and input bytes by operation, over the whole recording."""
         return {each.rank: each.calls for each in self.summary.ranks}
 
 
@@ -65,7 +65,7 @@ def build_workload(name: str, summary: Summary, overrides: TraceOptions) -> Work
     batches, vpp = _pipeline(calls, layout, overrides.vpp)
     degrees = degrees and replace(degrees, vpp=vpp)
     notes = [_coverage(summary, len(steps)), layout.note, *step_notes]
-    notes += _doubts(summary, steps, done, unit)
+    notes += _caveats(summary, steps, done, unit)
     if gpus != summary.world:
         if not degrees:
             raise InputError(
@@ -94,7 +94,10 @@ def build_workload(name: str, summary: Summary, overrides: TraceOptions) -> Work
 
 
 def _pipeline(calls: list[Collective], layout: TraceLayout, given: int | None) -> tuple[float, int]:
-    """Micro batches and interleaving: stage 0 sends m x vpp times, and gets m x (vpp - 1) back."""
+    """Infer the number of micro batches, m, and the interleaving, vpp, from pipeline sends.
+
+    Stage 0 sends m x vpp times, and gets m x (vpp - 1) sends from the last stage.
+    """
     stages = layout.stages
 
     def sends(source: int, target: int) -> float:
@@ -127,12 +130,12 @@ def _coverage(summary: Summary, seen: int) -> str:
     )
 
 
-def _doubts(summary: Summary, steps: dict[int, Step], done: Completed, unit: int) -> list[str]:
+def _caveats(summary: Summary, steps: dict[int, Step], done: Completed, unit: int) -> list[str]:
     """Return the warnings and assumptions that apply to the completed trace."""
     totals = [total for step in steps.values() for total in step.totals]
     unnamed = sum(total.calls for total in totals if summary.groups[total.group].is_assumed)
     stages = some([str(stage) for stage in done.borrowed_stages], 6)
-    doubts = {
+    caveats = {
         "Warning: the trace holds no call that moves data between ranks.": not done.collectives,
         f"Warning: the trace does not say which group {counted(unnamed, 'call')} used, so they "
         "count as calls of all ranks, and bytes may be far too high; add a flight-recorder "
@@ -149,7 +152,7 @@ def _doubts(summary: Summary, steps: dict[int, Step], done: Completed, unit: int
         f"The trace counts elements, taken as {counted(unit, 'byte')} each; --element-bytes "
         "changes that.": summary.counts_elements,
     }
-    return [sentence for sentence, applies in doubts.items() if applies]
+    return [sentence for sentence, applies in caveats.items() if applies]
 
 
 def _scaling_notes(before: Parallelism, after: Parallelism) -> list[str]:

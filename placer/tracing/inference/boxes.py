@@ -1,4 +1,7 @@
-"""Regular groups. A box is the ranks that differ only in some digits of the rank number."""
+"""Describes regular groups. Rank numbers are read as mixed-radix, with a digit for each axis.
+
+A box is a set of ranks that differ only in some of those digits.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,7 +20,7 @@ class Digit(NamedTuple):
 
 
 def digits_of(members: Ints, world: int) -> tuple[Digit, ...] | None:
-    """The digits in which these ranks vary, if groups like them tile the world."""
+    """Return the digits in which these ranks vary, or None if such groups do not tile the job."""
     ranks = np.sort(members)
     offsets, digits, filled = ranks - ranks[0], [], 1
     while len(offsets) > 1:
@@ -33,7 +36,7 @@ def digits_of(members: Ints, world: int) -> tuple[Digit, ...] | None:
 
 
 def corner(ranks: Ints, digits: Sequence[Digit]) -> Ints:
-    """The lowest rank of each rank's box."""
+    """Return the lowest rank of each rank's box."""
     return ranks - sum(digit.of(ranks) * digit.stride for digit in digits)
 
 

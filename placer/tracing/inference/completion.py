@@ -27,8 +27,8 @@ _OPERATIONS: dict[str, Operation] = {
 }
 
 
-class _Seen(NamedTuple):
-    """A total, as its rank sends it in one step."""
+class _StepTotal(NamedTuple):
+    """One rank's total for an operation and group, scaled to one step."""
 
     rank: int
     total: Total
@@ -47,8 +47,10 @@ class Completed:
 
 
 def complete(summary: Summary, layout: TraceLayout, steps: dict[int, Step], unit: int) -> Completed:
-    """`unit` is the bytes that one unit of the trace's sizes stands for."""
-    return _Completer(summary, layout, steps, unit).run()
+    """Return one step's collectives for all ranks. The trace counts sizes in `unit` bytes."""
+    done = _Completer(summary, layout, steps, unit)
+    collectives = _stacked([*done.group_collectives(), *done.sends()])
+    return Completed(collectives, done.borrowed, len(done.irregular), len(done.disagreeing))
 
 
 class _Completer:
@@ -58,7 +60,7 @@ class _Completer:
         self.layout, self.world = layout, summary.world
         self.has_marks = summary.steps_from == "marks"
         kinds: dict[tuple[object, ...], str] = {}
-        self.seen: dict[int, list[_Seen]] = {rank: [] for rank in steps}
+        self.seen: dict[int, list[_StepTotal]] = {rank: [] for rank in steps}
         for rank, step in steps.items():
             for total in (total for total in step.totals if total.bytes):
                 group = summary.groups[total.group]
@@ -67,19 +69,15 @@ class _Completer:
                 if key not in kinds:
                     kinds[key] = layout.kind_of(rank, total, group)
                 calls, size = total.calls / step.steps, total.bytes * unit / step.steps
-                self.seen[rank].append(_Seen(rank, total, group, kinds[key], calls, size))
+                self.seen[rank].append(_StepTotal(rank, total, group, kinds[key], calls, size))
         self.irregular: set[int] = set()
         self.disagreeing: set[int] = set()
         self.borrowed: list[int] = []
         self.entries = 0
         self.stand_ins = list(self._stand_ins()) if steps else []
 
-    def run(self) -> Completed:
-        collectives = _stacked([*self._on_groups(), *self._sends()])
-        return Completed(collectives, self.borrowed, len(self.irregular), len(self.disagreeing))
-
     def _stand_ins(self) -> Iterator[tuple[int, Ints]]:
-        """For each stage, the recorded rank that sent most, and the ranks it stands in for."""
+        """Yield each stage's busiest recorded rank, and the missing ranks that it stands for."""
         stage = self.layout.stages.of(np.arange(self.world))
         by_bytes = sorted(self.seen, key=lambda x: (sum(each.bytes for each in self.seen[x]), -x))
         fullest = {int(stage[rank]): rank for rank in by_bytes}
@@ -90,9 +88,9 @@ class _Completer:
             if len(missing := np.flatnonzero(is_missing & (stage == index))):
                 yield fullest[min(fullest, key=lambda other: abs(other - index))], missing
 
-    def _on_groups(self) -> Iterator[Collective]:
-        """Measured groups first, then the likes of them that no recorded rank is in."""
-        measured: dict[tuple[int, str], list[_Seen]] = defaultdict(list)
+    def group_collectives(self) -> Iterator[Collective]:
+        """Yield the recorded groups' collectives, then copies for groups with no recorded rank."""
+        measured: dict[tuple[int, str], list[_StepTotal]] = defaultdict(list)
         for each in chain.from_iterable(self.seen.values()):
             if each.total.peer is None and each.total.operation in _OPERATIONS:
                 measured[each.total.group, each.total.operation].append(each)
@@ -104,14 +102,14 @@ class _Completer:
         for rank, missing in self.stand_ins:
             for each in self.seen[rank]:
                 if call := calls.get((each.total.group, each.total.operation)):
-                    corners = set(self._corners(each, missing).tolist()) - done[_family(each)]
+                    corners = set(self._lowest_ranks(each, missing).tolist()) - done[_family(each)]
                     done[_family(each)] |= corners
                     offsets = each.group.array - each.group.array.min()
                     if corners:
                         yield replace(call, members=np.array(sorted(corners))[:, None] + offsets)
 
-    def _corners(self, seen: _Seen, missing: Ints) -> Ints:
-        """The lowest rank of each missing rank's group that is like this one."""
+    def _lowest_ranks(self, seen: _StepTotal, missing: Ints) -> Ints:
+        """Return the lowest rank of each missing rank's group that is shaped like this one."""
         members, stages = seen.group.array, self.layout.stages
         if self.layout.is_column(members):
             in_stage = missing[stages.of(missing) == stages.of(np.array(seen.rank))]
@@ -121,8 +119,8 @@ class _Completer:
         self.irregular.add(seen.total.group)
         return missing[:0]
 
-    def _measured(self, seen: list[_Seen]) -> Collective:
-        """A ring buffer or a torn log loses calls, so the member that saw most is believed."""
+    def _measured(self, seen: list[_StepTotal]) -> Collective:
+        """Return a group's collective from the member that saw most, as others may lose calls."""
         most = max(seen, key=lambda each: each.bytes)
         group, operation = most.group, _OPERATIONS[most.total.operation]
         is_embedding = most.kind == "other" and self.layout.is_column(group.array)
@@ -133,7 +131,7 @@ class _Completer:
         if operation == "all_to_all" and not is_even:
             self.entries += len(group.ranks) ** 2
             check_entries(self.entries)
-            return replace(call, shares=_exchange(seen, most) / most.bytes)
+            return replace(call, shares=_all_to_all_matrix(seen, most) / most.bytes)
         if operation == "all_to_all":
             return call
         least = min(seen, key=lambda each: each.bytes)
@@ -150,9 +148,9 @@ class _Completer:
             self.disagreeing.add(most.total.group)
         return replace(call, rings=np.array(group.rings)) if group.rings else call
 
-    def _sends(self) -> Iterator[Collective]:
-        """A recv mirrors a send. What either end recorded comes before what is inferred."""
-        by_pair: dict[tuple[str, int, int], _Seen] = {}
+    def sends(self) -> Iterator[Collective]:
+        """Yield each pair's sends once, preferring what either end recorded to what is inferred."""
+        by_pair: dict[tuple[str, int, int], _StepTotal] = {}
         for each in chain.from_iterable(self.seen.values()):
             if (peer := each.total.peer) is not None and peer != each.rank:
                 # Two ranks may talk on several groups.
@@ -173,7 +171,7 @@ class _Completer:
         for is_own_stage in (True, False):
             for rank, missing in self.stand_ins:
                 if (stages.of(missing[0]) == stages.of(np.array(rank))) == is_own_stage:
-                    found += self._like_sends(mine[rank], missing, is_own_stage)
+                    found += self._inferred_sends(mine[rank], missing, is_own_stage)
         done: set[int] = set()
         for each, pairs in found:
             ends = pairs if each.total.operation == "send" else pairs[:, ::-1]
@@ -183,9 +181,9 @@ class _Completer:
                 size = each.bytes / each.calls
                 yield Collective("send", new, size, each.calls, each.kind, each.kind)
 
-    def _like_sends(
-        self, seen: list[_Seen], missing: Ints, is_own_stage: bool
-    ) -> Iterator[tuple[_Seen, Ints]]:
+    def _inferred_sends(
+        self, seen: list[_StepTotal], missing: Ints, is_own_stage: bool
+    ) -> Iterator[tuple[_StepTotal, Ints]]:
         stages = self.layout.stages
         for each in seen:
             ends = np.array([each.rank, each.total.peer])
@@ -204,24 +202,24 @@ class _Completer:
                     if 0 <= stages.of(missing[0]) + step < stages.size:
                         yield each, np.c_[missing, missing + step * stages.stride]
 
-    def _axis_of(self, seen: _Seen, ends: Ints) -> Digit | None:
-        """The ring that a send inside a stage goes round."""
+    def _axis_of(self, seen: _StepTotal, ends: Ints) -> Digit | None:
+        """Return the axis along which a send inside a pipeline stage travels."""
         if (degrees := self.layout.degrees) and self.layout.are_together("cp", ends):
             return Digit(degrees.stride("cp"), degrees.cp)
         return only_digit(seen.group.array, self.world)
 
 
-def _family(seen: _Seen) -> tuple[object, ...]:
+def _family(seen: _StepTotal) -> tuple[object, ...]:
     members = seen.group.array
     return seen.total.operation, seen.group.description, (members - members.min()).tobytes()
 
 
-def _exchange(seen: list[_Seen], template: _Seen) -> Floats:
-    """The bytes that each member of an all-to-all sends to each."""
+def _all_to_all_matrix(seen: list[_StepTotal], template: _StepTotal) -> Floats:
+    """Return the bytes that each member of an all-to-all sends to each other member."""
     size = len(template.group.ranks)
     place = {rank: at for at, rank in enumerate(template.group.ranks)}
 
-    def row(each: _Seen) -> Floats:
+    def row(each: _StepTotal) -> Floats:
         splits = np.array(each.total.splits or [1] * size, dtype=np.float64)
         return np.asarray(splits * each.bytes / max(splits.sum(), 1))
 
@@ -236,7 +234,7 @@ def _exchange(seen: list[_Seen], template: _Seen) -> Floats:
 
 
 def _stacked(calls: list[Collective]) -> list[Collective]:
-    """Equal calls on different groups become one, as a model's are."""
+    """Merge equal calls on different groups into one collective, as a model's are."""
     alike: dict[tuple[object, ...], list[Collective]] = defaultdict(list)
     for call in calls:
         extras = (None if x is None else x.tobytes() for x in (call.shares, call.rings))

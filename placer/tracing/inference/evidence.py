@@ -21,16 +21,16 @@ class Evidence(NamedTuple):
 
 
 def find_axes(summary: Summary) -> Evidence:
-    described = _described(summary)
+    described = _described_axes(summary)
     # A rank in the middle of a pipeline shows the most.
     richest = max(summary.ranks, key=lambda each: (len(each.whole), -each.rank))
-    seen = _Behaviour(summary, richest).axes()
+    seen = _AxisFinder(summary, richest).axes()
     roles = {group.role for group in summary.groups} - {None}
     inferred = {axis: digit for axis, digit in seen.items() if axis not in roles}
     return Evidence(inferred | described, bool(roles), tuple(inferred))
 
 
-def _described(summary: Summary) -> dict[str, Digit]:
+def _described_axes(summary: Summary) -> dict[str, Digit]:
     axes: dict[str, Digit] = {}
     for group in summary.groups:
         if group.role in AXES and group.role not in axes:
@@ -41,7 +41,7 @@ def _described(summary: Summary) -> dict[str, Digit]:
 
 
 @dataclass
-class _Use:
+class _GroupUse:
     """What one rank reduces and gathers on one set of ranks."""
 
     members: frozenset[int]
@@ -55,19 +55,19 @@ class _Use:
         return len(self.members) == 2 and not self.members.isdisjoint(stage_peers)
 
 
-class _Behaviour:
+class _AxisFinder:
     def __init__(self, summary: Summary, totals: RankTotals) -> None:
         self.summary, self.rank = summary, totals.rank
         self.totals = [x for x in totals.whole if not summary.groups[x.group].is_assumed]
         self.pairs: dict[int, list[Total]] = defaultdict(list)
-        uses: dict[frozenset[int], _Use] = {}
+        uses: dict[frozenset[int], _GroupUse] = {}
         for total in self.totals:
             group = summary.groups[total.group]
             if total.peer is not None:
                 self.pairs[total.peer].append(total)
             elif total.is_large_reduction:
                 members, digits = frozenset(group.ranks), digits_of(group.array, summary.world)
-                use = uses.setdefault(members, _Use(members, digits or ()))
+                use = uses.setdefault(members, _GroupUse(members, digits or ()))
                 use.has_role |= group.role is not None
                 use.calls += total.calls
                 use.bytes[total.operation] += total.bytes
@@ -87,14 +87,14 @@ class _Behaviour:
         pp = self._pipeline(stages)
         found = {
             "pp": pp,
-            "cp": self._along(context),
+            "cp": self._axis_of_sends(context),
             "tp": self._tensor(pp, stages),
             "ep": self._experts(),
         }
         return {axis: digit for axis, digit in found.items() if digit}
 
-    def _along(self, peers: list[int]) -> Digit | None:
-        """The axis of these sends: their group's if it is one, or else as far as they reach."""
+    def _axis_of_sends(self, peers: list[int]) -> Digit | None:
+        """Return the axis of sends to these peers, from their group or from how far they reach."""
         if not peers:
             return None
         distances = [abs(peer - self.rank) for peer in peers]
@@ -106,7 +106,7 @@ class _Behaviour:
         return Digit(stride, size) if world % (stride * size) == 0 else None
 
     def _pipeline(self, peers: list[int]) -> Digit | None:
-        """Stages go on until the next axis starts."""
+        """Return the pipeline axis, which runs from the peers' stride up to the next axis."""
         if not peers:
             return None
         stride = math.gcd(*(abs(peer - self.rank) for peer in peers))
@@ -120,7 +120,7 @@ class _Behaviour:
         return Digit(stride, end // stride) if end % stride == 0 and end > stride else None
 
     def _tensor(self, pp: Digit | None, stages: list[int]) -> Digit | None:
-        """The busiest group, if another reduces the gradients or it carries the activations."""
+        """Return the busiest group's axis, if it carries activations or another has gradients."""
         here = np.array(self.rank)
         uses = [
             use
@@ -145,8 +145,8 @@ class _Behaviour:
         return only_digit(self.summary.groups[largest.group].array, self.summary.world)
 
 
-def _replicates(outer: _Use, inner: _Use) -> bool:
-    """Hybrid sharding: `outer` all-reduces the shards that `inner` reduce-scattered."""
+def _replicates(outer: _GroupUse, inner: _GroupUse) -> bool:
+    """Return whether `outer` all-reduces what `inner` reduce-scattered, as in hybrid sharding."""
     if set(outer.bytes) != {"all_reduce"} or not inner.bytes["reduce_scatter"]:
         return False
     times = inner.bytes["reduce_scatter"] / len(inner.members) / outer.bytes["all_reduce"]

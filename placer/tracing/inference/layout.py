@@ -25,7 +25,7 @@ _ORDERS = (
 )
 _KIND_OF_ROLE = {"etp": "tp", "expert-dp": "dp", "embedding": "other"}
 # For each sort of call, the rank groups that may hold it, most likely first, and their kinds.
-_HOMES = {
+_CANDIDATE_GROUPS = {
     "pair": (("pp", "pp"), ("cp", "cp"), ("ep", "ep"), ("tp", "tp")),
     "all_to_all": (("ep", "ep"), ("cp", "cp"), ("tp", "tp"), ("expert-tp-ep", "ep")),
     "ring": (
@@ -52,18 +52,18 @@ class TraceLayout:
         if not self.degrees:
             return {}
         found = {}
-        for name in {name for homes in _HOMES.values() for name, _ in homes}:
+        for name in {name for pairs in _CANDIDATE_GROUPS.values() for name, _ in pairs}:
             if self.degrees.ep > 1 or not name.startswith("expert"):
                 groups = self.degrees.groups(name)
                 found[name] = np.argsort(groups.ravel()) // groups.shape[1]
         return found
 
     def are_together(self, name: str, ranks: Ints) -> bool:
-        """Whether one of the rank groups called `name` holds them all."""
+        """Return whether one of the rank groups called `name` holds all these ranks."""
         return name in self._labels and not np.ptp(self._labels[name][ranks])
 
     def is_column(self, ranks: Ints) -> bool:
-        """Whether these ranks differ only in their pipeline stage."""
+        """Return whether these ranks differ only in their pipeline stage."""
         return not np.ptp(ranks - self.stages.of(ranks) * self.stages.stride)
 
     def kind_of(self, rank: int, total: Total, group: Members) -> str:
@@ -74,7 +74,7 @@ class TraceLayout:
             return _KIND_OF_ROLE.get(group.role, group.role)
         ranks = np.array([rank, total.peer]) if is_pair else group.array
         sort = "pair" if is_pair else "all_to_all" if total.operation == "all_to_all" else "ring"
-        for name, kind in _HOMES[sort]:
+        for name, kind in _CANDIDATE_GROUPS[sort]:
             if self.are_together(name, ranks):
                 return kind
         if is_pair and self.is_column(ranks):
@@ -93,7 +93,7 @@ def find_layout(summary: Summary, overrides: TraceOptions) -> TraceLayout:
     degrees = _fitting_degrees(sizes, axes, overrides.order, world)
     if overrides.names_groups:
         degrees = degrees or _degrees(sizes, overrides.order or DEFAULT_ORDER, world)
-    elif not (axes or evidence.is_described or _has_gradients(summary)):
+    elif not (axes or evidence.is_described or _looks_data_parallel(summary)):
         degrees = None
     stages = axes.get("pp", Digit(world, 1))
     if degrees:
@@ -104,43 +104,44 @@ def find_layout(summary: Summary, overrides: TraceOptions) -> TraceLayout:
 
 
 def _agreeing_with_flags(sizes: dict[str, int], flags: TraceOptions, world: int) -> dict[str, int]:
-    """Inferred degrees give way until the flags fit."""
+    """Drop inferred degrees until the rest fit the flags and the job's size."""
     sizes = dict(sizes)
     if flags.dp and not flags.tp:
         others = flags.dp * sizes.get("pp", 1) * sizes.get("cp", 1)
         sizes["tp"] = max((flags.gpus or world) // others, 1)
     for axis in ("cp", "tp", "pp"):
-        if world % _replica(sizes) and axis not in flags.sizes:
+        if world % _replica_size(sizes) and axis not in flags.sizes:
             sizes.pop(axis, None)
     product = " x ".join(f"{axis} {sizes.get(axis, 1):,}" for axis in _DENSE)
-    if world % _replica(sizes):
+    replica = _replica_size(sizes)
+    if world % replica:
         raise InputError(
-            f"{product} is {_replica(sizes):,}, which does not divide the {world:,} ranks of the "
+            f"{product} is {replica:,}, which does not divide the {world:,} ranks of the "
             "trace; change a degree."
         )
-    if flags.dp and _replica(sizes) * flags.dp != (flags.gpus or world):
+    if flags.dp and replica * flags.dp != (flags.gpus or world):
         raise InputError(
-            f"{product} x dp {flags.dp:,} is {_replica(sizes) * flags.dp:,}, but the job has "
+            f"{product} x dp {flags.dp:,} is {replica * flags.dp:,}, but the job has "
             f"{flags.gpus or world:,} GPUs; change a degree or --gpus."
         )
     return sizes
 
 
-def _replica(sizes: dict[str, int]) -> int:
+def _replica_size(sizes: dict[str, int]) -> int:
     return math.prod(sizes.get(axis, 1) for axis in _DENSE)
 
 
 def _degrees(sizes: dict[str, int], order: str, world: int) -> Parallelism:
     tp, pp, cp, ep = (sizes.get(axis, 1) for axis in (*_DENSE, "ep"))
     etp = sizes.get("etp", 1 if ep > 1 else tp)
-    return Parallelism(tp, pp, world // _replica(sizes), cp, ep, etp, order=order)
+    return Parallelism(tp, pp, world // _replica_size(sizes), cp, ep, etp, order=order)
 
 
 def _fitting_degrees(
     sizes: dict[str, int], axes: dict[str, Digit], order: str | None, world: int
 ) -> Parallelism | None:
-    """Megatron's rank order if it has the strides seen, or else the first order that has."""
-    if world % _replica(sizes):
+    """Return the degrees in the first rank order that has the strides seen, Megatron's first."""
+    if world % _replica_size(sizes):
         return None
     if "ep" in axes and "etp" not in sizes and sizes.get("tp", 1) % axes["ep"].stride == 0:
         sizes = sizes | {"etp": axes["ep"].stride}
@@ -153,8 +154,8 @@ def _fitting_degrees(
     return None
 
 
-def _has_gradients(summary: Summary) -> bool:
-    """Whether ranks reduce on regular groups only, so that plain data parallelism explains it."""
+def _looks_data_parallel(summary: Summary) -> bool:
+    """Return whether ranks reduce on regular groups only, as in plain data parallelism."""
     reducing = {x.group for each in summary.ranks for x in each.whole if x.is_large_reduction}
     groups = [summary.groups[number] for number in reducing]
     return bool(groups) and all(

@@ -58,7 +58,7 @@ class Directory:
         self._numbers: dict[tuple[object, ...], int] = {}
         self._users: dict[str, dict[int, RecordedGroup]] = defaultdict(dict)
         self._joined = functools.cache(self._join)
-        self._known = functools.cache(self._what_members_know)
+        self._known = functools.cache(self._description_and_rings)
         self._distinct = functools.cache(lambda rank: set(ranks[rank].calls))
         for rank, recording in ranks.items():
             for name in {call.group for call in self._distinct(rank)} - recording.groups.keys():
@@ -72,7 +72,7 @@ class Directory:
         }
 
     def locate(self, rank: int, call: RecordedCall) -> tuple[int, int | None] | str:
-        """A call's group, and its peer if it has one; or why they are unknown."""
+        """Return a call's group number and its peer, if any, or else why they are unknown."""
         mine = self._named[rank]
         if call.operation in POINT_TO_POINT:
             return self._locate_pair(rank, call)
@@ -91,7 +91,7 @@ class Directory:
         return self._everyone(is_assumed=bool(options)), None
 
     def _listed(self, rank: int, size: int = 0) -> list[int]:
-        """The rank's groups of that size, or of any size above 1. The world is among them."""
+        """Return the rank's groups, the world included, of that size or of any size above 1."""
         numbers = [*self._named[rank].values(), self._everyone()]
         sizes = {x: len(self.groups[x].ranks) for x in numbers if x is not None}
         return [x for x, found in sizes.items() if found == size or (not size and found > 1)]
@@ -116,15 +116,15 @@ class Directory:
             options = {
                 peer: x
                 for peer, x in options.items()
-                if peer != rank and self._answers(peer, rank, call)
+                if peer != rank and self._made_matching_call(peer, rank, call)
             }
         if len(options) != 1:
             return UNKNOWN_PEER if numbers else UNKNOWN_MEMBERS
         peer, group = options.popitem()
         return group, peer
 
-    def _answers(self, peer: int, rank: int, call: RecordedCall) -> bool:
-        """Whether `peer` made the opposite call of the same size, on a group where both match."""
+    def _made_matching_call(self, peer: int, rank: int, call: RecordedCall) -> bool:
+        """Return whether `peer` made the opposite call of the same size, addressed to `rank`."""
         if peer not in self.ranks:
             return False
         places = {
@@ -153,7 +153,7 @@ class Directory:
         description, rings = self._known(name).get(group.members, ("", ()))
         return self._register(rank, RecordedGroup(members, description, rings=rings))
 
-    def _what_members_know(self, name: str) -> dict[tuple[int, ...] | None, tuple[str, Rings]]:
+    def _description_and_rings(self, name: str) -> dict[tuple[int, ...] | None, tuple[str, Rings]]:
         users = set(self._users[name].values())
         found: dict[tuple[int, ...] | None, tuple[str, Rings]] = {}
         for members in {group.members for group in users}:
@@ -178,7 +178,7 @@ class Directory:
         return self._numbers[key]
 
     def _join(self, name: str) -> tuple[int, ...] | None:
-        """Members, from the ranks that use the name."""
+        """Work out a group's members from the ranks that use its name."""
         users = self._users[name]
         if listed := next((group.members for group in users.values() if group.members), None):
             return listed
@@ -213,6 +213,7 @@ class Directory:
         return Parallelism(dp=dp, order=self.overrides.order or DEFAULT_ORDER, **sizes)
 
     def _from_degrees(self, rank: int, group: RecordedGroup) -> tuple[int, ...] | None:
+        """Work out a group's members from the stated degrees, if only one group fits."""
         if group.size == 1:
             return (rank,)
         role = role_of(group.description)

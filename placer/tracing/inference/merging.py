@@ -12,7 +12,7 @@ ByRank = dict[int, Recording]
 
 
 def one_per_rank(by_format: Mapping[str, Sequence[Recording]]) -> tuple[str, ByRank, list[str]]:
-    """The format that says most, its recordings with what the others add, and notes."""
+    """Return the most detailed format, its recordings with what the others add, and notes."""
     notes: list[str] = []
     everything = [each for recordings in by_format.values() for each in recordings]
     if not everything:
@@ -22,7 +22,7 @@ def one_per_rank(by_format: Mapping[str, Sequence[Recording]]) -> tuple[str, ByR
     for ranks, others in itertools.permutations(formats.values(), 2):
         for rank in ranks.keys() & others.keys():
             _borrow_groups(ranks[rank], others[rank])
-    best = max(formats, key=lambda name: _worth(formats[name]))
+    best = max(formats, key=lambda name: _level_of_detail(formats[name]))
     if others_used := [name for name in formats if name != best]:
         notes.append(
             f"Calls come from the {best}; the {' and '.join(others_used)} only named their groups."
@@ -34,7 +34,7 @@ def _check_one_job(recordings: Sequence[Recording]) -> None:
     sized = {each.world: each for each in recordings if each.world}
     if len(sized) > 1:
         one, other = list(sized.values())[:2]
-        raise _mixed(one, other, f"{one.world:,} and {other.world:,} ranks")
+        raise _different_jobs(one, other, f"{one.world:,} and {other.world:,} ranks")
     for world, stating in sized.items():
         for each in recordings:
             if (each.rank or 0) >= world and each.world:
@@ -43,7 +43,9 @@ def _check_one_job(recordings: Sequence[Recording]) -> None:
                     f"{counted(world, 'rank')}; put the right rank in the file's name."
                 )
             if (each.rank or 0) >= world:
-                raise _mixed(stating, each, f"{counted(world, 'rank')}, and a rank {each.rank:,}")
+                raise _different_jobs(
+                    stating, each, f"{counted(world, 'rank')}, and a rank {each.rank:,}"
+                )
     # Sibling groups may share a name, but then they share no rank.
     seen: dict[str, dict[tuple[int, ...], Recording]] = {}
     for each in recordings:
@@ -56,11 +58,13 @@ def _check_one_job(recordings: Sequence[Recording]) -> None:
         owner: dict[int, Recording] = {}
         for members, each in versions.items():
             if shared := owner.keys() & set(members):
-                raise _mixed(owner[min(shared)], each, f"different ranks in group {name[:40]!r}")
+                raise _different_jobs(
+                    owner[min(shared)], each, f"different ranks in group {name[:40]!r}"
+                )
             owner |= dict.fromkeys(members, each)
 
 
-def _mixed(one: Recording, other: Recording, difference: str) -> InputError:
+def _different_jobs(one: Recording, other: Recording, difference: str) -> InputError:
     return InputError(
         f"{one.source} and {other.source} come from different jobs ({difference}); "
         "give the files of one job."
@@ -92,7 +96,7 @@ def _by_rank(recordings: Sequence[Recording], notes: list[str]) -> ByRank:
     return ranks
 
 
-def _worth(ranks: ByRank) -> tuple[bool, bool, bool, int, int]:
+def _level_of_detail(ranks: ByRank) -> tuple[bool, bool, bool, int, int]:
     calls = sum(len(each.calls) for each in ranks.values())
     names_groups = any(
         2 * sum(call.group is not None for call in each.calls) > len(each.calls)
@@ -102,7 +106,7 @@ def _worth(ranks: ByRank) -> tuple[bool, bool, bool, int, int]:
 
 
 def _borrow_groups(recording: Recording, other: Recording) -> None:
-    """Two recorders that ran together saw the same calls, and one may know each call's group."""
+    """Fill in a recording's groups from another recorder's view of the same calls."""
     recording.world = recording.world or other.world
     for name, group in other.groups.items():
         mine = recording.groups.setdefault(name, group)
@@ -116,13 +120,13 @@ def _borrow_groups(recording: Recording, other: Recording) -> None:
     theirs = [call for call in other.calls if _is_collective(call)]
     codes: dict[tuple[str, int], int] = {}
 
-    def spelt(calls: Sequence[RecordedCall]) -> bytes:
+    def encoded(calls: Sequence[RecordedCall]) -> bytes:
         # The top bit marks where each code starts, so that no match begins inside one.
         found = np.array([codes.setdefault(call[:2], len(codes)) for call in calls], dtype=np.int64)
         digits = found[:, None] >> np.arange(0, 28, 7) & 127 | np.array([128, 0, 0, 0])
         return bytes(digits.astype(np.uint8))
 
-    at = spelt(theirs).rfind(spelt([recording.calls[place] for place in places]))
+    at = encoded(theirs).rfind(encoded([recording.calls[place] for place in places]))
     if at < 0:
         return
     for place, call in zip(places, theirs[at // 4 :], strict=False):

@@ -27,7 +27,7 @@ class Steps(NamedTuple):
 
 
 def one_step(summary: Summary, layout: TraceLayout, given: float | None) -> Steps:
-    """A rank is left out if another of its stage shows a step better."""
+    """Return each rank's step, leaving out a rank if another of its stage was recorded better."""
     degrees, active = layout.degrees, [each for each in summary.ranks if each.whole]
     has_replicas = bool(degrees and degrees.dp * degrees.cp > 1)
     lacks_gradients = has_replicas and bool(active) and not _has_gradients(summary, layout)
@@ -80,7 +80,7 @@ def _steps_in_words(counts: list[float]) -> str:
 
 
 def _ends_inside_a_call(summary: Summary) -> bool:
-    """Every member makes each collective call, so only skipped calls may explain a missing one."""
+    """Return whether some ranks lack more of their groups' collective calls than were skipped."""
     recorded = {each.rank for each in summary.ranks}
     made: dict[tuple[int, str], list[int]] = defaultdict(list)
     for total in (total for each in summary.ranks for total in each.whole):
@@ -108,7 +108,7 @@ def _best_of_each_stage(
 
 
 def _step(each: RankTotals, whole_as: float | None) -> Step:
-    """`whole_as` is the steps that the whole recording stands for, if its own are not used."""
+    """Return a rank's step, from its own steps or else its whole recording as `whole_as` steps."""
     totals, steps = (each.whole, whole_as) if whole_as else (each.in_steps, each.steps or 1)
     # Times cover the rank's own steps, if it has any.
     timed = _calls(each.in_steps) or _calls(each.whole)

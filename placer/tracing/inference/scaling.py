@@ -15,7 +15,7 @@ from placer.workload.traffic.lowering import check_entries
 def scale(
     calls: list[Collective], degrees: Parallelism, gpus: int
 ) -> tuple[list[Collective], Parallelism]:
-    """Replicas are added in blocks that no TP, EP, PP or sharding group leaves."""
+    """Resize the job to `gpus`, in blocks of replicas that split no TP, EP, PP or shard group."""
     axis = Digit(degrees.stride("dp"), degrees.dp)
     steps = [_growing_step(call, axis, degrees.world) for call in calls]
     kept = [call.members for call, step in zip(calls, steps, strict=True) if not step]
@@ -44,7 +44,7 @@ def scale(
 
 
 def _growing_step(call: Collective, axis: Digit, world: int) -> int:
-    """For a ring that reaches across all replicas, how many apart its members are; else 0."""
+    """Return how many replicas apart a ring's members are if it spans all replicas, or else 0."""
     if call.operation not in RING_OPERATIONS or call.kind not in ("dp", "other"):
         return 0
     if axis.size == 1:
@@ -56,7 +56,7 @@ def _growing_step(call: Collective, axis: Digit, world: int) -> int:
 
 
 class _Blocks:
-    """A rank number is (high, block, low), and only the count of blocks changes."""
+    """Renumbers ranks, read as (high, block, low), when the number of blocks changes."""
 
     def __init__(self, stride: int, before: int, after: int) -> None:
         self.digit, self.after = Digit(stride, before), after
@@ -66,13 +66,14 @@ class _Blocks:
         return (ranks // (stride * before) * self.after + block) * stride + ranks % stride
 
     def repeated(self, call: Collective) -> Collective:
-        """New blocks copy the recorded ones in turn."""
+        """Copy a call into every block. New blocks copy the recorded ones in turn."""
         turns = -(-self.after // self.digit.size)
         block = self.digit.of(call.members[:, 0]) + self.digit.size * np.arange(turns)[:, None]
         rows = self._in_block(call.members, block[..., None])
         return replace(call, members=rows[block < self.after])
 
     def grown(self, call: Collective) -> Collective:
+        """Extend a call's rings over every block."""
         first = call.members[self.digit.of(call.members) == 0].reshape(len(call.members), -1)
         rows = self._in_block(first[:, None], np.arange(self.after)[:, None])
         return replace(call, members=np.sort(rows.reshape(len(first), -1)), rings=None)

@@ -22,7 +22,7 @@ class Repeat(NamedTuple):
 
 
 def repeating_part(calls: Sequence[RecordedCall]) -> Repeat | None:
-    """The shortest run that repeats up to the end, and holds every sort of large reduction.
+    """Find the shortest run of calls that repeats to the end, with every sort of large reduction.
 
     Layers and micro batches repeat too, but they lack the gradients, or leave much unexplained.
     """
@@ -62,7 +62,7 @@ def _gathers_weights(step: Counter[RecordedCall]) -> bool:
 
 
 def _repeat(calls: Sequence[RecordedCall], with_scalars: bool) -> Repeat | None:
-    """Sends and all-to-alls are left out of the search, since expert routing varies them."""
+    """Find the repeats among reductions only, since expert routing varies the other calls."""
     places: list[int] = []
     for at, call in enumerate(calls):
         # Scalars in a row count as one, since some steps log more of them.
@@ -85,7 +85,7 @@ def _repeat(calls: Sequence[RecordedCall], with_scalars: bool) -> Repeat | None:
 
 
 def _shortest_step(backwards: list[RecordedCall]) -> int:
-    """How many of the last calls it takes to have one of every sort that matters."""
+    """Count how many of the last calls it takes to include every sort of call that matters."""
     first: dict[tuple[object, ...], int] = {}
     sizes: Counter[tuple[object, ...]] = Counter()
     for at, call in enumerate(backwards):
@@ -99,7 +99,7 @@ def _shortest_step(backwards: list[RecordedCall]) -> int:
 
 @functools.lru_cache(maxsize=4)
 def _period(sequence: tuple[int, ...], shortest: int) -> tuple[int, int] | None:
-    """A period of the sequence's start that shows `shortest` calls twice, and how far it holds."""
+    """Return a period of the sequence's start that repeats `shortest` calls, and its extent."""
     size, matches = len(sequence), _matches(sequence)
     repeats: list[int] = []
     for period in range(1, size):
@@ -117,7 +117,7 @@ def _period(sequence: tuple[int, ...], shortest: int) -> tuple[int, int] | None:
 
 
 def _matches(sequence: tuple[int, ...]) -> list[int]:
-    """The Z algorithm: for each shift, how long the sequence agrees with itself."""
+    """Return, for each shift, how long the sequence agrees with itself (the Z algorithm)."""
     size = len(sequence)
     found, left, right = [0] * size, 0, 0
     for at in range(1, size):

@@ -77,7 +77,7 @@ def read_recordings(
     scheduler: str | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> FoundRecordings:
-    """Every trace in these files, folders, patterns and archives.
+    """Read every trace in these files, folders, patterns and archives.
 
     `scheduler` is the address of a Dask cluster whose workers see the same files. `progress` is
     given the bytes done and the bytes in all, as stored on disk.
@@ -120,11 +120,11 @@ def _read_all(
         progress(done + min(read, size or 0), total)
 
     progress(0, total)
-    elsewhere = _read_elsewhere([s for s in sources if s.size is not None], scheduler)
-    with contextlib.closing(elsewhere) if elsewhere else contextlib.nullcontext():
+    parallel = _read_in_parallel([s for s in sources if s.size is not None], scheduler)
+    with contextlib.closing(parallel) if parallel else contextlib.nullcontext():
         for source in sources:
-            if elsewhere and source.size is not None:
-                found = next(elsewhere)
+            if parallel and source.size is not None:
+                found = next(parallel)
             else:
                 found = _read_source(source, functools.partial(advance, source.size))
             for recording in (x.value for x in found if isinstance(x.value, Recording)):
@@ -136,10 +136,10 @@ def _read_all(
     return parts
 
 
-def _read_elsewhere(
+def _read_in_parallel(
     files: list[Source], scheduler: str | None
 ) -> Generator[list[_Part], None, None] | None:
-    """The files' parts in order, or None if this process would be as quick."""
+    """Read the files in order in other processes. Return None if this one would be as quick."""
     if scheduler is not None:
         return workers.on_cluster(_read_source, files, scheduler)
     # The name only guides this estimate; reading goes by content.

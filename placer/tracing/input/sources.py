@@ -20,7 +20,7 @@ class Source(NamedTuple):
 
 
 def find_sources(paths: Sequence[PathLike]) -> list[Source]:
-    """Every file once, in the order given, and sorted within a folder or a pattern."""
+    """List every file once, in the order given, and sorted within a folder or a pattern."""
     found: dict[tuple[int, int], Source] = {}
     folders: set[tuple[int, int]] = set()
     for path in paths:
@@ -38,7 +38,7 @@ def find_sources(paths: Sequence[PathLike]) -> list[Source]:
 
 
 def is_clutter(name: str) -> bool:
-    """What macOS adds to folders and archives."""
+    """Return whether this is a file that macOS adds to folders and archives."""
     last = PurePath(name).name
     return last.startswith("._") or last == ".DS_Store"
 
@@ -69,7 +69,7 @@ def _walk(path: str, folders: set[tuple[int, int]]) -> Iterator[tuple[str, os.st
 
 
 def _matches(path: str) -> list[tuple[str, bool]]:
-    """The paths meant, and whether each was named outright."""
+    """Expand a path or pattern, and say for each result whether it was named outright."""
     if not os.path.lexists(path):
         path = os.path.expanduser(path)
     if os.path.lexists(path) or glob.escape(path) == path:
@@ -81,7 +81,7 @@ def _matches(path: str) -> list[tuple[str, bool]]:
 
 
 def _glob(pattern: str) -> list[str]:
-    """Like `glob.glob`, whose `**` goes round links to a parent folder; `Path.glob` does not."""
+    """Expand a pattern. `**` uses `Path.glob`, since `glob.glob` loops on links to a parent."""
     if "**" not in PurePath(pattern).parts:
         return glob.glob(pattern)
     anchor = Path(Path(pattern).anchor)

@@ -42,13 +42,13 @@ class Content(NamedTuple):
 
 
 def contents(source: Source, advance: Callable[[int], None]) -> Generator[Content, None, None]:
-    """What a file holds. `advance` is told how many of the file's own bytes have been read."""
+    """Yield the streams inside a file, and tell `advance` how many stored bytes were read."""
     unpacker = _Unpacker(source, advance)
     yield from unpacker.unpack(unpacker.stored(), source.name, depth=0, in_archive=False)
 
 
 def read_to_end(stream: IO[bytes]) -> None:
-    """Checksums come last. This also repeats a failure of the stream that a reader caught."""
+    """Drain a stream, to verify its checksum and to repeat a failure that a reader caught."""
     while stream.read(_CHUNK_BYTES):
         pass
 
@@ -92,8 +92,7 @@ class _Unpacker:
         yield Content(name, head, _stream(chunks), in_archive)
 
     def _members(self, chunks: Chunks, name: str, depth: int) -> Iterator[Content]:
-        tape = _Tape(_stream(chunks))
-        for member, file in _tar_members(tape, name):
+        for member, file in _tar_members(_stream(chunks), name):
             self.members += 1
             if self.members > limits.MAX_TRACE_FILES:
                 raise InputError(
@@ -125,19 +124,22 @@ class _Unpacker:
             yield chunk
 
 
-def _tar_members(tape: "_Tape", name: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+def _tar_members(
+    stream: IO[bytes], name: str
+) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+    reader = _ForwardReader(stream)
     try:
-        with tarfile.TarFile(fileobj=cast(Any, tape)) as archive:
+        with tarfile.TarFile(fileobj=cast(Any, reader)) as archive:
             for member in archive:
                 yield member, archive.extractfile(member) if member.isfile() else None
-        tape.check_end()
+        reader.check_end()
     except InputError:
         raise
     except _HEADER_DAMAGE:
         raise _damaged(name, "tar") from None
 
 
-class _Tape:
+class _ForwardReader:
     """A stream as `tarfile` needs it, moving forward only.
 
     Alone, `tarfile` takes a cut or damaged header for the end of the archive, and reads an
@@ -168,7 +170,7 @@ class _Tape:
         return self.position
 
     def check_end(self) -> None:
-        """An archive ends in blocks of zeros."""
+        """Raise unless the archive ends in blocks of zeros, as a whole one does."""
         if self.last != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError
         while rest := self.read(_CHUNK_BYTES):

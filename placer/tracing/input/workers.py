@@ -1,6 +1,7 @@
 """Runs one function over many files: in other processes, or on a Dask cluster."""
 
 import contextlib
+import functools
 import os
 import signal
 from collections.abc import Callable, Generator, Sequence
@@ -25,11 +26,13 @@ def usable_cores() -> int:
 def in_processes(
     read: Callable[[Source], Result], sources: Sequence[Source], processes: int
 ) -> Generator[Result, None, None]:
-    """Results in the order of `sources`. Closing the generator ends the processes."""
+    """Read the sources in other processes and yield in order. Closing ends the processes."""
     # Unlike multiprocessing, loky neither forks a threaded process nor runs the script again.
     import loky
 
-    pool = loky.ProcessPoolExecutor(processes, initializer=_leave_interrupts_to_parent)
+    # The parent alone answers Ctrl-C.
+    ignore_interrupts = functools.partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    pool = loky.ProcessPoolExecutor(processes, initializer=ignore_interrupts)
     try:
         for future in [pool.submit(read, source) for source in sources]:
             yield future.result()
@@ -45,7 +48,7 @@ def in_processes(
 def on_cluster(
     read: Callable[[Source], Result], sources: Sequence[Source], scheduler: str
 ) -> Generator[Result, None, None]:
-    """Results in the order of `sources`. Closing the generator cancels what is left."""
+    """Read the sources on a Dask cluster and yield in order. Closing cancels what is left."""
     try:
         import distributed
     except ImportError:
@@ -69,7 +72,7 @@ def on_cluster(
                 "`dask worker`."
             ) from None
         try:
-            for future in [client.submit(_if_visible, read, s, pure=False) for s in sources]:
+            for future in [client.submit(_read_on_worker, read, s, pure=False) for s in sources]:
                 if isinstance(result := future.result(), InputError):
                     raise result
                 yield result
@@ -82,11 +85,7 @@ def on_cluster(
             ) from None
 
 
-def _leave_interrupts_to_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
-def _if_visible(read: Callable[[Source], Result], source: Source) -> Result | InputError:
+def _read_on_worker(read: Callable[[Source], Result], source: Source) -> Result | InputError:
     """Read a file on a Dask worker. A refusal is returned, so that it is not logged as a crash."""
     if not os.path.isfile(source.path) or os.path.getsize(source.path) != source.size:
         return InputError(

@@ -148,7 +148,7 @@ def _add_call(recording: Recording, node: Any, number: int) -> None:
 
 
 def _add_groups(recording: Recording, values: bytes, number: int) -> None:
-    """The groups are JSON, inside a string, inside the text of a Python list."""
+    """Add the groups of a metadata node, which holds them as JSON inside a Python list's text."""
     listed = values[values.find(b"[{") : values.rfind(b"}]") + 2] if b"[{" in values else b"[]"
     try:
         groups = TypeAdapter(list[_ProcessGroup]).validate_json(listed.replace(b'\\"', b'"'))

@@ -48,7 +48,7 @@ def _classes() -> dict[str, Any]:
 
 
 def messages(stream: IO[bytes], source: str) -> Iterator[Any]:
-    """The file's metadata, and then its nodes, one at a time."""
+    """Yield the file's metadata, and then its nodes."""
     from google.protobuf.message import DecodeError
 
     classes, number = _classes(), 0
@@ -71,7 +71,7 @@ def messages(stream: IO[bytes], source: str) -> Iterator[Any]:
 
 
 def _length(byte: bytes, stream: IO[bytes]) -> int:
-    """The varint that starts with `byte`; -1 if the stream ends inside it."""
+    """Read the varint that starts with `byte`. Return -1 if the stream ends inside it."""
     length = 0
     for shift in range(0, 35, 7):
         length |= (byte[0] & 0x7F) << shift
@@ -83,7 +83,7 @@ def _length(byte: bytes, stream: IO[bytes]) -> int:
 
 
 def attributes(message: Any, wanted: frozenset[bytes]) -> dict[bytes, int | bytes]:
-    """Those of the wanted attributes that have a number or a string as their value."""
+    """Return the wanted attributes whose value is a number or a string."""
     return {
         attribute.name: value
         for attribute in message.attributes

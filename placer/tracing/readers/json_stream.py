@@ -42,7 +42,7 @@ def refusing_damage(source: str) -> Iterator[None]:
 
 
 def fault_of(error: Exception) -> str:
-    """A decoder's complaint, without the positions that it counts from the start of a chunk."""
+    """Word a decoder's error, without the positions that it counts from the start of a chunk."""
     if isinstance(error, RecursionError):
         return "values are nested too deeply"
     if isinstance(error, UnicodeError):
@@ -51,8 +51,8 @@ def fault_of(error: Exception) -> str:
     return text if text.startswith("JSON") else text[:1].lower() + text[1:]
 
 
-def small(value: msgspec.Raw) -> msgspec.Raw:
-    """A call's arguments, checked before they are built in full."""
+def within_limit(value: msgspec.Raw) -> msgspec.Raw:
+    """Return a call's undecoded arguments, or raise if they are too large to decode."""
     if len(value) > MAX_TRACE_ARGUMENT_BYTES:
         limit = f"{MAX_TRACE_ARGUMENT_BYTES:,} bytes"
         raise msgspec.ValidationError(f"one call's arguments are over {limit}, the limit")
@@ -60,7 +60,7 @@ def small(value: msgspec.Raw) -> msgspec.Raw:
 
 
 class JsonStream:
-    """Iterate over `batches`; afterwards `others` holds the members that `keep` names."""
+    """Reads the long array through `batches`, and leaves the keys in `keep` in `others`."""
 
     def __init__(self, stream: IO[bytes], source: str, keep: tuple[str, ...] = ()) -> None:
         self.others: dict[str, bytes] = {}
@@ -72,7 +72,7 @@ class JsonStream:
         self._dropped = 0  # bytes before `_data`
 
     def batches(self, key: str, item: type[T]) -> Iterator[list[T]]:
-        """The items of the array under `key`, or of a document that is a bare array."""
+        """Yield lists of the items of the array under `key`, or of a bare array."""
         decoder = msgspec.json.Decoder(list[item], strict=False)  # type: ignore[valid-type]
         try:
             if self._take(b"[{") == b"[":
@@ -117,7 +117,7 @@ class JsonStream:
                 return
 
     def _guessed_batch(self, decoder: msgspec.json.Decoder[Any]) -> list[Any]:
-        """Cut before the last text that opens like the first item. A wrong cut cannot decode."""
+        """Decode up to the last text that opens like the first item. A wrong guess gives []."""
         self._peek()
         if opening := _FIRST_KEY.match(self._data, self._at):
             last = self._data.rfind(opening[0], opening.end())
@@ -144,7 +144,7 @@ class JsonStream:
         return batch
 
     def _up_to(self, separator: bytes) -> bytes:
-        """The text of the next value."""
+        """Consume and return the text of the next value."""
         self._peek()
         window = 256
         while not (ends := _value_ends(self._data[self._at : self._at + window], separator)).size:
@@ -163,7 +163,7 @@ class JsonStream:
         return found
 
     def _peek(self) -> bytes:
-        """Move to the next byte that is not white space. Empty at the end of the file."""
+        """Skip white space and return the next byte, or nothing at the end of the file."""
         while not (found := _NOT_SPACE.search(self._data, self._at)):
             self._at = len(self._data)
             if not self._read():
@@ -172,7 +172,7 @@ class JsonStream:
         return found[0]
 
     def _grow(self) -> None:
-        """Double the text in hand, as it ends inside one value."""
+        """Double the buffered text, because it ends inside a value."""
         held = len(self._data) - self._at
         if held >= MAX_TRACE_VALUE_BYTES:
             raise self._damaged(f"one value is over {MAX_TRACE_VALUE_BYTES:,} bytes, the limit")
@@ -200,7 +200,7 @@ class JsonStream:
 
 
 def _value_ends(text: bytes, separator: bytes) -> np.ndarray[Any, np.dtype[np.intp]]:
-    """Where `separator` stands outside strings and brackets, up to and with the closing bracket."""
+    """Return where `separator` stands outside strings and brackets, then any closing bracket."""
     codes = np.frombuffer(text.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
     outside = ~np.logical_xor.accumulate(codes == ord('"'))
     depth = np.cumsum(_DEPTH_CHANGE[codes] * outside, dtype=np.int32)

@@ -1,4 +1,4 @@
-"""For the formats that are small enough to be read in one piece."""
+"""Reads the formats that are small enough to be held in one piece."""
 
 from typing import IO
 
@@ -7,7 +7,7 @@ from placer.files.text import decode, read_capped
 
 
 def head_text(head: bytes) -> str:
-    """The start of a file as text; empty if it is binary."""
+    """Return the start of a file as text, or "" if it is binary."""
     try:
         return decode(head, "")
     except InputError:

@@ -45,6 +45,6 @@ def test_the_shipped_constants_predict_a_published_h100_cluster(shared, per_host
     path = shared / f"data/comm-traces/nccl-tests/h100-10node-{per_host}gpu.txt"
     tests = {test.name: test for test in read_nccl_tests(path)}
     for name, error in allowed.items():
-        bus = lay_out(tests[name], load_fabric(), []).bus
+        bus = lay_out(tests[name], load_fabric(), []).timer
         for row in tests[name].rows[-2:]:
             assert bus.bandwidth(row.size) == pytest.approx(row.busbw, rel=error)

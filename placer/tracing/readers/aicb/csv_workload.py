@@ -111,7 +111,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _ranks(line: str) -> range:
-    """`[rank0 ~ rank127]` or `[ pp_stage1: [rank16, rank17] ]`."""
+    """Parse a stage's ranks: `[rank0 ~ rank127]` or `[ pp_stage1: [rank16, rank17] ]`."""
     runs = [(int(first), int(last or first)) for first, last in _RANK_RUN.findall(line)]
     ranks = range(runs[0][0], runs[-1][1] + 1)
     if not ranks or [last + 1 for _, last in runs[:-1]] != [first for first, _ in runs[1:]]:

@@ -17,7 +17,7 @@ def recognises(head: bytes) -> bool:
 
 
 def read(stream: IO[bytes], source: str) -> list[Recording]:
-    """The first rank of each pipeline stage."""
+    """Return a recording for the first rank of each pipeline stage."""
     text = decode(read_whole(stream, source, MAX_DUMP_BYTES), source)
     for syntax in (text_workload, csv_workload):
         if syntax.HEADER.search(text):

@@ -39,7 +39,7 @@ def known_word(word: str, choices: Collection[str], what: str) -> str:
 
 
 def degrees_of(world: int, tp: int, pp: int, ep: int, has_experts: bool) -> Parallelism:
-    """AICB splits experts over the TP group too, and takes their degree out of DP."""
+    """Return the job's degrees. AICB splits experts over TP too, and takes EP out of DP."""
     if world > MAX_GPUS or pp > MAX_STAGES:
         raise InputError(
             f"the job has {world:,} GPUs in {pp:,} stages, and the limits are {MAX_GPUS:,} and "
@@ -73,7 +73,7 @@ class AicbStage:
         return self.recording.groups[self._name(axis)].members
 
     def collective(self, operation: Operation, size: int, axis: str) -> None:
-        """`size` is as AICB writes it: the whole buffer, also for an all-gather."""
+        """Record a collective. As in AICB, `size` is the whole buffer, also for an all-gather."""
         members = self.members(axis)
         if operation == "all_gather" and members:
             size = -(-size // len(members))  # AICB pads the buffer to divide evenly
@@ -89,7 +89,7 @@ class AicbStage:
         self.recording.add(call)
 
     def transfer(self, operation: Operation, size: int, direction: int, times: int = 1) -> bool:
-        """A send or recv with the next (1) or previous (-1) stage, if there is one."""
+        """Record a send or recv with the next (1) or previous (-1) stage, and say if it exists."""
         pipeline, index = self.members("pp") or (), self.index + direction
         if not 0 <= index < len(pipeline):
             return False

@@ -88,7 +88,7 @@ def _settings(words: list[str]) -> dict[str, int]:
 
 
 def _rows(lines: Iterator[tuple[int, list[str]]], source: str) -> tuple[list[_Call], int]:
-    """The calls in the order written, and the compute time in nanoseconds."""
+    """Return the calls in the order written, and the compute time in nanoseconds."""
     number, words = next(lines, (0, []))
     if not words:
         raise InputError(f"{source} is truncated, as it ends after its header; copy it again.")

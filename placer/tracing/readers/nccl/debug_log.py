@@ -104,7 +104,7 @@ class _Parser:
         return log
 
     def _call(self, before: bytes, call: re.Match[bytes]) -> bool:
-        """False if the line is torn."""
+        """Record a call line, and return False if the line is torn."""
         key = (before, call[1], call[2])
         if (kind := self.known_calls.get(key)) is not None:
             self.log.calls.append(kind)
@@ -130,7 +130,7 @@ class _Parser:
         return True
 
     def _count_torn(self, text: bytes) -> None:
-        """A torn call leaves its start, its end or both. The end tells whose it was."""
+        """Count the starts and ends of torn call lines. Only an end names the communicator."""
         self.torn_starts += text.count(_CALL_START)
         if _RANKS in text:
             for address in _CALL_END.findall(text):
@@ -238,7 +238,7 @@ def _has_call_piece(text: bytes) -> bool:
 
 
 def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
-    """Runs of whole lines. A line longer than a block is cut, so that memory stays bounded."""
+    """Yield runs of whole lines. A line longer than a block is cut, to bound memory."""
     rest = b""
     while more := stream.read(_BLOCK_BYTES):
         block = rest + more

@@ -93,7 +93,7 @@ def read(stream: IO[bytes], name: str) -> Log:
 
 
 def _record_texts(stream: IO[bytes]) -> Iterator[bytes]:
-    """Cut where records start, not at line ends, so that indented ones are read too."""
+    """Yield each record's text. Records may be indented, so line ends do not divide them."""
     rest = b""
     while more := stream.read(_LONGEST_RECORD):
         text = rest + more
@@ -125,7 +125,7 @@ def _handle(record: _Record) -> Handle:
 
 
 def _tell_devices_apart(log: Log) -> None:
-    """Records name no device. A process's ranks can be told only if they always go together."""
+    """Number each process's devices, which is possible only if they share every communicator."""
     processes: dict[LoggedGpu, dict[str | None, list[Handle]]] = {}
     for handle in log.handles:
         processes.setdefault(handle.gpu, {}).setdefault(handle.id, []).append(handle)

@@ -87,7 +87,7 @@ def _group(ends: list[Handle], ranks: dict[LoggedGpu, int]) -> tuple[RecordedGro
 
 
 def _match(handles: list[Handle], largest: int) -> tuple[Communicators, list[Handle]]:
-    """Communicators by name, and the ends whose partners cannot be told."""
+    """Return the communicators by name, and the handles whose partners cannot be told."""
     depth: dict[Handle | None, int] = {None: -1}
     generations: dict[int, list[Handle]] = {}
     for handle in handles:
@@ -105,11 +105,12 @@ def _match(handles: list[Handle], largest: int) -> tuple[Communicators, list[Han
 def _match_generation(
     handles: list[Handle], names: dict[Handle | None, str], largest: int
 ) -> Communicators:
-    """Before NCCL 2.24, splits of one parent with one colour have the same identity.
+    """Group into communicators the handles that lie equally many splits deep.
 
-    They are told apart by their order among those of that identity, which is right when a
-    colour always means the same ranks, as in PyTorch. If two ranks then claim one place, they
-    are told apart by their order among all that the rank made.
+    Before NCCL 2.24, splits of one parent with one colour have the same identity. They are told
+    apart by their order among those of that identity, which is right when a colour always means
+    the same ranks, as in PyTorch. If two ranks then claim one place, they are told apart by their
+    order among all that the rank made.
     """
     alike: dict[str, list[Handle]] = {}
     for handle in handles:

@@ -21,22 +21,22 @@ class Numbering(NamedTuple):
 def number_ranks(
     communicators: Communicators, sources: dict[LoggedGpu, str], largest: int
 ) -> Numbering:
-    """`sources` has every logged rank's file. `largest` counts unmatched communicators too."""
+    """Give each logged GPU a global rank. `largest` is the size of the largest communicator."""
     groups = list(communicators.values())
     gpus = list(sources)
     labels = _labels(groups, gpus)
     if numbering := _by_largest(groups, gpus, labels, largest):
         return numbering
-    stranger = _stranger(groups, gpus)
+    unlinked = _unlinked_gpu(groups, gpus)
     whole = (
-        not stranger and len(gpus) >= largest and all(len(ends) == ends[0].size for ends in groups)
+        not unlinked and len(gpus) >= largest and all(len(ends) == ends[0].size for ends in groups)
     )
-    if labels and not (stranger and _each_has_own_world(groups, labels, largest)):
+    if labels and not (unlinked and _each_has_own_world(groups, labels, largest)):
         world = len(gpus) if whole and max(labels.values()) == len(gpus) - 1 else None
         note = "Ranks are the launcher's line prefixes, as no NCCL communicator spans the job."
         return Numbering(labels, world, note)
-    if stranger:
-        first, second = (f"{gpu.process} ({sources[gpu]})" for gpu in (gpus[0], stranger))
+    if unlinked:
+        first, second = (f"{gpu.process} ({sources[gpu]})" for gpu in (gpus[0], unlinked))
         raise InputError(
             f"No communicator links {first} with {second}, so they seem to be of different jobs "
             "or of a job and its restart; give the logs of one run, with all of its ranks."
@@ -72,7 +72,7 @@ def _by_largest(
 
 
 def _labels(groups: list[list[Handle]], gpus: list[LoggedGpu]) -> dict[LoggedGpu, int]:
-    """Launchers' prefixes, unless they count hosts or a host's processes instead of ranks."""
+    """Return the ranks in launchers' prefixes, unless those count hosts or a host's processes."""
     labels = {end.gpu: end.label for ends in groups for end in ends if end.label is not None}
     if len(set(labels.values())) < len(gpus):
         return {}
@@ -88,8 +88,8 @@ def _each_has_own_world(
     return {end.gpu for end in ends if end.index == labels[end.gpu]} == labels.keys()
 
 
-def _stranger(groups: list[list[Handle]], gpus: list[LoggedGpu]) -> LoggedGpu | None:
-    """A rank that no chain of communicators links with the first."""
+def _unlinked_gpu(groups: list[list[Handle]], gpus: list[LoggedGpu]) -> LoggedGpu | None:
+    """Return a GPU that no chain of communicators links with the first, if there is one."""
     import networkx
 
     links = networkx.utils.UnionFind(gpus)
@@ -101,7 +101,7 @@ def _stranger(groups: list[list[Handle]], gpus: list[LoggedGpu]) -> LoggedGpu | 
 def _by_host(groups: list[list[Handle]], gpus: list[LoggedGpu]) -> Numbering | None:
     pairs = [(a.gpu, b.gpu) for ends in groups for a, b in itertools.pairwise(ends)]
     host_pairs = [(a.host, b.host) for a, b in pairs if a.host != b.host]
-    hosts = _in_order({gpu.host for gpu in gpus}, host_pairs, _natural)
+    hosts = _in_order({gpu.host for gpu in gpus}, host_pairs, _natural_key)
     if not hosts:
         return None
     place = {host: number for number, host in enumerate(hosts)}
@@ -117,7 +117,7 @@ def _by_host(groups: list[list[Handle]], gpus: list[LoggedGpu]) -> Numbering | N
 def _in_order(
     items: Iterable[Item], pairs: list[tuple[Item, Item]], key: Callable[[Item], Any]
 ) -> list[Item]:
-    """The first of each pair before the second, and else by `key`; empty if that cannot be."""
+    """Sort by `key`, but with the first of each pair before the second. A cycle gives []."""
     import networkx
 
     graph: networkx.DiGraph[Item] = networkx.DiGraph()
@@ -129,6 +129,6 @@ def _in_order(
         return []
 
 
-def _natural(host: str) -> str:
-    """Sorts node9 before node10."""
+def _natural_key(host: str) -> str:
+    """Return a key that sorts node9 before node10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), host)

@@ -82,7 +82,7 @@ class Log:
         return handle
 
     def add(self, handle: Handle, name: str, size: int, peer: int | None) -> int | None:
-        """Record a call of `size` bytes as NCCL counts them. Gives its kind, unless skipped."""
+        """Record a call of `size` bytes as NCCL counts them, and return its kind if it is kept."""
         operation = _OPERATIONS.get(name)
         if operation is None:
             handle.skipped[f"their operation, {name}, is unknown"] += 1
@@ -99,5 +99,5 @@ class Log:
 
     @property
     def has_calls(self) -> bool:
-        """Readable or not."""
+        """Whether the log holds any call, readable or not."""
         return bool(self.calls or self.skipped or any(handle.skipped for handle in self.handles))

@@ -18,7 +18,7 @@ class RingLines:
 
 
 def whole_rings(members: Sequence[RingLines], size: int) -> tuple[tuple[Ring, ...], bool]:
-    """The rings in channel order, and whether some that the log mentions are missing."""
+    """Return the rings in channel order, and whether some that the log mentions are missing."""
     printed = {channel: ring for lines in members for channel, ring in lines.printed.items()}
     successors: dict[int, dict[int, set[int]]] = {}
     for lines in members:
@@ -42,7 +42,7 @@ def _is_whole(ring: Ring, size: int) -> bool:
 
 
 def _follow(successors: dict[int, set[int]]) -> Ring:
-    """The cycle through rank 0; empty if it breaks off or forks."""
+    """Return the cycle through rank 0, or nothing if it breaks off or forks."""
     ring = [0]
     for _ in successors:
         following = successors.get(ring[-1], set())

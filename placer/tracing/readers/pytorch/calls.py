@@ -47,14 +47,14 @@ def check_event_count(count: int, source: str) -> None:
 
 
 @dataclass(slots=True)
-class _Asked:
+class _OpenRequest:
     mark: Mark
     request: CallRequest
     answered: bool = False
 
 
 class CallFinder:
-    """A record is the call. Without one the annotation is, and the request adds what it can."""
+    """Builds each call from its record, or else its annotation, plus what its request adds."""
 
     def __init__(self, recording: Recording, groups: Groups) -> None:
         self.callers: set[int] = set()  # the global ranks that the records give for this file
@@ -64,8 +64,10 @@ class CallFinder:
         self._known: dict[RecordedCall, RecordedCall] = {}
         self._assumes_even_splits = False
         self._covering: dict[Hashable, Mark] = {}  # each thread's latest record or barrier
-        self._latest: dict[Hashable, _Asked] = {}
-        self._waiting: defaultdict[tuple[Operation, int | None], deque[_Asked]] = defaultdict(deque)
+        self._latest: dict[Hashable, _OpenRequest] = {}
+        self._waiting: defaultdict[tuple[Operation, int | None], deque[_OpenRequest]] = defaultdict(
+            deque
+        )
 
     def add_calls(self, marks: list[Mark]) -> list[float]:
         """Add the calls to the recording in the order made, and return when each was made."""
@@ -87,7 +89,7 @@ class CallFinder:
         event = mark.event
         if isinstance(event, Annotation) and event.name.startswith("gloo:"):
             # gloo works on threads of its own, so what surrounds its annotation means nothing.
-            self._annotation(mark, event, self._oldest_waiting(event))
+            self._annotation(mark, event, self._answer_oldest(event))
             return
         if (cover := self._covering.get(mark.thread)) and cover.holds(mark):
             return
@@ -98,28 +100,30 @@ class CallFinder:
         elif isinstance(event, Record):
             self._record(mark, event)
         else:
-            self._annotation(mark, event, self._around(mark) or self._oldest_waiting(event))
+            self._annotation(
+                mark, event, self._answer_enclosing(mark) or self._answer_oldest(event)
+            )
 
     def _request(self, mark: Mark, request: CallRequest) -> None:
-        self._around(mark)  # a dispatch mode repeats the operator inside itself
-        self._latest[mark.thread] = asked = _Asked(mark, request)
+        self._answer_enclosing(mark)  # a dispatch mode repeats the operator inside itself
+        self._latest[mark.thread] = asked = _OpenRequest(mark, request)
         self._unanswered(request.operation, request.elements).append(asked)
 
-    def _unanswered(self, operation: Operation, elements: int | None) -> deque[_Asked]:
+    def _unanswered(self, operation: Operation, elements: int | None) -> deque[_OpenRequest]:
         """Return the queue of such requests, starting at the oldest that has no answer yet."""
         queue = self._waiting[operation, elements]
         while queue and queue[0].answered:
             queue.popleft()
         return queue
 
-    def _around(self, mark: Mark) -> _Asked | None:
+    def _answer_enclosing(self, mark: Mark) -> _OpenRequest | None:
         asked = self._latest.get(mark.thread)
         if asked is None or not asked.mark.holds(mark):
             return None
         asked.answered = True
         return asked
 
-    def _oldest_waiting(self, annotation: Annotation) -> _Asked | None:
+    def _answer_oldest(self, annotation: Annotation) -> _OpenRequest | None:
         operations = [annotation.operation]
         if annotation.operation == "all_reduce":
             operations.append("reduce_scatter")  # gloo runs it as an all-reduce
@@ -135,7 +139,7 @@ class CallFinder:
         if record.name in _NOT_TRAFFIC:
             return
         self._covering[mark.thread] = mark
-        asked = self._around(mark)
+        asked = self._answer_enclosing(mark)
         if "barrier" in record.name:
             return
         if (operation := operation_of(record.name)) is None:
@@ -164,7 +168,7 @@ class CallFinder:
         shares = request.shares if record.shares is None else record.shares
         self._keep(mark, call, None if shares and size and len(shares) != size else shares)
 
-    def _annotation(self, mark: Mark, annotation: Annotation, asked: _Asked | None) -> None:
+    def _annotation(self, mark: Mark, annotation: Annotation, asked: _OpenRequest | None) -> None:
         operation, size = annotation.operation, annotation.bytes
         request = _request_for(operation, asked)
         has_shapes = annotation.elements is not None
@@ -192,8 +196,8 @@ class CallFinder:
         self._found.append((mark.start, self._known.setdefault(call, call)))
 
 
-def _request_for(operation: Operation, asked: _Asked | None) -> CallRequest:
-    """A call that runs as another operation keeps only the size of its group."""
+def _request_for(operation: Operation, asked: _OpenRequest | None) -> CallRequest:
+    """Return a call's request. One for another operation gives only the size of its group."""
     if asked is None:
         return CallRequest(operation)
     if asked.request.operation == operation:

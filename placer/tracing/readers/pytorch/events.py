@@ -78,14 +78,14 @@ class Annotation(NamedTuple):
 
 
 class Barrier(NamedTuple):
-    """What runs inside it is not traffic."""
+    """A barrier operator. The calls that run inside it are not traffic."""
 
 
 Event = CallRequest | Record | Annotation | Barrier
 
 
-def listed(text: str | Sequence[int]) -> PrintedList:
-    """From a list, or text such as "[0, 8, ..., 504]"."""
+def parse_list(text: str | Sequence[int]) -> PrintedList:
+    """Parse a list, or text such as "[0, 8, ..., 504]"."""
     if not isinstance(text, str):
         return PrintedList(tuple(text))
     first, dots, last = text.partition("...")
@@ -97,12 +97,12 @@ def _numbers(text: str) -> tuple[int, ...]:
 
 
 def shares_in(text: str | Sequence[int]) -> tuple[int, ...] | None:
-    splits = listed(text)
+    splits = parse_list(text)
     return None if splits.cut else splits.first
 
 
 def operator_event(name: str, arguments: Sequence[Argument]) -> Event | None:
-    """A request or an annotation. `arguments` is empty if shapes were not recorded."""
+    """Return the event for an operator. `arguments` is empty if shapes were not recorded."""
     if "barrier" in name:
         return Barrier() if name.startswith(REQUEST) else None
     if (operation := operation_of(name)) is None:
@@ -122,7 +122,7 @@ def operator_event(name: str, arguments: Sequence[Argument]) -> Event | None:
 
 
 def _unknown(name: str, arguments: Sequence[Argument]) -> Record | None:
-    """A backend's work on tensors is a call, to be counted even if it cannot be read."""
+    """Return a record for a backend's unknown work on tensors, so that it counts as skipped."""
     elements = sum(sum(argument.elements) for argument in arguments)
     if name.startswith(REQUEST) or not elements:
         return None

@@ -10,7 +10,7 @@ from typing import IO, Any, Generic, TypeVar
 
 import msgspec
 
-from placer.tracing.readers.json_stream import JsonStream, refusing_damage, small
+from placer.tracing.readers.json_stream import JsonStream, refusing_damage, within_limit
 from placer.tracing.readers.pytorch.calls import CallFinder, Mark, check_event_count
 from placer.tracing.readers.pytorch.events import (
     COMMUNICATION,
@@ -75,7 +75,7 @@ _decode_attributes = msgspec.json.Decoder(list[_Attribute]).decode
 
 
 class _Graph:
-    """The little that is kept of the nodes."""
+    """Collects the calls, groups and step marks among the nodes."""
 
     def __init__(self) -> None:
         self.configs: list[GroupConfig] = []
@@ -100,8 +100,8 @@ class _Graph:
                 self._see_call(node)
 
     def _see_call(self, node: _Node) -> None:
-        values = _values(_decode_inputs(small(node.inputs)))
-        named = {item.name: item.value for item in _decode_attributes(small(node.attrs))}
+        values = _values(_decode_inputs(within_limit(node.inputs)))
+        named = {item.name: item.value for item in _decode_attributes(within_limit(node.attrs))}
         attributes = msgspec.convert(named, _Attributes)
         if node.name == RECORD:
             event: Event | None = _record(attributes, values)
@@ -113,7 +113,7 @@ class _Graph:
             self.found.append((node.id, parent, thread, event))
 
     def marks(self) -> list[Mark]:
-        """A node lasts until its last descendant starts."""
+        """Return the events as marks, each lasting until its last descendant starts."""
         ends: dict[int, float] = {}
         marks = []
         self.found.sort(key=lambda found: found[0])
@@ -125,7 +125,7 @@ class _Graph:
         return marks
 
     def stretch_steps(self) -> None:
-        """In a file that was sorted by id, a step can only be said to last until the next."""
+        """Extend each step to the next, if the file was sorted by id and so shows no step's end."""
         marked = self.steps.marked
         if marked and all(end - start < 1 for start, end in marked.values()):
             names = sorted(marked, key=marked.__getitem__)
@@ -135,12 +135,12 @@ class _Graph:
 
 
 def _values(inputs: list[T] | _Inputs[T]) -> list[T]:
-    """Schema 1.0.1 has the list alone."""
+    """Return a node's input values, which schema 1.0.1 gives as a bare list."""
     return inputs.values if isinstance(inputs, _Inputs) else inputs
 
 
 def _tensors(value: Any) -> Iterator[tuple[int, int]]:
-    """The elements, and bytes per element, of each tensor in nested lists."""
+    """Yield the element count and the bytes per element of each tensor in nested lists."""
     if not isinstance(value, list):
         return
     if len(value) == 6 and isinstance(value[5], str) and isinstance(value[0], int):
@@ -159,8 +159,9 @@ def _argument(value: Any) -> Argument:
 
 
 def _record(attributes: _Attributes, values: list[Any]) -> Record | None:
-    """Positions shift between versions, but not around the operation, which is the first string.
+    """Read a `record_param_comms` node.
 
+    Positions shift between versions, but not around the operation, which is the first string.
     Before it come the group and a rank; after it two lists of splits, start, stride and size.
     """
     at = next((i for i, value in enumerate(values) if isinstance(value, str)), len(values))
@@ -174,15 +175,15 @@ def _record(attributes: _Attributes, values: list[Any]) -> Record | None:
     if attributes.pg_name:
         group = [attributes.pg_name, attributes.pg_desc]
     named = isinstance(group, list) and [type(part) for part in group] == [str, str]
-    size = attributes.pg_size or _natural(size)
+    size = attributes.pg_size or _whole_number(size)
     group_name, description = group if named else ("", "")
     first_rank = attributes.global_rank_start
     facts = GroupFacts(
         group_name,
         description,
         size=size if size and size > 0 else None,
-        start=_natural(start) if first_rank is None else first_rank,
-        stride=attributes.global_rank_stride or _natural(stride),
+        start=_whole_number(start) if first_rank is None else first_rank,
+        stride=attributes.global_rank_stride or _whole_number(stride),
     )
     shares = None if attributes.in_split_size is None else shares_in(attributes.in_split_size)
     return Record(
@@ -191,11 +192,11 @@ def _record(attributes: _Attributes, values: list[Any]) -> Record | None:
         element_bytes(attributes.dtype) or inputs.width,
         facts,
         _argument(splits).numbers if shares is None else shares,
-        _natural(index),
+        _whole_number(index),
     )
 
 
-def _natural(value: Any) -> int | None:
+def _whole_number(value: Any) -> int | None:
     return value if type(value) is int and value >= 0 else None
 
 

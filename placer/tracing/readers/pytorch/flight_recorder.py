@@ -111,7 +111,7 @@ class _Reader:
             return
         what = f"group {quoted(name)}"
         config = self._checked(_GroupConfig, written, what)
-        self._spend(1 + len(config.ranks))
+        self._count_values(1 + len(config.ranks))
         if isinstance(config.ranks, list):
             members = tuple(config.ranks)
         elif _RANK_LIST.fullmatch(config.ranks):
@@ -125,7 +125,7 @@ class _Reader:
             self.recording.world = len(members)
 
     def find_rank(self) -> None:
-        """The file name gives the rank, and it must be one that is in all the dump's groups."""
+        """Take the rank from the file's name, and check that it is in all the dump's groups."""
         recording = self.recording
         recording.rank = named = rank_in_name(recording.source)
         listed = [set(group.members) for group in recording.groups.values() if group.members]
@@ -144,7 +144,7 @@ class _Reader:
     def add_entry(self, written: Any, number: int) -> None:
         entry = self._checked(_Entry, written, f"entry {number:,}")
         shapes = (*entry.input_sizes, *entry.output_sizes)
-        self._spend(16 + len(entry.input_dtypes) + sum(1 + len(shape) for shape in shapes))
+        self._count_values(16 + len(entry.input_dtypes) + sum(1 + len(shape) for shape in shapes))
         if entry.record_id is not None:
             self.record_ids.append(entry.record_id)
         self.any_retired |= entry.retired
@@ -205,7 +205,7 @@ class _Reader:
         return call._replace(peer=members[index])
 
     def _learn_size(self, name: str, operation: Operation, inputs: int, entry: _Entry) -> None:
-        """The buffers of a gather or scatter differ by the size of the group."""
+        """Infer a group's size from the ratio of a gather's or scatter's two buffers."""
         group, outputs = self.recording.groups[name], sum(map(math.prod, entry.output_sizes))
         part, whole = (inputs, outputs) if operation == "all_gather" else (outputs, inputs)
         if group.members is None and 0 < part < whole <= part * MAX_GPUS and whole % part == 0:
@@ -226,8 +226,8 @@ class _Reader:
                 "that start in mid-step; raise TORCH_FR_BUFFER_SIZE to keep more calls."
             )
 
-    def _spend(self, numbers: int) -> None:
-        """A pickle can refer to one list many times, so its size does not bound the work."""
+    def _count_values(self, numbers: int) -> None:
+        """Count values against the limit, since a small pickle can repeat one list many times."""
         self.numbers += numbers
         if self.numbers > MAX_DUMP_NUMBERS:
             raise InputError(

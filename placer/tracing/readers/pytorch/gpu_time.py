@@ -30,7 +30,7 @@ def _purpose(kernel: str) -> Literal["nccl", "direct", "compute"]:
 
 
 class GpuTime:
-    """A kernel and the CPU call that launched it share a correlation number; 0 is none."""
+    """Collects kernels and their CPU launches, paired by correlation number, where 0 is none."""
 
     def __init__(self) -> None:
         self._compute = array("d")  # correlation, start, end
@@ -63,7 +63,7 @@ class GpuTime:
             recording.skipped[_KERNELS_ONLY] += len(self._nccl)
 
     def set_times(self, recording: Recording, steps: Span | None, whole: Span) -> None:
-        """A GPU lags behind the CPU's step marks, so a kernel counts where it was launched."""
+        """Set the compute and wall time. A kernel counts where it was launched, as the GPU lags."""
         kernels = np.frombuffer(self._compute).reshape(-1, 3)
         if steps:
             launched = self._launch_times(kernels)

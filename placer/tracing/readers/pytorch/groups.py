@@ -6,7 +6,7 @@ import msgspec
 
 from placer.limits import MAX_GPUS, MAX_TRACE_MEMBERS
 from placer.tracing.readers.json_stream import damaged
-from placer.tracing.readers.pytorch.events import GroupFacts, PrintedList, listed
+from placer.tracing.readers.pytorch.events import GroupFacts, PrintedList, parse_list
 from placer.tracing.records import RecordedGroup, Recording
 from placer.tracing.spelling import rank_in_name
 
@@ -36,7 +36,7 @@ class Groups:
         self._members_made = 0
         for config in configs:
             size = config.pg_size or config.group_size
-            ranks = listed(config.ranks)
+            ranks = parse_list(config.ranks)
             facts = GroupFacts(str(config.pg_name), config.pg_desc or "", size, ranks)
             if config.ranks == []:  # the whole world
                 recording.world = recording.world or size
@@ -97,7 +97,7 @@ class Groups:
 
 
 def _name_from(members: tuple[int, ...]) -> str:
-    """Older records name no group. Every member must arrive at the same name."""
+    """Name a group from its members, so that all of them agree, where old records name none."""
     return f"ranks {members[0]} to {members[-1]} ({zlib.crc32(repr(members).encode()):08x})"
 
 
@@ -109,7 +109,7 @@ def _agrees(spaced: range, printed: PrintedList) -> bool:
 
 
 def rank_from_name(recording: Recording) -> int | None:
-    """The number in the file's name, unless the groups show that it cannot be the rank."""
+    """Return the number in the file's name, unless the groups show that it is not the rank."""
     rank = rank_in_name(recording.source)
     if rank is None or rank >= (recording.world or MAX_GPUS):
         return None

@@ -8,7 +8,7 @@ from typing import IO, Annotated
 import msgspec
 
 from placer.limits import MAX_GPUS
-from placer.tracing.readers.json_stream import JsonStream, damaged, refusing_damage, small
+from placer.tracing.readers.json_stream import JsonStream, damaged, refusing_damage, within_limit
 from placer.tracing.readers.pytorch.calls import CallFinder, Mark, check_event_count
 from placer.tracing.readers.pytorch.events import (
     COMMUNICATION,
@@ -18,8 +18,8 @@ from placer.tracing.readers.pytorch.events import (
     Event,
     GroupFacts,
     Record,
-    listed,
     operator_event,
+    parse_list,
     shares_in,
 )
 from placer.tracing.readers.pytorch.gpu_time import GpuTime
@@ -93,7 +93,7 @@ _decode_args = msgspec.json.Decoder(_Args, strict=False).decode
 
 
 class _Timeline:
-    """The little that is kept of the events."""
+    """Collects the calls, step marks and kernel times among the events."""
 
     def __init__(self) -> None:
         self.marks: list[Mark] = []
@@ -127,7 +127,7 @@ class _Timeline:
             self.steps.see(event.name, event.ts, max(end, event.ts))
             return
         # Without their serial numbers, most calls' arguments repeat.
-        text = msgspec.json.encode(_decode_args(small(event.args)))
+        text = msgspec.json.encode(_decode_args(within_limit(event.args)))
         parse = self._event if len(text) + len(event.name) < 4096 else _event
         found = parse(event.name, text)
         if found is not None:
@@ -148,7 +148,7 @@ def _event(name: str, text: bytes) -> Event | None:
         args.elements,
         element_bytes(args.dtype),
         GroupFacts(
-            str(args.group), args.description, size, listed(args.ranks), args.start, args.stride
+            str(args.group), args.description, size, parse_list(args.ranks), args.start, args.stride
         ),
         shares_in(args.splits),
         args.index,

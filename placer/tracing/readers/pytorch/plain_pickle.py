@@ -29,7 +29,7 @@ def is_pickle(head: bytes) -> bool:
 
 
 def names_a_class_or(words: Collection[str], head: bytes) -> bool:
-    """Whether the start of a pickle looks up a class, or holds one of the strings."""
+    """Return whether the start of a pickle looks up a class, or holds one of the strings."""
     with contextlib.suppress(ValueError):
         for opcode, value, _ in pickletools.genops(head):
             if opcode.name in _CLASS_LOOKUPS or (isinstance(value, str) and value in words):
@@ -38,7 +38,7 @@ def names_a_class_or(words: Collection[str], head: bytes) -> bool:
 
 
 def load(data: bytes, source: str) -> Any:
-    """The pickle's value as JSON would hold it: tuples become lists, and keys are strings."""
+    """Return the pickle's value as JSON would hold it, with lists for tuples and string keys."""
     machine = _Machine(source)
     try:
         for count, (opcode, value, _) in enumerate(pickletools.genops(data)):
@@ -101,7 +101,7 @@ class _Machine:
             )
 
     def _take(self, count: int | None) -> list[Any]:
-        """The top `count` values, or all since the last mark."""
+        """Pop the top `count` values, or all since the last mark."""
         start = self.marks.pop() if count is None else len(self.stack) - count
         if not 0 <= start <= len(self.stack):
             raise IndexError(start)

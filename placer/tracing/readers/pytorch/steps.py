@@ -78,7 +78,7 @@ class StepFinder:
         return steps
 
     def _optimizer_steps(self, call_times: Sequence[float]) -> list[Span]:
-        """Optimizers with no backward pass between them belong to one step."""
+        """Find steps from optimizer calls. Those with no backward pass between count as one."""
         backward = sorted(self._backward)
         first_after: dict[int, tuple[float, str]] = {}
         for time, name in self._optimizers:
@@ -95,7 +95,7 @@ class StepFinder:
 def _is_stub(
     step: Span, others: Sequence[Span], call_times: Sequence[float], updates: Sequence[float]
 ) -> bool:
-    """The profiler also marks the time before its first `step()` and after its last."""
+    """Return whether a mark only covers time before the profiler's first or after its last step."""
     if _inside(step, updates):
         return False
     if all(_inside(other, updates) for other in others):
