@@ -17,7 +17,7 @@ from placer.arrays import Floats, Ints
 from placer.errors import InputError, counted, quoted, some
 from placer.files.csv_rows import Columns, Rows, find_header, fold_title, names_by_title
 from placer.files.numbers import AMBIGUOUS, read_number, read_numbers
-from placer.files.text import PathLike, refuse_if_empty, text_blocks, unfinished_notes
+from placer.files.text import PathLike, damaged_file, refuse_if_empty, text_blocks, unfinished_notes
 from placer.limits import MAX_FILE_BYTES, MAX_MATRIX_ENTRIES
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -210,7 +210,7 @@ def _parse_parquet(data: bytes, path: PathLike, titles: Mapping[str, str]) -> Ta
         table = file.read(list(wanted.values()))
         columns = {name: table.column(title).combine_chunks() for name, title in wanted.items()}
     except (pa.ArrowException, OSError, UnicodeDecodeError, KeyError):
-        raise InputError(f"{path} is a damaged or truncated Parquet file; copy it again.") from None
+        raise damaged_file(path, "Parquet") from None
     return Table(path, columns, np.arange(1, table.num_rows + 1), "row")
 
 

@@ -37,6 +37,14 @@ def exists(path: PathLike) -> bool:
     return os.path.exists(path)
 
 
+def unreadable(path: PathLike, error: OSError) -> InputError:
+    return InputError(f"Cannot read {path}: {error.strerror}; check the path.")
+
+
+def damaged_file(path: PathLike, kind: str) -> InputError:
+    return InputError(f"{path} is a damaged or truncated {kind} file; copy it again.")
+
+
 def read_bytes(path: PathLike, most: int = MAX_FILE_BYTES) -> bytes:
     """Return the file's content, decompressed if it is gzip."""
     try:
@@ -46,9 +54,9 @@ def read_bytes(path: PathLike, most: int = MAX_FILE_BYTES) -> bytes:
         if data.startswith(b"\x1f\x8b"):
             data = read_capped(gzip.GzipFile(fileobj=io.BytesIO(data)), path, most)
     except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InputError(f"{path} is a damaged or truncated gzip file; copy it again.") from None
+        raise damaged_file(path, "gzip") from None
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}; check the path.") from None
+        raise unreadable(path, error) from None
     return data
 
 

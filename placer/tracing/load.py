@@ -2,20 +2,22 @@
 
 import os
 from collections.abc import Callable, Iterable
+from importlib import resources
 from pathlib import Path
 from typing import Unpack
 
-from placer.errors import InputError
+from placer.errors import InputError, quoted, suggest
 from placer.files.documents import validate
 from placer.files.text import PathLike
 from placer.keywords import given_keywords, options_from
 from placer.tracing.overrides import TraceOptions
-from placer.tracing.samples import resolve
 from placer.tracing.saved import is_parquet, read_saved
 from placer.tracing.summarising import summarise
 from placer.tracing.trace import build_workload
 from placer.workload.settings import DegreeKeywords
 from placer.workload.workload import Workload
+
+_SAMPLE = "sample:"
 
 
 def load_trace(
@@ -59,7 +61,8 @@ def load_trace(
     """
     numbers = {"gpus": gpus, "steps": steps, "element_bytes": element_bytes}
     overrides = options_from(TraceOptions, given_keywords(keywords, DegreeKeywords) | numbers)
-    sources = list(map(resolve, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+    sources = [resolve_sample(path) for path in paths]
     if not sources:
         raise InputError("--trace needs a file, folder or glob; give one.")
     if len(sources) == 1 and is_parquet(sources[0]):
@@ -75,3 +78,19 @@ def load_trace(
     path = Path(os.path.abspath(named))
     name = next((each.name for each in (path, *path.parents) if each.exists()), "")
     return build_workload(name or "trace", summary, overrides)
+
+
+def resolve_sample(path: PathLike) -> PathLike:
+    """Return the installed folder that `sample:NAME` means, or any other path unchanged."""
+    text = os.fspath(path)
+    name = text.lower()
+    if not name.startswith(_SAMPLE) or os.path.lexists(text):
+        return path
+    folders = {
+        _SAMPLE + each.name: str(each)
+        for each in resources.files("placer.traces").iterdir()
+        if each.is_dir() and not each.name.startswith(("_", "."))
+    }
+    if name not in folders:
+        raise InputError(f"There is no trace {quoted(text)}; {suggest(name, sorted(folders))}")
+    return folders[name]

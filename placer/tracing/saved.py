@@ -10,7 +10,7 @@ from typing import Any
 
 from placer.errors import InputError
 from placer.files.documents import Schema, parse_document, validate, without_version
-from placer.files.text import PathLike, decode
+from placer.files.text import PathLike, damaged_file, decode
 from placer.limits import MAX_FILE_BYTES
 from placer.tracing.overrides import TraceOptions
 from placer.tracing.summary import Summary
@@ -59,6 +59,6 @@ def read_saved(path: PathLike) -> SavedTrace:
         unpacker = zlib.decompressobj(wbits=31)
         data = unpacker.decompress(base64.b64decode(metadata[_KEY]), MAX_FILE_BYTES)
     except (pa.ArrowException, OSError, zlib.error, binascii.Error, UnicodeDecodeError):
-        raise InputError(f"{path} is a damaged or truncated Parquet file; copy it again.") from None
+        raise damaged_file(path, "Parquet") from None
     document = parse_document(decode(data, path), path)
     return validate(SavedTrace, without_version(document, FORMAT, VERSION, path), path)

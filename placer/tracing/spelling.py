@@ -6,7 +6,7 @@ from pathlib import PurePath
 from placer.tracing.records import Operation
 
 # Longer words come first: a reduce-scatter is neither a reduce nor a scatter.
-_OPERATIONS: dict[str, Operation] = {
+OPERATIONS: dict[str, Operation] = {
     "reducescatter": "reduce_scatter",
     "allreduce": "all_reduce",
     "allgather": "all_gather",
@@ -49,7 +49,7 @@ _NUMBER = re.compile(r"(?<!\d)\d{1,7}(?!\d)")
 def operation_of(name: str) -> Operation | None:
     """Return the operation in a name such as `nccl:_all_gather_base`, or None if it has none."""
     letters = re.sub("[^a-z]", "", name.lower())
-    return next((found for word, found in _OPERATIONS.items() if word in letters), None)
+    return next((found for word, found in OPERATIONS.items() if word in letters), None)
 
 
 def element_bytes(dtype: str) -> int | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from placer.errors import InputError, counted, some
-from placer.tracing.inference.completion import Completed, complete
+from placer.tracing.inference.completion import Completion
 from placer.tracing.inference.layout import TraceLayout, find_layout
 from placer.tracing.inference.per_step import Step, one_step
 from placer.tracing.inference.scaling import scale
@@ -60,7 +60,7 @@ def build_workload(name: str, summary: Summary, overrides: TraceOptions) -> Work
     unit = (overrides.element_bytes or _USUAL_ELEMENT_BYTES) if summary.counts_elements else 1
     if overrides.element_bytes and not summary.counts_elements:
         raise InputError(f"{name} gives its sizes in bytes; leave out --element-bytes.")
-    done = complete(summary, layout, steps, unit)
+    done = Completion(summary, layout, steps, unit)
     calls, degrees, gpus = done.collectives, layout.degrees, overrides.gpus or summary.world
     batches, vpp = _pipeline(calls, layout, overrides.vpp)
     degrees = degrees and replace(degrees, vpp=vpp)
@@ -130,7 +130,7 @@ def _coverage(summary: Summary, seen: int) -> str:
     )
 
 
-def _caveats(summary: Summary, steps: dict[int, Step], done: Completed, unit: int) -> list[str]:
+def _caveats(summary: Summary, steps: dict[int, Step], done: Completion, unit: int) -> list[str]:
     """Return the warnings and assumptions that apply to the completed trace."""
     totals = [total for step in steps.values() for total in step.totals]
     unnamed = sum(total.calls for total in totals if summary.groups[total.group].is_assumed)
@@ -142,10 +142,10 @@ def _caveats(summary: Summary, steps: dict[int, Step], done: Completed, unit: in
         "dump of the same run.": unnamed,
         f"Warning: no rank of stage {stages} was recorded, so the nearest recorded stage stands "
         "in; record one rank per stage.": done.borrowed_stages,
-        f"Warning: {counted(done.irregular_groups, 'group')} of irregular shape could not be "
-        "repeated for the missing ranks; record every rank.": done.irregular_groups,
-        f"Warning: in {counted(done.disagreeing_groups, 'group')} the members recorded different "
-        "amounts, and the largest counts; are all files of one job?": done.disagreeing_groups,
+        f"Warning: {counted(len(done.irregular), 'group')} of irregular shape could not be "
+        "repeated for the missing ranks; record every rank.": done.irregular,
+        f"Warning: in {counted(len(done.disagreeing), 'group')} the members recorded different "
+        "amounts, and the largest counts; are all files of one job?": done.disagreeing,
         "Missing ranks route tokens to experts as the recorded ones do.": (
             len(steps) < summary.world and any(total.splits for total in totals)
         ),

@@ -13,13 +13,13 @@ import pytest
 
 import placer
 from placer.errors import InputError
-from placer.tracing.samples import resolve
+from placer.tracing.load import resolve_sample
 from placer.workload.traffic.matrix import KINDS
 from tests.docs.pages import blocks
 
 # As in traces/tiny_moe.py, which only imports with PyTorch.
 HIDDEN, INNER, TOKENS, MICRO_BATCHES, FLOAT, STEPS = 512, 2048, 1024, 2, 4, 2
-MOE = Path(resolve("sample:moe"))
+MOE = Path(resolve_sample("sample:moe"))
 
 
 @pytest.fixture
@@ -159,13 +159,13 @@ def test_the_ddp_sample_is_one_ring_of_its_parameters():
 
 def test_sample_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert resolve("Sample:MoE") == str(MOE)
+    assert resolve_sample("Sample:MoE") == str(MOE)
     with pytest.raises(InputError, match="'sample:meo'; did you mean sample:moe"):
         placer.load_trace("sample:meo")
     with pytest.raises(InputError, match="There is no trace"):
-        resolve("sample:../models")
+        resolve_sample("sample:../models")
     Path("sample:moe").touch()
-    assert resolve("sample:moe") == "sample:moe"
+    assert resolve_sample("sample:moe") == "sample:moe"
 
 
 def assert_scrubbed(files):

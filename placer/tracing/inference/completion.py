@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -38,22 +38,12 @@ class _StepTotal(NamedTuple):
     bytes: float
 
 
-@dataclass(frozen=True)
-class Completed:
-    collectives: list[Collective]
-    borrowed_stages: list[int]  # those with no recorded rank
-    irregular_groups: int  # that could not be repeated for missing ranks
-    disagreeing_groups: int  # whose members recorded different amounts
+class Completion:
+    """One step's `collectives` for all ranks, and what had to be assumed to get them.
 
+    The trace's sizes count units of `unit` bytes.
+    """
 
-def complete(summary: Summary, layout: TraceLayout, steps: dict[int, Step], unit: int) -> Completed:
-    """Return one step's collectives for all ranks. The trace counts sizes in `unit` bytes."""
-    done = _Completer(summary, layout, steps, unit)
-    collectives = _stacked([*done.group_collectives(), *done.sends()])
-    return Completed(collectives, done.borrowed, len(done.irregular), len(done.disagreeing))
-
-
-class _Completer:
     def __init__(
         self, summary: Summary, layout: TraceLayout, steps: dict[int, Step], unit: int
     ) -> None:
@@ -70,11 +60,12 @@ class _Completer:
                     kinds[key] = layout.kind_of(rank, total, group)
                 calls, size = total.calls / step.steps, total.bytes * unit / step.steps
                 self.seen[rank].append(_StepTotal(rank, total, group, kinds[key], calls, size))
-        self.irregular: set[int] = set()
-        self.disagreeing: set[int] = set()
-        self.borrowed: list[int] = []
+        self.irregular: set[int] = set()  # groups that could not be repeated for missing ranks
+        self.disagreeing: set[int] = set()  # groups whose members recorded different amounts
+        self.borrowed_stages: list[int] = []  # those with no recorded rank
         self.entries = 0
         self.stand_ins = list(self._stand_ins()) if steps else []
+        self.collectives = _stacked([*self._group_collectives(), *self._sends()])
 
     def _stand_ins(self) -> Iterator[tuple[int, Ints]]:
         """Yield each stage's busiest recorded rank, and the missing ranks that it stands for."""
@@ -84,11 +75,11 @@ class _Completer:
         is_missing = np.isin(np.arange(self.world), by_bytes, invert=True)
         for index in range(self.layout.stages.size):
             if index not in fullest:
-                self.borrowed.append(index)
+                self.borrowed_stages.append(index)
             if len(missing := np.flatnonzero(is_missing & (stage == index))):
                 yield fullest[min(fullest, key=lambda other: abs(other - index))], missing
 
-    def group_collectives(self) -> Iterator[Collective]:
+    def _group_collectives(self) -> Iterator[Collective]:
         """Yield the recorded groups' collectives, then copies for groups with no recorded rank."""
         measured: dict[tuple[int, str], list[_StepTotal]] = defaultdict(list)
         for each in chain.from_iterable(self.seen.values()):
@@ -148,7 +139,7 @@ class _Completer:
             self.disagreeing.add(most.total.group)
         return replace(call, rings=np.array(group.rings)) if group.rings else call
 
-    def sends(self) -> Iterator[Collective]:
+    def _sends(self) -> Iterator[Collective]:
         """Yield each pair's sends once, preferring what either end recorded to what is inferred."""
         by_pair: dict[tuple[str, int, int], _StepTotal] = {}
         for each in chain.from_iterable(self.seen.values()):

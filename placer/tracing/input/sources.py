@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from placer.errors import InputError
-from placer.files.text import PathLike
+from placer.files.text import PathLike, unreadable
 from placer.limits import MAX_TRACE_FILES
 
 
@@ -41,10 +41,6 @@ def is_clutter(name: str) -> bool:
     """Return whether this is a file that macOS adds to folders and archives."""
     last = PurePath(name).name
     return last.startswith("._") or last == ".DS_Store"
-
-
-def unreadable(name: str, error: OSError) -> InputError:
-    return InputError(f"Cannot read {name}: {error.strerror}; check the path.")
 
 
 def _walk(path: str, folders: set[tuple[int, int]]) -> Iterator[tuple[str, os.stat_result, bool]]:

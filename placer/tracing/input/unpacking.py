@@ -15,7 +15,8 @@ from typing import IO, Any, NamedTuple, cast
 
 from placer import limits
 from placer.errors import InputError
-from placer.tracing.input.sources import Source, is_clutter, unreadable
+from placer.files.text import damaged_file, unreadable
+from placer.tracing.input.sources import Source, is_clutter
 
 HEAD_BYTES = 64 * 2**10
 _CHUNK_BYTES = 256 * 2**10
@@ -136,7 +137,7 @@ def _tar_members(
     except InputError:
         raise
     except _HEADER_DAMAGE:
-        raise _damaged(name, "tar") from None
+        raise damaged_file(name, "tar") from None
 
 
 class _ForwardReader:
@@ -218,7 +219,7 @@ def _read(file: IO[bytes] | io.BufferedIOBase, name: str, kind: str) -> Chunks:
         while chunk := file.read(_CHUNK_BYTES):
             yield chunk
     except _DAMAGE:
-        raise _damaged(name, kind) from None
+        raise damaged_file(name, kind) from None
 
 
 def _capped(chunks: Chunks, name: str) -> Chunks:
@@ -248,10 +249,6 @@ def _as_utf8(head: bytes, chunks: Chunks) -> Chunks:
 def _printable(member: str) -> str:
     name = member.removeprefix("./").lstrip("/")[-limits.MAX_NAME_LENGTH :]
     return "".join(letter if letter.isprintable() else "?" for letter in name)
-
-
-def _damaged(name: str, kind: str) -> InputError:
-    return InputError(f"{name} is a damaged or truncated {kind} file; copy it again.")
 
 
 def _too_large(name: str) -> InputError:

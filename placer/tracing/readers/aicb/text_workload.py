@@ -9,6 +9,7 @@ from placer.files.text import content_lines
 from placer.limits import MAX_GPUS, MAX_TRACE_CALLS
 from placer.tracing.readers.aicb.stages import AicbStage, degrees_of, known_word, whole_number
 from placer.tracing.records import Operation, Recording
+from placer.tracing.spelling import OPERATIONS
 
 HEADER = re.compile(
     r'^[ \t"]*+(?:HYBRID_TRANSFORMER(?:_FWD_IN_BCKWD)?(?=[ \t,;"]++\w++ ?:)'
@@ -19,17 +20,10 @@ _WORD = re.compile(r'[^\s,;:"]+')
 _TP = "model_parallel_npu_group"
 _DEGREES = (_TP, "ep", "pp", "vpp", "ga", "all_gpus")
 _KEYS = (*_DEGREES, "pp_comm", "checkpoints", "checkpoint_initiates")
-_OPERATIONS: dict[str, Operation] = {
-    "allreduce": "all_reduce",
-    "allgather": "all_gather",
-    "reducescatter": "reduce_scatter",
-    "alltoall": "all_to_all",
-    "broadcast": "broadcast",
-}
 _SUFFIXES = {"": None, "_ep": "ep", "_dp_ep": "expert-dp"}
 _SPELLINGS = {
-    word + suffix: (operation, axis)
-    for word, operation in _OPERATIONS.items()
+    word + suffix: (OPERATIONS[word], axis)
+    for word in ("allreduce", "allgather", "reducescatter", "alltoall", "broadcast")
     for suffix, axis in _SUFFIXES.items()
 }
 _COLUMNS = 12
