@@ -25,12 +25,12 @@ class Schema(BaseModel):
 
 SchemaT = TypeVar("SchemaT", bound=Schema)
 
-_MOST_TYPED = 2**18  # characters of JSON with comments; json5 takes seconds on as many
+_MAX_LENIENT_CHARACTERS = 2**18  # characters of JSON with comments; json5 takes seconds on as many
 _JSON_OPENING = re.compile(r"\s*+(?://[^\n]*+\n\s*+|/\*.*?\*/\s*+)*+(?:\{|\[\s*+\{)", re.DOTALL)
 
 
 def looks_like_json(text: str) -> bool:
-    """Whether the first thing after any comments opens a JSON object or array of objects."""
+    """Return whether the text, after any comments, opens a JSON object or array of objects."""
     return _JSON_OPENING.match(text) is not None
 
 
@@ -41,7 +41,7 @@ def parse_document(text: str, path: PathLike) -> Document:
     try:
         document = parse_json(text) if syntax == "JSON" else tomllib.loads(text)
     except RecursionError:
-        raise _too_deep(path) from None
+        raise too_deep(path, MAX_NESTING) from None
     except ValueError as error:
         raise InputError(f"{path} is not valid {syntax}: {error}; correct it.") from None
     if not isinstance(document, dict):
@@ -50,11 +50,13 @@ def parse_document(text: str, path: PathLike) -> Document:
 
 
 def parse_json(text: str) -> Any:
-    """JSON, forgiving comments and last commas. Raises ValueError."""
+    """Parse JSON, allowing comments and trailing commas. Raise ValueError if it is invalid."""
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
-        if len(text) > _MOST_TYPED or not text.startswith(("/", ",", "]", "}"), error.pos):
+        if len(text) > _MAX_LENIENT_CHARACTERS or not text.startswith(
+            ("/", ",", "]", "}"), error.pos
+        ):
             raise
     import json5
 
@@ -74,14 +76,14 @@ def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> Document:
     return document
 
 
-def _too_deep(path: PathLike) -> InputError:
-    return InputError(f"{path} nests deeper than {MAX_NESTING} levels; check the file.")
+def too_deep(path: PathLike, most: int) -> InputError:
+    return InputError(f"{path} nests deeper than {most} levels; check the file.")
 
 
 def fold_keys(value: Any, path: PathLike, depth: int = 0) -> Any:
-    """The same document with keys in lower case and `_` for `-` and spaces."""
+    """Return the document with its keys in lower case, and `_` for `-` and spaces."""
     if depth > MAX_NESTING:
-        raise _too_deep(path)
+        raise too_deep(path, MAX_NESTING)
     if isinstance(value, list):
         return [fold_keys(item, path, depth + 1) for item in value]
     if isinstance(value, int) and value.bit_length() > 128:
@@ -103,9 +105,7 @@ def without_version(document: Document, kind: str, newest: int, path: PathLike) 
     found, version = rest.pop("format", kind), rest.pop("version", 1)
     if str(found).strip().lower() != kind:
         raise InputError(f"{path} has format {quoted(str(found))}; give a {kind} file here.")
-    if str(version).strip().removesuffix(".0") not in [
-        str(known) for known in range(1, newest + 1)
-    ]:
+    if str(version).strip().removesuffix(".0") not in map(str, range(1, newest + 1)):
         raise InputError(
             f"{path} has version {quoted(str(version))}, and this placer reads up to version "
             f"{newest}; upgrade placer or correct the version."
@@ -136,10 +136,10 @@ def validate(schema: type[SchemaT], data: Mapping[str, Any], where: PathLike | N
 
 
 def not_boolean(value: Any) -> Any:
-    """A validator that keeps `true` from being read as the number 1."""
+    """Turn a Boolean into text, so that a schema does not read `true` as the number 1."""
     return str(value).lower() if isinstance(value, bool) else value
 
 
 def lower_case(value: Any) -> Any:
-    """A validator that lets a choice be typed in any letter case."""
+    """Strip text and put it in lower case, so that a schema takes a choice in any case."""
     return value.strip().lower() if isinstance(value, str) else value

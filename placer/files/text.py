@@ -9,6 +9,7 @@ import stat
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from placer.errors import InputError, quoted
 from placer.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES
@@ -32,52 +33,63 @@ _NOT_BLANK = re.compile(r"\S.*")
 
 
 def exists(path: PathLike) -> bool:
-    """Whether something is at `path`. Text too long to be a path is not an error."""
+    """Return whether something is at `path`. Text too long to be a path is not an error."""
     return os.path.exists(path)
 
 
+def unreadable(path: PathLike, error: OSError) -> InputError:
+    return InputError(f"Cannot read {path}: {error.strerror}; check the path.")
+
+
+def damaged_file(path: PathLike, kind: str) -> InputError:
+    return InputError(f"{path} is a damaged or truncated {kind} file; copy it again.")
+
+
 def read_bytes(path: PathLike, most: int = MAX_FILE_BYTES) -> bytes:
-    """The file's content, decompressed if it is gzip."""
+    """Return the file's content, decompressed if it is gzip."""
     try:
         status = os.stat(path)
         read = _read_pipe if stat.S_ISFIFO(status.st_mode) else _read_file
         data = read(os.fspath(path), most, status.st_ino)
         if data.startswith(b"\x1f\x8b"):
-            data = _read_capped(gzip.GzipFile(fileobj=io.BytesIO(data)), path, most)
+            data = read_capped(gzip.GzipFile(fileobj=io.BytesIO(data)), path, most)
     except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InputError(f"{path} is a damaged or truncated gzip file; copy it again.") from None
+        raise damaged_file(path, "gzip") from None
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}; check the path.") from None
+        raise unreadable(path, error) from None
     return data
 
 
 def _read_file(path: str, most: int, _inode: int) -> bytes:
     with Path(path).open("rb") as file:
-        return _read_capped(file, path, most)
+        return read_capped(file, path, most)
 
 
 # A pipe, as from `<(kubectl get nodes -o json)`, gives its content once but may be asked twice.
 _read_pipe = functools.lru_cache(maxsize=8)(_read_file)
 
 
-def _read_capped(file: io.BufferedIOBase, path: PathLike, most: int) -> bytes:
+def read_capped(
+    file: IO[bytes] | io.BufferedIOBase,
+    path: PathLike,
+    most: int,
+    advice: str = "such a file; check that it is the right one",
+) -> bytes:
+    """Read up to `most` bytes. Past that, the error ends with "the limit for" and `advice`."""
     data = io.BytesIO()  # gives up its bytes without a copy
     while data.write(file.read(2**20)):
         if data.tell() > most:
-            raise InputError(
-                f"{path} holds more than {most // 2**20} MiB, the limit for such a file; "
-                "check that it is the right one."
-            )
+            raise InputError(f"{path} holds more than {most // 2**20} MiB, the limit for {advice}.")
     return data.getvalue()
 
 
 def decode(data: bytes, path: PathLike) -> str:
-    """Text with LF line ends and no byte-order mark."""
+    """Decode a file's bytes into text with LF line ends and no byte-order mark."""
     return "".join(text_blocks(data, path))
 
 
 def text_blocks(data: bytes, path: PathLike) -> Iterator[str]:
-    """The same text in runs of whole lines, so that a large file is not held twice."""
+    """Yield the decoded text in runs of whole lines, so that a large file is not held twice."""
     stream = io.TextIOWrapper(io.BytesIO(data), _encoding_of(data), errors="replace")
     while text := stream.read(_BLOCK_CHARACTERS) + stream.readline():
         if "\0" in text:
@@ -98,7 +110,7 @@ def _encoding_of(data: bytes) -> str:
 
 
 def unfinished_notes(text: str, path: PathLike) -> list[str]:
-    """A file that was cut short has no last line break, but neither have some typed ones."""
+    """Return a note if the text has no last line break, since it may have been cut short."""
     if not (line := text[text.rfind("\n") + 1 :].strip()):
         return []
     return [
@@ -108,7 +120,6 @@ def unfinished_notes(text: str, path: PathLike) -> list[str]:
 
 
 def read_text(path: PathLike, most: int = MAX_TEXT_BYTES) -> str:
-    """The file as clean text."""
     return decode(read_bytes(path, most), path)
 
 
@@ -118,7 +129,7 @@ def refuse_if_empty(text: str, path: PathLike) -> None:
 
 
 def content_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line that is more than a comment, stripped, with its number."""
+    """Yield the number and the text of each line that is not blank once its comment is gone."""
     number, counted_to = 1, 0
     for line in _NOT_BLANK.finditer(text):
         number += text.count("\n", counted_to, line.start())

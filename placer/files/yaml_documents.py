@@ -4,29 +4,28 @@ import functools
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from placer.errors import InputError, quoted
-from placer.files.documents import looks_like_json, parse_json
+from placer.files.documents import looks_like_json, parse_json, too_deep
 from placer.files.text import PathLike
 from placer.limits import MAX_YAML_NESTING, MAX_YAML_VALUES
 
 _KIND = re.compile(r"""kind["']?[ \t]*+:\s*+["']?[A-Z]""")
 _PROMPT = re.compile(r"\A\s*+(?:[^\s{#]*[$#%>] )?(?:kubectl|oc|cat) .*")
 _NEXT_VALUE = re.compile(r"\S")
-_MOST_TYPED = 2**20
+_MAX_LENIENT_CHARACTERS = 2**20
 _KINDS = {kind.lower(): kind for kind in ("Node", "Pod", "HyperNode")}
 _WORDS: dict[str, bool | None] = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 
 def parse_documents(text: str, path: PathLike) -> list[Any]:
-    """Each document of a JSON or YAML file. YAML numbers stay text, so `007` keeps its zeros."""
+    """Parse each document in JSON or YAML. YAML numbers stay text, so `007` keeps its zeros."""
     return _parse(text, str(path))
 
 
 def kubernetes_objects(text: str, path: PathLike) -> list[dict[str, Any]]:
-    """The objects in the text, with lists flattened; none if it is something else."""
+    """Return the Kubernetes objects in the text, if any, with lists flattened."""
     if not _KIND.search(text):
         return []
     objects: list[dict[str, Any]] = []
@@ -56,14 +55,14 @@ def _with_kind(found: dict[str, Any], implied: str, path: PathLike) -> dict[str,
 
 
 def field(value: Any, *keys: str) -> Any:
-    """The value under these nested keys, or None."""
+    """Return the value under these nested keys, or None."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def mappings(value: Any, *keys: str) -> list[dict[str, Any]]:
-    """The mappings in the list under these nested keys."""
+    """Return the mappings in the list under these nested keys."""
     found = field(value, *keys)
     return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
 
@@ -75,11 +74,11 @@ def _parse(text: str, path: str) -> list[Any]:
     if not looks_like_json(text):
         return _yaml_documents(text, path)
     try:
-        if len(text) > _MOST_TYPED and text.rstrip()[-1] not in "]}":
+        if len(text) > _MAX_LENIENT_CHARACTERS and text.rstrip()[-1] not in "]}":
             raise ValueError("it ends too soon")
         return _json_documents(text)
     except RecursionError:
-        raise _too_deep(path) from None
+        raise too_deep(path, MAX_YAML_NESTING) from None
     except ValueError as error:
         raise InputError(
             f"{path} is not valid JSON: {error}; check that the file is complete."
@@ -95,14 +94,10 @@ def _json_documents(text: str) -> list[Any]:
             if len(documents) > MAX_YAML_VALUES:
                 raise ValueError(f"it holds more than {MAX_YAML_VALUES:,} documents")
     except json.JSONDecodeError:
-        if len(text) > _MOST_TYPED:
+        if len(text) > _MAX_LENIENT_CHARACTERS:
             raise
         return [parse_json(text)]
     return documents
-
-
-def _too_deep(path: str) -> InputError:
-    return InputError(f"{path} nests deeper than {MAX_YAML_NESTING} levels; check the file.")
 
 
 def _too_many(path: str) -> InputError:
@@ -127,14 +122,11 @@ def _yaml_documents(text: str, path: str) -> list[Any]:
         raise InputError(f"{where}: not valid YAML ({problem}); correct it.") from None
 
 
-@dataclass
 class _Builder:
     """Builds plain data from parser events. PyYAML's own builder has no limits."""
 
-    events: Iterator[Any]
-    path: str
-
-    def __post_init__(self) -> None:
+    def __init__(self, events: Iterator[Any], path: str) -> None:
+        self.events, self.path = events, path
         self.values = 0
         self.anchors: dict[str, tuple[Any, int]] = {}
 
@@ -153,18 +145,16 @@ class _Builder:
         if kind == "ScalarEvent":
             # Long text counts for more, or aliases could multiply it without limit.
             self.values += len(event.value) // 64
-            value = (
-                _WORDS.get(event.value.lower(), event.value) if event.implicit[0] else event.value
-            )
+            is_unquoted = event.implicit[0]
+            value = _WORDS.get(event.value.lower(), event.value) if is_unquoted else event.value
         elif kind == "AliasEvent":
             if event.anchor not in self.anchors:
-                raise self._refuse(
-                    event, f"the alias {quoted(event.anchor)} is undefined or cyclic"
-                )
+                problem = f"the alias {quoted(event.anchor)} is undefined or cyclic"
+                raise self._refuse(event, problem)
             value, size = self.anchors[event.anchor]
             self.values += size
         elif depth >= MAX_YAML_NESTING:
-            raise _too_deep(self.path)
+            raise too_deep(self.path, MAX_YAML_NESTING)
         elif kind == "SequenceStartEvent":
             value = [self._value(item, depth + 1) for item in self._until("SequenceEndEvent")]
         else:

@@ -1,4 +1,4 @@
-"""Fits the step-time model to a site's own measurements. docs/calibration.md has the rules."""
+"""Fits the step-time model to a cluster's own measurements. docs/calibration.md has the rules."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -43,10 +43,28 @@ def calibrate(
     step_seconds: float | None = None,
     nccl_tests: PathLike | Iterable[PathLike] = (),
 ) -> CalibrationResult:
-    """Fit constants to nccl-tests output, to a job's measured step, or to both.
+    """Fit the step-time constants to nccl-tests output, to a job's measured step, or to both.
 
-    A plan brings its own fabric, and is scored as placed. The fit starts from the fabric's
-    constants.
+    Parameters
+    ----------
+    workload
+        The job that was timed. A `Plan` brings its own fabric, and is scored as placed.
+    fabric
+        A `Fabric`, a file, or a preset's name. The fit starts from its constants.
+    step_seconds
+        The job's measured time for one step.
+    nccl_tests
+        Files that hold the output of nccl-tests.
+
+    Returns
+    -------
+    CalibrationResult
+        The constants, and each measurement beside its prediction before and after.
+
+    Raises
+    ------
+    InputError
+        If no measurement is given, or one contradicts the fabric or the job.
     """
     if isinstance(workload, Plan) and fabric is not None:
         raise InputError("A plan gives the fabric; leave out `fabric`.")
@@ -65,7 +83,7 @@ def calibrate_on(
     job: Evaluation | None,
     step_seconds: float | None,
 ) -> CalibrationResult:
-    """`fabric_for` gives the tests' fabric, for so many GPUs; the job has its own."""
+    """Fit the constants. `fabric_for(gpus)` builds the tests' fabric; the job has its own."""
     seconds = validate(_Flags, {"step_seconds": step_seconds}, None).step_seconds
     paths = [nccl_tests] if isinstance(nccl_tests, str | os.PathLike) else nccl_tests
     tests = [test for path in dict.fromkeys(paths) for test in read_nccl_tests(path)]
@@ -96,7 +114,9 @@ def calibrate_on(
         )
 
     kept = start.model_dump(exclude_unset=True, exclude={"note", *fit.values})
-    note = " and ".join(measured) + f", after {start.note}" * bool(kept and start.note)
+    note = " and ".join(measured)
+    if kept and start.note:
+        note += f", after {start.note}"
     note = note if len(note) <= _LONGEST_NOTE else note[: _LONGEST_NOTE - 3] + "..."
     after = Calibration(note=note, **kept, **fit.values)
     constants = {
@@ -136,22 +156,22 @@ def _nothing_to_fit(runs: Sequence[MeasuredRun], fit: LinkFit) -> InputError:
     if fit.warnings:
         return InputError(fit.warnings[0])
     run = runs[0]
-    size, bus = run.largest, run.bus
-    reason = fit.reasons["network_share" if bus.line_rate.network else "nvlink_share"]
+    size, timer = run.largest, run.timer
+    reason = fit.reasons["network_share" if timer.line_rate.network else "nvlink_share"]
+    measured, predicted = timer.bandwidth(size, run.seconds[size]), timer.bandwidth(size)
     return InputError(
-        f"{run.test.where}: {run.test.name} reached {bus.bandwidth(size, run.seconds[size]):,.1f} "
-        f"GB/s against {bus.bandwidth(size):,.1f} predicted, but nothing can be fitted, since "
-        f"{reason}."
+        f"{run.test.where}: {run.test.name} reached {measured:,.1f} GB/s against {predicted:,.1f} "
+        f"predicted, but nothing can be fitted, since {reason}."
     )
 
 
 def _runs_in_words(runs: Sequence[MeasuredRun]) -> str:
     sizes = {len(run.test.ranks) for run in runs}
-    return f"nccl-tests on {'up to ' * (len(sizes) > 1)}{counted(max(sizes), 'GPU')}"
+    return f"nccl-tests on {'up to ' if len(sizes) > 1 else ''}{counted(max(sizes), 'GPU')}"
 
 
 def _checks(run: MeasuredRun, constants: Calibration) -> list[CollectiveCheck]:
-    after = run.bus.under(constants)
+    after = run.timer.under(constants)
     return [
         CollectiveCheck(
             test=run.test.name,
@@ -159,8 +179,8 @@ def _checks(run: MeasuredRun, constants: Calibration) -> list[CollectiveCheck]:
             ranks=len(run.test.ranks),
             hosts=len(run.test.hosts),
             bytes=size,
-            measured=run.bus.bandwidth(size, run.seconds[size]),
-            before=run.bus.bandwidth(size),
+            measured=run.timer.bandwidth(size, run.seconds[size]),
+            before=run.timer.bandwidth(size),
             after=after.bandwidth(size),
         )
         for size in run.ends
@@ -168,7 +188,7 @@ def _checks(run: MeasuredRun, constants: Calibration) -> list[CollectiveCheck]:
 
 
 def _fit_step(placed: Evaluation, seconds: float, start: Calibration, fit: LinkFit) -> StepCheck:
-    """Adds the compute speed at which the placed job, on the fitted links, takes `seconds`."""
+    """Add to `fit` the compute speed at which the job, on the fitted links, takes `seconds`."""
     workload, fabric = placed.workload, placed.placement.fabric
     if not (job := workload.job):
         raise InputError(

@@ -36,7 +36,7 @@ class _Check(Schema):
 
 
 class CollectiveCheck(_Check):
-    """Bus bandwidth in GB/s."""
+    """A collective's measured and predicted bus bandwidth, in GB/s."""
 
     test: str
     where: str
@@ -46,7 +46,7 @@ class CollectiveCheck(_Check):
 
 
 class StepCheck(_Check):
-    """Seconds."""
+    """A training step's measured and predicted time, in seconds."""
 
     workload: str
     parallelism: dict[str, int | str | None]
@@ -61,7 +61,7 @@ class CalibrationResult(Schema):
     assumptions: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         return self.model_dump(mode="json", exclude_unset=True)
 
     def save(self, out: PathLike = "calibration.toml", *, force: bool = False) -> Path:
@@ -71,10 +71,8 @@ class CalibrationResult(Schema):
 
     def _toml(self) -> str:
         values = self.calibration.model_dump(exclude_unset=True)
-        parts = [
-            _OPENING
-            + tomli_w.dumps({"format": FORMAT, "version": VERSION, "note": values.pop("note")})
-        ]
+        header = {"format": FORMAT, "version": VERSION, "note": values.pop("note")}
+        parts = [_OPENING + tomli_w.dumps(header)]
         for name, value in values.items():
             is_new = name in self.constants and self.constants[name].fitted
             remarks = [_MEANINGS.get(name), None if is_new else "Kept from the earlier calibration"]

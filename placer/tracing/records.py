@@ -21,6 +21,13 @@ Operation = Literal[
     "send",
     "recv",
 ]
+POINT_TO_POINT = ("send", "recv")
+ROOTED = ("broadcast", "reduce", "gather", "scatter")
+WITH_PEER = (*POINT_TO_POINT, *ROOTED)
+
+# Reasons for skipping a call that several readers give.
+UNKNOWN_PEER = "their peer is not recorded"
+UNKNOWN_ELEMENT_TYPE = "their element type is missing or unknown"
 
 
 class RecordedCall(NamedTuple):
@@ -70,7 +77,7 @@ class Recording:
     _known: dict[RecordedCall, RecordedCall] = field(default_factory=dict, init=False, repr=False)
 
     def add(self, call: RecordedCall, times: int = 1) -> None:
-        """Equal calls share one object, so that a long recording costs 8 bytes a call."""
+        """Append a call `times` times. Equal calls share one object, to save memory."""
         if len(self.calls) + times > MAX_TRACE_CALLS:
             raise InputError(
                 f"{self.source} has more than {MAX_TRACE_CALLS:,} calls for one rank, the limit; "
@@ -81,7 +88,7 @@ class Recording:
         self.calls += [self._known.setdefault(call, call)] * times
 
     def note(self, sentence: str) -> None:
-        """Adds the sentence unless it is there already."""
+        """Add a sentence to the notes, unless it is there already."""
         if sentence not in self.notes:
             self.notes.append(sentence)
 
@@ -95,10 +102,6 @@ class Recording:
                 )
 
 
-def each_its_own(parts: Sequence[Recording]) -> list[Recording]:
-    return list(parts)
-
-
 @dataclass(frozen=True)
 class Format:
     """A trace format. Files are read apart, perhaps on other machines, and then joined."""
@@ -106,6 +109,7 @@ class Format:
     name: str  # as in "a PyTorch profiler trace"
     # Given the first 64 KiB, decompressed.
     recognises: Callable[[bytes], bool]
-    # Given a decompressed stream that cannot seek, and its name. The result must pickle.
+    # Given a decompressed stream that cannot seek, and its name. Text in it is UTF-8 with no
+    # byte-order mark. The result must pickle.
     read: Callable[[IO[bytes], str], Any]
-    join: Callable[[Sequence[Any]], list[Recording]] = each_its_own
+    join: Callable[[Sequence[Any]], list[Recording]] = list

@@ -10,8 +10,8 @@ from placer.arrays import Ints
 from placer.errors import InputError
 from placer.files.documents import Schema
 from placer.limits import MAX_ENTRY_BYTES, MAX_GPUS
-from placer.tracing.inference.descriptions import role_of
-from placer.tracing.records import Operation
+from placer.tracing.records import POINT_TO_POINT, Operation
+from placer.tracing.spelling import role_of
 from placer.workload.settings import Degree
 
 Rank = Annotated[int, Field(ge=0, lt=MAX_GPUS)]
@@ -25,7 +25,7 @@ REDUCTIONS = ("all_reduce", "all_gather", "reduce_scatter")
 
 
 class Members(Schema):
-    """A group."""
+    """A process group: its ranks, and what the trace says about it."""
 
     ranks: Annotated[tuple[Rank, ...], Field(min_length=1)]
     description: str = ""
@@ -51,6 +51,10 @@ class Total(Schema):
     bytes: Bytes  # of all their input buffers
     usual_bytes: Bytes  # the call size that carries most of them
     splits: tuple[Bytes, ...] = ()
+
+    @property
+    def is_large_reduction(self) -> bool:
+        return self.operation in REDUCTIONS and self.usual_bytes >= PAYLOAD_BYTES
 
 
 class RankTotals(Schema):
@@ -87,7 +91,7 @@ class Summary(Schema):
             for total in (*each.whole, *each.in_steps):
                 inside = members[total.group] if total.group < len(members) else set()
                 is_sound &= each.rank in inside and len(total.splits) in (0, len(inside))
-                is_sound &= total.operation not in ("send", "recv") or total.peer in inside
+                is_sound &= total.operation not in POINT_TO_POINT or total.peer in inside
         if not is_sound:
             raise InputError("its groups, ranks and calls contradict each other; record it again.")
         return self

@@ -1,5 +1,9 @@
-"""Regular groups. A box is the ranks that differ only in some digits of the rank number."""
+"""Describes regular groups. Rank numbers are read as mixed-radix, with a digit for each axis.
 
+A box is a set of ranks that differ only in some of those digits.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +20,7 @@ class Digit(NamedTuple):
 
 
 def digits_of(members: Ints, world: int) -> tuple[Digit, ...] | None:
-    """The digits in which these ranks vary, if groups like them tile the world."""
+    """Return the digits in which these ranks vary, or None if such groups do not tile the job."""
     ranks = np.sort(members)
     offsets, digits, filled = ranks - ranks[0], [], 1
     while len(offsets) > 1:
@@ -31,8 +35,8 @@ def digits_of(members: Ints, world: int) -> tuple[Digit, ...] | None:
     return tuple(digits) if is_whole and (corner(ranks, digits) == ranks[0]).all() else None
 
 
-def corner(ranks: Ints, digits: list[Digit] | tuple[Digit, ...]) -> Ints:
-    """The lowest rank of each rank's box."""
+def corner(ranks: Ints, digits: Sequence[Digit]) -> Ints:
+    """Return the lowest rank of each rank's box."""
     return ranks - sum(digit.of(ranks) * digit.stride for digit in digits)
 
 

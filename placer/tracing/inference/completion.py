@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from placer.arrays import Floats, Ints
 from placer.errors import InputError
-from placer.tracing.inference.boxes import Digit, corner, digits_of
+from placer.tracing.inference.boxes import Digit, corner, digits_of, only_digit
 from placer.tracing.inference.layout import TraceLayout
 from placer.tracing.inference.per_step import Step
 from placer.tracing.summary import PAYLOAD_BYTES, Members, Summary, Total
@@ -26,8 +27,8 @@ _OPERATIONS: dict[str, Operation] = {
 }
 
 
-class _Seen(NamedTuple):
-    """A total, as its rank sends it in one step."""
+class _StepTotal(NamedTuple):
+    """One rank's total for an operation and group, scaled to one step."""
 
     rank: int
     total: Total
@@ -37,67 +38,51 @@ class _Seen(NamedTuple):
     bytes: float
 
 
-@dataclass(frozen=True)
-class Completed:
-    collectives: list[Collective]
-    borrowed_stages: list[int]  # those with no recorded rank
-    irregular_groups: int  # that could not be repeated for missing ranks
-    disagreeing_groups: int  # whose members recorded different amounts
+class Completion:
+    """One step's `collectives` for all ranks, and what had to be assumed to get them.
 
+    The trace's sizes count units of `unit` bytes.
+    """
 
-def complete(summary: Summary, layout: TraceLayout, steps: dict[int, Step], unit: int) -> Completed:
-    """`unit` is the bytes that one unit of the trace's sizes stands for."""
-    return _Completer(summary, layout, steps, unit).run()
-
-
-class _Completer:
     def __init__(
         self, summary: Summary, layout: TraceLayout, steps: dict[int, Step], unit: int
     ) -> None:
         self.layout, self.world = layout, summary.world
         self.has_marks = summary.steps_from == "marks"
         kinds: dict[tuple[object, ...], str] = {}
-        self.seen: dict[int, list[_Seen]] = {rank: [] for rank in steps}
+        self.seen: dict[int, list[_StepTotal]] = {rank: [] for rank in steps}
         for rank, step in steps.items():
             for total in (total for total in step.totals if total.bytes):
                 group = summary.groups[total.group]
-                key = (
-                    total.operation,
-                    total.group,
-                    None if total.peer is None else (rank, total.peer),
-                )
+                pair = None if total.peer is None else (rank, total.peer)
+                key = total.operation, total.group, pair
                 if key not in kinds:
                     kinds[key] = layout.kind_of(rank, total, group)
-                size = total.bytes * unit / step.steps
-                self.seen[rank].append(
-                    _Seen(rank, total, group, kinds[key], total.calls / step.steps, size)
-                )
-        self.irregular: set[int] = set()
-        self.disagreeing: set[int] = set()
-        self.borrowed: list[int] = []
+                calls, size = total.calls / step.steps, total.bytes * unit / step.steps
+                self.seen[rank].append(_StepTotal(rank, total, group, kinds[key], calls, size))
+        self.irregular: set[int] = set()  # groups that could not be repeated for missing ranks
+        self.disagreeing: set[int] = set()  # groups whose members recorded different amounts
+        self.borrowed_stages: list[int] = []  # those with no recorded rank
         self.entries = 0
-        self.stand_ins = list(self._stand_ins())
-
-    def run(self) -> Completed:
-        collectives = _stacked([*self._on_groups(), *self._sends()])
-        return Completed(collectives, self.borrowed, len(self.irregular), len(self.disagreeing))
+        self.stand_ins = list(self._stand_ins()) if steps else []
+        self.collectives = _stacked([*self._group_collectives(), *self._sends()])
 
     def _stand_ins(self) -> Iterator[tuple[int, Ints]]:
-        """For each stage, the recorded rank that sent most, and the ranks it stands in for."""
+        """Yield each stage's busiest recorded rank, and the missing ranks that it stands for."""
         stage = self.layout.stages.of(np.arange(self.world))
         by_bytes = sorted(self.seen, key=lambda x: (sum(each.bytes for each in self.seen[x]), -x))
         fullest = {int(stage[rank]): rank for rank in by_bytes}
         is_missing = np.isin(np.arange(self.world), by_bytes, invert=True)
-        for index in range(self.layout.stages.size) if fullest else ():
+        for index in range(self.layout.stages.size):
             if index not in fullest:
-                self.borrowed.append(index)
+                self.borrowed_stages.append(index)
             if len(missing := np.flatnonzero(is_missing & (stage == index))):
                 yield fullest[min(fullest, key=lambda other: abs(other - index))], missing
 
-    def _on_groups(self) -> Iterator[Collective]:
-        """Measured groups first, then the likes of them that no recorded rank is in."""
-        measured: dict[tuple[int, str], list[_Seen]] = defaultdict(list)
-        for each in (each for seen in self.seen.values() for each in seen):
+    def _group_collectives(self) -> Iterator[Collective]:
+        """Yield the recorded groups' collectives, then copies for groups with no recorded rank."""
+        measured: dict[tuple[int, str], list[_StepTotal]] = defaultdict(list)
+        for each in chain.from_iterable(self.seen.values()):
             if each.total.peer is None and each.total.operation in _OPERATIONS:
                 measured[each.total.group, each.total.operation].append(each)
         calls = {key: self._measured(seen) for key, seen in measured.items()}
@@ -108,14 +93,14 @@ class _Completer:
         for rank, missing in self.stand_ins:
             for each in self.seen[rank]:
                 if call := calls.get((each.total.group, each.total.operation)):
-                    corners = set(self._corners(each, missing).tolist()) - done[_family(each)]
+                    corners = set(self._lowest_ranks(each, missing).tolist()) - done[_family(each)]
                     done[_family(each)] |= corners
                     offsets = each.group.array - each.group.array.min()
                     if corners:
                         yield replace(call, members=np.array(sorted(corners))[:, None] + offsets)
 
-    def _corners(self, seen: _Seen, missing: Ints) -> Ints:
-        """The lowest rank of each missing rank's group that is like this one."""
+    def _lowest_ranks(self, seen: _StepTotal, missing: Ints) -> Ints:
+        """Return the lowest rank of each missing rank's group that is shaped like this one."""
         members, stages = seen.group.array, self.layout.stages
         if self.layout.is_column(members):
             in_stage = missing[stages.of(missing) == stages.of(np.array(seen.rank))]
@@ -125,8 +110,8 @@ class _Completer:
         self.irregular.add(seen.total.group)
         return missing[:0]
 
-    def _measured(self, seen: list[_Seen]) -> Collective:
-        """A ring buffer or a torn log loses calls, so the member that saw most is believed."""
+    def _measured(self, seen: list[_StepTotal]) -> Collective:
+        """Return a group's collective from the member that saw most, as others may lose calls."""
         most = max(seen, key=lambda each: each.bytes)
         group, operation = most.group, _OPERATIONS[most.total.operation]
         is_embedding = most.kind == "other" and self.layout.is_column(group.array)
@@ -137,7 +122,7 @@ class _Completer:
         if operation == "all_to_all" and not is_even:
             self.entries += len(group.ranks) ** 2
             check_entries(self.entries)
-            return replace(call, shares=_exchange(seen, most) / most.bytes)
+            return replace(call, shares=_all_to_all_matrix(seen, most) / most.bytes)
         if operation == "all_to_all":
             return call
         least = min(seen, key=lambda each: each.bytes)
@@ -155,9 +140,9 @@ class _Completer:
         return replace(call, rings=np.array(group.rings)) if group.rings else call
 
     def _sends(self) -> Iterator[Collective]:
-        """A recv mirrors a send. What either end recorded comes before what is inferred."""
-        by_pair: dict[tuple[str, int, int], _Seen] = {}
-        for each in (each for seen in self.seen.values() for each in seen):
+        """Yield each pair's sends once, preferring what either end recorded to what is inferred."""
+        by_pair: dict[tuple[str, int, int], _StepTotal] = {}
+        for each in chain.from_iterable(self.seen.values()):
             if (peer := each.total.peer) is not None and peer != each.rank:
                 # Two ranks may talk on several groups.
                 key = each.total.operation, each.rank, peer
@@ -177,7 +162,7 @@ class _Completer:
         for is_own_stage in (True, False):
             for rank, missing in self.stand_ins:
                 if (stages.of(missing[0]) == stages.of(np.array(rank))) == is_own_stage:
-                    found += self._like_sends(mine[rank], missing, is_own_stage)
+                    found += self._inferred_sends(mine[rank], missing, is_own_stage)
         done: set[int] = set()
         for each, pairs in found:
             ends = pairs if each.total.operation == "send" else pairs[:, ::-1]
@@ -187,9 +172,9 @@ class _Completer:
                 size = each.bytes / each.calls
                 yield Collective("send", new, size, each.calls, each.kind, each.kind)
 
-    def _like_sends(
-        self, seen: list[_Seen], missing: Ints, is_own_stage: bool
-    ) -> Iterator[tuple[_Seen, Ints]]:
+    def _inferred_sends(
+        self, seen: list[_StepTotal], missing: Ints, is_own_stage: bool
+    ) -> Iterator[tuple[_StepTotal, Ints]]:
         stages = self.layout.stages
         for each in seen:
             ends = np.array([each.rank, each.total.peer])
@@ -208,25 +193,24 @@ class _Completer:
                     if 0 <= stages.of(missing[0]) + step < stages.size:
                         yield each, np.c_[missing, missing + step * stages.stride]
 
-    def _axis_of(self, seen: _Seen, ends: Ints) -> Digit | None:
-        """The ring that a send inside a stage goes round."""
+    def _axis_of(self, seen: _StepTotal, ends: Ints) -> Digit | None:
+        """Return the axis along which a send inside a pipeline stage travels."""
         if (degrees := self.layout.degrees) and self.layout.are_together("cp", ends):
             return Digit(degrees.stride("cp"), degrees.cp)
-        digits = digits_of(seen.group.array, self.world)
-        return digits[0] if digits and len(digits) == 1 else None
+        return only_digit(seen.group.array, self.world)
 
 
-def _family(seen: _Seen) -> tuple[object, ...]:
+def _family(seen: _StepTotal) -> tuple[object, ...]:
     members = seen.group.array
     return seen.total.operation, seen.group.description, (members - members.min()).tobytes()
 
 
-def _exchange(seen: list[_Seen], template: _Seen) -> Floats:
-    """The bytes that each member of an all-to-all sends to each."""
+def _all_to_all_matrix(seen: list[_StepTotal], template: _StepTotal) -> Floats:
+    """Return the bytes that each member of an all-to-all sends to each other member."""
     size = len(template.group.ranks)
     place = {rank: at for at, rank in enumerate(template.group.ranks)}
 
-    def row(each: _Seen) -> Floats:
+    def row(each: _StepTotal) -> Floats:
         splits = np.array(each.total.splits or [1] * size, dtype=np.float64)
         return np.asarray(splits * each.bytes / max(splits.sum(), 1))
 
@@ -241,7 +225,7 @@ def _exchange(seen: list[_Seen], template: _Seen) -> Floats:
 
 
 def _stacked(calls: list[Collective]) -> list[Collective]:
-    """Equal calls on different groups become one, as a model's are."""
+    """Merge equal calls on different groups into one collective, as a model's are."""
     alike: dict[tuple[object, ...], list[Collective]] = defaultdict(list)
     for call in calls:
         extras = (None if x is None else x.tobytes() for x in (call.shares, call.rings))

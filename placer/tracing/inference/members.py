@@ -7,16 +7,21 @@ import numpy as np
 
 from placer.errors import InputError, counted
 from placer.limits import MAX_GPUS
-from placer.tracing.inference.descriptions import role_of
-from placer.tracing.inference.merging import POINT_TO_POINT, ByRank
+from placer.tracing.inference.merging import ByRank
 from placer.tracing.overrides import TraceOptions
-from placer.tracing.records import RecordedCall, RecordedGroup, Recording
+from placer.tracing.records import (
+    POINT_TO_POINT,
+    UNKNOWN_PEER,
+    RecordedCall,
+    RecordedGroup,
+    Recording,
+)
+from placer.tracing.spelling import role_of
 from placer.tracing.summary import Members
 from placer.workload.parallelism import DEFAULT_ORDER, Parallelism
 
 UNKNOWN_MEMBERS = "their group's other ranks are not recorded (--tp, --pp and --ep may settle it)"
 SEVERAL_GROUPS = "they could be on any of several groups"
-UNKNOWN_PEER = "their peer is not recorded"
 Rings = tuple[tuple[int, ...], ...]
 _FAMILIES = ("tp", "cp", "dp-cp", "dp", "pp", "ep", "expert-dp", "expert-tp")
 _FAMILY_OF_ROLE = {"dp": "dp-cp", "etp": "expert-tp"}
@@ -53,7 +58,7 @@ class Directory:
         self._numbers: dict[tuple[object, ...], int] = {}
         self._users: dict[str, dict[int, RecordedGroup]] = defaultdict(dict)
         self._joined = functools.cache(self._join)
-        self._known = functools.cache(self._what_members_know)
+        self._known = functools.cache(self._description_and_rings)
         self._distinct = functools.cache(lambda rank: set(ranks[rank].calls))
         for rank, recording in ranks.items():
             for name in {call.group for call in self._distinct(rank)} - recording.groups.keys():
@@ -67,7 +72,7 @@ class Directory:
         }
 
     def locate(self, rank: int, call: RecordedCall) -> tuple[int, int | None] | str:
-        """A call's group, and its peer if it has one; or why they are unknown."""
+        """Return a call's group number and its peer, if any, or else why they are unknown."""
         mine = self._named[rank]
         if call.operation in POINT_TO_POINT:
             return self._locate_pair(rank, call)
@@ -80,14 +85,13 @@ class Directory:
         if options and size:
             return SEVERAL_GROUPS
         if size:
-            number = self._register(
-                rank, RecordedGroup(self._from_degrees(rank, RecordedGroup(size=size)))
-            )
+            members = self._from_degrees(rank, RecordedGroup(size=size))
+            number = self._register(rank, RecordedGroup(members))
             return UNKNOWN_MEMBERS if number is None else (number, None)
         return self._everyone(is_assumed=bool(options)), None
 
     def _listed(self, rank: int, size: int = 0) -> list[int]:
-        """The rank's groups of that size, or of any size above 1. The world is among them."""
+        """Return the rank's groups, the world included, of that size or of any size above 1."""
         numbers = [*self._named[rank].values(), self._everyone()]
         sizes = {x: len(self.groups[x].ranks) for x in numbers if x is not None}
         return [x for x, found in sizes.items() if found == size or (not size and found > 1)]
@@ -97,8 +101,9 @@ class Directory:
         if call.peer is not None:
             if call.peer >= self.world:
                 raise _outside(self.ranks[rank], f"a peer {call.peer:,}", self.world)
-            is_inside = named is not None and call.peer in self.groups[named].array
-            return named if named is not None and is_inside else self._everyone(), call.peer
+            if named is not None and call.peer in self.groups[named].array:
+                return named, call.peer
+            return self._everyone(), call.peer
         if call.peer_index is None:
             return UNKNOWN_PEER
         numbers = self._listed(rank) if call.group is None else [] if named is None else [named]
@@ -111,15 +116,15 @@ class Directory:
             options = {
                 peer: x
                 for peer, x in options.items()
-                if peer != rank and self._answers(peer, rank, call)
+                if peer != rank and self._made_matching_call(peer, rank, call)
             }
         if len(options) != 1:
             return UNKNOWN_PEER if numbers else UNKNOWN_MEMBERS
         peer, group = options.popitem()
         return group, peer
 
-    def _answers(self, peer: int, rank: int, call: RecordedCall) -> bool:
-        """Whether `peer` made the opposite call of the same size, on a group where both match."""
+    def _made_matching_call(self, peer: int, rank: int, call: RecordedCall) -> bool:
+        """Return whether `peer` made the opposite call of the same size, addressed to `rank`."""
         if peer not in self.ranks:
             return False
         places = {
@@ -148,7 +153,7 @@ class Directory:
         description, rings = self._known(name).get(group.members, ("", ()))
         return self._register(rank, RecordedGroup(members, description, rings=rings))
 
-    def _what_members_know(self, name: str) -> dict[tuple[int, ...] | None, tuple[str, Rings]]:
+    def _description_and_rings(self, name: str) -> dict[tuple[int, ...] | None, tuple[str, Rings]]:
         users = set(self._users[name].values())
         found: dict[tuple[int, ...] | None, tuple[str, Rings]] = {}
         for members in {group.members for group in users}:
@@ -173,7 +178,7 @@ class Directory:
         return self._numbers[key]
 
     def _join(self, name: str) -> tuple[int, ...] | None:
-        """Members, from the ranks that use the name."""
+        """Work out a group's members from the ranks that use its name."""
         users = self._users[name]
         if listed := next((group.members for group in users.values() if group.members), None):
             return listed
@@ -208,6 +213,7 @@ class Directory:
         return Parallelism(dp=dp, order=self.overrides.order or DEFAULT_ORDER, **sizes)
 
     def _from_degrees(self, rank: int, group: RecordedGroup) -> tuple[int, ...] | None:
+        """Work out a group's members from the stated degrees, if only one group fits."""
         if group.size == 1:
             return (rank,)
         role = role_of(group.description)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib
 import os
 import re
 from collections.abc import Callable, Generator, Sequence
@@ -13,19 +12,24 @@ from placer.files.text import PathLike
 from placer.tracing.input import workers
 from placer.tracing.input.sources import Source, find_sources
 from placer.tracing.input.unpacking import Content, contents, read_to_end
-from placer.tracing.records import Format, RecordedGroup, Recording
+from placer.tracing.readers import chakra
+from placer.tracing.readers.aicb import format as aicb
+from placer.tracing.readers.nccl import debug_log, inspector
+from placer.tracing.readers.pytorch import execution_trace, flight_recorder, kineto
+from placer.tracing.records import RecordedGroup, Recording
 
 # Starting processes takes about as long as reading this much, beside the largest file.
 PARALLEL_BYTES = 32 * 2**20
 _USUAL_EXPANSION = 10
-_READERS = (
-    "pytorch.kineto",
-    "pytorch.execution_trace",
-    "pytorch.flight_recorder",
-    "nccl.inspector",
-    "nccl.debug_log",
-    "aicb.format",
-    "chakra",
+# In the order in which they are asked to recognise a file.
+_FORMATS = (
+    kineto.FORMAT,
+    execution_trace.FORMAT,
+    flight_recorder.FORMAT,
+    inspector.FORMAT,
+    debug_log.FORMAT,
+    aicb.FORMAT,
+    chakra.FORMAT,
 )
 _NCCL_TESTS = re.compile(rb"# nThread \d+ nGpus|# nccl-tests version|algbw +busbw")
 # By their first four bytes. Text stored inside them must not be taken for a trace.
@@ -73,7 +77,7 @@ def read_recordings(
     scheduler: str | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> FoundRecordings:
-    """Every trace in these files, folders, patterns and archives.
+    """Read every trace in these files, folders, patterns and archives.
 
     `scheduler` is the address of a Dask cluster whose workers see the same files. `progress` is
     given the bytes done and the bytes in all, as stored on disk.
@@ -83,7 +87,7 @@ def read_recordings(
     parts = _read_all(find_sources(paths), scheduler, progress or (lambda done, total: None))
     others = [part for part in parts if part.format is None]
     by_format = {}
-    for format in _formats():
+    for format in _FORMATS:
         values = [part.value for part in parts if part.format == format.name]
         if values and (recordings := format.join(values)):
             by_format[format.name] = recordings
@@ -99,13 +103,8 @@ def read_recordings(
     return FoundRecordings(by_format, [note] if names else [])
 
 
-@functools.cache
-def _formats() -> tuple[Format, ...]:
-    return tuple(importlib.import_module(f"placer.tracing.readers.{r}").FORMAT for r in _READERS)
-
-
 def _format_names() -> str:
-    *most, last = (format.name for format in _formats())
+    *most, last = (format.name for format in _FORMATS)
     return f"one of these: {', '.join(most)} or {last}"
 
 
@@ -121,11 +120,11 @@ def _read_all(
         progress(done + min(read, size or 0), total)
 
     progress(0, total)
-    elsewhere = _read_elsewhere([s for s in sources if s.size is not None], scheduler)
-    with contextlib.closing(elsewhere) if elsewhere else contextlib.nullcontext():
+    parallel = _read_in_parallel([s for s in sources if s.size is not None], scheduler)
+    with contextlib.closing(parallel) if parallel else contextlib.nullcontext():
         for source in sources:
-            if elsewhere and source.size is not None:
-                found = next(elsewhere)
+            if parallel and source.size is not None:
+                found = next(parallel)
             else:
                 found = _read_source(source, functools.partial(advance, source.size))
             for recording in (x.value for x in found if isinstance(x.value, Recording)):
@@ -137,10 +136,10 @@ def _read_all(
     return parts
 
 
-def _read_elsewhere(
+def _read_in_parallel(
     files: list[Source], scheduler: str | None
 ) -> Generator[list[_Part], None, None] | None:
-    """The files' parts in order, or None if this process would be as quick."""
+    """Read the files in order in other processes. Return None if this one would be as quick."""
     if scheduler is not None:
         return workers.on_cluster(_read_source, files, scheduler)
     # The name only guides this estimate; reading goes by content.
@@ -163,14 +162,12 @@ def _read_source(source: Source, advance: Callable[[int], None] = lambda read: N
 
 
 def _read_content(content: Content) -> _Part:
-    from placer.tracing.readers.nccl import debug_log
-
     name, head, stream, _ = content
     if head[:4] in _CONTAINERS:
         return _Part(name, None, _CONTAINERS[head[:4]])
     # A job may print any amount of text before NCCL's first line.
     fallback = None if b"\0" in head else debug_log.FORMAT
-    format = next((format for format in _formats() if format.recognises(head)), fallback)
+    format = next((format for format in _FORMATS if format.recognises(head)), fallback)
     if format:
         try:
             value = format.read(stream, name)
@@ -178,9 +175,8 @@ def _read_content(content: Content) -> _Part:
             stream.read(1)  # If the stream failed, that is the cause.
             raise
         read_to_end(stream)
-        if format is not debug_log.FORMAT or value.has_calls:
-            return _Part(name, format.name, value)
-        if value.handles and not _NCCL_TESTS.search(head):
+        is_log = format is debug_log.FORMAT
+        if not is_log or value.has_calls or (value.handles and not _NCCL_TESTS.search(head)):
             return _Part(name, format.name, value)
     reasons = (reason for pattern, reason in _LOOKALIKES if pattern.search(head))
     return _Part(name, None, next(reasons, f"is not a trace; give {_format_names()}"))

@@ -1,6 +1,7 @@
 """Runs one function over many files: in other processes, or on a Dask cluster."""
 
 import contextlib
+import functools
 import os
 import signal
 from collections.abc import Callable, Generator, Sequence
@@ -25,14 +26,16 @@ def usable_cores() -> int:
 def in_processes(
     read: Callable[[Source], Result], sources: Sequence[Source], processes: int
 ) -> Generator[Result, None, None]:
-    """Results in the order of `sources`. Closing the generator ends the processes."""
+    """Read the sources in other processes and yield in order. Closing ends the processes."""
     # Unlike multiprocessing, loky neither forks a threaded process nor runs the script again.
     import loky
 
-    pool = loky.ProcessPoolExecutor(processes, initializer=_leave_interrupts_to_parent)
+    # The parent alone answers Ctrl-C.
+    ignore_interrupts = functools.partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    pool = loky.ProcessPoolExecutor(processes, initializer=ignore_interrupts)
     try:
-        for future in [pool.submit(_outcome, read, source) for source in sources]:
-            yield _result(future.result())
+        for future in [pool.submit(read, source) for source in sources]:
+            yield future.result()
     except BrokenExecutor:
         raise InputError(
             "A process that was reading the traces died, perhaps for lack of memory; read fewer "
@@ -45,7 +48,7 @@ def in_processes(
 def on_cluster(
     read: Callable[[Source], Result], sources: Sequence[Source], scheduler: str
 ) -> Generator[Result, None, None]:
-    """Results in the order of `sources`. Closing the generator cancels what is left."""
+    """Read the sources on a Dask cluster and yield in order. Closing cancels what is left."""
     try:
         import distributed
     except ImportError:
@@ -69,8 +72,10 @@ def on_cluster(
                 "`dask worker`."
             ) from None
         try:
-            for future in [client.submit(_if_visible, read, s, pure=False) for s in sources]:
-                yield _result(future.result())
+            for future in [client.submit(_read_on_worker, read, s, pure=False) for s in sources]:
+                if isinstance(result := future.result(), InputError):
+                    raise result
+                yield result
         except InputError:
             raise
         except Exception as error:  # Dask passes on whatever a remote machine raised.
@@ -80,28 +85,14 @@ def on_cluster(
             ) from None
 
 
-def _leave_interrupts_to_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
-def _if_visible(read: Callable[[Source], Result], source: Source) -> Result | InputError:
-    if os.path.isfile(source.path) and os.path.getsize(source.path) == source.size:
-        return _outcome(read, source)
-    return InputError(
-        f"A Dask worker does not see {source.path} as it is here ({source.size:,} bytes); put the "
-        "finished traces on a file system that every worker mounts at the same path."
-    )
-
-
-def _outcome(read: Callable[[Source], Result], source: Source) -> Result | InputError:
-    """A refusal travels as a value, so that no worker logs it as a crash."""
+def _read_on_worker(read: Callable[[Source], Result], source: Source) -> Result | InputError:
+    """Read a file on a Dask worker. A refusal is returned, so that it is not logged as a crash."""
+    if not os.path.isfile(source.path) or os.path.getsize(source.path) != source.size:
+        return InputError(
+            f"A Dask worker does not see {source.path} as it is here ({source.size:,} bytes); put "
+            "the finished traces on a file system that every worker mounts at the same path."
+        )
     try:
         return read(source)
     except InputError as error:
         return error
-
-
-def _result(outcome: Result | InputError) -> Result:
-    if isinstance(outcome, InputError):
-        raise outcome
-    return outcome

@@ -4,9 +4,7 @@ Each chunk is cut between two items and handed to msgspec, which checks all of i
 builds only the fields that were asked for.
 """
 
-import codecs
 import contextlib
-import json
 import re
 from collections.abc import Iterator
 from typing import IO, Any, TypeVar
@@ -34,8 +32,17 @@ def damaged(source: str, fault: str) -> InputError:
     return InputError(f"{source} is damaged ({fault}); copy or record it again.")
 
 
+@contextlib.contextmanager
+def refusing_damage(source: str) -> Iterator[None]:
+    """Turn a decoding error in the block into an InputError that names the file."""
+    try:
+        yield
+    except DECODING_ERRORS as error:
+        raise damaged(source, fault_of(error)) from None
+
+
 def fault_of(error: Exception) -> str:
-    """A decoder's complaint, without the positions that it counts from the start of a chunk."""
+    """Word a decoder's error, without the positions that it counts from the start of a chunk."""
     if isinstance(error, RecursionError):
         return "values are nested too deeply"
     if isinstance(error, UnicodeError):
@@ -44,33 +51,28 @@ def fault_of(error: Exception) -> str:
     return text if text.startswith("JSON") else text[:1].lower() + text[1:]
 
 
-def small(value: msgspec.Raw) -> msgspec.Raw:
-    """A call's arguments, checked before they are built in full."""
+def within_limit(value: msgspec.Raw) -> msgspec.Raw:
+    """Return a call's undecoded arguments, or raise if they are too large to decode."""
     if len(value) > MAX_TRACE_ARGUMENT_BYTES:
         limit = f"{MAX_TRACE_ARGUMENT_BYTES:,} bytes"
         raise msgspec.ValidationError(f"one call's arguments are over {limit}, the limit")
     return value
 
 
-def opening_text(head: bytes) -> str:
-    """The start of a file in any of JSON's encodings, for recognising it."""
-    return head.decode(json.detect_encoding(head), errors="replace").lstrip()
-
-
 class JsonStream:
-    """Iterate over `batches`; afterwards `others` holds the members that `keep` names."""
+    """Reads the long array through `batches`, and leaves the keys in `keep` in `others`."""
 
     def __init__(self, stream: IO[bytes], source: str, keep: tuple[str, ...] = ()) -> None:
         self.others: dict[str, bytes] = {}
         self._source = source
         self._keep = keep
-        self._chunks = _utf8_chunks(stream)
+        self._stream = stream
         self._data = b""
         self._at = 0  # in `_data`
         self._dropped = 0  # bytes before `_data`
 
     def batches(self, key: str, item: type[T]) -> Iterator[list[T]]:
-        """The items of the array under `key`, or of a document that is a bare array."""
+        """Yield lists of the items of the array under `key`, or of a bare array."""
         decoder = msgspec.json.Decoder(list[item], strict=False)  # type: ignore[valid-type]
         try:
             if self._take(b"[{") == b"[":
@@ -115,7 +117,7 @@ class JsonStream:
                 return
 
     def _guessed_batch(self, decoder: msgspec.json.Decoder[Any]) -> list[Any]:
-        """Cut before the last text that opens like the first item. A wrong cut cannot decode."""
+        """Decode up to the last text that opens like the first item. A wrong guess gives []."""
         self._peek()
         if opening := _FIRST_KEY.match(self._data, self._at):
             last = self._data.rfind(opening[0], opening.end())
@@ -142,7 +144,7 @@ class JsonStream:
         return batch
 
     def _up_to(self, separator: bytes) -> bytes:
-        """The text of the next value."""
+        """Consume and return the text of the next value."""
         self._peek()
         window = 256
         while not (ends := _value_ends(self._data[self._at : self._at + window], separator)).size:
@@ -161,7 +163,7 @@ class JsonStream:
         return found
 
     def _peek(self) -> bytes:
-        """Move to the next byte that is not white space. Empty at the end of the file."""
+        """Skip white space and return the next byte, or nothing at the end of the file."""
         while not (found := _NOT_SPACE.search(self._data, self._at)):
             self._at = len(self._data)
             if not self._read():
@@ -170,7 +172,7 @@ class JsonStream:
         return found[0]
 
     def _grow(self) -> None:
-        """Double the text in hand, as it ends inside one value."""
+        """Double the buffered text, because it ends inside a value."""
         held = len(self._data) - self._at
         if held >= MAX_TRACE_VALUE_BYTES:
             raise self._damaged(f"one value is over {MAX_TRACE_VALUE_BYTES:,} bytes, the limit")
@@ -180,7 +182,7 @@ class JsonStream:
             pass
 
     def _read(self) -> bool:
-        if (chunk := next(self._chunks, None)) is None:
+        if not (chunk := self._stream.read(CHUNK_BYTES)):
             return False
         self._dropped += self._at
         self._data, self._at = self._data[self._at :] + chunk, 0
@@ -197,19 +199,8 @@ class JsonStream:
         )
 
 
-def _utf8_chunks(stream: IO[bytes]) -> Iterator[bytes]:
-    chunk = b""
-    while len(chunk) < 4 and (more := stream.read(CHUNK_BYTES)):
-        chunk += more
-    encoding = json.detect_encoding(chunk)
-    decoder = codecs.getincrementaldecoder(encoding)()
-    while chunk:
-        yield chunk if encoding == "utf-8" else decoder.decode(chunk).encode()
-        chunk = stream.read(CHUNK_BYTES)
-
-
 def _value_ends(text: bytes, separator: bytes) -> np.ndarray[Any, np.dtype[np.intp]]:
-    """Where `separator` stands outside strings and brackets, up to and with the closing bracket."""
+    """Return where `separator` stands outside strings and brackets, then any closing bracket."""
     codes = np.frombuffer(text.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
     outside = ~np.logical_xor.accumulate(codes == ord('"'))
     depth = np.cumsum(_DEPTH_CHANGE[codes] * outside, dtype=np.int32)

@@ -1,8 +1,9 @@
 """What AICB's two syntaxes share: numbers, degrees, and calls that name a group by its axis."""
 
 import re
+from collections.abc import Collection
 
-from placer.errors import InputError, quoted
+from placer.errors import InputError, quoted, suggest
 from placer.limits import MAX_ENTRY_BYTES, MAX_GPUS, MAX_STAGES
 from placer.tracing.records import Operation, RecordedCall, RecordedGroup, Recording
 from placer.workload.parallelism import Parallelism
@@ -31,8 +32,14 @@ def whole_number(word: str, what: str, least: int = 0, most: float = MAX_ENTRY_B
     return value
 
 
+def known_word(word: str, choices: Collection[str], what: str) -> str:
+    if word not in choices:
+        raise InputError(f"{quoted(word)} is not a known {what}; {suggest(word, choices)}")
+    return word
+
+
 def degrees_of(world: int, tp: int, pp: int, ep: int, has_experts: bool) -> Parallelism:
-    """AICB splits experts over the TP group too, and takes their degree out of DP."""
+    """Return the job's degrees. AICB splits experts over TP too, and takes EP out of DP."""
     if world > MAX_GPUS or pp > MAX_STAGES:
         raise InputError(
             f"the job has {world:,} GPUs in {pp:,} stages, and the limits are {MAX_GPUS:,} and "
@@ -66,7 +73,7 @@ class AicbStage:
         return self.recording.groups[self._name(axis)].members
 
     def collective(self, operation: Operation, size: int, axis: str) -> None:
-        """`size` is as AICB writes it: the whole buffer, also for an all-gather."""
+        """Record a collective. As in AICB, `size` is the whole buffer, also for an all-gather."""
         members = self.members(axis)
         if operation == "all_gather" and members:
             size = -(-size // len(members))  # AICB pads the buffer to divide evenly
@@ -76,20 +83,18 @@ class AicbStage:
                 "All-gathers over a group of unstated size are listed as reduce-scatters of the "
                 "same buffer, which send the same bytes."
             )
-        root = 0 if operation == "broadcast" else None
-        peer = members[0] if members and root == 0 else None
-        index = None if members else root
-        self.recording.add(RecordedCall(operation, size, self._name(axis), peer, index))
+        call = RecordedCall(operation, size, self._name(axis))
+        if operation == "broadcast":  # its root is the group's first member
+            call = call._replace(peer=members[0]) if members else call._replace(peer_index=0)
+        self.recording.add(call)
 
     def transfer(self, operation: Operation, size: int, direction: int, times: int = 1) -> bool:
-        """A send or recv with the next (1) or previous (-1) stage, if there is one."""
+        """Record a send or recv with the next (1) or previous (-1) stage, and say if it exists."""
         pipeline, index = self.members("pp") or (), self.index + direction
-        exists = 0 <= index < len(pipeline)
-        if exists:
-            self.recording.add(
-                RecordedCall(operation, size, self._name("pp"), pipeline[index]), times
-            )
-        return exists
+        if not 0 <= index < len(pipeline):
+            return False
+        self.recording.add(RecordedCall(operation, size, self._name("pp"), pipeline[index]), times)
+        return True
 
     def _name(self, axis: str) -> str:
         if axis not in self._names:

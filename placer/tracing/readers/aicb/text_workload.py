@@ -7,8 +7,9 @@ from typing import NamedTuple
 from placer.errors import InputError, counted, located, quoted, suggest
 from placer.files.text import content_lines
 from placer.limits import MAX_GPUS, MAX_TRACE_CALLS
-from placer.tracing.readers.aicb.stages import AicbStage, degrees_of, whole_number
+from placer.tracing.readers.aicb.stages import AicbStage, degrees_of, known_word, whole_number
 from placer.tracing.records import Operation, Recording
+from placer.tracing.spelling import OPERATIONS
 
 HEADER = re.compile(
     r'^[ \t"]*+(?:HYBRID_TRANSFORMER(?:_FWD_IN_BCKWD)?(?=[ \t,;"]++\w++ ?:)'
@@ -19,17 +20,10 @@ _WORD = re.compile(r'[^\s,;:"]+')
 _TP = "model_parallel_npu_group"
 _DEGREES = (_TP, "ep", "pp", "vpp", "ga", "all_gpus")
 _KEYS = (*_DEGREES, "pp_comm", "checkpoints", "checkpoint_initiates")
-_OPERATIONS: dict[str, Operation] = {
-    "allreduce": "all_reduce",
-    "allgather": "all_gather",
-    "reducescatter": "reduce_scatter",
-    "alltoall": "all_to_all",
-    "broadcast": "broadcast",
-}
 _SUFFIXES = {"": None, "_ep": "ep", "_dp_ep": "expert-dp"}
 _SPELLINGS = {
-    word + suffix: (operation, axis)
-    for word, operation in _OPERATIONS.items()
+    word + suffix: (OPERATIONS[word], axis)
+    for word in ("allreduce", "allgather", "reducescatter", "alltoall", "broadcast")
     for suffix, axis in _SUFFIXES.items()
 }
 _COLUMNS = 12
@@ -59,9 +53,8 @@ def parse(text: str, source: str) -> list[Recording]:
             for operation in ("send", "recv"):
                 for direction in (1, -1):
                     stage.transfer(operation, pp_comm, direction, header["ga"])
-        for sentence in _notes(header, calls):
-            stage.recording.note(sentence)
         recording = stage.recording
+        recording.notes += _notes(header, calls)
         recording.steps, recording.step_calls = 1, range(len(recording.calls))
         recording.compute_seconds = nanoseconds / 1e9 or None
     return [stage.recording for stage in stages]
@@ -81,20 +74,15 @@ def _settings(words: list[str]) -> dict[str, int]:
     for key in rest:
         if key.isdigit() and settings.get("checkpoints"):  # one of the rows that it lists
             continue
-        if key not in _KEYS:
-            raise InputError(f"{quoted(key)} is not a known setting; {suggest(key, _KEYS)}")
-        if key in settings:
+        if known_word(key, _KEYS, "setting") in settings:
             raise InputError(f"{key} is given twice; remove one.")
-        word = next(rest, "")
-        is_degree = key in _DEGREES
-        settings[key] = (
-            whole_number(word, key, 1, MAX_GPUS) if is_degree else whole_number(word, key)
-        )
+        bounds = (1, MAX_GPUS) if key in _DEGREES else ()
+        settings[key] = whole_number(next(rest, ""), key, *bounds)
     return settings
 
 
 def _rows(lines: Iterator[tuple[int, list[str]]], source: str) -> tuple[list[_Call], int]:
-    """The calls in the order written, and the compute time in nanoseconds."""
+    """Return the calls in the order written, and the compute time in nanoseconds."""
     number, words = next(lines, (0, []))
     if not words:
         raise InputError(f"{source} is truncated, as it ends after its header; copy it again.")

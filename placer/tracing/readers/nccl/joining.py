@@ -1,8 +1,9 @@
 """Joins the ends of NCCL communicators across processes, and gives each rank its recording."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from placer.errors import InputError, some
 from placer.tracing.readers.nccl.ranks import Communicators, number_ranks
@@ -42,14 +43,15 @@ def join(logs: Sequence[Log]) -> list[Recording]:
     alone = {f"unmatched-{number}": [handle] for number, handle in enumerate(unmatched)}
     for name, ends in (communicators | alone).items():
         group, lost_rings = _group(ends, numbering.ranks)
-        notes = [_RINGS_MISSING] * lost_rings + [_UNMATCHED] * (name in alone)
         for handle in ends:
             names[handle] = name
             recording = recordings[handle.gpu]
             recording.groups[name] = group._replace(index=None if group.members else handle.index)
             recording.skipped += handle.skipped
-            for note in notes:
-                recording.note(note)
+            if lost_rings:
+                recording.note(_RINGS_MISSING)
+            if name in alone:
+                recording.note(_UNMATCHED)
     for log in logs:
         kinds = [(recordings[h.gpu], call._replace(group=names[h])) for h, call in log.kinds]
         for kind in log.calls:
@@ -85,7 +87,7 @@ def _group(ends: list[Handle], ranks: dict[LoggedGpu, int]) -> tuple[RecordedGro
 
 
 def _match(handles: list[Handle], largest: int) -> tuple[Communicators, list[Handle]]:
-    """Communicators by name, and the ends whose partners cannot be told."""
+    """Return the communicators by name, and the handles whose partners cannot be told."""
     depth: dict[Handle | None, int] = {None: -1}
     generations: dict[int, list[Handle]] = {}
     for handle in handles:
@@ -103,28 +105,21 @@ def _match(handles: list[Handle], largest: int) -> tuple[Communicators, list[Han
 def _match_generation(
     handles: list[Handle], names: dict[Handle | None, str], largest: int
 ) -> Communicators:
-    """Before NCCL 2.24, splits of one parent with one colour have the same identity.
+    """Group into communicators the handles that lie equally many splits deep.
 
-    They are told apart by their order among those of that identity, which is right when a
-    colour always means the same ranks, as in PyTorch. If two ranks then claim one place, they
-    are told apart by their order among all that the rank made.
+    Before NCCL 2.24, splits of one parent with one colour have the same identity. They are told
+    apart by their order among those of that identity, which is right when a colour always means
+    the same ranks, as in PyTorch. If two ranks then claim one place, they are told apart by their
+    order among all that the rank made.
     """
     alike: dict[str, list[Handle]] = {}
-    made: Counter[LoggedGpu] = Counter()
-    among_all = {}
     for handle in handles:
-        among_all[handle] = made[handle.gpu]
-        made[handle.gpu] += 1
         if identity := _identity(handle, names, largest):
             alike.setdefault(identity, []).append(handle)
+    among_all = _order_on_gpu(handles)
     communicators: Communicators = {}
     for identity, ends in alike.items():
-        made.clear()
-        among_alike = {}
-        for handle in ends:
-            among_alike[handle] = made[handle.gpu]
-            made[handle.gpu] += 1
-        for order in (among_alike, among_all):
+        for order in (_order_on_gpu(ends), among_all):
             found: Communicators = {}
             for handle in ends:
                 name = f"{identity}#{order[handle] + 1}" if order[handle] else identity
@@ -133,6 +128,12 @@ def _match_generation(
                 communicators |= found
                 break
     return communicators
+
+
+def _order_on_gpu(handles: list[Handle]) -> dict[Handle, int]:
+    """Number each GPU's handles from 0, in the order given."""
+    counters: dict[LoggedGpu, Iterator[int]] = defaultdict(itertools.count)
+    return {handle: next(counters[handle.gpu]) for handle in handles}
 
 
 def _identity(handle: Handle, names: dict[Handle | None, str], largest: int) -> str | None:

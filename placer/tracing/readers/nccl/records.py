@@ -8,7 +8,7 @@ from typing import NamedTuple
 from placer.errors import InputError
 from placer.limits import MAX_COMMUNICATORS, MAX_ENTRY_BYTES
 from placer.tracing.readers.nccl.rings import RingLines
-from placer.tracing.records import Operation, RecordedCall
+from placer.tracing.records import WITH_PEER, Operation, RecordedCall
 
 TORN = "their line is torn"
 
@@ -26,7 +26,6 @@ _OPERATIONS: dict[str, Operation] = {
 }
 # NCCL counts one member's share of these operations' input.
 _SIZED_PER_MEMBER = ("reduce_scatter", "all_to_all", "scatter")
-_WITH_PEER = ("broadcast", "reduce", "gather", "scatter", "send", "recv")
 
 
 class LoggedGpu(NamedTuple):
@@ -83,13 +82,13 @@ class Log:
         return handle
 
     def add(self, handle: Handle, name: str, size: int, peer: int | None) -> int | None:
-        """Record a call of `size` bytes as NCCL counts them. Gives its kind, unless skipped."""
+        """Record a call of `size` bytes as NCCL counts them, and return its kind if it is kept."""
         operation = _OPERATIONS.get(name)
         if operation is None:
             handle.skipped[f"their operation, {name}, is unknown"] += 1
             return None
         size *= handle.size if operation in _SIZED_PER_MEMBER else 1
-        peer = peer if operation in _WITH_PEER else None
+        peer = peer if operation in WITH_PEER else None
         if size > MAX_ENTRY_BYTES or not 0 <= (peer or 0) < handle.size:
             handle.skipped["their size or peer is impossible"] += 1
             return None
@@ -100,5 +99,5 @@ class Log:
 
     @property
     def has_calls(self) -> bool:
-        """Readable or not."""
+        """Whether the log holds any call, readable or not."""
         return bool(self.calls or self.skipped or any(handle.skipped for handle in self.handles))

@@ -8,16 +8,9 @@ from typing import NamedTuple
 
 from placer.errors import InputError, quoted
 from placer.limits import MAX_TRACE_EVENTS
-from placer.tracing.readers.pytorch.events import (
-    Annotation,
-    Barrier,
-    CallRequest,
-    Event,
-    Record,
-    has_peer,
-)
+from placer.tracing.readers.pytorch.events import Annotation, Barrier, CallRequest, Event, Record
 from placer.tracing.readers.pytorch.groups import Groups
-from placer.tracing.records import Operation, RecordedCall, Recording
+from placer.tracing.records import WITH_PEER, Operation, RecordedCall, Recording
 from placer.tracing.spelling import operation_of
 
 NO_SHAPES = "their sizes were not recorded; profile with record_shapes=True"
@@ -54,14 +47,14 @@ def check_event_count(count: int, source: str) -> None:
 
 
 @dataclass(slots=True)
-class _Asked:
+class _OpenRequest:
     mark: Mark
     request: CallRequest
     answered: bool = False
 
 
 class CallFinder:
-    """A record is the call. Without one the annotation is, and the request adds what it can."""
+    """Builds each call from its record, or else its annotation, plus what its request adds."""
 
     def __init__(self, recording: Recording, groups: Groups) -> None:
         self.callers: set[int] = set()  # the global ranks that the records give for this file
@@ -69,10 +62,12 @@ class CallFinder:
         self._groups = groups
         self._found: list[tuple[float, RecordedCall]] = []
         self._known: dict[RecordedCall, RecordedCall] = {}
-        self._notes: dict[str, None] = {}
+        self._assumes_even_splits = False
         self._covering: dict[Hashable, Mark] = {}  # each thread's latest record or barrier
-        self._latest: dict[Hashable, _Asked] = {}
-        self._waiting: defaultdict[tuple[Operation, int | None], deque[_Asked]] = defaultdict(deque)
+        self._latest: dict[Hashable, _OpenRequest] = {}
+        self._waiting: defaultdict[tuple[Operation, int | None], deque[_OpenRequest]] = defaultdict(
+            deque
+        )
 
     def add_calls(self, marks: list[Mark]) -> list[float]:
         """Add the calls to the recording in the order made, and return when each was made."""
@@ -86,14 +81,15 @@ class CallFinder:
         self._found.sort(key=lambda found: found[0])
         for _, call in self._found:
             self._recording.add(call)
-        self._recording.notes[:] = dict.fromkeys([*self._recording.notes, *self._notes])
+        if self._assumes_even_splits:
+            self._recording.note(_EVEN_SPLIT_NOTE)
         return [time for time, _ in self._found]
 
     def _visit(self, mark: Mark) -> None:
         event = mark.event
         if isinstance(event, Annotation) and event.name.startswith("gloo:"):
             # gloo works on threads of its own, so what surrounds its annotation means nothing.
-            self._annotation(mark, event, self._oldest_waiting(event))
+            self._annotation(mark, event, self._answer_oldest(event))
             return
         if (cover := self._covering.get(mark.thread)) and cover.holds(mark):
             return
@@ -104,32 +100,35 @@ class CallFinder:
         elif isinstance(event, Record):
             self._record(mark, event)
         else:
-            self._annotation(mark, event, self._around(mark) or self._oldest_waiting(event))
+            self._annotation(
+                mark, event, self._answer_enclosing(mark) or self._answer_oldest(event)
+            )
 
     def _request(self, mark: Mark, request: CallRequest) -> None:
-        self._around(mark)  # a dispatch mode repeats the operator inside itself
-        self._latest[mark.thread] = asked = _Asked(mark, request)
-        queue = self._waiting[request.operation, request.elements]
+        self._answer_enclosing(mark)  # a dispatch mode repeats the operator inside itself
+        self._latest[mark.thread] = asked = _OpenRequest(mark, request)
+        self._unanswered(request.operation, request.elements).append(asked)
+
+    def _unanswered(self, operation: Operation, elements: int | None) -> deque[_OpenRequest]:
+        """Return the queue of such requests, starting at the oldest that has no answer yet."""
+        queue = self._waiting[operation, elements]
         while queue and queue[0].answered:
             queue.popleft()
-        queue.append(asked)
+        return queue
 
-    def _around(self, mark: Mark) -> _Asked | None:
+    def _answer_enclosing(self, mark: Mark) -> _OpenRequest | None:
         asked = self._latest.get(mark.thread)
         if asked is None or not asked.mark.holds(mark):
             return None
         asked.answered = True
         return asked
 
-    def _oldest_waiting(self, annotation: Annotation) -> _Asked | None:
+    def _answer_oldest(self, annotation: Annotation) -> _OpenRequest | None:
         operations = [annotation.operation]
         if annotation.operation == "all_reduce":
             operations.append("reduce_scatter")  # gloo runs it as an all-reduce
         for elements in (annotation.elements, None):
-            queues = [self._waiting.get((operation, elements)) for operation in operations]
-            for queue in queues:
-                while queue and queue[0].answered:
-                    queue.popleft()
+            queues = [self._unanswered(operation, elements) for operation in operations]
             if heads := [queue[0] for queue in queues if queue]:
                 oldest = min(heads, key=lambda asked: asked.mark.start)
                 oldest.answered = True
@@ -140,7 +139,7 @@ class CallFinder:
         if record.name in _NOT_TRAFFIC:
             return
         self._covering[mark.thread] = mark
-        asked = self._around(mark)
+        asked = self._answer_enclosing(mark)
         if "barrier" in record.name:
             return
         if (operation := operation_of(record.name)) is None:
@@ -161,7 +160,7 @@ class CallFinder:
         call = RecordedCall(operation, record.elements * record.width, group)
         if group is None:
             call = call._replace(group_size=size or len(record.shares or ()) or None)
-        if has_peer(operation):
+        if operation in WITH_PEER:
             peer = member if record.peer is None else record.peer
             call = call._replace(peer=peer, peer_index=index if peer is None else None)
         elif member is not None:
@@ -169,21 +168,16 @@ class CallFinder:
         shares = request.shares if record.shares is None else record.shares
         self._keep(mark, call, None if shares and size and len(shares) != size else shares)
 
-    def _annotation(self, mark: Mark, annotation: Annotation, asked: _Asked | None) -> None:
+    def _annotation(self, mark: Mark, annotation: Annotation, asked: _OpenRequest | None) -> None:
         operation, size = annotation.operation, annotation.bytes
         request = _request_for(operation, asked)
-        if (
-            operation == "scatter"
-            and annotation.elements is None
-            and request.peer_index is not None
-        ):
+        has_shapes = annotation.elements is not None
+        if operation == "scatter" and not has_shapes and request.peer_index is not None:
             size = 0  # only the root has an input
         if "sparse" in annotation.name:
             self._recording.skipped[_SPARSE] += 1
         elif size is None:
-            self._recording.skipped[
-                NO_SHAPES if annotation.elements is None else _UNKNOWN_TYPE
-            ] += 1
+            self._recording.skipped[_UNKNOWN_TYPE if has_shapes else NO_SHAPES] += 1
         else:
             if operation == "all_to_all" and annotation.elements and request.elements:
                 # For a list of tensors, the annotation may show the first alone.
@@ -195,15 +189,15 @@ class CallFinder:
     def _keep(self, mark: Mark, call: RecordedCall, shares: tuple[int, ...] | None) -> None:
         if call.operation == "all_to_all":
             if shares is None:
-                self._notes[_EVEN_SPLIT_NOTE] = None
+                self._assumes_even_splits = True
             elif len(set(shares)) > 1 and (total := sum(shares)):
                 edges = [call.bytes * edge // total for edge in accumulate(shares, initial=0)]
                 call = call._replace(splits=tuple(b - a for a, b in pairwise(edges)))
         self._found.append((mark.start, self._known.setdefault(call, call)))
 
 
-def _request_for(operation: Operation, asked: _Asked | None) -> CallRequest:
-    """A call that runs as another operation keeps only the size of its group."""
+def _request_for(operation: Operation, asked: _OpenRequest | None) -> CallRequest:
+    """Return a call's request. One for another operation gives only the size of its group."""
     if asked is None:
         return CallRequest(operation)
     if asked.request.operation == operation:

@@ -12,7 +12,17 @@ from placer.files.text import decode
 from placer.limits import MAX_DUMP_BYTES, MAX_DUMP_NUMBERS, MAX_GPUS, MAX_NAME_LENGTH
 from placer.tracing.readers.pytorch import plain_pickle
 from placer.tracing.readers.whole import head_text, read_whole
-from placer.tracing.records import Format, Operation, RecordedCall, RecordedGroup, Recording
+from placer.tracing.records import (
+    POINT_TO_POINT,
+    ROOTED,
+    UNKNOWN_ELEMENT_TYPE,
+    UNKNOWN_PEER,
+    Format,
+    Operation,
+    RecordedCall,
+    RecordedGroup,
+    Recording,
+)
 from placer.tracing.spelling import element_bytes, operation_of, rank_in_name
 
 _JSON_KEY = re.compile(r'"(?:profiling_name"\s*:|comm_lib_version"\s*:|pg_config"\s*:\s*\{)')
@@ -101,7 +111,7 @@ class _Reader:
             return
         what = f"group {quoted(name)}"
         config = self._checked(_GroupConfig, written, what)
-        self._spend(1 + len(config.ranks))
+        self._count_values(1 + len(config.ranks))
         if isinstance(config.ranks, list):
             members = tuple(config.ranks)
         elif _RANK_LIST.fullmatch(config.ranks):
@@ -115,14 +125,14 @@ class _Reader:
             self.recording.world = len(members)
 
     def find_rank(self) -> None:
-        """The file name gives the rank, and it must be one that is in all the dump's groups."""
+        """Take the rank from the file's name, and check that it is in all the dump's groups."""
         recording = self.recording
         recording.rank = named = rank_in_name(recording.source)
         listed = [set(group.members) for group in recording.groups.values() if group.members]
         possible = set.intersection(*listed) if listed else set()
         if len(possible) == 1 and named not in possible:
             recording.rank = possible.pop()
-            self.recording.note(
+            recording.note(
                 "A dump's rank was taken from its groups, as its file name does not fit."
             )
         elif possible and named is not None and named not in possible:
@@ -134,7 +144,7 @@ class _Reader:
     def add_entry(self, written: Any, number: int) -> None:
         entry = self._checked(_Entry, written, f"entry {number:,}")
         shapes = (*entry.input_sizes, *entry.output_sizes)
-        self._spend(16 + len(entry.input_dtypes) + sum(1 + len(shape) for shape in shapes))
+        self._count_values(16 + len(entry.input_dtypes) + sum(1 + len(shape) for shape in shapes))
         if entry.record_id is not None:
             self.record_ids.append(entry.record_id)
         self.any_retired |= entry.retired
@@ -164,21 +174,21 @@ class _Reader:
                 skipped[f"their operation, {quoted(entry.profiling_name)}, is unknown"] += 1
             return
         if len(widths) != len(entry.input_sizes):
-            skipped["their element type is missing or unknown"] += 1
+            skipped[UNKNOWN_ELEMENT_TYPE] += 1
             return
         elements = [math.prod(shape) for shape in entry.input_sizes]
         size = sum(count * width for count, width in zip(elements, widths, strict=True))
         call = RecordedCall(operation, size, group)
-        if operation in ("send", "recv"):
+        if operation in POINT_TO_POINT:
             if not (ends := _ENDS.search(entry.profiling_name)):
-                skipped["their peer is not recorded"] += 1
+                skipped[UNKNOWN_PEER] += 1
                 return
             call = self._with_peer(call, int(ends[2]), number)
         elif operation == "all_to_all":
             self.recording.note(
                 "The flight recorder keeps no all-to-all splits, so they are taken as even."
             )
-        elif operation in ("broadcast", "reduce", "gather", "scatter"):
+        elif operation in ROOTED:
             self.recording.note(
                 "The flight recorder does not say which rank is the root of a call."
             )
@@ -195,7 +205,7 @@ class _Reader:
         return call._replace(peer=members[index])
 
     def _learn_size(self, name: str, operation: Operation, inputs: int, entry: _Entry) -> None:
-        """The buffers of a gather or scatter differ by the size of the group."""
+        """Infer a group's size from the ratio of a gather's or scatter's two buffers."""
         group, outputs = self.recording.groups[name], sum(map(math.prod, entry.output_sizes))
         part, whole = (inputs, outputs) if operation == "all_gather" else (outputs, inputs)
         if group.members is None and 0 < part < whole <= part * MAX_GPUS and whole % part == 0:
@@ -216,8 +226,8 @@ class _Reader:
                 "that start in mid-step; raise TORCH_FR_BUFFER_SIZE to keep more calls."
             )
 
-    def _spend(self, numbers: int) -> None:
-        """A pickle can refer to one list many times, so its size does not bound the work."""
+    def _count_values(self, numbers: int) -> None:
+        """Count values against the limit, since a small pickle can repeat one list many times."""
         self.numbers += numbers
         if self.numbers > MAX_DUMP_NUMBERS:
             raise InputError(

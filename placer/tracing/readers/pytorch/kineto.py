@@ -8,14 +8,7 @@ from typing import IO, Annotated
 import msgspec
 
 from placer.limits import MAX_GPUS
-from placer.tracing.readers.json_stream import (
-    DECODING_ERRORS,
-    JsonStream,
-    damaged,
-    fault_of,
-    opening_text,
-    small,
-)
+from placer.tracing.readers.json_stream import JsonStream, damaged, refusing_damage, within_limit
 from placer.tracing.readers.pytorch.calls import CallFinder, Mark, check_event_count
 from placer.tracing.readers.pytorch.events import (
     COMMUNICATION,
@@ -25,8 +18,8 @@ from placer.tracing.readers.pytorch.events import (
     Event,
     GroupFacts,
     Record,
-    listed,
     operator_event,
+    parse_list,
     shares_in,
 )
 from placer.tracing.readers.pytorch.gpu_time import GpuTime
@@ -42,8 +35,8 @@ _LEGACY_CPU = "CPU functions"
 _KERNELS = frozenset(("kernel", "Kernel"))
 _LAUNCHES = frozenset(("cuda_runtime", "cuda_driver", "xpu_runtime", "Runtime"))
 _WANTED = (*COMMUNICATION, *LANDMARKS)
-_TOP_KEY = re.compile(r'"(?:traceEvents|distributedInfo|deviceProperties)"\s*:')
-_EVENT_KEY = re.compile(r'"ph"\s*:')
+_TOP_KEY = re.compile(rb'"(?:traceEvents|distributedInfo|deviceProperties)"\s*:')
+_EVENT_KEY = re.compile(rb'"ph"\s*:')
 _RANK_WORD = re.compile(r"(?:rank|worker)\D?\d", re.IGNORECASE)
 _NO_CALLS_NOTE = (
     "Warning: the profiler wrote a file with no call in it. Give its schedule repeat=1, since an "
@@ -100,7 +93,7 @@ _decode_args = msgspec.json.Decoder(_Args, strict=False).decode
 
 
 class _Timeline:
-    """The little that is kept of the events."""
+    """Collects the calls, step marks and kernel times among the events."""
 
     def __init__(self) -> None:
         self.marks: list[Mark] = []
@@ -134,7 +127,7 @@ class _Timeline:
             self.steps.see(event.name, event.ts, max(end, event.ts))
             return
         # Without their serial numbers, most calls' arguments repeat.
-        text = msgspec.json.encode(_decode_args(small(event.args)))
+        text = msgspec.json.encode(_decode_args(within_limit(event.args)))
         parse = self._event if len(text) + len(event.name) < 4096 else _event
         found = parse(event.name, text)
         if found is not None:
@@ -155,7 +148,7 @@ def _event(name: str, text: bytes) -> Event | None:
         args.elements,
         element_bytes(args.dtype),
         GroupFacts(
-            str(args.group), args.description, size, listed(args.ranks), args.start, args.stride
+            str(args.group), args.description, size, parse_list(args.ranks), args.start, args.stride
         ),
         shares_in(args.splits),
         args.index,
@@ -172,22 +165,19 @@ def _argument(shape: list[int | list[int]], kind: str, value: str) -> Argument:
 
 
 def _recognises(head: bytes) -> bool:
-    text = opening_text(head)
-    pattern = {"{": _TOP_KEY, "[": _EVENT_KEY}.get(text[:1])
-    return bool(pattern and pattern.search(text))
+    pattern = {b"{": _TOP_KEY, b"[": _EVENT_KEY}.get(head.lstrip()[:1])
+    return bool(pattern and pattern.search(head))
 
 
 def _read(stream: IO[bytes], source: str) -> Recording:
     document = JsonStream(stream, source, keep=("distributedInfo",))
     timeline = _Timeline()
-    try:
+    with refusing_damage(source):
         for events in document.batches("traceEvents", _TraceEvent):
             timeline.see(events)
             check_event_count(len(timeline.marks) + len(timeline.steps), source)
         info = document.others.get("distributedInfo", b"{}")
         job = msgspec.json.decode(info, type=_Job, strict=False)
-    except DECODING_ERRORS as error:
-        raise damaged(source, fault_of(error)) from None
 
     recording = Recording(source, job.rank, job.world_size)
     finder = CallFinder(recording, Groups(recording, job.pg_config))
