@@ -5,13 +5,13 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, sum_by
+from placer.arrays import Floats, Ints
 from placer.errors import InputError, counted, some
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.fabric.state.names import HostFinder
 from placer.files.documents import Schema
-from placer.score.links.loads import BYTES_PER_GIGABIT, phase_loads
+from placer.score.links.loads import BYTES_PER_GIGABIT, phase_loads, step_bytes
 from placer.score.links.paths import find_paths
 from placer.workload.workload import Workload
 
@@ -98,13 +98,12 @@ def with_neighbours(fabric: Fabric, added: Sequence[Neighbour] = ()) -> Fabric:
         free[job.find_hosts(fabric)[len(job.slots) :]] = False
     taken = int(np.count_nonzero(fabric.free.any(axis=1) & ~free.any(axis=1)))
     shares = [_shares(job, placement) for job, placement in zip(jobs, placements, strict=True)]
+    ruled_out = fabric.ruled_out
+    if taken:
+        ruled_out += (("held by --background", taken),)
     plain = {field.name: getattr(fabric, field.name) for field in fields(Fabric)}
-    return replace(
-        SharedFabric(**plain, neighbours=jobs),
-        free=free,
-        background=np.sum(shares, axis=0),
-        ruled_out=(*fabric.ruled_out, *[("held by --background", taken)] * bool(taken)),
-    )
+    shared = SharedFabric(**plain, neighbours=jobs)
+    return replace(shared, free=free, background=np.sum(shares, axis=0), ruled_out=ruled_out)
 
 
 def refuse_overlap(placement: Placement, whose: str, others: Sequence[Neighbour]) -> None:
@@ -124,11 +123,7 @@ def refuse_overlap(placement: Placement, whose: str, others: Sequence[Neighbour]
 def _shares(job: Neighbour, placement: Placement) -> Floats:
     """The job's mean rate over each link's live capacity: up, then down."""
     fabric, switches = placement.fabric, placement.fabric.switches
-    links = len(switches.cables)
-    link = switches.link_of_cable if fabric.router.by_cable else np.arange(links)
-    sent = np.zeros((2, links))
-    for load in phase_loads(find_paths(job.workload, placement)):
-        sent += [sum_by(link, one_way, links) for one_way in load.link]
+    sent = step_bytes(fabric, phase_loads(find_paths(job.workload, placement))).reshape(2, -1)
     rate = switches.live_cables * switches.gbps * BYTES_PER_GIGABIT * fabric.line_share
     # A job that this fabric holds up cannot do more than never pause.
     return np.divide(sent, np.maximum(rate * job.seconds, sent), out=sent, where=sent > 0)

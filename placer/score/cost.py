@@ -129,7 +129,7 @@ def price_assumptions(prices: Prices, fabric: Fabric | None = None) -> list[str]
     if len(defaults) == len(_FIGURES):
         source = "; these are unverified defaults, so give yours with --prices"
     else:
-        source = f"; unverified defaults fill in {', '.join(defaults)}" * bool(defaults)
+        source = f"; unverified defaults fill in {', '.join(defaults)}" if defaults else ""
     notes = [f"{_in_words(prices, BASE_GBPS)}{source}."]
     notes += [f"{_in_words(prices, s.gbps)}." for s in prices.speeds if s.gbps != BASE_GBPS]
     notes.append(

@@ -18,7 +18,7 @@ from placer.fabric.state.failures import without_parts
 from placer.fabric.state.parts import cable_name
 from placer.files.documents import Schema
 from placer.score.background import neighbours_of, with_neighbours
-from placer.score.links.loads import phase_loads
+from placer.score.links.loads import phase_loads, step_bytes
 from placer.score.links.paths import Paths, find_paths
 from placer.score.rules import broken_rules
 from placer.score.scorer import tier_name
@@ -51,10 +51,10 @@ def worst_failures(
 ) -> tuple[Failure, ...]:
     """For each tier from the leaves up, the switch and then the uplink whose loss harms most."""
     trial = _Trial(workload, placement)
-    sorts = list(trial.distinct_parts())
-    done, total = 0, sum(len(parts) for _, parts in sorts)
+    classes = list(trial.distinct_parts())
+    done, total = 0, sum(len(parts) for _, parts in classes)
     worst = []
-    for kind, parts in sorts:
+    for kind, parts in classes:
         found = []
         for part in parts.tolist():
             found.append(trial.lose(kind, part))
@@ -77,11 +77,7 @@ class _Run:
 class _Trial:
     def __init__(self, workload: Workload, placement: Placement) -> None:
         self.workload, self.placement = workload, placement
-        description = placement.fabric.description
-        network = description.network.model_copy(update={"routing": "adaptive"})
-        self.fabric = replace(
-            placement.fabric, description=description.model_copy(update={"network": network})
-        )
+        self.fabric = placement.fabric.with_network(routing="adaptive")
         self.schedule = schedule_of(workload, self.fabric)
         paths = self._paths(self.fabric)
         self.before, self.broken_before = self._run(paths), broken_rules(paths)
@@ -98,11 +94,11 @@ class _Trial:
         is_up = switches.switch_is_up
         cable_works = is_up[wires.lower] & is_up[wires.upper]
         cable_works[list(switches.down_cables)] = False
-        sorts: list[tuple[Kind, Ints, Bools]] = []
+        classes: list[tuple[Kind, Ints, Bools]] = []
         for tier in range(switches.tiers):
-            sorts.append(("switch", switch_label, is_up & (wires.tier == tier)))
-            sorts.append(("link", cable_label, cable_works & (wires.tier[wires.lower] == tier)))
-        for kind, labels, belongs in sorts:
+            classes.append(("switch", switch_label, is_up & (wires.tier == tier)))
+            classes.append(("link", cable_label, cable_works & (wires.tier[wires.lower] == tier)))
+        for kind, labels, belongs in classes:
             if len(parts := np.flatnonzero(belongs)):
                 yield kind, np.sort(parts[np.unique(labels[parts], return_index=True)[1]])
 
@@ -120,7 +116,8 @@ class _Trial:
     def lose(self, kind: Kind, part: int) -> Failure:
         switches, wires = self.fabric.switches, self.fabric.switches.physical
         is_switch = kind == "switch"
-        broken = without_parts(self.fabric, [part] * is_switch, [part] * (not is_switch))
+        lost_switches, lost_cables = ([part], []) if is_switch else ([], [part])
+        broken = without_parts(self.fabric, lost_switches, lost_cables)
         paths, before = self._paths(with_neighbours(broken)), self.before
         after = None if paths.stops_job else self._run(paths)
         switch = part if is_switch else int(wires.lower[part])
@@ -152,18 +149,12 @@ class _Trial:
         return find_paths(self.workload, replace(self.placement, fabric=fabric))
 
     def _run(self, paths: Paths) -> _Run:
-        fabric = paths.placement.fabric
-        wire, is_used = {}, np.zeros(len(fabric.router.switches.cables), dtype=np.bool_)
-        for load in phase_loads(paths):
-            wire[load.name] = load.seconds
-            is_used |= load.link.any(axis=0)
-        if fabric.router.by_cable:
-            links = len(fabric.switches.cables)
-            is_used = np.bincount(fabric.switches.link_of_cable[is_used], minlength=links) > 0
-        step = (
-            step_breakdown(self.schedule, wire, self.fabric.calibration) if self.schedule else wire
-        )
-        return _Run(sum(wire.values()), sum(step.values()), is_used)
+        loads = list(phase_loads(paths))
+        up, down = step_bytes(paths.placement.fabric, loads).reshape(2, -1)
+        step = wire = {load.name: load.seconds for load in loads}
+        if self.schedule:
+            step = step_breakdown(self.schedule, wire, self.fabric.calibration)
+        return _Run(sum(wire.values()), sum(step.values()), up + down > 0)
 
 
 def _ratio(after: float, before: float) -> float:

@@ -10,10 +10,9 @@ import numpy as np
 
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.score.links.paths import Paths, find_paths
+from placer.score.links.paths import find_paths
 from placer.score.records import Score
 from placer.score.scorer import score_paths
-from placer.solve.problem.fitting import breaches
 from placer.solve.problem.link_strain import strained_bytes
 from placer.solve.problem.slots import Rules
 from placer.workload.workload import Workload
@@ -21,7 +20,7 @@ from placer.workload.workload import Workload
 Objective = Literal["time", "bytes"]
 
 
-def fingerprint(placement: Placement) -> bytes:
+def _fingerprint(placement: Placement) -> bytes:
     return hashlib.sha256(placement.host.tobytes() + placement.gpu.tobytes()).digest()
 
 
@@ -72,7 +71,7 @@ class CandidateScorer:
 
     def examine(self, origin: str, placement: Placement) -> Candidate:
         """Baselines often agree with each other and with the search, and then share one score."""
-        if (key := (placement.fabric, fingerprint(placement))) not in self._known:
+        if (key := (placement.fabric, _fingerprint(placement))) not in self._known:
             self._known[key] = self._checked(origin, placement)
         return replace(self._known[key], origin=origin, samples=self.samples)
 
@@ -80,14 +79,14 @@ class CandidateScorer:
         return self.examine(candidate.origin, candidate.placement)
 
     def _checked(self, origin: str, placement: Placement) -> Candidate:
-        paths: Paths = find_paths(self.workload, placement)
+        paths = find_paths(self.workload, placement)
         return Candidate(
             origin=origin,
             workload=self.workload,
             placement=placement,
             seed=self.seed,
             samples=self.samples,
-            is_valid=not breaches(paths, self.rules),
+            is_valid=not self.rules.broken_by(paths),
             tier_bytes=round(paths.tier_bytes),
             network_bytes=paths.bytes_where(paths.on_network),
             strained_bytes=strained_bytes(paths),
@@ -99,12 +98,12 @@ class CandidateCache:
     """Examines each placement once, however often it is offered."""
 
     def __init__(self, scorer: CandidateScorer) -> None:
-        self._judge = scorer
+        self._scorer = scorer
         self._candidates: dict[bytes, Candidate] = {}
 
     def examine(self, origin: str, placement: Placement) -> Candidate:
-        if (key := fingerprint(placement)) not in self._candidates:
-            self._candidates[key] = self._judge.examine(origin, placement)
+        if (key := _fingerprint(placement)) not in self._candidates:
+            self._candidates[key] = self._scorer.examine(origin, placement)
         return self._candidates[key]
 
     def __iter__(self) -> Iterator[Candidate]:

@@ -114,13 +114,9 @@ class BestCandidates:
 
     @functools.cached_property
     def chosen(self) -> Candidate:
-        # A single one needs no score.
-        is_alone = len(self.contenders) == 1
-        return (
-            self.contenders[0]
-            if is_alone
-            else fastest_worth_its_bytes(self.contenders, fewest_bytes)
-        )
+        if len(self.contenders) == 1:  # it needs no score
+            return self.contenders[0]
+        return fastest_worth_its_bytes(self.contenders, fewest_bytes)
 
     @property
     def leanest(self) -> Candidate:
@@ -141,9 +137,8 @@ def best_candidates(candidates: Iterable[Candidate], objective: Objective) -> Be
     return BestCandidates(unbeaten(valid, fewest_bytes))
 
 
-def tidiest(candidates: Iterable[Candidate], free: Bools) -> Candidate:
+def tidiest(valid: Sequence[Candidate], free: Bools) -> Candidate:
     """Pick, of those about as fast as any, the least on uplinks and then on whole groups."""
-    valid = [each for each in candidates if each.is_valid]
     fabric = valid[0].placement.fabric
     group = fabric.host_groups[0]
     room = np.bincount(group, free.sum(axis=1))

@@ -5,15 +5,14 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 
 from placer.fabric.placement import Placement
 from placer.progress import Progress, listening
-from placer.solve.bounds.certificate import bound_for, rings_reroute
-from placer.solve.bounds.loosest import is_loosest, loosest_pools
-from placer.solve.candidates import Candidate, CandidateScorer, fingerprint
+from placer.solve.bounds.certificate import bound_for, is_loosest, loosest_pools, rings_reroute
+from placer.solve.candidates import Candidate, CandidateCache, CandidateScorer
 from placer.solve.control import SearchControl, StoppedError
 from placer.solve.preference import BestCandidates, best_candidates
 from placer.solve.problem import weightings
@@ -43,7 +42,7 @@ class Solver:
         self.pools, self.scorer, self.progress = pools, scorer, progress
         self.control = SearchControl(scorer.seed)
         self.solution = Solution(best)
-        self._seen: dict[bytes, Candidate] = {}
+        self._tried = CandidateCache(scorer)
 
     def run(self, started: float, time_limit: float | None) -> Solution:
         """Search until the effort is spent, the time is up, or the user presses Ctrl-C."""
@@ -78,24 +77,17 @@ class Solver:
 
     def _search(self, endless: bool) -> None:
         """Always the same sequence, so stopping later can only give a better answer."""
-        searches = {
-            pool: Search(weightings.tier_bytes(pool), self.control, self._threads)
-            for pool in self.pools
-        }
-        for pool, search in searches.items():
-            self._follow(pool, search, search.fill_and_bound())
+        searches = {pool: self._start_search(pool) for pool in self.pools}
         bound = self._outer_bound()
         if bound is None:
             bound = min(search.proved_bound for search in searches.values())
         self.solution = replace(self.solution, bound=bound)
 
-        promising = sorted(searches, key=lambda pool: searches[pool].proved_bound)[
-            :_MOST_ISLANDS_SEARCHED
-        ]
+        by_bound = sorted(searches, key=lambda pool: searches[pool].proved_bound)
+        promising = by_bound[:_MOST_ISLANDS_SEARCHED]
         for pool in [quiet for whole in promising for quiet in least_strained_pools(whole)]:
             promising.append(pool)
-            searches[pool] = Search(weightings.tier_bytes(pool), self.control, self._threads)
-            self._follow(pool, searches[pool], searches[pool].fill_and_bound())
+            searches[pool] = self._start_search(pool)
         for pool in promising:
             self._follow(pool, searches[pool], searches[pool].host_choice())
         by_time = {
@@ -113,10 +105,16 @@ class Solver:
                 search, close = searches[pool], 0 if round_number else small_gap
                 if not (by_time and search.is_within(close / 2)):
                     self._follow(pool, search, search.run_round(round_number, close))
-                self._announce(by_time[pool].run_round(round_number) if by_time else iter(()))
+                if by_time:
+                    self._announce(by_time[pool].run_round(round_number))
             is_solved = self.solution.is_optimal or all(searches[s].is_solved for s in promising)
             if is_solved and all(search.is_done for search in by_time.values()):
                 return
+
+    def _start_search(self, pool: HostPool) -> Search:
+        search = Search(weightings.tier_bytes(pool), self.control, self._threads)
+        self._follow(pool, search, search.fill_and_bound())
+        return search
 
     def _is_good_enough(self, small_gap: float) -> bool:
         """No switch slows the fastest placement, and few bytes are left to save."""
@@ -135,33 +133,29 @@ class Solver:
         pools = loosest_pools(workload, pool, rules)
         if rings_reroute(workload, pool):
             return bound_for(workload, pools, self.control)
-        floors = []
+        bounds = []
         for loose in pools:
-            search = Search(
-                weightings.tier_bytes(loose, break_ties=False), self.control, self._threads
-            )
+            problem = weightings.tier_bytes(loose, break_ties=False)
+            search = Search(problem, self.control, self._threads)
             for _ in search.fill_and_bound():
                 self.control.check()
-            floors.append(search.proved_bound)
-        return min(floors)
+            bounds.append(search.proved_bound)
+        return min(bounds)
 
     def _examine(self, origin: str, placement: Placement) -> Candidate:
         """Let a placement challenge the best, unless it has done so before."""
         self.control.check()
-        if (key := fingerprint(placement)) not in self._seen:
-            self._seen[key] = self.scorer.examine(origin, placement)
-            best = best_candidates(
-                [*self.solution.best.contenders, self._seen[key]], self.scorer.objective
-            )
-            self.solution = replace(self.solution, best=best)
-        return self._seen[key]
+        candidate = self._tried.examine(origin, placement)
+        best = best_candidates([*self.solution.best.contenders, candidate], self.scorer.objective)
+        self.solution = replace(self.solution, best=best)
+        return candidate
 
     def _follow(self, pool: HostPool, search: Search, stages: Iterator[str]) -> None:
         for stage in stages:
             self._examine(stage, pool.in_bins(search.best))
-            self._announce(iter([stage]))
+            self._announce([stage])
 
-    def _announce(self, stages: Iterator[str]) -> None:
+    def _announce(self, stages: Iterable[str]) -> None:
         for stage in stages:
             solution, fewest = self.solution, self.solution.best.leanest.tier_bytes
             if len(solution.stages) < _STAGES_KEPT or fewest < solution.stages[-1][1]:

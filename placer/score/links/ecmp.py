@@ -10,7 +10,7 @@ from placer.arrays import Bools, Floats, Ints, ranges, starts, sum_by
 from placer.fabric.routing.up_down import Hop
 from placer.fabric.switches import Switches
 from placer.progress import announce
-from placer.score.links.loads import ROUNDING, PhaseLoad, cable_rates
+from placer.score.links.loads import ROUNDING, PhaseLoad, cable_rates, directed_links
 from placer.score.links.sharing import Sharing
 from placer.score.records import Ecmp
 
@@ -38,9 +38,8 @@ def sample_phases(loads: Sequence[PhaseLoad], samples: int | None, seed: int) ->
     """Seconds on the busiest link of each phase (columns) under each random hashing (rows)."""
     if loads[0].fabric.network.routing != "ecmp" or not _flow_hops(loads):
         return np.array([[load.seconds for load in loads]])
-    count, flows = samples or usual_samples(loads), loads[0].flows_per_row
-    random = np.random.default_rng(seed)
-    columns = [_Hasher(load, flows).busiest_cable(count, random) for load in loads]
+    count, random = samples or usual_samples(loads), np.random.default_rng(seed)
+    columns = [_Hasher(load).busiest_cable(count, random) for load in loads]
     return np.maximum(np.array(columns).T, [load.host_seconds for load in loads])
 
 
@@ -50,12 +49,12 @@ def hashed_cables(load: PhaseLoad, seed: int) -> Ints:
     Each is a physical cable's number, plus the number of cables if it is crossed downwards; -1
     after the last hop.
     """
-    return _Hasher(load, load.flows_per_row).paths(np.random.default_rng(seed))
+    return _Hasher(load).paths(np.random.default_rng(seed))
 
 
 def hashed_stretches(load: PhaseLoad, sharing: Sharing, samples: int | None, seed: int) -> Floats:
     """The stretch under a few hashings, of which the first is `hashed_cables(load, seed)`."""
-    hasher, random = _Hasher(load, load.flows_per_row), np.random.default_rng(seed)
+    hasher, random = _Hasher(load), np.random.default_rng(seed)
     affordable = _SHARED_WORK // (len(load.flow_bytes) * load.flows_per_row)
     count = min(samples or _MOST_SHARED, max(affordable, _FEWEST_SHARED), _MOST_SHARED)
     return np.array([sharing.on_cables(hasher.paths(random)) for _ in range(count)])
@@ -156,14 +155,14 @@ class _Choices:
 class _Hasher:
     """Numbers the cables that one phase can use, and throws its flows at them."""
 
-    def __init__(self, load: PhaseLoad, flows: int) -> None:
-        switches, links = load.switches, len(load.switches.cables)
+    def __init__(self, load: PhaseLoad) -> None:
+        switches, flows = load.switches, load.flows_per_row
         self.load, self.flows = load, flows
         used = load.link.ravel() > 0
         cables = np.tile(switches.cables, 2) * used
         self.rate = np.repeat(cable_rates(load.fabric).ravel(), cables)
         self.choices = [
-            _Choices(hop, switches, starts(cables)[hop.link + links * ~hop.upward])
+            _Choices(hop, switches, starts(cables)[directed_links(hop, switches)])
             for hop in load.hops
         ]
         self.used_cables = cables

@@ -1,6 +1,6 @@
 """The load on every link in one phase, when traffic spreads evenly over equal routes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -108,6 +108,19 @@ def cable_rates(fabric: Fabric) -> Floats:
     return rates[:, switches.link_of_cable] if fabric.router.by_cable else rates
 
 
+def fabric_links(fabric: Fabric) -> Ints:
+    """Map the router's links to those of `fabric.switches`: all that lead up, then all down."""
+    count = len(fabric.switches.cables)
+    link = fabric.switches.link_of_cable if fabric.router.by_cable else np.arange(count)
+    return np.concatenate([link, link + count])
+
+
+def step_bytes(fabric: Fabric, loads: Iterable[PhaseLoad]) -> Floats:
+    """Sum the phases' bytes on each link of `fabric.switches`: up, then down."""
+    link, count = fabric_links(fabric), 2 * len(fabric.switches.cables)
+    return sum((sum_by(link, load.link.ravel(), count) for load in loads), np.zeros(count))
+
+
 def phase_loads(paths: Paths) -> Iterator[PhaseLoad]:
     """The even spread of each phase that has traffic."""
     for phase in np.flatnonzero(np.bincount(paths.traffic.phase)):
@@ -175,15 +188,23 @@ def _on_gpus(paths: Paths, moves: Bools) -> Floats:
     return found
 
 
+def directed_links(hop: Hop, switches: Switches) -> Ints:
+    """Return each option's link, plus the number of links where it leads down."""
+    return hop.link + len(switches.cables) * ~hop.upward
+
+
+def hop_shares(hop: Hop, switches: Switches) -> Floats:
+    """Return each option's share of the capacity that leads on from its switch."""
+    capacity = (switches.cables * switches.gbps)[hop.link]
+    return capacity / sum_by(hop.state, capacity, 0)[hop.state]
+
+
 def _spread(switches: Switches, size: Floats, state: Ints, hops: list[Hop]) -> Floats:
     """Each switch divides its traffic among its next links by their capacity."""
     links = len(switches.cables)
     load = np.zeros(2 * links)
     for hop in hops:
-        states = int(hop.state[-1]) + 1
-        capacity = (switches.cables * switches.gbps)[hop.link]
-        share = capacity / sum_by(hop.state, capacity, states)[hop.state]
-        carried = sum_by(state, size, states)[hop.state] * share
-        load += sum_by(hop.link + links * ~hop.upward, carried, 2 * links)
+        carried = sum_by(state, size, int(hop.state[-1]) + 1)[hop.state] * hop_shares(hop, switches)
+        load += sum_by(directed_links(hop, switches), carried, 2 * links)
         state, size = hop.next_state[hop.next_state >= 0], carried[hop.next_state >= 0]
     return load.reshape(2, links)

@@ -14,7 +14,7 @@ from placer.fabric.switches import Switches
 from placer.limits import MAX_PINNED_FLOWS
 from placer.score.links import pinned_kernels as kernels
 from placer.score.links.colouring import coloured_paths
-from placer.score.links.loads import ROUNDING, PhaseLoad, cable_rates
+from placer.score.links.loads import ROUNDING, PhaseLoad, cable_rates, directed_links
 
 # Gains below this share of the time are not searched for.
 _SMALLEST_GAIN = 1e-3
@@ -60,7 +60,7 @@ class _Search:
     """The hops of a phase as one graph, whose edges are directed cables."""
 
     def __init__(self, load: PhaseLoad) -> None:
-        self.hops, self.links = load.hops, len(load.switches.cables)
+        self.hops, self.switches = load.hops, load.switches
         self.rate = cable_rates(load.fabric).ravel()
 
     def any_paths(self, state: Ints) -> Ints:
@@ -68,7 +68,7 @@ class _Search:
         row = np.arange(len(state))
         for at, hop in enumerate(self.hops):
             option = np.searchsorted(hop.state, state)
-            paths[row, at] = hop.link[option] + self.links * ~hop.upward[option]
+            paths[row, at] = directed_links(hop, self.switches)[option]
             state = hop.next_state[option]
             row, state = row[state >= 0], state[state >= 0]
         return paths
@@ -84,7 +84,7 @@ class _Search:
         ]
         return (
             starts(np.concatenate([*options, [0]])),
-            np.concatenate([hop.link + self.links * ~hop.upward for hop in self.hops]),
+            np.concatenate([directed_links(hop, self.switches) for hop in self.hops]),
             np.concatenate(after),
         )
 

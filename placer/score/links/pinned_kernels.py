@@ -48,7 +48,7 @@ def colour_edges(left: Ints, right: Ints, colours: Ints, edge_at: Ints, colour: 
 
 
 @compiled
-def _pain(fullness: float) -> float:
+def _overload(fullness: float) -> float:
     """Nothing up to the target, and more than in proportion past it."""
     return (fullness - 1) * fullness if fullness > 1 else 0.0
 
@@ -65,7 +65,7 @@ def _reroute(
     stack: Ints,
     spent: Floats,
 ) -> int:
-    """Put one flow on its least painful path, by branch and bound. Returns the options tried.
+    """Put one flow on its least overloaded path, by branch and bound. Returns the options tried.
 
     Rows of `cables` are load, 1 / capacity and penalty. The flow is not in the load.
     """
@@ -75,7 +75,7 @@ def _reroute(
         cable = path[hop]
         if cable >= 0:
             load, scale = cables[cable, 0], cables[cable, 1]
-            best += cables[cable, 2] * (_pain((load + size) * scale) - _pain(load * scale))
+            best += cables[cable, 2] * (_overload((load + size) * scale) - _overload(load * scale))
     depth, work = 0, 0
     stack[0, 0], stack[0, 1], spent[0] = state, 0, 0.0
     while depth >= 0 and best > 0:
@@ -93,7 +93,7 @@ def _reroute(
         work += 1
         load, scale = cables[cable, 0], cables[cable, 1]
         cost = spent[depth] + cables[cable, 2] * (
-            _pain((load + size) * scale) - _pain(load * scale)
+            _overload((load + size) * scale) - _overload(load * scale)
         )
         if cost >= best:
             continue
@@ -126,7 +126,7 @@ def relieve(
 
     Cables take turns to offer their oldest flow a move, and a cable's penalty grows while it is
     too full, so that it pushes flows even onto full cables, which pass others on. The search
-    gives up after `patience` work without a new low in the total pain.
+    gives up after `patience` work without a new low in the total overload.
 
     `ring` holds a circular list for each cable: its head, then a node for each hop of each flow.
     A row of `queue` has a place in the line of full cables, and whether that cable is in line.
@@ -135,7 +135,7 @@ def relieve(
     for cable in range(count):
         ring[cable, 0] = ring[cable, 1] = cable
     front = waiting = turn = idle = 0
-    pain, least = 0.0, _NEVER
+    overload, least = 0.0, _NEVER
     while turn < 2 * flows or (waiting > 0 and idle < patience):
         turn += 1
         full = -1
@@ -163,9 +163,9 @@ def relieve(
                 cable, node = paths[flow, hop], count + flow * hops + hop
                 if cable < 0:
                     break
-                pain -= _pain(cables[cable, 0] * cables[cable, 1])
+                overload -= _overload(cables[cable, 0] * cables[cable, 1])
                 cables[cable, 0] += sign * size[flow]
-                pain += _pain(cables[cable, 0] * cables[cable, 1])
+                overload += _overload(cables[cable, 0] * cables[cable, 1])
                 if sign < 0:
                     ring[ring[node, 0], 1], ring[ring[node, 1], 0] = ring[node, 1], ring[node, 0]
                     continue
@@ -177,5 +177,5 @@ def relieve(
                     waiting += 1
         if full < 0:
             idle = 0
-        elif pain < least * 0.999 and pain > 0:
-            least, idle = pain, 0
+        elif overload < least * 0.999 and overload > 0:
+            least, idle = overload, 0

@@ -49,7 +49,7 @@ def take_relays(
     """Change the last three, in place, wherever a relay saves a tier or is the only way."""
     fabric, rail = placement.fabric, placement.fabric.gpu_rail.ravel()
     far = np.flatnonzero((tier == NO_ROUTE) | ((rail[sender] != rail[receiver]) & (tier > 0)))
-    for senders, receivers in _ways(placement) if len(far) else ():
+    for senders, receivers in _relay_choices(placement) if len(far) else ():
         teams = senders.team_of_gpu[sender[far]], receivers.team_of_gpu[receiver[far]]
         width = receivers.gpus.shape[1]
         climb, pair = _best_pairs(fabric, senders, receivers, *teams, phase[far])
@@ -61,7 +61,7 @@ def take_relays(
             break
 
 
-def _ways(placement: Placement) -> Iterator[tuple[_Teams, _Teams]]:
+def _relay_choices(placement: Placement) -> Iterator[tuple[_Teams, _Teams]]:
     """Who may send and who may receive; each way is tried only where those before find no route."""
     fabric, hosts = placement.fabric, np.unique(placement.host)
     gpus = hosts[:, None] * fabric.gpus_per_host + np.arange(fabric.gpus_per_host)
@@ -96,17 +96,18 @@ def _best_pairs(
         one, other = np.broadcast_arrays(src_leaf[a][:, :, None], dst_leaf[b][:, None, :])
         climbs, exists = np.full(one.shape, NO_ROUTE), (one != _NONE) & (other != _NONE)
         climbs[exists] = fabric.router.climb(one[exists], other[exists])
-        cost = (2 * climbs + (src_rail[a][:, :, None] != dst_rail[b][:, None, :])).reshape(
-            -1, pairs
-        )
+        changes_rails = src_rail[a][:, :, None] != dst_rail[b][:, None, :]
+        cost = (2 * climbs + changes_rails).reshape(-1, pairs)
         least = cost.min(axis=1)
         is_best = cost == least[:, None]
         is_best[least // 2 == NO_ROUTE] = np.arange(pairs) == 0
         parts.append((least // 2, is_best.sum(axis=1), np.nonzero(is_best)[1]))
     climb, ties, tied = map(np.concatenate, zip(*parts, strict=True))
     chosen, ties = starts(ties)[case], ties[case]
-    open_ = np.flatnonzero(ties > 1)
-    queue = (phase[open_] * len(senders.gpus) + src[open_]) * pairs + tied[chosen[open_]]
+    undecided = np.flatnonzero(ties > 1)
+    queue = (phase[undecided] * len(senders.gpus) + src[undecided]) * pairs + tied[
+        chosen[undecided]
+    ]
     # Each team starts at another pair, so that many senders do not all pick one receiver.
-    chosen[open_] += (occurrence(queue) + src[open_]) % ties[open_]
+    chosen[undecided] += (occurrence(queue) + src[undecided]) % ties[undecided]
     return climb[case], tied[chosen]

@@ -1,14 +1,24 @@
 """How much longer than its busiest link a phase takes, when flows of unlike sizes share links."""
 
 import functools
+import logging
 
 import numpy as np
 
-from placer.arrays import Bools, Floats, Ints, ranges, starts, sum_by
+from placer.arrays import Bools, Floats, Ints, ranges, starts
 from placer.limits import MAX_SHARED_CONNECTIONS, MAX_SHARED_FLOWS
-from placer.score.links.loads import PhaseLoad, cable_rates, nic_rate, nvlink_rate
+from placer.score.links.loads import (
+    PhaseLoad,
+    cable_rates,
+    directed_links,
+    hop_shares,
+    nic_rate,
+    nvlink_rate,
+)
 from placer.score.links.max_min import Flows, stretch
 from placer.score.links.paths import NVLINK, Paths
+
+_log = logging.getLogger(__name__)
 
 # Equal flows end with the busiest link, and flows within this ratio at most that much later.
 _ALIKE = 1.05
@@ -37,6 +47,7 @@ class Sharing:
             return 1
         if spread := _every_path(load):
             return self._stretch(*spread, (load.switches.cables * cable_rates(load.fabric)).ravel())
+        _log.debug("The %s phase has too many paths; sharing only the hosts' links", load.name)
         no_cables = np.empty((len(load.flow_bytes), 1, 0), dtype=np.int64)
         return max(1, self.on_cables(no_cables) * load.host_seconds / load.seconds)
 
@@ -95,9 +106,8 @@ def _every_path(load: PhaseLoad) -> tuple[Ints, Floats, Ints] | None:
         options = np.append(np.bincount(hop.state), 1)
         if options[state].sum() > MAX_SHARED_FLOWS:
             return None
-        capacity = (switches.cables * switches.gbps)[hop.link]
-        part = np.append(capacity / sum_by(hop.state, capacity, 0)[hop.state], 1)
-        link = np.append(hop.link + len(switches.cables) * ~hop.upward, -1)
+        part = np.append(hop_shares(hop, switches), 1)
+        link = np.append(directed_links(hop, switches), -1)
         path = np.repeat(np.arange(len(state)), options[state])
         option = ranges(starts(options)[state], options[state])
         row, share = row[path], share[path] * part[option]

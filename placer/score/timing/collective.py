@@ -12,7 +12,6 @@ from placer.calibration import Calibration
 from placer.errors import InputError, counted
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.fabric.routing.up_down import NO_ROUTE
 from placer.score.links.loads import phase_load
 from placer.score.links.paths import Paths, find_paths
 from placer.score.records import Phase
@@ -100,11 +99,7 @@ def collective_timer(
     call = Collective(operation, members, _SCORED_BYTES, 1, kind, "bus")
     workload = Workload(operation, lower([call], placement.domain, placement.rail))
     paths = find_paths(workload, placement)
-    return (
-        None
-        if (paths.tier == NO_ROUTE).any()
-        else CollectiveTimer(operation, members, workload, paths)
-    )
+    return None if paths.stops_job else CollectiveTimer(operation, members, workload, paths)
 
 
 def first_hosts(fabric: Fabric, count: int) -> Ints:

@@ -38,7 +38,7 @@ def latency_seconds(job: Job, fabric: Fabric) -> dict[str, float]:
         for call in stage_calls(job, stage):
             size, local = _members(job, call, fabric)
             if call.group.size == 2:
-                size, local = 2, 1 + (local == size)
+                size, local = 2, (2 if local == size else 1)
             each = call_latency(fabric, call.operation, size, local, call.bytes / call.pieces)
             total[phase_of(call)] += call.times * call.pieces * each
         found |= {phase: max(found[phase], seconds) for phase, seconds in total.items()}

@@ -16,7 +16,7 @@ def call_latency(
     if operation in ("send", "shift", "all_to_all"):
         return between if domains > 1 else inside
     crossings = domains if domains > 1 else 0
-    # A pass has one hop fewer than the ring, and a pipelined ring hides all but one lap.
+    # A pass has one hop fewer than the ring, and a pipelined ring hides all but one pass.
     ring = (members - 1) / members * (crossings * between + (members - crossings) * inside)
     if operation != "all_reduce":
         return ring

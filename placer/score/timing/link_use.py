@@ -12,7 +12,14 @@ from placer.calibration import Calibration
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.score.links.ecmp import hashed_cables
-from placer.score.links.loads import BYTES_PER_GIGABIT, PhaseLoad, cable_rates, phase_loads
+from placer.score.links.loads import (
+    BYTES_PER_GIGABIT,
+    PhaseLoad,
+    cable_rates,
+    fabric_links,
+    phase_loads,
+    step_bytes,
+)
 from placer.score.links.paths import Paths, find_paths
 from placer.score.links.sharing import Sharing
 from placer.score.records import WireTimes
@@ -70,12 +77,10 @@ def link_use(workload: Workload, placement: Placement, seed: int) -> LinkUse:
     fabric, paths = placement.fabric, find_paths(workload, placement)
     schedule = schedule_of(workload, fabric)
     assert schedule, "a model's job has one"
-    loads, count = list(phase_loads(paths)), len(fabric.switches.cables)
-    link = fabric.switches.link_of_cable if fabric.router.by_cable else np.arange(count)
-    link = np.concatenate([link, link + count])
-    sent = sum((sum_by(link, x.link.ravel(), 2 * count) for x in loads), np.zeros(2 * count))
+    loads = list(phase_loads(paths))
+    sent = step_bytes(fabric, loads)
     links = np.flatnonzero(sent)
-    column = np.searchsorted(links, link)
+    column = np.searchsorted(links, fabric_links(fabric))
     # Not the policies' stream, or one that chose by these very hashings would gain by luck.
     random = np.random.default_rng([seed, 1])
     return LinkUse(

@@ -6,7 +6,7 @@ from placer.arrays import Ints
 from placer.errors import DoesNotFitError
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement, in_gpu_order
-from placer.solve.problem.host_pool import HostPool, roomy_islands, unit_traffic
+from placer.solve.problem.host_pool import HostPool, roomy_islands
 from placer.solve.problem.link_strain import island_options
 from placer.solve.problem.slots import Slots
 from placer.workload.workload import Workload
@@ -26,9 +26,5 @@ def plain_pools(workload: Workload, fabric: Fabric, sizes: Ints) -> list[HostPoo
     rail = fabric.gpu_rail[room.argmax(), slots.position_of_rank]
     for labels in island_options(fabric):
         if islands := sorted(roomy_islands(fabric, slots, labels), key=lambda x: len(x[1])):
-            traffic = unit_traffic(workload, fabric, slots, rail)
-            return [
-                PlainPool(fabric, slots, rail, traffic, *island, fabric.host_groups)
-                for island in islands
-            ]
+            return PlainPool.on_islands(workload, fabric, slots, rail, islands)
     raise DoesNotFitError(f"{fabric.name} has too few free hosts for this job; plan it again.")

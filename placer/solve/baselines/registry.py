@@ -15,10 +15,6 @@ from placer.solve.baselines.slurm_tree import slurm_tree
 from placer.solve.candidates import Candidate, CandidateScorer
 from placer.solve.problem.host_pool import HostPool
 
-USUAL = ("name-order", "best-fit", "random")
-# Our re-implementations of other schedulers, not the programs themselves.
-PEERS = ("slurm-tree", "slurm-block", "kueue", "koordinator", "arnold")
-
 # Each yields a placement for every setting worth trying, and none if it would refuse the job.
 _BASELINES: dict[str, Callable[[SchedulerRequest], Iterable[Placement]]] = {
     "name-order": lambda request: [name_order(request.pool)],
@@ -30,6 +26,9 @@ _BASELINES: dict[str, Callable[[SchedulerRequest], Iterable[Placement]]] = {
     "koordinator": koordinator,
     "arnold": arnold,
 }
+USUAL = ("name-order", "best-fit", "random")  # shown beside every plan
+# Our re-implementations of other schedulers, not the programs themselves.
+PEERS = tuple(name for name in _BASELINES if name not in USUAL)
 
 
 def baseline_names(asked: str | Iterable[str]) -> list[str]:

@@ -28,15 +28,13 @@ def find_rival(pools: list[HostPool], scorer: CandidateScorer) -> Candidate:
 
 def with_segments(pools: list[HostPool], scorer: CandidateScorer) -> dict[str, Candidate]:
     """What the scheduler grants when asked to keep runs of hosts together, by the flag to give."""
-    scheduler, request = (
-        _scheduler_that_chooses(pools),
-        SchedulerRequest(pools[0], workload=scorer.workload),
-    )
+    scheduler = _scheduler_that_chooses(pools)
     if not scheduler or scheduler.kind == "slurm-tree":
         return {}
     flag = "--segment={}"
     if scheduler.kind == "kueue":
         flag = "kueue.x-k8s.io/podset-slice-size={}"
+    request = SchedulerRequest(pools[0], workload=scorer.workload)
     hosts = request.needed
     sizes = [size for size in request.group_sizes if 1 < size < hosts and hosts % size == 0]
     found = {flag.format(size): _fastest_grant("segment", pools, scorer, size) for size in sizes}
@@ -54,10 +52,9 @@ def _fastest_grant(
     """None if the job would wait. Where versions differ, the user is taken to have the better."""
     scheduler, pool = pools[0].fabric.description.scheduler, pools[0]
     assert scheduler
-    grants = {
-        places.tobytes(): places for places in _grants(scheduler, SchedulerRequest(pool), segment)
-    }
-    found = [scorer.examine(name, pool.in_order(places)) for places in grants.values()]
+    grants = _grants(scheduler, SchedulerRequest(pool), segment)
+    distinct = {places.tobytes(): places for places in grants}
+    found = [scorer.examine(name, pool.in_order(places)) for places in distinct.values()]
     return min(found, key=lambda each: (each.stops_job, fastest(each)), default=None)
 
 

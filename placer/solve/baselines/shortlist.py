@@ -10,7 +10,7 @@ from placer.solve.candidates import Candidate, CandidateScorer
 from placer.solve.preference import fastest, fewest_bytes
 from placer.solve.problem.host_pool import HostPool
 
-# Settings are judged in full until their ranks add up to this, but never fewer than _FEWEST.
+# Settings are scored in full until their ranks add up to this, but never fewer than _FEWEST.
 _RANKS_JUDGED = 50_000
 _FEWEST = 3
 
@@ -23,17 +23,16 @@ def best_setting(
     most = max(_FEWEST, _RANKS_JUDGED // scorer.workload.ranks)
     if len(found) > most:
         found = _promising_first(found, pool, by_kind=scorer.objective == "time")
-    judged: list[Candidate] = []
-    valid: list[Candidate] = []
+    examined, valid = [], []
     for placement in found:
-        judged.append(scorer.examine(name, placement))
-        if judged[-1].is_valid:
-            valid.append(judged[-1])
+        examined.append(candidate := scorer.examine(name, placement))
+        if candidate.is_valid:
+            valid.append(candidate)
         if len(valid) == most:
             break
-    if len(judged) < 2:
-        return judged[0] if judged else None
-    return min(valid or judged, key=fewest_bytes if scorer.objective == "bytes" else fastest)
+    if len(examined) < 2:
+        return examined[0] if examined else None
+    return min(valid or examined, key=fewest_bytes if scorer.objective == "bytes" else fastest)
 
 
 def _promising_first(found: list[Placement], pool: HostPool, by_kind: bool) -> list[Placement]:

@@ -1,5 +1,6 @@
 """Puts the bounds together. docs/placement.md argues why each is valid."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,8 @@ from placer.solve.control import SearchControl
 from placer.solve.problem.grid import Grid
 from placer.solve.problem.partition import PartitionProblem
 from placer.workload.traffic.matrix import KINDS
+
+_log = logging.getLogger(__name__)
 
 _RING_KINDS = ("tp", "dp", "other")
 
@@ -85,6 +88,7 @@ def _level_costs(
                 earned = float(prices.sum()) * grid.columns
                 found.append(_SizeCosts(tiles.cheapest(prices, control)[0], earned))
             return found
+        _log.debug("The grid of %d rows is too large for tiles; using a weaker bound", grid.rows)
     whole = _boundary(problem.size, problem.a, problem.b, parts, reroutes)
     if not reroutes:
         graph = problem.size, problem.a, problem.b

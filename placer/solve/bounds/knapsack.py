@@ -1,5 +1,7 @@
 """The cheapest way to share units among nested groups, given a cost for each size at each level."""
 
+import logging
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +9,8 @@ import numpy as np
 from placer.arrays import Floats, Ints
 from placer.solve.control import SearchControl
 from placer.solve.problem.partition import Bins
+
+_log = logging.getLogger(__name__)
 
 _MOST_ROOT_WORK = 1_000_000_000
 
@@ -35,6 +39,7 @@ def share_out(
                 combined[key] = _combine(curves, units, spare, control)
         inner.append([combined[key] for key in keys])
     if int(capacity.sum()) * min(units, spare) > _MOST_ROOT_WORK:
+        _log.debug("Too many ways to share out %d units; using the weaker, convex bound", units)
         return _convex_total(parts[0], units), inner
     return float(_combine(parts[0], units, spare, control)[units]), inner
 
@@ -60,7 +65,7 @@ def _combine(curves: list[Floats], units: int, spare: int, control: SearchContro
 def _convex_total(curves: list[Floats], units: int) -> float:
     """A weaker total for huge problems: let each group choose its size at one price per unit."""
     distinct = {id(curve): curve for curve in curves}
-    _, counts = np.unique([list(distinct).index(id(curve)) for curve in curves], return_counts=True)
+    counts = np.array(list(Counter(map(id, curves)).values()))
     high = 2 * max(float(abs(curve[np.isfinite(curve)]).max()) for curve in distinct.values())
     low, best = -high, -np.inf
     for _ in range(60):

@@ -9,7 +9,6 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import networkx as nx
 import numpy as np
 
 from placer.arrays import Bools, Floats, Ints, components, relabel
@@ -95,6 +94,8 @@ class _Layer:
         # With even degrees every cut has an even number of edges.
         if not (self.degree % 2).any():
             return False
+        import networkx as nx  # slow to import
+
         edges = zip(self.a.tolist(), self.b.tolist(), strict=True)
         return bool((self.degree == 1).any()) or nx.has_bridges(nx.Graph(edges))
 

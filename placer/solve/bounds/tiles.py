@@ -106,7 +106,7 @@ def best_prices(tiles: Tiles, capacities: Ints, control: SearchControl) -> Float
     """
     rounds = min(_MOST_PRICINGS, _PRICING_WORK // tiles.work)
     scale = max(float(tiles.row_cost.max()), float(tiles.rung_cost.max()))
-    if tiles.rows == 1 or rounds < 5 or not scale:
+    if rounds < 5 or not scale:
         return None
     from placer.solve.exact.covering import Covering
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from placer.arrays import Floats, Ints
+from placer.arrays import Floats, Ints, occurrence
+from placer.solve.problem.partition import laplacian
 
 _MOST_DEGREE_CELLS = 20_000_000
 MOST_SPECTRAL_VERTICES = 1536
@@ -17,20 +18,15 @@ def by_degrees(size: int, a: Ints, b: Ints, weight: Floats) -> Floats:
         return least
     order = np.lexsort((-weight, ends))
     table = np.zeros((size, degree.max()))
-    table[ends[order], np.arange(len(ends)) - (np.cumsum(degree) - degree)[ends[order]]] = weight[
-        order
-    ]
+    table[ends[order], occurrence(ends[order])] = weight[order]
     lost = np.sort(np.cumsum(table[:, ::-1], axis=1)[:, ::-1], axis=0)
     least[1 : degree.max() + 1] = np.diagonal(np.cumsum(lost, axis=0))
-    return np.where(least > least[::-1], least, least[::-1])
+    return np.maximum(least, least[::-1])
 
 
 def spectrum(size: int, a: Ints, b: Ints, weight: Floats) -> Floats:
     """The Laplacian's eigenvalues, rising, each lowered by more than its rounding error."""
-    laplacian = np.zeros((size, size))
-    laplacian[a, b] = laplacian[b, a] = -weight
-    laplacian[np.diag_indices(size)] = -laplacian.sum(axis=1)
-    values: Floats = np.linalg.eigvalsh(laplacian).astype(np.float64)
+    values: Floats = np.linalg.eigvalsh(laplacian(size, a, b, weight)).astype(np.float64)
     # Single precision hides the last digits, which vary with the number of threads.
     lowered: Floats = (values - 1e-6 * values[-1]).astype(np.float32).astype(np.float64)
     return np.maximum(lowered, 0)

@@ -33,8 +33,8 @@ def choose_runs(cutter: Cutter, most_arcs: int, work: float, control: SearchCont
     known = set(zip(*_as_arcs(cutter, cutter.best_runs), strict=True))
     for variable, arc in zip(chosen, zip(start, length, kind, strict=True), strict=True):
         model.add_hint(variable, arc in known)
-    if answer := cp_sat.solve(model, work, control, presolve=False):
-        taken = [arc for arc, variable in enumerate(chosen) if answer[0].boolean_value(variable)]
+    if (answer := cp_sat.solve("cut", model, work, control, presolve=False)).is_found:
+        taken = [arc for arc, flag in enumerate(chosen) if answer.solver.boolean_value(flag)]
         cutter.offer(_with_classes(cutter, length[taken], kind[taken]))
 
 
@@ -51,9 +51,8 @@ def _promising_arcs(cutter: Cutter, most: int) -> tuple[Ints, Ints, Ints, Floats
     if cutter.classes.inner is None:
         length, kind = lengths, np.searchsorted(cutter.longest, lengths)
     else:
-        kind, at = np.nonzero(
-            (lengths <= cutter.longest[:, None]) & np.isfinite(cutter.inner[:, 1:])
-        )
+        fits = (lengths <= cutter.longest[:, None]) & np.isfinite(cutter.inner[:, 1:])
+        kind, at = np.nonzero(fits)
         length = lengths[at]
     priced = cutter.cost[:, length] + cutter.inner[kind, length] + cutter.prices[kind]
     to_end = np.full(cutter.size + len(lengths) + 1, np.inf)
@@ -67,9 +66,8 @@ def _promising_arcs(cutter: Cutter, most: int) -> tuple[Ints, Ints, Ints, Floats
     for known_start, *pair in zip(*_as_arcs(cutter, cutter.best_runs), strict=True):
         excess[known_start, option[tuple(pair)]] = -np.inf
     flat = np.argsort(excess.ravel(), kind="stable")[: most + len(cutter.best_runs)]
-    start, at = np.divmod(
-        np.sort(flat[excess.ravel()[flat] < cutter.best - cutter.bound]), len(kind)
-    )
+    could_improve = excess.ravel()[flat] < cutter.best - cutter.bound
+    start, at = np.divmod(np.sort(flat[could_improve]), len(kind))
     return start, length[at], kind[at], onward[start, at] - to_end[start]
 
 

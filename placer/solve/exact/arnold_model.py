@@ -40,8 +40,8 @@ def improve_shares(start: Ints, free: Ints, alpha_tenths: int, control: SearchCo
     for j in range(pods):
         model.add(size * whole[j] + sum(row[j] for row in share) <= int(free[j]) * used[j])
     model.minimize(alpha_tenths * sum(used) + (10 - alpha_tenths) * widest)
-    if not (answer := cp_sat.solve(model, _WORK, control, presolve=False)):
+    if not (answer := cp_sat.solve("arnold", model, _WORK, control, presolve=False)).is_found:
         return start
-    value = answer[0].value
+    value = answer.solver.value
     unsplit = np.repeat(size * np.eye(pods, dtype=np.int64), [value(x) for x in whole], axis=0)
     return np.vstack([unsplit, [[value(x) for x in row] for row in share]])

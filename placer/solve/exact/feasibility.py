@@ -2,8 +2,9 @@
 
 import functools
 import itertools
+import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,13 +17,17 @@ from placer.fabric.placement import Placement
 from placer.fabric.routing.up_down import NO_ROUTE
 from placer.fabric.state.damage import has_failures
 from placer.score.links.paths import Paths, find_paths
-from placer.score.rules import RAIL_RULE, broken_rules
+from placer.score.rules import RAIL_RULE
+from placer.solve.control import SearchControl
+from placer.solve.exact import cp_sat
 from placer.solve.exact.feasibility_model import LONE, FitModel, Option, Ring, free_ports, zones_of
 from placer.solve.problem.slots import Rules, allowed_cuts, tp_groups
 from placer.workload.traffic.collectives import RING_OPERATIONS
 from placer.workload.traffic.lowering import lower
 from placer.workload.traffic.matrix import KINDS, Traffic
 from placer.workload.workload import Workload
+
+_log = logging.getLogger(__name__)
 
 # In CP-SAT's deterministic time, so that the answer does not depend on the machine's speed.
 FULL_WORK = 8.0
@@ -168,7 +173,7 @@ class ExactSearch:
         self,
         kinds: Sequence[Ints],
         offered: Iterator[Option],
-        healthy: set[int] | None = None,
+        healthy: Set[int] = frozenset(),
         most_moves: int = 0,
     ) -> FeasibilityAnswer:
         """`healthy` has the first rank of each slot that counts as moved if it leaves its GPUs."""
@@ -176,66 +181,58 @@ class ExactSearch:
         most = round(_MOST_OPTIONS * min(self.work, 1))
         whole = (x for x in offered if self._keeps_tp(x.first, x.size, kinds[x.kind][0]))
         if len(options := list(itertools.islice(whole, most + 1))) > most:
+            _log.debug("Skipping an exact fit search with more than %d slot options", most)
             return FeasibilityAnswer()
         rings, is_exact = _dp_rings(workload)
         if sum(map(len, rings)) > _MOST_RING_MEMBERS:
             # Without the rail rule, the model can still prove a refusal or be lucky.
+            _log.debug("The DP rings are too large to model; leaving the rail rule out")
             rings = []
         fit = FitModel(self.fabric, workload.ranks, kinds, options)
-        for group in () if rules.allow_tp_across_hosts else members_of(tp_groups(workload)):
-            for one, other in itertools.pairwise(group.tolist()):
-                fit.keep_in_one_rack(one, other)
-        for ring in () if rules.allow_cross_rail else rings:
-            fit.keep_on_one_rail(ring)
-        moved = [x.size * (x.first in (healthy or ()) and not x.gpus) for x in options]
+        if not rules.allow_tp_across_hosts:
+            for group in members_of(tp_groups(workload)):
+                for one, other in itertools.pairwise(group.tolist()):
+                    fit.keep_in_one_rack(one, other)
+        if not rules.allow_cross_rail:
+            for ring in rings:
+                fit.keep_on_one_rail(ring)
+        moved = [x.size if x.first in healthy and not x.gpus else 0 for x in options]
         fit.model.add(cp_model.LinearExpr.weighted_sum(fit.taken, moved) <= most_moves)
 
         is_exact |= rules.allow_cross_rail
         work = self.work
         while work > 0:
-            solver, status = self._run(fit, work)
-            if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+            solver, status = answer = self._run(fit, work)
+            if not answer.is_found:
                 return FeasibilityAnswer(is_proved=is_exact and status == cp_model.INFEASIBLE)
             paths = find_paths(workload, fit.placement(solver))
-            if not (broken := broken_rules(paths).keys() - rules.relaxed):
+            if not (broken := rules.broken_by(paths)):
                 costs = moved if healthy else [1] * len(options)
-                return FeasibilityAnswer(
-                    self._polished(fit, solver, rings, costs) or paths.placement
-                )
+                polished = self._polished(fit, solver, rings, costs)
+                return FeasibilityAnswer(polished or paths.placement)
             if RAIL_RULE in broken:
                 return FeasibilityAnswer()
             is_exact &= self._forbid_missing_routes(fit, paths)
-            work -= max(
-                solver.deterministic_time, _LEAST_WORK_OF_A_ROUND * (1 + len(options) / 100)
-            )
+            least_work = _LEAST_WORK_OF_A_ROUND * (1 + len(options) / 100)
+            work -= max(solver.deterministic_time, least_work)
         return FeasibilityAnswer()
 
-    def _run(self, fit: FitModel, work: float) -> tuple[cp_model.CpSolver, cp_model.CpSolverStatus]:
-        solver = cp_model.CpSolver()
-        solver.parameters.num_workers = 1
-        solver.parameters.max_deterministic_time = work
-        solver.parameters.random_seed = self.seed % 2**31
-        solver.parameters.catch_sigint_signal = False
-        return solver, solver.solve(fit.model)
+    def _run(self, fit: FitModel, work: float) -> cp_sat.CpSatAnswer:
+        return cp_sat.solve("exact fit", fit.model, work, SearchControl(self.seed), linearization=1)
 
     def _forbid_missing_routes(self, fit: FitModel, paths: Paths) -> bool:
         """Routes enter the model as they are missed. False if valid placements may go with them."""
         fabric, placement, is_cut = self.fabric, paths.placement, paths.tier == NO_ROUTE
         leaves = [np.unique(fabric.nic_leaf[hosts][fabric.nic_up[hosts]]) for hosts in fit.kinds]
         kind_of = {host: at for at, hosts in enumerate(fit.kinds) for host in hosts.tolist()}
-        ends = zip(
-            paths.traffic.src[is_cut].tolist(), paths.traffic.dst[is_cut].tolist(), strict=True
-        )
+        ends = np.sort([paths.traffic.src[is_cut], paths.traffic.dst[is_cut]], axis=0)
         # In a rack, other hosts may relay; and a ring's order decides who its neighbours are.
         is_exact = fabric.domain_gpus == fabric.gpus_per_host
-        for src, dst in sorted({(min(pair), max(pair)) for pair in ends}):
+        for src, dst in np.unique(ends, axis=1).T.tolist():
             one, other = (kind_of[placement.host[rank]] for rank in (src, dst))
             has_route = (fabric.router.climb(leaves[one][:, None], leaves[other]) != NO_ROUTE).any()
-            if (
-                has_route
-                and not fabric.network.relay
-                and placement.rail[src] != placement.rail[dst]
-            ):
+            changes_rails = placement.rail[src] != placement.rail[dst]
+            if has_route and changes_rails and not fabric.network.relay:
                 fit.keep_on_one_rail((src, dst))
             else:
                 fit.keep_apart(src, dst, [(one, other), (other, one)])
@@ -252,12 +249,10 @@ class ExactSearch:
         lanes = [lane for ring in (*rings, *pairs) for lane in fit.lanes(ring)]
         cost = cp_model.LinearExpr.weighted_sum(fit.taken, costs)
         fit.model.minimize(cost * (len(lanes) + 1) - cp_model.LinearExpr.sum(lanes))
-        solver, status = self._run(fit, min(self.work, _POLISH_WORK))
-        if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+        if not (answer := self._run(fit, min(self.work, _POLISH_WORK))).is_found:
             return None
-        placement = fit.placement(solver)
-        broken = broken_rules(find_paths(self.workload, placement))
-        return placement if broken.keys() <= self.rules.relaxed else None
+        placement = fit.placement(answer.solver)
+        return None if self.rules.broken_by(find_paths(self.workload, placement)) else placement
 
 
 def _dp_rings(workload: Workload) -> tuple[list[Ring], bool]:

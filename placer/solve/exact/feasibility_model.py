@@ -122,7 +122,8 @@ class FitModel:
     def keep_on_one_rail(self, ring: Ring) -> None:
         """Some rail has a member of the ring in each of the NVLink domains that it visits."""
         is_wide = any(rail != wide for offered in self._offered for rail, wide in offered)
-        self.model.add_bool_or(x for side in range(1 + is_wide) for x in self.lanes(ring, side))
+        sides = (0, 1) if is_wide else (0,)
+        self.model.add_bool_or(lane for side in sides for lane in self.lanes(ring, side))
 
     def lanes(self, ring: Ring, side: int = 0) -> list[cp_model.IntVar]:
         """For each rail, by this side of a port, a flag that every stop of the ring is on it."""
@@ -169,17 +170,14 @@ class FitModel:
         rows = []
         for option in sorted(chosen):
             host, zone = next(hosts[option.kind]), self._zone[option.kind]
-            ports, borrows = (
-                ports_of(fabric, host),
-                fabric.gpu_nic[host] != fabric.nearest_nic[host],
-            )
+            ports = ports_of(fabric, host)
+            borrows = fabric.gpu_nic[host] != fabric.nearest_nic[host]
             left = sorted(np.flatnonzero(fabric.free[host]).tolist(), key=borrows.__getitem__)
             for rank in option.ranks:
                 on = self._on[rank][zone]
                 port = next(port for port, flag in on.items() if solver.boolean_value(flag))
                 fitting = (gpu for gpu in left if ports[gpu] == port)
-                left.remove(
-                    gpu := option.gpus[rank - option.first] if option.gpus else next(fitting)
-                )
+                gpu = option.gpus[rank - option.first] if option.gpus else next(fitting)
+                left.remove(gpu)
                 rows.append((host, gpu))
         return Placement(fabric, *np.array(rows).T)

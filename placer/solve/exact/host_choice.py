@@ -36,8 +36,8 @@ def choose_hosts(cutter: Cutter, control: SearchControl) -> None:
     costs = np.array([typical[length] + cutter.inner[c, length] for length, c in runs])
     scaled = np.rint(costs * _PRECISION / max(abs(costs).max(initial=0), 1e-300)).astype(np.int64)
     model.minimize(cp_model.LinearExpr.weighted_sum(list(runs.values()), scaled.tolist()))
-    if answer := cp_sat.solve(model, _WORK, control, presolve=False):
-        chosen = Counter({run: answer[0].value(number) for run, number in runs.items()})
+    if (answer := cp_sat.solve("host choice", model, _WORK, control, presolve=False)).is_found:
+        chosen = Counter({run: answer.solver.value(number) for run, number in runs.items()})
         cutter.offer(_in_order(cutter, +chosen, typical))
 
 

@@ -51,11 +51,11 @@ def colour_lanes(
             values.append(round(value * 1e6) * (int(matters.sum()) + 1))
             model.add_bool_and(on[one, rail], on[other, rail]).only_enforce_if(gains[-1])
     model.maximize(cp_model.LinearExpr.weighted_sum(gains, values))
-    if not (answer := cp_sat.solve(model, work, control)):
+    if not (answer := cp_sat.solve("rails", model, work, control)).is_found:
         return None
     rail_of_lane = np.full(len(matters), -1)
     for (x, rail), variable in on.items():
-        if answer[0].boolean_value(variable):
+        if answer.solver.boolean_value(variable):
             rail_of_lane[x] = rail
     return np.concatenate([_fill_in(rail_of_lane[each], offers[len(each)]) for each in by_slot])
 
@@ -82,9 +82,9 @@ def match_gpus(wanted: tuple[int, ...], offered: tuple[int, ...]) -> tuple[int, 
             for (rank, gpu), variable in on.items()
         )
     )
-    answer = cp_sat.solve(model, _WORK_INSIDE_HOST, SearchControl())
-    assert answer, "an assignment always exists"
-    return tuple(gpu for (_, gpu), variable in on.items() if answer[0].boolean_value(variable))
+    answer = cp_sat.solve("GPUs in a host", model, _WORK_INSIDE_HOST, SearchControl())
+    assert answer.is_found, "an assignment always exists"
+    return tuple(gpu for (_, gpu), variable in on.items() if answer.solver.boolean_value(variable))
 
 
 def assign_rails(gains: Floats, usual: Ints, offered: Ints) -> Ints:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from ortools.sat.python import cp_model
 
-from placer.arrays import Floats, Ints
+from placer.arrays import Floats, Ints, occurrence
 from placer.solve.control import SearchControl
 from placer.solve.exact import cp_sat
 from placer.solve.problem.grid import Neighbours
@@ -31,13 +31,8 @@ class MoveLimit(NamedTuple):
 def useful_bins(problem: PartitionProblem, start: Ints) -> Ints:
     """The bins that some optimum needs: of interchangeable ones, no more than there are units."""
     bins = problem.bins
-    alone = np.bincount(bins.group[0])[bins.group[0]] == 1
-    parent = bins.group[1] if bins.levels > 1 else np.zeros_like(bins.max_ranks)
-    families = defaultdict(list)
-    for at in np.lexsort((bins.worth_keeping[0][bins.group[0]], -bins.capacity)).tolist():
-        families[(parent[at], bins.max_ranks[at]) if alone[at] else at].append(at)
-    kept = [at for family in families.values() for at in family[: problem.size]]
-    return np.union1d(kept, start)
+    order = np.lexsort((bins.worth_keeping[0][bins.group[0]], -bins.capacity))
+    return np.union1d(order[occurrence(bins.families[order]) < problem.size], start)
 
 
 def is_small(problem: PartitionProblem, start: Ints) -> bool:
@@ -54,9 +49,8 @@ def solve_whole(
     window = _Window(problem, start, np.arange(problem.size), useful_bins(problem, start))
     answer = window.most_saved(work, control)
     if problem.bins.fragmentation_cost(answer.assignment):
-        return WindowAnswer(
-            window.least_harm(answer.assignment, work / 4, control), answer.is_optimal
-        )
+        tidier = window.least_fragmenting(answer.assignment, work / 4, control)
+        return WindowAnswer(tidier, answer.is_optimal)
     return answer
 
 
@@ -181,33 +175,33 @@ class _Window:
         self.model.clear_hints()  # type: ignore[no-untyped-call]
         for (unit, place), variable in self.at.items():
             self.model.add_hint(variable, bool(hint[unit] == place))
-        if not (answer := cp_sat.solve(self.model, work, control)):
+        if not (answer := cp_sat.solve("window", self.model, work, control)).is_found:
             return WindowAnswer(hint, is_optimal=False)
-        self.objective = round(answer[0].objective_value)
+        self.objective = round(answer.solver.objective_value)
         assignment = hint.copy()
         for (unit, place), variable in self.at.items():
-            if answer[0].boolean_value(variable):
+            if answer.solver.boolean_value(variable):
                 assignment[unit] = place
-        return WindowAnswer(assignment, answer[1])
+        return WindowAnswer(assignment, answer.status == cp_model.OPTIMAL)
 
     def most_saved(self, work: float, control: SearchControl) -> WindowAnswer:
         self.objective = 0
         self.model.maximize(self._saved())
         return self._solve(self.start, work, control)
 
-    def least_harm(self, best: Ints, work: float, control: SearchControl) -> Ints:
+    def least_fragmenting(self, best: Ints, work: float, control: SearchControl) -> Ints:
         """Save as much as `most_saved` did, and break into the fewest whole groups."""
         bins, model = self.problem.bins, self.model
         model.add(self._saved() >= self.objective)
-        harm = []
+        fragmentation = []
         for group, worth in zip(bins.group, bins.worth_keeping, strict=True):
             for label in np.intersect1d(np.flatnonzero(worth), group[self.open_bins]):
                 used = model.new_bool_var("")
-                harm.append(round(worth[label] * 2**10) * used)
+                fragmentation.append(round(worth[label] * 2**10) * used)
                 places = self.open_bins[group[self.open_bins] == label]
                 for unit in self.units:
                     model.add(cp_model.LinearExpr.sum(self._chosen(unit, places)) <= used)
-        model.minimize(cp_model.LinearExpr.sum(harm))
+        model.minimize(cp_model.LinearExpr.sum(fragmentation))
         found = self._solve(best, work, control).assignment
         return min(
             best, found, key=lambda each: (self.problem.cost(each), bins.fragmentation_cost(each))

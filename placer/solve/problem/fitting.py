@@ -2,8 +2,9 @@
 
 import contextlib
 import itertools
+import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,15 +14,16 @@ from placer.errors import DoesNotFitError, UndecidedError, counted, some
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.fabric.state.damage import damage_of, has_failures
-from placer.score.links.paths import Paths, find_paths
-from placer.score.rules import RAIL_RULE, broken_rules
+from placer.score.links.paths import find_paths
+from placer.score.rules import RAIL_RULE
 from placer.solve.baselines.simple import best_fit
-from placer.solve.problem.host_pool import HostPool, roomy_islands, unit_traffic
+from placer.solve.problem.host_pool import HostPool, Island, roomy_islands
 from placer.solve.problem.link_strain import island_options
 from placer.solve.problem.rails import gpus_for_ranks, rails_for_ranks
 from placer.solve.problem.slots import (
     Rules,
     Slots,
+    free_rails,
     rack_fillings,
     size_notes,
     slot_options,
@@ -30,15 +32,12 @@ from placer.solve.problem.slots import (
 from placer.workload.traffic.matrix import KINDS
 from placer.workload.workload import Workload
 
+_log = logging.getLogger(__name__)
+
 if TYPE_CHECKING:
     from placer.solve.exact.feasibility import ExactSearch
 
 UNDECIDED = "No placement was found, but the search ended before it could rule one out."
-
-
-def breaches(paths: Paths, rules: Rules) -> dict[str, str]:
-    """The broken rules that no flag has relaxed."""
-    return {rule: why for rule, why in broken_rules(paths).items() if rule not in rules.relaxed}
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +70,11 @@ def prepare(
         for unused in itertools.combinations(flags, count):
             stricter = rules.model_copy(update=dict.fromkeys(unused, False))
             with contextlib.suppress(DoesNotFitError):
-                return _fit(_UsualTries(workload, fabric, stricter, seed, spares), is_thorough)
-    return _fit(_UsualTries(workload, fabric, rules, seed, spares), is_thorough)
+                return _fit(_RegularFits(workload, fabric, stricter, seed, spares), is_thorough)
+    return _fit(_RegularFits(workload, fabric, rules, seed, spares), is_thorough)
 
 
-def _fit(tries: "_UsualTries", is_thorough: bool) -> PlacementProblem:
+def _fit(tries: "_RegularFits", is_thorough: bool) -> PlacementProblem:
     """Try the regular slots, then an exact search, and then slots that leave GPUs idle."""
     if problem := tries.next_fit():
         return problem
@@ -83,6 +82,7 @@ def _fit(tries: "_UsualTries", is_thorough: bool) -> PlacementProblem:
         raise tries.refusal(is_proved=False)
     from placer.solve.exact.feasibility import FULL_WORK, QUICK_WORK, ExactSearch, FeasibilityAnswer
 
+    _log.debug("No regular slots keep the hard rules; falling back to the exact fit search")
     workload, rules = tries.workload, tries.rules
     work = FULL_WORK if is_thorough else QUICK_WORK
     search = ExactSearch(workload, tries.fabric, rules, tries.seed, work)
@@ -91,12 +91,13 @@ def _fit(tries: "_UsualTries", is_thorough: bool) -> PlacementProblem:
     if placement := answer.placement:
         return PlacementProblem(workload, [pool_of(workload, placement)], rules, placement)
     while tries.has_slots_left and not answer.is_proved:
+        _log.debug("The exact fit search was undecided; trying slots that leave GPUs idle")
         if problem := tries.next_fit():
             return problem
     raise tries.refusal(answer.is_proved)
 
 
-class _UsualTries:
+class _RegularFits:
     """Regular slots, the most desirable first, and what went wrong with them."""
 
     def __init__(
@@ -128,32 +129,27 @@ class _UsualTries:
         self.has_slots_left = False
         return None
 
-    def _fit_on(self, slots: Slots, islands: list[tuple[Ints, Ints]]) -> PlacementProblem | None:
-        workload, fabric = self.workload, self.fabric
+    def _fit_on(self, slots: Slots, islands: list[Island]) -> PlacementProblem | None:
+        workload, rules = self.workload, self.rules
         rail = rails_for_ranks(workload, slots, self.seed)
-        traffic = unit_traffic(workload, fabric, slots, rail)
-        found = [HostPool(fabric, slots, rail, traffic, *x, fabric.host_groups) for x in islands]
-        for at, pool in enumerate(found):
+        pools = HostPool.on_islands(workload, self.fabric, slots, rail, islands)
+        for at, pool in enumerate(pools):
             for placement in first_tries(pool):
-                if not (faults := breaches(find_paths(workload, placement), self.rules)):
-                    return PlacementProblem(
-                        workload, found[at:] + found[:at], self.rules, placement
-                    )
+                if not (faults := rules.broken_by(find_paths(workload, placement))):
+                    return PlacementProblem(workload, pools[at:] + pools[:at], rules, placement)
                 self._broken = self._broken or faults
         return None
 
     def refusal(self, is_proved: bool) -> DoesNotFitError:
         if self._broken:
-            why = _broken_rule(self._broken, self.fabric)
-            if is_proved:
-                return DoesNotFitError(f"No placement keeps the hard rules: {why}")
+            why = _explain_broken_rule(self._broken, self.fabric)
+        elif self._why_no_slots:
+            why = self._why_no_slots
         else:
-            why = self._why_no_slots or _too_few(
-                self.workload, self.fabric, self.rules, self._first
-            )
-            if is_proved:
-                return DoesNotFitError(why)
-        return UndecidedError(f"{UNDECIDED} {why}")
+            why = _explain_shortage(self.workload, self.fabric, self.rules, self._first)
+        if not is_proved:
+            return UndecidedError(f"{UNDECIDED} {why}")
+        return DoesNotFitError(f"No placement keeps the hard rules: {why}" if self._broken else why)
 
 
 def _in_full_racks(search: "ExactSearch") -> Placement | None:
@@ -164,7 +160,7 @@ def _in_full_racks(search: "ExactSearch") -> Placement | None:
     for slots, hosts in rack_fillings(workload, fabric):
         gpu = gpus_for_ranks(fabric, slots, hosts, rails_for_ranks(workload, slots, search.seed))
         placement = Placement(fabric, hosts[slots.slot_of_rank], gpu)
-        if not breaches(find_paths(workload, placement), rules):
+        if not rules.broken_by(find_paths(workload, placement)):
             return placement
         if found := search.on_hosts(hosts, slots.sizes).placement:
             return found
@@ -175,20 +171,18 @@ def pool_of(workload: Workload, placement: Placement) -> HostPool:
     """Where the search can improve on a valid placement, with its slots and its rails."""
     fabric, sizes = placement.fabric, np.array([len(gpus) for _, gpus in placement.slots])
     room, notes = fabric.free.sum(axis=1).clip(max=sizes.max()), size_notes(sizes, fabric)
-    if lame := [
-        host for host in placement.hosts if not fabric.nic_up[fabric.host_index[host]].all()
-    ]:
-        notes += (f"Warning: for want of others, hosts with a NIC down may be used: {some(lame)}.",)
+    nic_up, index = fabric.nic_up, fabric.host_index
+    if damaged := [host for host in placement.hosts if not nic_up[index[host]].all()]:
+        names = some(damaged)
+        notes += (f"Warning: for want of others, hosts with a NIC down may be used: {names}.",)
     slots = Slots(sizes, np.arange(len(sizes)), (), room, is_healthy=False, notes=notes)
     islands = roomy_islands(fabric, slots, fabric.host_groups[-1])
     island = next(each for each in islands if placement.host[0] in each[0])
-    traffic = unit_traffic(workload, fabric, slots, placement.rail)
-    return HostPool(fabric, slots, placement.rail, traffic, *island, fabric.host_groups, placement)
+    [pool] = HostPool.on_islands(workload, fabric, slots, placement.rail, [island])
+    return replace(pool, known=placement)
 
 
-def _islands(
-    fabric: Fabric, slots: Slots, labellings: list[Ints], spares: int
-) -> list[tuple[Ints, Ints]]:
+def _islands(fabric: Fabric, slots: Slots, labellings: list[Ints], spares: int) -> list[Island]:
     """The islands of each labelling in turn, tightest first; those with spares if there are any."""
     found = {
         island[0].tobytes(): island
@@ -213,7 +207,7 @@ def _alike_together(pool: HostPool) -> Placement:
     is_dp = traffic.kind_bytes[KINDS.index("dp")] > 0
     joined = members_of(relabel(components(len(traffic.need), traffic.a[is_dp], traffic.b[is_dp])))
     joined.sort(key=len, reverse=True)
-    offered = np.sort(np.where(fabric.free, fabric.gpu_rail, -1)[pool.hosts[:, 0]], axis=1)
+    offered = np.sort(free_rails(fabric)[pool.hosts[:, 0]], axis=1)
     pattern = np.unique(offered, axis=0, return_inverse=True)[1].ravel()
     by_pattern = [
         alike[pool.max_ranks[alike] == pool.max_ranks.max()].tolist()
@@ -230,7 +224,7 @@ def _alike_together(pool: HostPool) -> Placement:
     return pool.in_order(np.array(places, dtype=np.int64), np.concatenate(joined))
 
 
-def _broken_rule(broken: dict[str, str], fabric: Fabric) -> str:
+def _explain_broken_rule(broken: dict[str, str], fabric: Fabric) -> str:
     rule, why = next(iter(broken.items()))
     advice = "use hosts that the fabric connects"
     if rule == RAIL_RULE:
@@ -242,7 +236,7 @@ def _broken_rule(broken: dict[str, str], fabric: Fabric) -> str:
     return f"{why[:-1]}; {advice}."
 
 
-def _too_few(workload: Workload, fabric: Fabric, rules: Rules, slots: Slots | None) -> str:
+def _explain_shortage(workload: Workload, fabric: Fabric, rules: Rules, slots: Slots | None) -> str:
     free = fabric.free.sum(axis=1)
     needed = f"The job needs {counted(workload.ranks, 'GPU')}"
     if slots:
@@ -265,7 +259,7 @@ def _too_few(workload: Workload, fabric: Fabric, rules: Rules, slots: Slots | No
             )
         if not rules.allow_tp_across_hosts and tp_groups(workload).max() + 1 < workload.ranks:
             limits.append("a TP group needs all its GPUs free in one NVLink domain")
-    advice = "free more hosts" + ", raise --hosts" * fabric.is_resizable
+    advice = "free more hosts, raise --hosts" if fabric.is_resizable else "free more hosts"
     hosts = len(slots.sizes) if slots else -(-workload.ranks // fabric.gpus_per_host)
     if fabric.is_resizable and hosts > len(fabric.hosts):
         advice = f"raise --hosts to {hosts} or more,"

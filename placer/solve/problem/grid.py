@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from placer.arrays import Bools, Floats, Ints, components, relabel
+from placer.arrays import Bools, Floats, Ints, components, relabel, sum_by
 from placer.solve.problem.partition import PartitionProblem, merge_edges
 from placer.workload.traffic.matrix import KINDS
 
@@ -122,14 +122,11 @@ def _block_widths(problem: PartitionProblem, column: Ints) -> tuple[int, ...]:
     """Widths at which block borders cut much less than borders elsewhere would."""
     columns = int(column.max()) + 1
     low, high = np.sort([column[problem.a], column[problem.b]], axis=0)
-    change = np.bincount(low, problem.strength, columns) - np.bincount(
-        high, problem.strength, columns
-    )
+    change = sum_by(low, problem.strength, columns) - sum_by(high, problem.strength, columns)
     crossing = np.cumsum(change)[:-1]
     widths = []
-    for width in range(2, min(columns, 256) + 1):
-        if columns % width == 0 and width < columns:
-            border = np.arange(1, columns) % width == 0
-            if crossing[border].max() < 0.9 * crossing[~border].min():
-                widths.append(width)
+    for width in range(2, min(columns - 1, 256) + 1):
+        border = np.arange(1, columns) % width == 0
+        if columns % width == 0 and crossing[border].max() < 0.9 * crossing[~border].min():
+            widths.append(width)
     return tuple(widths)

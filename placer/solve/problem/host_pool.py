@@ -17,6 +17,8 @@ from placer.solve.problem.slots import Slots
 from placer.workload.traffic.matrix import KINDS, Traffic
 from placer.workload.workload import Workload
 
+Island = tuple[Ints, Ints]  # a pool's `hosts` and `max_ranks`
+
 # Keeping a leaf group whole matters more than keeping a rack or a pod whole.
 _WORTH_OF_OTHER_GROUPS = 2**-10
 
@@ -45,6 +47,14 @@ class HostPool:
     max_ranks: Ints  # for each place, in ranks
     groups: Ints  # tier, host
     known: Placement | None = None  # a valid one, where the usual first tries may not be
+
+    @classmethod
+    def on_islands(
+        cls, workload: Workload, fabric: Fabric, slots: Slots, rail: Ints, islands: list[Island]
+    ) -> "list[HostPool]":
+        """Make a pool of each island, for ranks that want these rails."""
+        traffic = unit_traffic(workload, fabric, slots, rail)
+        return [cls(fabric, slots, rail, traffic, *each, fabric.host_groups) for each in islands]
 
     @property
     def has_racks(self) -> bool:
@@ -136,7 +146,8 @@ def unit_traffic(workload: Workload, fabric: Fabric, slots: Slots, rail: Ints) -
         src, dst, size = traffic.src[remote], traffic.dst[remote], traffic.bytes[remote]
         floor = changes[rail[src], rail[dst]] * (has_pxn is None or ~has_pxn[remote])
         rows = [size * (traffic.kind[remote] == kind) for kind in range(len(KINDS))]
-        rows += [size * (floor >= max(x, 1)) * bool(x) for x in range(fabric.switches.tiers)]
+        rows.append(np.zeros_like(size))  # no change of rails is counted at the leaves
+        rows += [size * (floor >= tier) for tier in range(1, fabric.switches.tiers)]
         parts.append(merge_edges(unit[src], unit[dst], np.array(rows)))
     a, b, sums = merge_edges(*(np.concatenate(x, axis=-1) for x in zip(*parts, strict=True)))
     return UnitTraffic(np.bincount(unit), a, b, sums[: len(KINDS)], traffic, sums[len(KINDS) :])
@@ -144,16 +155,17 @@ def unit_traffic(workload: Workload, fabric: Fabric, slots: Slots, rail: Ints) -
 
 def _rail_changes(fabric: Fabric) -> Ints:
     """The tier at which one rail meets another, seen from one host."""
-    host = int(fabric.free.sum(axis=1).argmax())
-    leaf, rail = fabric.nic_leaf[host], fabric.nic_rail[host]
-    climbs = fabric.router.climb(leaf[:, None], leaf[None, :])
     table = np.zeros((fabric.nic_rail.max() + 1,) * 2, dtype=np.int64)
-    table[rail[:, None], rail[None, :]] = np.where(climbs == NO_ROUTE, 0, climbs)
     # A relay avoids the change, and one host says nothing about a fabric with failures.
-    return table * (fabric.switches.is_whole and not fabric.network.relay)
+    if fabric.switches.is_whole and not fabric.network.relay:
+        host = int(fabric.free.sum(axis=1).argmax())
+        leaf, rail = fabric.nic_leaf[host], fabric.nic_rail[host]
+        climbs = fabric.router.climb(leaf[:, None], leaf[None, :])
+        table[rail[:, None], rail[None, :]] = np.where(climbs == NO_ROUTE, 0, climbs)
+    return table
 
 
-def roomy_islands(fabric: Fabric, slots: Slots, island: Ints) -> list[tuple[Ints, Ints]]:
+def roomy_islands(fabric: Fabric, slots: Slots, island: Ints) -> list[Island]:
     """The places and their room, for each island that has enough for every unit."""
     hosts, room = _places(fabric, slots)
     return [

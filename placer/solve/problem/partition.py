@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, members_of, sum_by
+from placer.arrays import Floats, Ints, members_of, relabel, sum_by
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +19,7 @@ class Bins:
     capacity: Ints  # in units
     max_ranks: Ints  # the most ranks that one unit here may have
     group: Ints  # level, bin
-    # For each level and group, the harm of breaking into it; above 0 only if it is wholly free.
+    # For each level and group, the cost of breaking into it; above 0 only if it is wholly free.
     worth_keeping: tuple[Floats, ...]
 
     @property
@@ -36,6 +36,14 @@ class Bins:
                 parent[labels] = self.group[level + 1]
             found.append(members_of(parent))
         return found
+
+    @functools.cached_property
+    def families(self) -> Ints:
+        """Label the bins so that those of one label can trade all their units at no cost."""
+        parent = self.group[1] if self.levels > 1 else np.zeros_like(self.max_ranks)
+        alone = np.bincount(self.group[0])[self.group[0]] == 1
+        shared_label = parent * (self.max_ranks.max() + 1) + self.max_ranks
+        return relabel(np.where(alone, shared_label, -1 - np.arange(len(parent))))
 
     def totals(self, per_bin: Ints) -> list[Ints]:
         """The sum over each group, level by level."""
@@ -105,3 +113,10 @@ def merge_edges(a: Ints, b: Ints, values: Floats) -> tuple[Ints, Ints, Floats]:
     keys, edge = np.unique(keys, return_inverse=True)
     sums = np.array([sum_by(edge, row[apart], len(keys)) for row in values])
     return keys // size, keys % size, sums
+
+
+def laplacian(size: int, a: Ints, b: Ints, weight: Floats) -> Floats:
+    matrix = np.zeros((size, size))
+    matrix[a, b] = matrix[b, a] = -weight
+    matrix[np.diag_indices(size)] = -matrix.sum(axis=1)
+    return matrix

@@ -10,7 +10,7 @@ from placer.errors import DoesNotFitError
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.score.links.paths import find_paths
-from placer.solve.problem.fitting import PlacementProblem, breaches, prepare
+from placer.solve.problem.fitting import PlacementProblem, prepare
 from placer.solve.problem.host_pool import HostPool, roomy_islands
 from placer.solve.problem.link_strain import island_options
 from placer.solve.problem.rails import gpus_for_ranks
@@ -67,11 +67,10 @@ class PreparedJob:
         """The islands that hold it now, tightest first."""
         fabric, slots = self.pool.fabric.with_free(free), self.pool.slots
         slots = replace(slots, max_ranks=slots.max_ranks * (idle & self.can_use))
-        found = []
+        now, found = replace(self.pool, fabric=fabric, slots=slots), []
         for hosts, room in roomy_islands(fabric, slots, self.island):
             if (is_full := (hosts >= 0).all(axis=1)).sum() >= self.units:
-                places = {"hosts": hosts[is_full], "max_ranks": room[is_full]}
-                found.append(replace(self.pool, fabric=fabric, slots=slots, **places))  # type: ignore[arg-type]
+                found.append(replace(now, hosts=hosts[is_full], max_ranks=room[is_full]))
         return sorted(found, key=lambda pool: len(pool.max_ranks))
 
     def spares(self, old: Placement, failed: int, idle: Bools) -> Ints:
@@ -90,7 +89,7 @@ class PreparedJob:
         return Placement(fabric, host, np.where(moves, gpu, old.gpu))
 
     def keeps_rules(self, placement: Placement) -> bool:
-        return not breaches(find_paths(self.workload, placement), self.problem.rules)
+        return not self.problem.rules.broken_by(find_paths(self.workload, placement))
 
 
 def prepare_job(workload: Workload, fabric: Fabric) -> PreparedJob | None:

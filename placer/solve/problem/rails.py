@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -11,9 +12,11 @@ from placer.fabric.graph import Fabric
 from placer.score.links.paths import has_relay
 from placer.solve.control import SearchControl
 from placer.solve.problem.rail_growing import bytes_on_rail, grow_rails
-from placer.solve.problem.slots import Slots
+from placer.solve.problem.slots import Slots, free_rails
 from placer.workload.traffic.matrix import KINDS, Traffic
 from placer.workload.workload import Workload
+
+_log = logging.getLogger(__name__)
 
 _WORK = 1.0
 
@@ -44,11 +47,13 @@ def rails_for_ranks(workload: Workload, slots: Slots, seed: int) -> Ints:
         case = lane, slot, in_order, offered, wishes
         found = [None if is_too_big else colour_lanes(*case, work, SearchControl(seed))]
         # A model's groups are regular, and few enough for CP-SAT once they are lanes.
-        found += [] if workload.job else [grow_rails(*case)]
+        if not workload.job:
+            found.append(grow_rails(*case))
         if valid := [rail for rail in found if rail is not None]:
             if not (must_change or workload.job):
                 valid.insert(0 if is_too_big else len(valid), in_order)
             return max(valid, key=lambda rail: bytes_on_rail(rail, wishes))
+    _log.debug("Found no rails that keep DP traffic on them; keeping the GPU order")
     return in_order
 
 
@@ -89,7 +94,7 @@ def gpus_for_ranks(fabric: Fabric, slots: Slots, host_of_slot: Ints, wanted_rail
     width = fabric.gpus_per_host
     wanted = np.full((len(slots.sizes), width), -1)
     wanted[slot, position] = wanted_rail
-    cases = np.hstack([wanted, np.where(fabric.free, fabric.gpu_rail, -1)[host_of_slot]])
+    cases = np.hstack([wanted, free_rails(fabric)[host_of_slot]])
     alike = defaultdict(list)
     for at, case in enumerate(map(tuple, cases.tolist())):
         alike[case].append(at)

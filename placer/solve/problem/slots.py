@@ -14,7 +14,8 @@ from placer.errors import DoesNotFitError, InputError, counted, some
 from placer.fabric.graph import Fabric
 from placer.files.documents import Schema
 from placer.limits import MAX_GPUS
-from placer.score.rules import RAIL_RULE, TP_RULE
+from placer.score.links.paths import Paths
+from placer.score.rules import RAIL_RULE, TP_RULE, broken_rules
 from placer.workload.workload import Workload
 
 _MOST_PATTERNS = 2000
@@ -27,10 +28,10 @@ class Rules(Schema):
     allow_cross_rail: bool = False
     allow_tp_across_hosts: bool = False
 
-    @property
-    def relaxed(self) -> set[str]:
-        flags = {RAIL_RULE: self.allow_cross_rail, TP_RULE: self.allow_tp_across_hosts}
-        return {rule for rule, is_given in flags.items() if is_given}
+    def broken_by(self, paths: Paths) -> dict[str, str]:
+        """Return the broken rules that no flag has relaxed, each with its explanation."""
+        is_relaxed = {RAIL_RULE: self.allow_cross_rail, TP_RULE: self.allow_tp_across_hosts}
+        return {rule: why for rule, why in broken_rules(paths).items() if not is_relaxed.get(rule)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,17 +91,9 @@ def tp_cuts(workload: Workload, fabric: Fabric, rules: Rules) -> Bools:
     )
 
 
-def tp_groups(workload: Workload) -> Ints:
-    """A label for each rank; TP groups tie those of one label together."""
-    return _tp_joined(workload, np.arange(workload.ranks))
-
-
-def tp_joined_slots(workload: Workload, slots: Slots) -> Ints:
-    """A label for each slot; TP groups tie those of one label together."""
-    return _tp_joined(workload, slots.slot_of_rank)
-
-
-def _tp_joined(workload: Workload, slot: Ints) -> Ints:
+def tp_groups(workload: Workload, slots: Slots | None = None) -> Ints:
+    """Label each rank, or each of these slots, so that TP groups tie those of a label together."""
+    slot = slots.slot_of_rank if slots else np.arange(workload.ranks)
     firsts = np.concatenate(list(_group_labels(workload, "tp")))
     others = np.tile(slot, len(firsts) // len(slot))
     return relabel(components(int(slot[-1]) + 1, slot[firsts], others))
@@ -156,7 +149,7 @@ def slot_options(workload: Workload, fabric: Fabric, rules: Rules) -> Iterator[S
     tried_uneven = bool(wanted) or not most
     if not tried_uneven and _is_irregular(cuts) and not cuts[::most].all():
         tried_uneven = True
-        yield from _uneven(workload, fabric, cuts)
+        yield from _uneven_slots(workload, fabric, cuts)
     for size in [min(wanted, workload.ranks)] if wanted else range(most, 0, -1):
         sizes = np.diff([*range(0, workload.ranks, size), workload.ranks])
         units = {units_of(sizes, each).tobytes(): units_of(sizes, each) for each in together}
@@ -168,23 +161,23 @@ def slot_options(workload: Workload, fabric: Fabric, rules: Rules) -> Iterator[S
                 "multiple of the TP size, or --allow-tp-across-hosts."
             )
         for unit in fitting:
-            yield from _on_hosts(workload, fabric, sizes, unit)
+            yield from _equal_slots(workload, fabric, sizes, unit)
         if fitting and not tried_uneven:
             tried_uneven = True
-            yield from _uneven(workload, fabric, cuts)
+            yield from _uneven_slots(workload, fabric, cuts)
 
 
 def _is_irregular(cuts: Bools) -> bool:
     return len(np.unique(np.diff(np.flatnonzero(cuts))[:-1])) > 1
 
 
-def _on_hosts(workload: Workload, fabric: Fabric, sizes: Ints, unit: Ints) -> Iterator[Slots]:
+def _equal_slots(workload: Workload, fabric: Fabric, sizes: Ints, unit: Ints) -> Iterator[Slots]:
     """First on healthy hosts alone, then on all that have enough free GPUs."""
     size = int(sizes.max())
-    rails = _commonest_rails(_undamaged(fabric, size, len(sizes)), size)
+    rails = _commonest_rails(_without_failed_leaves(fabric, size, len(sizes)), size)
     notes = size_notes(np.full(len(sizes), size), fabric)
     free = np.minimum(fabric.free.sum(axis=1), size)
-    healthy = room_on_rails(fabric, rails) if _has_dp(workload) else _working(fabric, size)
+    healthy = room_on_rails(fabric, rails) if _has_dp(workload) else _working_gpus(fabric, size)
     lacking = [fabric.hosts[host] for host in np.flatnonzero((free == size) & (healthy < size))]
     if len(sizes) == 1:
         yield Slots(sizes, unit, rails, free, notes=notes)
@@ -202,14 +195,14 @@ def _on_hosts(workload: Workload, fabric: Fabric, sizes: Ints, unit: Ints) -> It
     yield Slots(sizes, unit, rails, free, is_healthy=False, notes=(*notes, used))
 
 
-def _undamaged(fabric: Fabric, size: int, slots: int) -> Fabric:
+def _without_failed_leaves(fabric: Fabric, size: int, slots: int) -> Fabric:
     """Without the GPUs whose leaf has failed, if the job can do without them."""
-    if not fabric.switches.down_switches or (_working(fabric, size) == size).sum() < slots:
+    if not fabric.switches.down_switches or (_working_gpus(fabric, size) == size).sum() < slots:
         return fabric
     return replace(fabric, free=_has_own_nic(fabric))
 
 
-def _uneven(workload: Workload, fabric: Fabric, cuts: Bools) -> Iterator[Slots]:
+def _uneven_slots(workload: Workload, fabric: Fabric, cuts: Bools) -> Iterator[Slots]:
     """Slots of several sizes: the fullest hosts first, each with as many ranks as it can take."""
     smallest = int(np.diff(np.flatnonzero(cuts)).min())
     rails = _commonest_rails(fabric, int(fabric.free.sum(axis=1).max()))
@@ -232,7 +225,7 @@ def size_notes(sizes: Ints, fabric: Fabric) -> tuple[str, ...]:
     if sizes.min() < sizes.max():
         return (f"Hosts run unequal numbers of ranks, from {sizes.min()} to {sizes.max()}.",)
     each = f"Each host runs {counted(int(sizes[0]), 'rank')} on its {fabric.gpus_per_host} GPUs."
-    return (each,) * bool(sizes[0] < min(fabric.gpus_per_host, sizes.sum()))
+    return (each,) if sizes[0] < min(fabric.gpus_per_host, sizes.sum()) else ()
 
 
 def rack_fillings(workload: Workload, fabric: Fabric) -> Iterator[tuple[Slots, Ints]]:
@@ -270,14 +263,19 @@ def _has_own_nic(fabric: Fabric) -> Bools:
     return fabric.free & np.equal(fabric.gpu_nic, fabric.nearest_nic)
 
 
-def _working(fabric: Fabric, size: int) -> Ints:
+def _working_gpus(fabric: Fabric, size: int) -> Ints:
     working: Ints = _has_own_nic(fabric).sum(axis=1)
     return working.clip(max=size)
 
 
+def free_rails(fabric: Fabric) -> Ints:
+    """Return each GPU's rail by host, or -1 where the GPU is taken."""
+    return np.where(fabric.free, fabric.gpu_rail, -1)
+
+
 def room_on_rails(fabric: Fabric, rails: tuple[int, ...]) -> Ints:
     """How many of these rails, counted from the first, each host has free GPUs on."""
-    offered = np.where(fabric.free, fabric.gpu_rail, -1)
+    offered = free_rails(fabric)
     enough = [
         (offered == rail).sum(axis=1) >= rails[: at + 1].count(rail)
         for at, rail in enumerate(rails)
@@ -287,9 +285,7 @@ def room_on_rails(fabric: Fabric, rails: tuple[int, ...]) -> Ints:
 
 def _commonest_rails(fabric: Fabric, size: int) -> tuple[int, ...]:
     """The `size` rails that most hosts have free GPUs on, in their usual order."""
-    offers, hosts = np.unique(
-        np.where(fabric.free, fabric.gpu_rail, -1), axis=0, return_counts=True
-    )
+    offers, hosts = np.unique(free_rails(fabric), axis=0, return_counts=True)
     kinds = [(tuple(row[row >= 0].tolist()), n) for row, n in zip(offers, hosts, strict=True)]
     votes: Counter[tuple[int, ...]] = Counter()
     usual: dict[tuple[int, ...], tuple[int, ...]] = {}

@@ -9,7 +9,7 @@ import numpy as np
 from placer.arrays import Bools, Floats, Ints, occurrence, starts, sum_by
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.solve.problem.host_pool import HostPool, roomy_islands, unit_traffic
+from placer.solve.problem.host_pool import HostPool, roomy_islands
 from placer.solve.problem.link_strain import island_options
 from placer.solve.problem.partition import PartitionProblem
 from placer.solve.problem.rails import gpus_for_ranks
@@ -44,9 +44,8 @@ class RepairProblem:
         left = np.setdiff1d(np.arange(len(pool.max_ranks)), self.place[stays])
         left = left[np.argsort(pool.bin_of_place[left], kind="stable")]
         place, arriving = self.place.copy(), assignment[~stays]
-        place[~stays] = left[
-            np.searchsorted(pool.bin_of_place[left], arriving) + occurrence(arriving)
-        ]
+        first = np.searchsorted(pool.bin_of_place[left], arriving)
+        place[~stays] = left[first + occurrence(arriving)]
         host, slot = pool.hosts[place, 0], pool.slots.slot_of_rank
         gpu = gpus_for_ranks(pool.fabric, pool.slots, host, pool.wanted_rail)
         return Placement(pool.fabric, host[slot], np.where(stays[slot], self.old.gpu, gpu))
@@ -64,15 +63,11 @@ def in_place(
     for room, islands in itertools.product(distinct, island_options(fabric)):
         room[host[~lost]] = sizes[~lost]
         slots = Slots(sizes, np.arange(len(sizes)), rails, room)
-        for hosts, place_room in roomy_islands(fabric, slots, islands):
-            if np.isin(host[~lost], hosts).all():
-                traffic = unit_traffic(workload, fabric, slots, old.rail)
-                pool = HostPool(
-                    fabric, slots, old.rail, traffic, hosts, place_room, fabric.host_groups
-                )
-                yield RepairProblem(
-                    old, pool, np.where(lost, -1, np.searchsorted(hosts[:, 0], host))
-                )
+        for island in roomy_islands(fabric, slots, islands):
+            if np.isin(host[~lost], island[0]).all():
+                [pool] = HostPool.on_islands(workload, fabric, slots, old.rail, [island])
+                place = np.searchsorted(pool.hosts[:, 0], host)
+                yield RepairProblem(old, pool, np.where(lost, -1, place))
                 break
 
 

@@ -11,7 +11,7 @@ from placer.solve.baselines.request import host_domains
 from placer.solve.effort import SolveOptions
 from placer.solve.problem.prepared_job import PreparedJob
 from placer.solve.problem.slots import Rules
-from placer.solve.repair.outage import Proposal
+from placer.solve.repair.repairing import Proposal
 from placer.workload.workload import Workload
 
 _SPARES_SCORED = 4

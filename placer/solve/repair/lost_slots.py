@@ -1,5 +1,6 @@
 """Proposes repairs for a plan that has lost any of its slots, or says why there is none."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,12 +16,14 @@ from placer.solve.baselines.rival import NAME_ORDER
 from placer.solve.control import SearchControl
 from placer.solve.effort import SolveOptions
 from placer.solve.problem import weightings
-from placer.solve.problem.fitting import UNDECIDED, breaches, pool_of
-from placer.solve.problem.slots import Rules, tp_joined_slots
+from placer.solve.problem.fitting import UNDECIDED, pool_of
+from placer.solve.problem.slots import Rules, tp_groups
 from placer.solve.repair.in_place import RepairProblem, in_place
-from placer.solve.repair.outage import Proposal
+from placer.solve.repair.repairing import Proposal
 from placer.solve.repair.replacing import move_healthy_slots, place_lost_slots
 from placer.workload.workload import Workload
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +47,7 @@ class LostSlots:
         faults: dict[str, str] = {}
         partner_ranks = 0
         for around in in_place(self.workload, self.old, self.fabric, self.lost):
-            unit = tp_joined_slots(self.workload, around.pool.slots)
+            unit = tp_groups(self.workload, around.pool.slots)
             with_tp_partners = np.isin(unit, unit[self.lost])
             partner_ranks = int(around.pool.slots.sizes[with_tp_partners & ~self.lost].sum())
             slot_sets = [self.lost]
@@ -54,7 +57,8 @@ class LostSlots:
             for slots in slot_sets:
                 placements = self._placements(around, slots, options)
                 yield Proposal(around.pool, placements)
-                faults = breaches(find_paths(self.workload, placements[-1][1]), self.rules)
+                faults = self.rules.broken_by(find_paths(self.workload, placements[-1][1]))
+        _log.debug("No quick repair keeps the hard rules; falling back to the exact fit search")
         search = ExactSearch(self.workload, self.fabric, self.rules, options.seed)
         answer = search.around(self.old, self.lost, self.max_moves)
         if found := answer.placement:

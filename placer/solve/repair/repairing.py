@@ -1,13 +1,41 @@
 """`repair_placement`: the one way from an outage to a mended placement."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
+from placer.arrays import Bools
+from placer.fabric.placement import Placement
 from placer.solve.candidates import Candidate
 from placer.solve.effort import Effort, SolveOptions
 from placer.solve.placing import pick, sampled_for
 from placer.solve.preference import BestCandidates
 from placer.solve.problem.host_pool import HostPool
-from placer.solve.repair.outage import Outage
+from placer.solve.problem.slots import Rules
+from placer.workload.workload import Workload
+
+
+class Proposal(NamedTuple):
+    """Placements that might mend a job, each with the name of the method that made it."""
+
+    pool: HostPool
+    placements: list[tuple[str, Placement]]
+
+
+class Outage(Protocol):
+    """A placement that has lost hosts, and a way to propose repairs for it."""
+
+    @property
+    def workload(self) -> Workload: ...
+
+    @property
+    def rules(self) -> Rules: ...
+
+    @property
+    def free(self) -> Bools:
+        """By host and GPU, what a repair may use."""
+
+    def proposals(self, options: SolveOptions) -> Iterator[Proposal]:
+        """Yield one proposal after another, until one holds a valid placement."""
 
 
 class Repaired(NamedTuple):

@@ -1,10 +1,10 @@
 """Finds new bins for the slots that lost their hosts, and for as many others as may move."""
 
-from collections.abc import Iterator
+import itertools
 
 import numpy as np
 
-from placer.arrays import Bools, Ints
+from placer.arrays import Bools, Ints, blocks
 from placer.solve.control import SearchControl
 from placer.solve.problem.grid import neighbours
 from placer.solve.problem.partition import PartitionProblem
@@ -24,7 +24,8 @@ def place_lost_slots(problem: PartitionProblem, home: Ints, control: SearchContr
 
     lost = np.flatnonzero(home < 0)
     assignment = place_the_rest(problem, home.copy())
-    for units in _batches(lost):
+    for batch in itertools.islice(blocks(len(lost), _WINDOW_UNITS), _MOST_WINDOWS):
+        units = lost[batch]
         open_bins = _promising_bins(problem, assignment, units)
         found = solve_window(problem, assignment, units, _WORK, control, open_bins)
         assignment = min(assignment, found, key=problem.cost)
@@ -49,11 +50,6 @@ def move_healthy_slots(
         found = solve_window(problem, assignment, units, _WORK, control, open_bins, limit)
         assignment = min(assignment, found, key=problem.cost)
     return assignment
-
-
-def _batches(units: Ints) -> Iterator[Ints]:
-    for first in range(0, len(units), _WINDOW_UNITS)[:_MOST_WINDOWS]:
-        yield units[first : first + _WINDOW_UNITS]
 
 
 def _promising_bins(problem: PartitionProblem, assignment: Ints, units: Ints) -> Ints:

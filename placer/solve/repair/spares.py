@@ -22,9 +22,8 @@ def check_spares(
     """The placement's surroundings, and the places that could stand in. Refuses too few."""
     lost = np.zeros(len(placement.slots), dtype=np.bool_)
     around = next(in_place(workload, placement, placement.fabric, lost))
-    unused = np.setdiff1d(
-        np.flatnonzero(around.pool.max_ranks == around.pool.max_ranks.max()), around.place
-    )
+    room = around.pool.max_ranks
+    unused = np.setdiff1d(np.flatnonzero(room == room.max()), around.place)
     if len(unused) < count:
         raise DoesNotFitError(
             f"--spares is {count:,}, but the job leaves {counted(len(unused), 'free host')} that "
@@ -40,13 +39,11 @@ def choose_spares(workload: Workload, placement: Placement, count: int) -> tuple
     bins, which, free = np.unique(
         pool.bin_of_place[unused], return_inverse=True, return_counts=True
     )
-    sample = np.arange(
-        0, problem.size, -(-problem.size * len(problem.bins.max_ranks) // _MOST_CELLS)
-    )
+    stride = -(-problem.size * len(problem.bins.max_ranks) // _MOST_CELLS)
+    sample = np.arange(0, problem.size, stride)
     saved = attraction(problem, around.home, sample, bins)
-    breaks_into = problem.bins.worth_keeping[0][problem.bins.group[0, bins]] * ~np.isin(
-        bins, around.home
-    )
+    worth = problem.bins.worth_keeping[0][problem.bins.group[0, bins]]
+    breaks_into = worth * ~np.isin(bins, around.home)
     taken = spares_by_bin(saved, breaks_into, free, count)
     chosen = unused[occurrence(which) < taken[which]]
     return tuple(placement.fabric.hosts[host] for host in pool.hosts[chosen, 0])
@@ -55,28 +52,32 @@ def choose_spares(workload: Workload, placement: Placement, count: int) -> tuple
 def spares_by_bin(saved: Floats, breaks_into: Floats, free: Ints, count: int) -> Ints:
     """`saved` is by slot and bin. A round gives each slot a spare for one more failure."""
     # Most bins are far from the job, and alike to it.
-    saved, sort = np.unique(saved, axis=1, return_inverse=True)
+    saved, column = np.unique(saved, axis=1, return_inverse=True)
     left = free.copy()
     while wanted := count - int((free - left).sum()):
         announce(f"Choosing spares: {count - wanted:,} of {count:,}")
-        harm = breaks_into * (left == free)
-        picks = list(itertools.islice(_round(saved, sort.ravel(), harm, left > 0), wanted))
+        fragmentation = breaks_into * (left == free)
+        bins = _round_of_bins(saved, column.ravel(), fragmentation, left > 0)
+        picks = list(itertools.islice(bins, wanted))
         # A round that breaks into no group goes the same way again, until a bin runs out.
-        left[picks] -= 1 if harm[picks].any() else min(left[picks].min(), wanted // len(picks))
+        repeats = 1 if fragmentation[picks].any() else min(left[picks].min(), wanted // len(picks))
+        left[picks] -= repeats
     return free - left
 
 
-def _round(saved: Floats, sort: Ints, harm: Floats, is_open: Bools) -> Iterator[int]:
+def _round_of_bins(
+    saved: Floats, column: Ints, fragmentation: Floats, is_open: Bools
+) -> Iterator[int]:
     """Bins, until every slot has its best spare; at least one."""
     best = np.zeros(len(saved))
     while True:
-        gain = np.where(is_open, np.maximum(saved - best[:, None], 0).sum(axis=0)[sort], -1)
+        gain = np.where(is_open, np.maximum(saved - best[:, None], 0).sum(axis=0)[column], -1)
         if gain.max() <= 0 and best.any():
             return
-        yield (at := int(np.where(gain == gain.max(), harm, np.inf).argmin()))
+        yield (at := int(np.where(gain == gain.max(), fragmentation, np.inf).argmin()))
         if not gain[at]:
             return
-        best = np.maximum(best, saved[:, sort[at]])
+        best = np.maximum(best, saved[:, column[at]])
 
 
 def spare_warnings(workload: Workload, placement: Placement, spares: tuple[str, ...]) -> list[str]:
@@ -85,9 +86,9 @@ def spare_warnings(workload: Workload, placement: Placement, spares: tuple[str, 
     if not spares or not isinstance(tp, int) or tp <= len(placement.slots[0][1]):
         return []
     used = set(placement.domain.tolist())
-    bare = used - {int(fabric.domain[fabric.host_index[spare]]) for spare in spares}
+    without_spare = used - {int(fabric.domain[fabric.host_index[spare]]) for spare in spares}
     warning = (
-        f"Warning: there is no spare in {len(bare):,} of the job's {counted(len(used), 'rack')}; a "
+        f"Warning: there is no spare in {len(without_spare):,} of the job's {counted(len(used), 'rack')}; a "
         "repair there must move a whole TP group, with --max-moves."
     )
-    return [warning] * bool(bare)
+    return [warning] if without_spare else []

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, occurrence, relabel
+from placer.arrays import Floats, Ints, occurrence
 from placer.solve.control import SearchControl
 from placer.solve.problem.partition import PartitionProblem
 
 _TEMPERATURES = 100
-_LONGEST_RUN = 1_000_000  # steps between two looks at the budget
+_LONGEST_RUN = 1_000_000  # steps between two checks for a stop
 # Exponential deviates: a move is taken if it costs less than one of these times the temperature.
 THRESHOLDS = -np.log((np.arange(4096) + 0.5) / 4096)
 
@@ -55,7 +55,7 @@ def anneal(
     member = np.zeros((len(capacity), capacity.max() + 1), dtype=np.int64)
     member[place, index] = np.arange(size)
     graph = edges.first_edge, edges.neighbour, edges.per_edge(parted), problem.need
-    bin_facts = np.ascontiguousarray(bins.group.T), bins.max_ranks, families(problem)
+    bin_facts = np.ascontiguousarray(bins.group.T), bins.max_ranks, bins.families
     state = capacity, identity, place, load, member, index
 
     best, lowest, change = start, 0.0, 0.0
@@ -69,15 +69,6 @@ def anneal(
         if change < lowest:
             best, lowest = identity[place], change
     return best
-
-
-def families(problem: PartitionProblem) -> Ints:
-    """Bins with one label can trade all their units at no cost."""
-    bins = problem.bins
-    parent = bins.group[1] if bins.levels > 1 else np.zeros_like(bins.max_ranks)
-    alone = np.bincount(bins.group[0])[bins.group[0]] == 1
-    own_label = -1 - np.arange(len(parent))
-    return relabel(np.where(alone, parent * (bins.max_ranks.max() + 1) + bins.max_ranks, own_label))
 
 
 def _typical_weight(problem: PartitionProblem) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from placer.arrays import Floats, Ints, occurrence, starts, sum_by
 from placer.solve.control import SearchControl
 from placer.solve.problem.partition import PartitionProblem
-from placer.solve.search.anneal import THRESHOLDS, Adjacency, families
+from placer.solve.search.anneal import THRESHOLDS, Adjacency
 
 _RUNS = 40
 _MOST_TRADES = 200
@@ -48,10 +48,8 @@ class Contention:
         self.group = self.problem.bins.group + starts(sizes)[:, None]
         self.cables = np.concatenate([level.cables for level in self.uplinks])
         self.sharpness = [self._sharpest(phase) for phase in self.phases]
-        self.offsets = [
-            self._offset(p, s) for p, s in zip(self.phases, self.sharpness, strict=True)
-        ]
-        self.loads = [self._load(p, s) for p, s in zip(self.phases, self.sharpness, strict=True)]
+        self.offsets = list(map(self._offset, self.phases, self.sharpness))
+        self.loads = list(map(self._load, self.phases, self.sharpness))
 
     def _load(self, phase: PhaseTraffic, sharpness: float) -> Floats:
         """What each edge adds, at each level, to the pressure on one cable in one direction."""
@@ -83,7 +81,7 @@ class Contention:
     def _traded(self) -> Ints:
         """Where siblings' uplinks differ, give the pieces that send most the strongest ones."""
         bins, leaf = self.problem.bins, self.group[0]
-        cables, family = self.cables[leaf], families(self.problem)
+        cables, family = self.cables[leaf], bins.families
         sent = np.array([self._pressure(load, self.start)[leaf] * cables for load in self.loads])
         held, piece = np.bincount(self.start, minlength=len(leaf)), np.arange(len(leaf))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from placer.arrays import Floats, Ints, components, relabel, sum_by
 from placer.solve.problem.grid import Grid, grow, neighbours
-from placer.solve.problem.partition import merge_edges
+from placer.solve.problem.partition import laplacian, merge_edges
 
 _MOST_DENSE_VERTICES = 128
 
@@ -31,9 +31,8 @@ class Region:
         labels, first = np.unique(label[members], return_index=True)
         edge_groups = np.split(inside, np.searchsorted(label[self.a[inside]], labels[1:]))
         local = np.empty(len(label), dtype=np.int64)
-        for name, chosen, edges in zip(
-            labels, np.split(members, first[1:]), edge_groups, strict=True
-        ):
+        member_groups = np.split(members, first[1:])
+        for name, chosen, edges in zip(labels, member_groups, edge_groups, strict=True):
             local[chosen] = np.arange(len(chosen))
             a, b = local[self.a[edges]], local[self.b[edges]]
             yield int(name), Region(self.units[chosen], a, b, self.weights[:, edges])
@@ -56,9 +55,9 @@ def curves(
 ) -> list[Ints]:
     """Up to `most` orders that suit pieces of about `piece` units, the likeliest first."""
     if grid.rows == 1:
-        found = _general(grid, region, weight, random)
+        found = _gridless_curves(grid, region, weight, random)
     else:
-        found = _banded(grid, region, weight, piece, random)
+        found = _banded_curves(grid, region, weight, piece, random)
     distinct: dict[bytes, Ints] = {}
     for order in itertools.islice(found, 3 * most):
         distinct[order.tobytes()] = order
@@ -67,7 +66,7 @@ def curves(
     return list(distinct.values())
 
 
-def _banded(
+def _banded_curves(
     grid: Grid, region: Region, weight: Floats, piece: float, random: np.random.Generator
 ) -> Iterator[Ints]:
     """Bands of rows, walked to and fro; inside a band, up and down blocks of columns."""
@@ -80,7 +79,9 @@ def _banded(
     width = piece / min(max(height, 1), rows)
     blocks = [block for block in grid.block_widths if block <= piece]
     shapes = [
-        (heights, block) for heights in _heights(rows, height, random) for block in (1, *blocks)
+        (heights, block)
+        for heights in _band_heights(rows, height, random)
+        for block in (1, *blocks)
     ]
     strips = {round(width * factor) for factor in (0.7, 1, 1.4)} - {0, 1}
     shapes[3:3] = [((rows,), strip) for strip in (*blocks, *sorted(strips))]
@@ -91,15 +92,17 @@ def _banded(
         yield np.lexsort((np.where(row % 2, -across, across), down, across // block, band))
 
 
-def _heights(rows: int, ideal: float, random: np.random.Generator) -> list[tuple[int, ...]]:
+def _band_heights(rows: int, ideal: float, random: np.random.Generator) -> list[tuple[int, ...]]:
     """Ways to divide rows into bands: even ones first, near the ideal height first."""
 
     def misfit(heights: tuple[int, ...]) -> float:
         # The first and last band have a free edge, so one border fewer than bands is paid for.
         return sum(height * height for height in heights) + ideal**2 * (len(heights) - 1)
 
-    counts = sorted(range(1, rows + 1), key=lambda bands: misfit(_even(rows, bands)))
-    even = [_even(rows, bands) for bands in dict.fromkeys([*counts[:2], 1, *counts[2:4], rows])]
+    counts = sorted(range(1, rows + 1), key=lambda bands: misfit(_even_heights(rows, bands)))
+    even = [
+        _even_heights(rows, bands) for bands in dict.fromkeys([*counts[:2], 1, *counts[2:4], rows])
+    ]
     uneven: dict[tuple[int, ...], None] = {}
     for start in even[:4]:
         for _ in range(40 if len(start) > 1 else 0):
@@ -111,11 +114,11 @@ def _heights(rows: int, ideal: float, random: np.random.Generator) -> list[tuple
     return even + sorted(uneven, key=lambda heights: misfit(heights) * random.uniform(1, 1.1))
 
 
-def _even(rows: int, bands: int) -> tuple[int, ...]:
+def _even_heights(rows: int, bands: int) -> tuple[int, ...]:
     return tuple((rows + band) // bands for band in range(bands))
 
 
-def _general(
+def _gridless_curves(
     grid: Grid, region: Region, weight: Floats, random: np.random.Generator
 ) -> Iterator[Ints]:
     size = len(region.units)
@@ -180,11 +183,9 @@ def _fiedler(size: int, a: Ints, b: Ints, weight: Floats, mass: Floats) -> Float
     if size < 3 or not weight.any():
         return np.arange(size, dtype=np.float64)
     if size <= _MOST_DENSE_VERTICES:
-        laplacian = np.zeros((size, size))
-        laplacian[a, b] = laplacian[b, a] = -weight / weight.max()
-        laplacian[np.diag_indices(size)] = -laplacian.sum(axis=1)
         root = np.sqrt(mass)
-        vector: Floats = np.linalg.eigh(laplacian / np.outer(root, root))[1][:, 1] / root
+        matrix = laplacian(size, a, b, weight / weight.max()) / np.outer(root, root)
+        vector: Floats = np.linalg.eigh(matrix)[1][:, 1] / root
         # Rounding and a fixed sign keep the order the same on every machine.
         return np.round(vector if vector[abs(vector).argmax()] > 0 else -vector, 6)
     pair = _match(size, a, b, weight / (mass[a] * mass[b]))

@@ -21,7 +21,7 @@ def cut_curve(
     value: Floats,
     left: Ints,
     step: Ints,
-) -> float:
+) -> None:
     """Cut a curve into runs, by dynamic programming over its positions.
 
     A run of `length` from `start` in a group of class c costs cost[start, length] +
@@ -61,7 +61,6 @@ def cut_curve(
                     value[start + length] = total
                     step[start + length, 0] = length
                     step[start + length, 1] = c
-    return float(value[size])
 
 
 @compiled
@@ -135,7 +134,7 @@ def anneal_steps(
             ):
                 change += delta
                 for turn in range(2 if tries else 1):
-                    source, destination = (target, destination) if turn else (home, destination)
+                    source = target if turn else home
                     moved = mover if turn else unit
                     arrival = destination if turn else target
                     load[source] -= 1

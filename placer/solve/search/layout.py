@@ -50,13 +50,17 @@ class Builder:
         problem = self.problem
         fitting = np.argsort(-problem.need, kind="stable")[: problem.full_capacity.sum()]
         everything = Region(np.arange(problem.size), problem.a, problem.b, problem.weights)
-        return next(everything.parts(np.isin(everything.units, fitting, invert=True) * 1))[1]
+        return next(everything.parts(np.isin(everything.units, fitting, invert=True).astype(int)))[
+            1
+        ]
 
     def top_splits(self, most: int) -> list[Ints]:
         """The most promising ways to share the units among the top level's groups."""
         region, top = self.whole(), self.problem.bins.levels - 1
-        # What parts units here parts them at the levels below too, where it may come free.
-        weights = [region.weights[top], region.weights.sum(axis=0)][: 1 + bool(top)]
+        weights = [region.weights[top]]
+        if top:
+            # What parts units here parts them at the levels below too, where it may come free.
+            weights.append(region.weights.sum(axis=0))
         ranked = self.threads.map(
             lambda weight: self._splits(region, top, 0, weight, most), weights
         )
@@ -117,9 +121,9 @@ class Builder:
         orders = curves(self.grid, region, weight, size / len(filled), self.effort.curves, random)
         cuts = [(order, filled) for order in orders]
         if self.effort.chooses_hosts:
-            cuts = self._chosen(region, weight, classes, orders) + cuts
+            cuts = self._cuts_with_host_choice(region, weight, classes, orders) + cuts
         if self.effort.rounds:
-            cuts = self._optimised(region, weight, classes, orders, most) + cuts[:4]
+            cuts = self._optimised_cuts(region, weight, classes, orders, most) + cuts[:4]
         found = []
         for order, runs in cuts:
             label = classes.labels(order, runs)
@@ -127,7 +131,7 @@ class Builder:
             found.append(Split(cut + classes.inner_cost(runs), label))
         return sorted(found, key=lambda split: split.estimate)
 
-    def _chosen(
+    def _cuts_with_host_choice(
         self, region: Region, weight: Floats, classes: Classes, orders: list[Ints]
     ) -> list[tuple[Ints, Runs]]:
         cuts = []
@@ -136,10 +140,11 @@ class Builder:
                 from placer.solve.exact.host_choice import choose_hosts
 
                 choose_hosts(cutter, self.control)
-                cuts += [(order, cutter.runs())] if cutter.best_runs else []
+                if cutter.best_runs:
+                    cuts.append((order, cutter.runs()))
         return cuts
 
-    def _optimised(
+    def _optimised_cuts(
         self, region: Region, weight: Floats, classes: Classes, orders: list[Ints], most: int
     ) -> list[tuple[Ints, Runs]]:
         """Try every curve briefly, the best ones at length, and give those to CP-SAT."""
@@ -159,8 +164,8 @@ class Builder:
         for cutter in cutters:
             cutter.improve(5 * effort.rounds, sorted(c.best for c in cutters)[:most][-1])
         cutters.sort(key=lambda cutter: cutter.best + cutter.bound)
-        for cutter in cutters[: bool(effort.cp_sat_arcs)]:
+        if cutters and effort.cp_sat_arcs:
             from placer.solve.exact.arc_flow import choose_runs
 
-            choose_runs(cutter, effort.cp_sat_arcs, effort.cp_sat_work, self.control)
+            choose_runs(cutters[0], effort.cp_sat_arcs, effort.cp_sat_work, self.control)
         return [(cutter.order, cutter.runs()) for cutter in cutters]

@@ -6,7 +6,6 @@ import numpy as np
 
 from placer.arrays import Ints, members_of, occurrence, sum_by
 from placer.solve.problem.partition import PartitionProblem
-from placer.solve.search.anneal import families
 
 
 def loosened(problem: PartitionProblem, share: float) -> PartitionProblem:
@@ -19,7 +18,7 @@ def squeezed(problem: PartitionProblem, assignment: Ints) -> Ints:
     capacity = problem.bins.capacity
     load = np.bincount(assignment, minlength=len(capacity))
     moved_to = np.arange(len(capacity))
-    for family in members_of(families(problem)):
+    for family in members_of(problem.bins.families):
         by_load = family[np.argsort(load[family], kind="stable")]
         moved_to[by_load] = family[np.argsort(capacity[family], kind="stable")]
     assignment = moved_to[assignment]

@@ -27,7 +27,7 @@ _CHOOSE = CutEffort(curves=4, chooses_hosts=True)
 _CUT = CutEffort(curves=24, rounds=6)
 _QUICK_CUT = CutEffort(curves=10, rounds=4)
 _CP_SAT_CUT = _CUT._replace(cp_sat_arcs=1000, cp_sat_work=0.1)
-# On larger problems CP-SAT's cut takes seconds and rarely gains, so it waits for a second lap.
+# On larger problems CP-SAT's cut takes seconds and rarely gains, so it waits for a second round.
 _MOST_UNITS_AT_FIRST = 4096
 _GENERAL_CURVES = 10
 _WINDOW_UNITS = 20
@@ -52,7 +52,7 @@ class Search:
 
     @property
     def best(self) -> Ints:
-        return self._leaders(1)[0]
+        return self._cheapest(1)[0]
 
     @property
     def is_solved(self) -> bool:
@@ -61,39 +61,28 @@ class Search:
     def is_within(self, gap: float) -> bool:
         return self.proved_bound >= (1 - gap) * self.problem.cost(self.best)
 
-    def _leaders(self, count: int) -> list[Ints]:
+    def _cheapest(self, count: int) -> list[Ints]:
         ranked = sorted(self._found.values(), key=lambda found: found[:2])
         return [assignment for _, _, assignment in ranked[:count]]
 
     def _keep(self, assignment: Ints) -> float:
-        # Ten digits, so that equal costs tie and the lesser harm decides.
+        # Ten digits, so that equal costs tie and the lesser fragmentation decides.
         cost = float(f"{self.problem.cost(assignment):.10e}")
         if not self._found or cost <= min(found[0] for found in self._found.values()):
             assignment = tidy(self.problem, assignment)
-        self._found[assignment.tobytes()] = (
-            cost,
-            self.problem.bins.fragmentation_cost(assignment),
-            assignment,
-        )
+        fragmentation = self.problem.bins.fragmentation_cost(assignment)
+        self._found[assignment.tobytes()] = cost, fragmentation, assignment
         return cost
 
     def _run(self, work: Callable[[_Task], Ints], tasks: Iterable[_Task]) -> list[float]:
         return [self._keep(assignment) for assignment in self.threads.map(work, tasks)]
 
     def _builder(self, effort: CutEffort, round_number: int) -> Builder:
-        inner = self.bound.inner or None
+        inner, seed = self.bound.inner or None, self._seed(round_number)
         if self.grid.rows == 1:
             # Curves through a graph with no grid are slow to find, and annealing does more there.
             effort = effort._replace(curves=min(effort.curves, _GENERAL_CURVES))
-        return Builder(
-            self.problem,
-            self.grid,
-            inner,
-            effort,
-            self.control,
-            self.threads,
-            self._seed(round_number),
-        )
+        return Builder(self.problem, self.grid, inner, effort, self.control, self.threads, seed)
 
     def _seed(self, *parts: int) -> int:
         return int(np.random.SeedSequence([self.control.seed, *parts]).generate_state(1)[0])
@@ -116,11 +105,10 @@ class Search:
         yield "fill"
         self._find_bound()
         yield "bound"
-        could_be_tidier = (
-            self.problem.bins.fragmentation_cost(self.best) and self.problem.size <= 12
-        )
+        is_tiny = self.problem.size <= 12
+        could_be_tidier = is_tiny and self.problem.bins.fragmentation_cost(self.best)
         if is_small(self.problem, self.best) and (could_be_tidier or not self.is_solved):
-            work = 4 if self.problem.size <= 12 else 0.5
+            work = 4 if is_tiny else 0.5
             answer = solve_whole(self.problem, self.best, work, self.control)
             self._keep(answer.assignment)
             if answer.is_optimal:
@@ -150,7 +138,7 @@ class Search:
         for stage in (self._cut, *slowest, self._windows):
             if not (self.is_solved or (self.is_within(close) and stage in slowest)):
                 yield from stage(number)
-        self._found = {best.tobytes(): self._found[best.tobytes()] for best in self._leaders(8)}
+        self._found = {best.tobytes(): self._found[best.tobytes()] for best in self._cheapest(8)}
 
     def _split_count(self) -> int:
         """How many top splits to complete: fewer as each has more regions and units to cut."""
@@ -185,7 +173,7 @@ class Search:
                 yield "blocks"
 
     def _anneal(self, round_number: int) -> Iterator[str]:
-        problem = self.problem
+        problem, control = self.problem, self.control
         degree = max(2 * len(problem.a) / problem.size, 4)
         steps = int(min(15_000 * problem.size, 6e6) * min(1 + round_number, 8) * 4 / degree)
         heats = (0.15, 0.4, 0.25, 0.2) if self.grid.rows > 1 else (0.3, 0.6, 1.0, 1.8)
@@ -193,16 +181,12 @@ class Search:
         def run(task: tuple[int, Ints, float, float]) -> Ints:
             number, start, heat, slack = task
             random = np.random.default_rng(self._seed(round_number, number))
-            if slack:
-                start = anneal(
-                    loosened(problem, slack), start, steps // 2, heat, random, self.control
-                )
-                return anneal(
-                    problem, squeezed(problem, start), steps // 2, heat / 2, random, self.control
-                )
-            return anneal(problem, start, steps, heat, random, self.control)
+            if not slack:
+                return anneal(problem, start, steps, heat, random, control)
+            loose = anneal(loosened(problem, slack), start, steps // 2, heat, random, control)
+            return anneal(problem, squeezed(problem, loose), steps // 2, heat / 2, random, control)
 
-        starts = itertools.cycle(self._leaders(len(heats)))
+        starts = itertools.cycle(self._cheapest(len(heats)))
         self._run(run, [(n, next(starts), heat, 0) for n, heat in enumerate(heats)])
         if self.grid.rows == 1 and problem.need.min() == problem.need.max():
             self._run(run, [(5, self.best, 0.6, 0.05), (6, self.best, 0.5, 0.2)])

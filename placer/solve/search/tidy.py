@@ -28,13 +28,13 @@ class _Node:
 
 
 def tidy(problem: PartitionProblem, assignment: Ints) -> Ints:
-    """An assignment of the same cost that does no more harm."""
-    harm = problem.bins.fragmentation_cost(assignment)
-    if not harm or problem.bins.capacity.sum() == problem.size:
+    """An assignment of the same cost that does no more fragmentation."""
+    fragmentation = problem.bins.fragmentation_cost(assignment)
+    if not fragmentation or problem.bins.capacity.sum() == problem.size:
         return assignment
     root = _tree(problem, assignment)
     found = _Mover().into(root, root)
-    if not found or found[0] >= harm:
+    if not found or found[0] >= fragmentation:
         return assignment
     return np.array([found[1][place] for place in assignment.tolist()])
 
@@ -46,9 +46,8 @@ def _tree(problem: PartitionProblem, assignment: Ints) -> _Node:
     need = np.zeros_like(load)
     np.maximum.at(need, assignment, problem.need)
     nodes = []
-    for at, (size, room, held, largest) in enumerate(
-        np.c_[bins.capacity, bins.max_ranks, load, need].tolist()
-    ):
+    facts = np.c_[bins.capacity, bins.max_ranks, load, need].tolist()
+    for at, (size, room, held, largest) in enumerate(facts):
         shape = shapes.setdefault((size, room), len(shapes))
         nodes.append(_Node(at, [], size, room, 0, held, largest, shape))
     families = [members_of(bins.group[0]), *bins.children]
@@ -56,9 +55,8 @@ def _tree(problem: PartitionProblem, assignment: Ints) -> _Node:
         parents = []
         for family, worth in zip(families[level], worths.tolist(), strict=True):
             children = [nodes[child] for child in family]
-            shape = shapes.setdefault(
-                (worth, tuple(sorted(c.shape for c in children))), len(shapes)
-            )
+            key = worth, tuple(sorted(child.shape for child in children))
+            shape = shapes.setdefault(key, len(shapes))
             capacity, held = sum(c.capacity for c in children), sum(c.load for c in children)
             parents.append(_Node(-1, children, capacity, 0, worth, held, 0, shape))
         nodes = parents
@@ -70,7 +68,7 @@ class _Mover:
         self.tries = 0
 
     def into(self, content: _Node, target: _Node) -> tuple[float, _Moves] | None:
-        """The harm and the moves of putting what one node holds into another, if it fits."""
+        """The fragmentation and the moves of putting what one node holds into another, if it fits."""
         self.tries += 1
         if content.load > target.capacity or content.need > target.max_ranks:
             return None
@@ -82,11 +80,11 @@ class _Mover:
             found = [self.into(piece, piece) or (0, {}) for piece in pieces]
         if found is None:
             return None
-        harm = target.worth + sum(harm for harm, _ in found)
-        return harm, {old: new for _, moves in found for old, new in moves.items()}
+        fragmentation = target.worth + sum(fragmentation for fragmentation, _ in found)
+        return fragmentation, {old: new for _, moves in found for old, new in moves.items()}
 
     def _greedily(self, pieces: list[_Node], target: _Node) -> list[tuple[float, _Moves]] | None:
-        """Largest piece first, each where it does least harm and then fits tightest."""
+        """Largest piece first, each where it does least fragmentation and then fits tightest."""
         unused = defaultdict(list)
         for child in reversed(target.children):
             unused[child.shape].append(child)
