@@ -1,1 +1,1 @@
-"""Judges a placement, whoever made it."""
+"""Scores a placement, whoever made it."""

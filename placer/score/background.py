@@ -85,7 +85,7 @@ def background_of(fabric: Fabric) -> Background | None:
 
 
 def with_neighbours(fabric: Fabric, added: Sequence[Neighbour] = ()) -> Fabric:
-    """The fabric with these jobs on it too. Those it had are laid again, on what works now."""
+    """Return the fabric with these jobs on it too. Those it had are routed again."""
     known = neighbours_of(fabric)
     jobs = (*known, *(job for job in added if all(job.slots != old.slots for old in known)))
     if not jobs:
@@ -121,7 +121,7 @@ def refuse_overlap(placement: Placement, whose: str, others: Sequence[Neighbour]
 
 
 def _shares(job: Neighbour, placement: Placement) -> Floats:
-    """The job's mean rate over each link's live capacity: up, then down."""
+    """Return the job's mean rate over each link's live capacity: up, then down."""
     fabric, switches = placement.fabric, placement.fabric.switches
     sent = step_bytes(fabric, phase_loads(find_paths(job.workload, placement))).reshape(2, -1)
     rate = switches.live_cables * switches.gbps * BYTES_PER_GIGABIT * fabric.line_share

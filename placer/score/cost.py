@@ -55,7 +55,7 @@ class Prices(Schema):
         return self
 
     def at(self, figure: str, gbps: Floats) -> Floats:
-        """One of the four figures, for each of these speeds."""
+        """Return one of the four figures, for each of these speeds."""
         values: Floats = getattr(self, figure) * gbps / BASE_GBPS
         for speed in self.speeds:
             if (value := getattr(speed, figure)) is not None:
@@ -78,7 +78,7 @@ class Cost(Schema):
 
 
 def load_prices(path: PathLike | None = None) -> Prices:
-    """The prices in a file, over the defaults."""
+    """Read the prices in a file, with defaults for those that it leaves out."""
     if path is None:
         return Prices()
     document = fold_keys(parse_document(read_text(path), path), path)
@@ -115,7 +115,7 @@ def fabric_cost(fabric: Fabric, prices: Prices) -> Cost:
 
 
 def _spare_ports(fabric: Fabric, end_switch: Ints, end_gbps: Floats) -> tuple[Ints, Floats]:
-    """For each switch, the ports with no cable, and the speed of its slowest cable."""
+    """Return each switch's ports with no cable, and the speed of its slowest cable."""
     ports = switch_ports(fabric)
     cabled = np.bincount(end_switch, minlength=len(ports))
     slowest = np.where(cabled, np.inf, fabric.description.host.nic_gbps)
@@ -124,7 +124,7 @@ def _spare_ports(fabric: Fabric, end_switch: Ints, end_gbps: Floats) -> tuple[In
 
 
 def price_assumptions(prices: Prices, fabric: Fabric | None = None) -> list[str]:
-    """What a cost rests on. With a fabric, also whether its cabling is made up."""
+    """List what a cost rests on. With a fabric, also say if its cabling is assumed."""
     defaults = [name for name in _FIGURES if name not in prices.model_fields_set]
     if len(defaults) == len(_FIGURES):
         source = "; these are unverified defaults, so give yours with --prices"

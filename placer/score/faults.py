@@ -49,7 +49,7 @@ class Failure(Schema):
 def worst_failures(
     workload: Workload, placement: Placement, progress: Callable[[str], None] | None = None
 ) -> tuple[Failure, ...]:
-    """For each tier from the leaves up, the switch and then the uplink whose loss harms most."""
+    """Find, for each tier from the leaves up, the switch and the uplink whose loss harms most."""
     trial = _Trial(workload, placement)
     classes = list(trial.distinct_parts())
     done, total = 0, sum(len(parts) for _, parts in classes)
@@ -83,7 +83,7 @@ class _Trial:
         self.before, self.broken_before = self._run(paths), broken_rules(paths)
 
     def distinct_parts(self) -> Iterator[tuple[Kind, Ints]]:
-        """For each tier and kind, one working part of each set that must have the same effect."""
+        """Yield, by tier and kind, one working part of each set that must fail alike."""
         switches, wires = self.fabric.switches, self.fabric.switches.physical
         switch_label, cable_label = alike_parts(switches)
         if not switches.spanning_tree.any():
@@ -103,7 +103,7 @@ class _Trial:
                 yield kind, np.sort(parts[np.unique(labels[parts], return_index=True)[1]])
 
     def _used(self) -> tuple[Bools, Bools]:
-        """The switch entries and the links that this job or a neighbour sends through."""
+        """Mark the switch entries and the links that this job or a neighbour sends through."""
         fabric, switches = self.fabric, self.fabric.switches
         links = self.before.link_is_used
         if fabric.background is not None:
@@ -133,7 +133,7 @@ class _Trial:
         )
 
     def _cut_off(self, paths: Paths, entry: int) -> int:
-        """Ranks whose NIC is cut, or whose leaf is below the failure and has lost a route."""
+        """Count ranks whose NIC is cut, or whose leaf is below the failure and lost a route."""
         fabric, switches, placement = self.fabric, self.fabric.switches, self.placement
         nic = fabric.gpu_nic[placement.host, placement.gpu]
         is_cut = ~paths.placement.fabric.nic_up[placement.host, nic]
@@ -158,5 +158,5 @@ class _Trial:
 
 
 def _ratio(after: float, before: float) -> float:
-    """Rounded, so that equal harm ties and the first part is named."""
+    """Divide and round, so that equal harm ties and the first part is named."""
     return round(after / before, 9) if before else 1

@@ -56,14 +56,14 @@ class Score(Schema):
 
     @property
     def seconds(self) -> float:
-        """What the time objective minimises."""
+        """Return the step time, or the time on the wire if the workload has no step."""
         return self.comm_seconds if self.step_seconds is None else self.step_seconds
 
     def without_step(self) -> "Score":
-        """For a job that stops."""
+        """Return a copy with no step time, for a job that stops for lack of a route."""
         return self.model_copy(update=dict.fromkeys(("step_seconds", "step_breakdown")))
 
 
 def rounded_seconds(score: Score) -> float:
-    """For sorting: equal times differ in their last digits."""
+    """Return the time rounded for sorting, since equal times differ in their last digits."""
     return float(f"{score.seconds:.10e}")

@@ -14,7 +14,7 @@ RAIL_RULE = "dp-on-rail"
 
 
 def broken_rules(paths: Paths) -> dict[str, str]:
-    """Each broken rule's name, with a sentence that counts the cases and shows the first."""
+    """Map each broken rule to a sentence that counts the cases and shows the first."""
     found = {
         "one-rank-per-gpu": _shared_gpus(paths.placement),
         "available": _unavailable_gpus(paths.placement),

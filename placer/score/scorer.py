@@ -1,4 +1,4 @@
-"""Scores a placement. The solver, the baselines and users' hostfiles all meet this one judge."""
+"""Scores a placement. The solver, the baselines and users' hostfiles all use this one scorer."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _BUSIEST_LINKS = 8
 def score(
     workload: Workload, placement: Placement, *, seed: int = 0, samples: int | None = None
 ) -> Score:
-    """`samples` is the number of random ECMP hashings; by default it falls as the job grows."""
+    """Score a placement under `samples` ECMP hashings; by default fewer as the job grows."""
     return score_paths(workload, find_paths(workload, placement), seed, samples)
 
 
@@ -56,7 +56,7 @@ def tier_name(tier: int) -> str:
 
 
 def _bytes_by_tier(paths: Paths) -> dict[str, dict[str, int]]:
-    """Bytes of each kind, by the highest tier that they reach."""
+    """Sum the bytes of each kind by the highest tier that they reach."""
     traffic, rows = paths.traffic, paths.placement.fabric.switches.tiers + 1
     table = np.zeros((rows, len(KINDS)))
     for some in blocks(len(paths.tier)):
@@ -70,7 +70,7 @@ def _bytes_by_tier(paths: Paths) -> dict[str, dict[str, int]]:
 
 
 def _overloaded_cables(loads: list[PhaseLoad]) -> int:
-    """Cables that hold up some phase even when no flows collide by chance."""
+    """Count the cables that hold up some phase even when no flows collide by chance."""
     if not loads:
         return 0
     slow = [(load.link_seconds > load.host_seconds * ROUNDING).any(axis=0) for load in loads]

@@ -48,7 +48,7 @@ class Candidate:
 
     @functools.cached_property
     def groups_broken(self) -> int:
-        """Leaf groups that were wholly free and that this placement uses."""
+        """Count the leaf groups that were wholly free and that this placement uses."""
         fabric = self.placement.fabric
         is_whole = np.bincount(fabric.host_groups[0], ~fabric.free.all(axis=1)) == 0
         return int(is_whole[np.unique(fabric.host_groups[0][self.placement.host])].sum())
@@ -66,11 +66,11 @@ class CandidateScorer:
     )
 
     def with_samples(self, samples: int | None) -> "CandidateScorer":
-        """The two share what they find."""
+        """Return a scorer with another sample count, which shares this one's results."""
         return replace(self, samples=samples)
 
     def examine(self, origin: str, placement: Placement) -> Candidate:
-        """Baselines often agree with each other and with the search, and then share one score."""
+        """Check a placement and count its bytes. Equal placements share one lazy score."""
         if (key := (placement.fabric, _fingerprint(placement))) not in self._known:
             self._known[key] = self._checked(origin, placement)
         return replace(self._known[key], origin=origin, samples=self.samples)
@@ -95,7 +95,7 @@ class CandidateScorer:
 
 
 class CandidateCache:
-    """Examines each placement once, however often it is offered."""
+    """Keeps the distinct placements offered to it in order, each under its first origin."""
 
     def __init__(self, scorer: CandidateScorer) -> None:
         self._scorer = scorer

@@ -36,18 +36,18 @@ Layout = TypeVar("Layout", bound=Scored)
 
 
 def gain(score: Score, rival: Score) -> float:
-    """The time saved, as a share of the rival's."""
+    """Return the time saved, as a share of the rival's."""
     return 1 - score.seconds / rival.seconds if rival.seconds else -float(score.seconds > 0)
 
 
 def sampling_error(score: Score, rival: Score) -> float:
-    """How much of a gain lucky ECMP hashings could explain."""
+    """Return how much of a gain lucky ECMP hashings could explain."""
     seconds = math.hypot(score.ecmp.comm_seconds_error, rival.ecmp.comm_seconds_error)
     return _STANDARD_ERRORS * seconds / rival.seconds if rival.seconds else 0
 
 
 def gain_error(score: Score, rival: Score) -> float:
-    """The largest gain that is still a tie."""
+    """Return the largest gain that is still a tie."""
     return max(MODEL_ERROR, sampling_error(score, rival))
 
 
@@ -56,7 +56,7 @@ def is_tie(score: Score, rival: Score) -> bool:
 
 
 def gain_needed(tier_bytes: int, leaner_tier_bytes: int) -> float:
-    """What a layout must gain to be worth the bytes that it sends beyond a leaner one's."""
+    """Return the gain that a layout needs to be worth its bytes beyond a leaner one's."""
     extra = (tier_bytes - leaner_tier_bytes) / max(leaner_tier_bytes, 1)
     return max(MODEL_ERROR * min(extra / _FEW_BYTES, 1), _ROUNDING)
 
@@ -69,7 +69,7 @@ def is_worth_its_bytes(score: Score, leaner: Score) -> bool:
 def unbeaten(
     layouts: Iterable[Layout], bulk: Callable[[Layout], tuple[float, ...]]
 ) -> tuple[Layout, ...]:
-    """The most compact layout, and then each that is faster than all the more compact ones.
+    """Return the most compact layout, then each that is faster than all more compact ones.
 
     `bulk` starts with the tier bytes, and is lower for a more compact layout.
     """
@@ -83,7 +83,7 @@ def unbeaten(
 def fastest_worth_its_bytes(
     layouts: Iterable[Layout], bulk: Callable[[Layout], tuple[float, ...]]
 ) -> Layout:
-    """The most compact layout, unless another is faster by enough to be worth its bytes."""
+    """Pick the most compact layout, unless another is enough faster to be worth its bytes."""
 
     def keep_or_replace(best: Layout, faster: Layout) -> Layout:
         return faster if is_worth_its_bytes(faster.score, best.score) else best
@@ -124,7 +124,7 @@ class BestCandidates:
 
     @property
     def passed_over(self) -> Score | None:
-        """The score with fewest bytes, if a faster placement was chosen instead."""
+        """Return the score with fewest bytes, if a faster placement was chosen instead."""
         is_fewer = self.leanest.tier_bytes < self.chosen.tier_bytes
         return self.leanest.score if is_fewer else None
 
@@ -138,7 +138,7 @@ def best_candidates(candidates: Iterable[Candidate], objective: Objective) -> Be
 
 
 def tidiest(valid: Sequence[Candidate], free: Bools) -> Candidate:
-    """Pick, of those about as fast as any, the least on uplinks and then on whole groups."""
+    """Pick like `fastest_worth_its_bytes`, breaking ties so as to keep leaf groups whole."""
     fabric = valid[0].placement.fabric
     group = fabric.host_groups[0]
     room = np.bincount(group, free.sum(axis=1))

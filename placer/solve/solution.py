@@ -28,5 +28,5 @@ class Solution:
 
     @property
     def is_optimal(self) -> bool:
-        """Whether no placement has fewer tier bytes than the leanest that was found."""
+        """Say whether the bound proves that no placement has fewer tier bytes."""
         return self.best.leanest.tier_bytes <= self.bound * (1 + TOLERANCE) + 0.5

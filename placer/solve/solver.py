@@ -76,7 +76,7 @@ class Solver:
             done.set_exception(error)
 
     def _search(self, endless: bool) -> None:
-        """Always the same sequence, so stopping later can only give a better answer."""
+        """Run the stages in a fixed order, so that stopping later never gives a worse answer."""
         searches = {pool: self._start_search(pool) for pool in self.pools}
         bound = self._outer_bound()
         if bound is None:
@@ -117,7 +117,7 @@ class Solver:
         return search
 
     def _is_good_enough(self, small_gap: float) -> bool:
-        """No switch slows the fastest placement, and few bytes are left to save."""
+        """Say whether no switch slows the chosen placement and few bytes are left to save."""
         best = self.solution.best
         return (
             is_uncontended(best.chosen.score)
@@ -126,7 +126,7 @@ class Solver:
         )
 
     def _outer_bound(self) -> float | None:
-        """The bound over everything that the hard rules allow, if the searches cover less."""
+        """Bound all that the hard rules allow; None if the searched pools already cover that."""
         workload, pool, rules = self.scorer.workload, self.pools[0], self.scorer.rules
         if is_loosest(workload, pool, rules):
             return None
@@ -143,7 +143,7 @@ class Solver:
         return min(bounds)
 
     def _examine(self, origin: str, placement: Placement) -> Candidate:
-        """Let a placement challenge the best, unless it has done so before."""
+        """Examine a placement, and keep it if it could be chosen."""
         self.control.check()
         candidate = self._tried.examine(origin, placement)
         best = best_candidates([*self.solution.best.contenders, candidate], self.scorer.objective)
@@ -165,6 +165,6 @@ class Solver:
             self._report(f"Searching: {fewest / 1e9:,.0f} tier GB after the {stage} stage")
 
     def _report(self, message: str) -> None:
-        """A long score reports as it goes, so it too ends when the search is stopped."""
+        """Pass on a progress message. Checking for a stop here also ends a long score."""
         self.control.check()
         self.progress(message)

@@ -35,13 +35,13 @@ class _Uplinks:
         self.parents = np.bincount(lower[self.first_cable], minlength=count)
 
     def climb(self, switch: Ints, colour: Ints) -> tuple[Ints, Ints]:
-        """The cable that each flow takes, and the parent that it reaches."""
+        """Return the cable that each flow takes, and the parent that it reaches."""
         bundle = starts(self.parents)[switch] + colour
         nth = _count_off(bundle, len(self.width)) % self.width[bundle]
         return self.cable[self.first_cable[bundle] + nth], self.parent[bundle]
 
     def groups(self, switch: Ints) -> tuple[Ints, int]:
-        """Where each flow's group begins in a table with a cell per colour, and its length."""
+        """Return where each flow's group begins in a table of a cell per colour, and its size."""
         cells = np.bincount(switch, minlength=len(self.parents)) + self.parents
         nth = _count_off(switch, len(cells))
         return starts(cells)[switch] + nth - nth % self.parents[switch], int(cells.sum())
@@ -51,7 +51,7 @@ _uplinks_of = functools.lru_cache(maxsize=2)(_Uplinks)
 
 
 def coloured_paths(switches: Switches, src: Ints, dst: Ints, length: Ints) -> Ints:
-    """A row of `length` directed cables for each flow between two physical leaves, then -1.
+    """Route each flow between two physical leaves: a row of `length` directed cables, then -1.
 
     The whole row is -1 if the two ends are wired differently. Give the largest flows first.
     """

@@ -35,7 +35,7 @@ def usual_samples(loads: Sequence[PhaseLoad]) -> int:
 
 
 def sample_phases(loads: Sequence[PhaseLoad], samples: int | None, seed: int) -> Floats:
-    """Seconds on the busiest link of each phase (columns) under each random hashing (rows)."""
+    """Sample the seconds on the busiest link, by hashing (rows) and phase (columns)."""
     if loads[0].fabric.network.routing != "ecmp" or not _flow_hops(loads):
         return np.array([[load.seconds for load in loads]])
     count, random = samples or usual_samples(loads), np.random.default_rng(seed)
@@ -44,7 +44,7 @@ def sample_phases(loads: Sequence[PhaseLoad], samples: int | None, seed: int) ->
 
 
 def hashed_cables(load: PhaseLoad, seed: int) -> Ints:
-    """The paths behind `sample_phases([load], 1, seed)`, by row of `load`, flow and hop.
+    """Return the paths behind `sample_phases([load], 1, seed)`, by row of `load`, flow and hop.
 
     Each is a physical cable's number, plus the number of cables if it is crossed downwards; -1
     after the last hop.
@@ -53,7 +53,7 @@ def hashed_cables(load: PhaseLoad, seed: int) -> Ints:
 
 
 def hashed_stretches(load: PhaseLoad, sharing: Sharing, samples: int | None, seed: int) -> Floats:
-    """The stretch under a few hashings, of which the first is `hashed_cables(load, seed)`."""
+    """Return the stretch under a few hashings, the first being `hashed_cables(load, seed)`."""
     hasher, random = _Hasher(load), np.random.default_rng(seed)
     affordable = _SHARED_WORK // (len(load.flow_bytes) * load.flows_per_row)
     count = min(samples or _MOST_SHARED, max(affordable, _FEWEST_SHARED), _MOST_SHARED)
@@ -61,7 +61,7 @@ def hashed_stretches(load: PhaseLoad, sharing: Sharing, samples: int | None, see
 
 
 class SampledTimes(NamedTuple):
-    """The last axis of each array is the phase."""
+    """Sampled times of a step's phases. The last axis of each array is the phase."""
 
     busiest: Floats  # seconds on the busiest link, by sample
     stretch: Floats  # what sharing multiplies those by
@@ -78,7 +78,7 @@ def _networked(loads: Sequence[PhaseLoad]) -> Bools:
 
 
 def slowdowns(loads: Sequence[PhaseLoad], times: SampledTimes) -> Floats:
-    """Each sample's time over an even spread's, in the phases that use the network.
+    """Return each sample's time over an even spread's, in the phases that use the network.
 
     Empty if nothing leaves a leaf.
     """
@@ -136,7 +136,7 @@ class _Choices:
         self.state_start = starts(self.state_cables)
 
     def pick(self, state: Ints, flows: int, random: np.random.Generator) -> tuple[Ints, Ints]:
-        """The option that each row takes, and each flow's cable among its switch's there.
+        """Draw the option that each row takes, and each flow's cable among its switch's there.
 
         `state` is a column. Where there are several options, a row must be a single flow.
         """
@@ -170,7 +170,7 @@ class _Hasher:
         self.batches = [slice(at, at + step) for at in range(0, len(load.flow_bytes), step)]
 
     def busiest_cable(self, samples: int, random: np.random.Generator) -> Floats:
-        """Seconds on the busiest cable in each sample."""
+        """Return the seconds on the busiest cable in each sample."""
         entries, cables = len(self.load.flow_bytes), len(self.rate)
         if not entries:
             return np.zeros(samples)
@@ -188,7 +188,7 @@ class _Hasher:
         return np.concatenate(found)
 
     def paths(self, random: np.random.Generator) -> Ints:
-        """Every flow's directed cables in one sample."""
+        """Draw every flow's directed cables in one sample."""
         physical = ranges(starts(np.tile(self.load.switches.cables, 2)), self.used_cables)
         found = np.full((len(self.load.flow_bytes), self.flows, len(self.choices)), -1)
         for batch in self.batches:
@@ -208,7 +208,7 @@ class _Hasher:
     def _walk(
         self, entries: slice, samples: int, random: np.random.Generator
     ) -> Iterator[tuple[Ints, Floats, Bools]]:
-        """For each hop: the cables and bytes of the flows under way, and which rows go further.
+        """Yield, for each hop, the cables and bytes of the flows under way, and which rows go on.
 
         A row holds all flows of an entry, in all samples, for as long as they share links.
         """

@@ -46,7 +46,7 @@ class PhaseLoad:
 
     @property
     def nvlink_seconds(self) -> float:
-        """A GPU moves its bytes no faster than NVLink, also those that it passes to its NIC."""
+        """Return the busiest GPU's time at NVLink speed, with the bytes it passes to its NIC."""
         return float(self.gpu.max()) / nvlink_rate(self.fabric)
 
     @property
@@ -59,7 +59,7 @@ class PhaseLoad:
 
     @property
     def host_seconds(self) -> float:
-        """The time that no choice of routes can shorten."""
+        """Return the time that no choice of routes can shorten."""
         return max(self.nvlink_seconds, self.nic_seconds)
 
     @property
@@ -67,7 +67,7 @@ class PhaseLoad:
         return max(self.host_seconds, float(self.link_seconds.max(initial=0)))
 
     def busiest(self) -> list[LinkLoad]:
-        """The busiest NIC, and the busiest link up from each tier."""
+        """List the busiest NIC, and the busiest link up from each tier."""
         fabric, switches = self.fabric, self.switches
         inward, nic = np.unravel_index(self.nic.argmax(), self.nic.shape)
         host, position = divmod(int(nic), fabric.nic_leaf.shape[1])
@@ -100,7 +100,7 @@ def nic_rate(fabric: Fabric) -> float:
 
 
 def cable_rates(fabric: Fabric) -> Floats:
-    """Bytes per second of one cable of each link of the router's switches: up, then down."""
+    """Return the bytes per second of one cable of each of the router's links: up, then down."""
     switches = fabric.switches
     rates = np.tile(switches.gbps * BYTES_PER_GIGABIT * fabric.line_share, (2, 1))
     if fabric.background is not None:
@@ -122,7 +122,7 @@ def step_bytes(fabric: Fabric, loads: Iterable[PhaseLoad]) -> Floats:
 
 
 def phase_loads(paths: Paths) -> Iterator[PhaseLoad]:
-    """The even spread of each phase that has traffic."""
+    """Yield the even spread of each phase that has traffic."""
     for phase in np.flatnonzero(np.bincount(paths.traffic.phase)):
         yield phase_load(paths, int(phase))
 
@@ -166,7 +166,7 @@ def phase_load(paths: Paths, phase: int) -> PhaseLoad:
 
 
 def _leaf_pairs(paths: Paths, entries: Ints) -> tuple[Ints, tuple[Ints, Ints]]:
-    """Each entry's pair of leaves, and the two ends of each pair. Many entries share a route."""
+    """Number each entry's pair of leaves, and return both ends of each distinct pair."""
     leaf = paths.placement.fabric.gpu_leaf.ravel()
     keys, leaves = np.empty_like(entries), leaf.max() + 1
     for some in blocks(len(entries)):
@@ -177,7 +177,7 @@ def _leaf_pairs(paths: Paths, entries: Ints) -> tuple[Ints, tuple[Ints, Ints]]:
 
 
 def _on_gpus(paths: Paths, moves: Bools) -> Floats:
-    """What each GPU sends, and receives. A relay only lends its NIC."""
+    """Sum what each GPU sends, and receives. A relay only lends its NIC."""
     placement, traffic = paths.placement, paths.traffic
     gpu_id = placement.host * placement.fabric.gpus_per_host + placement.gpu
     found = np.zeros((2, placement.fabric.free.size))
@@ -200,7 +200,7 @@ def hop_shares(hop: Hop, switches: Switches) -> Floats:
 
 
 def _spread(switches: Switches, size: Floats, state: Ints, hops: list[Hop]) -> Floats:
-    """Each switch divides its traffic among its next links by their capacity."""
+    """Sum each link's bytes when each switch divides its traffic by its links' capacity."""
     links = len(switches.cables)
     load = np.zeros(2 * links)
     for hop in hops:

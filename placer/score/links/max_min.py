@@ -22,7 +22,7 @@ class Flows(NamedTuple):
 
 
 def stretch(flows: Flows, rate: Floats) -> float:
-    """The time of the last flow over that of the busiest link: exactly 1 if that never idles."""
+    """Return the last flow's time over the busiest link's: exactly 1 if that never idles."""
     left, copies, route = flows
     used, inverse = np.unique(np.append(route, -1), return_inverse=True)
     route, rate = inverse[:-1].reshape(route.shape), np.append(rate, np.inf)[used]
@@ -48,7 +48,7 @@ def _by_link(route: Ints, values: Floats, links: int) -> Floats:
 
 
 def _fair_bytes(flows: Flows, room: Floats) -> Floats:
-    """Max-min shares of each link's `room` in bytes. What a flow does not need goes to others."""
+    """Share each link's `room` in bytes by max-min. What a flow does not need goes to others."""
     size, copies, route = flows
     sent, waiting = np.empty(len(size)), np.arange(len(size))
     while len(waiting):

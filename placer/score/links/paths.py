@@ -18,7 +18,7 @@ _SEND_RECEIVE_KINDS = ("ep", "pp", "cp")
 
 @dataclass(frozen=True, eq=False)
 class Paths:
-    """One element per entry of `traffic`."""
+    """The routes of a placed job. Each array has one element per entry of `traffic`."""
 
     placement: Placement
     traffic: Traffic
@@ -84,7 +84,10 @@ def find_paths(workload: Workload, placement: Placement) -> Paths:
 
 
 def has_relay(traffic: Traffic, host: Ints, gpu: Ints) -> Bools:
-    """NCCL's PXN: the source's host has a member of its group on the destination's GPU index."""
+    """Mark the entries that NCCL's PXN can relay.
+
+    The source's host then has a member of its group on the destination's GPU index.
+    """
     found, width = np.zeros(len(traffic.src), dtype=np.bool_), int(gpu.max()) + 1
     first_gpu = host * width
 

@@ -33,7 +33,7 @@ class Pinned:
 
 
 def pin(load: PhaseLoad) -> Pinned:
-    """`load` must have hops, and be by cable, as it is on a fabric whose routing is pinned."""
+    """Pin a phase's flows. `load` must have hops and be by cable, as under pinned routing."""
     rows, wanted = len(load.flow_bytes), load.flows_per_row
     most = min(wanted, max(1, MAX_PINNED_FLOWS // rows))
     flows = max(count for count in range(1, most + 1) if wanted % count == 0)
@@ -75,7 +75,7 @@ class _Search:
 
     @functools.cached_property
     def graph(self) -> tuple[Ints, Ints, Ints]:
-        """Each state's first option, and each option's cable and next state."""
+        """Return each state's first option, and each option's cable and next state."""
         options = [np.bincount(hop.state) for hop in self.hops]
         ends = np.cumsum([len(counts) for counts in options])
         after = [
@@ -89,7 +89,7 @@ class _Search:
         )
 
     def improved(self, paths: Ints, state: Ints, size: Floats, goal: float) -> tuple[Ints, Floats]:
-        """Paths for all flows, and the bytes on each cable. No time below `goal` is sought."""
+        """Return paths for all flows and each cable's bytes, seeking no time below `goal`."""
         if missing := len(self.hops) - paths.shape[1]:
             paths = np.pad(paths, ((0, 0), (0, missing)), constant_values=-1)
         if (paths[:, 0] < 0).any():
@@ -137,7 +137,7 @@ class _Search:
 
 @functools.lru_cache(maxsize=2)
 def _cuts(switches: Switches) -> Ints:
-    """A label for each directed cable, shared by all the ways out of a leaf or pod, or into it.
+    """Label the directed cables, with one label for all ways out of a leaf or pod, or into it.
 
     A flow that crosses one of them must cross one on any path. Other cables have the label 0.
     """
@@ -153,7 +153,7 @@ def _cuts(switches: Switches) -> Ints:
 
 
 def _lower_bound(switches: Switches, rate: Floats, paths: Ints, size: Floats, flows: int) -> float:
-    """Seconds that no paths can beat. Rows have `flows` flows of `size`, and the largest lead."""
+    """Return seconds that no paths can beat. Rows have `flows` flows of `size`, largest first."""
     label = _cuts(switches)
     crossed = np.append(label, 0)[paths]
     row, hop = np.nonzero(crossed)

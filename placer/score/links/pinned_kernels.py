@@ -8,7 +8,7 @@ _NEVER = 1e300
 
 @compiled
 def count_off(labels: Ints, counter: Ints, result: Ints) -> None:
-    """`arrays.occurrence` without a sort. `counter` has a zero for each label."""
+    """Compute `arrays.occurrence` without a sort. `counter` has a zero for each label."""
     for at in range(len(labels)):
         result[at] = counter[labels[at]]
         counter[labels[at]] += 1
@@ -16,7 +16,7 @@ def count_off(labels: Ints, counter: Ints, result: Ints) -> None:
 
 @compiled
 def colour_edges(left: Ints, right: Ints, colours: Ints, edge_at: Ints, colour: Ints) -> None:
-    """Konig's proof: colour a bipartite graph so that no two edges of a vertex are alike.
+    """Colour a bipartite graph's edges so that no two at a vertex are alike, after Konig.
 
     edge_at[vertex + c] is the vertex's edge of colour c, or -1. A vertex has no more edges than
     colours, and edges that meet have the same number of colours.
@@ -49,7 +49,7 @@ def colour_edges(left: Ints, right: Ints, colours: Ints, edge_at: Ints, colour: 
 
 @compiled
 def _overload(fullness: float) -> float:
-    """Nothing up to the target, and more than in proportion past it."""
+    """Return a cable's cost: 0 up to the target, and more than in proportion past it."""
     return (fullness - 1) * fullness if fullness > 1 else 0.0
 
 

@@ -22,14 +22,14 @@ class Spread(NamedTuple):
 
 
 def with_queue_pairs(placement: Placement, qps: int) -> Placement:
-    """The same placement under ECMP with this many."""
+    """Return the same placement under ECMP with this many queue pairs."""
     return replace(placement, fabric=placement.fabric.with_network(routing="ecmp", qps=qps))
 
 
 def ecmp_spreads(
     workload: Workload, placement: Placement, counts: list[int], seed: int, samples: int | None
 ) -> list[Spread]:
-    """One for each count, whatever the fabric's own routing; none if nothing leaves a leaf."""
+    """Sample ECMP under each count of queue pairs; empty if nothing leaves a leaf."""
     found = []
     for qps in counts:
         hashed = with_queue_pairs(placement, qps)

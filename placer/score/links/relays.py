@@ -33,7 +33,7 @@ class _Teams:
 
     @functools.cached_property
     def wirings(self) -> tuple[Ints, Ints, Ints]:
-        """Each team's wiring; and for each wiring its members' leaves, and their rails."""
+        """Return each team's wiring, and for each wiring its members' leaves and rails."""
         leaf = np.where(self.gpus == _NONE, _NONE, self.fabric.gpu_leaf.ravel()[self.gpus])
         rail = self.fabric.gpu_rail.ravel()[self.gpus]
         wiring = np.zeros(len(leaf), dtype=np.int64)
@@ -46,7 +46,7 @@ class _Teams:
 def take_relays(
     placement: Placement, phase: Ints, sender: Ints, receiver: Ints, tier: Ints
 ) -> None:
-    """Change the last three, in place, wherever a relay saves a tier or is the only way."""
+    """Update `sender`, `receiver` and `tier` wherever a relay saves a tier or is the only way."""
     fabric, rail = placement.fabric, placement.fabric.gpu_rail.ravel()
     far = np.flatnonzero((tier == NO_ROUTE) | ((rail[sender] != rail[receiver]) & (tier > 0)))
     for senders, receivers in _relay_choices(placement) if len(far) else ():
@@ -62,7 +62,7 @@ def take_relays(
 
 
 def _relay_choices(placement: Placement) -> Iterator[tuple[_Teams, _Teams]]:
-    """Who may send and who may receive; each way is tried only where those before find no route."""
+    """Yield who may send and who may receive, each for where those before find no route."""
     fabric, hosts = placement.fabric, np.unique(placement.host)
     gpus = hosts[:, None] * fabric.gpus_per_host + np.arange(fabric.gpus_per_host)
     alone, host = _Teams(fabric, gpus.reshape(-1, 1)), _Teams(fabric, gpus)
@@ -82,7 +82,7 @@ def _relay_choices(placement: Placement) -> Iterator[tuple[_Teams, _Teams]]:
 def _best_pairs(
     fabric: Fabric, senders: _Teams, receivers: _Teams, src: Ints, dst: Ints, phase: Ints
 ) -> tuple[Ints, Ints]:
-    """For each two teams, the lowest tier and a pair of members that has it, numbered row by row.
+    """Return each two teams' lowest tier, and a pair of members that has it, row by row.
 
     Pairs on one rail come first, and a phase's connections take turns on those that still tie.
     """

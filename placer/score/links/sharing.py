@@ -41,7 +41,7 @@ class Sharing:
             self.applies = len(size) > 0 and bool(size.max() > _ALIKE * size.min())
 
     def evenly(self) -> float:
-        """The stretch when each switch divides every flow among its links by capacity."""
+        """Return the stretch when each switch divides every flow among its links by capacity."""
         load = self._load
         if not self.applies:
             return 1
@@ -52,7 +52,7 @@ class Sharing:
         return max(1, self.on_cables(no_cables) * load.host_seconds / load.seconds)
 
     def on_cables(self, cables: Ints) -> float:
-        """The stretch on these directed cables, by row of the load, path and hop."""
+        """Return the stretch on these directed cables, by row of the load, path and hop."""
         load, (rows, paths, hops) = self._load, cables.shape
         if not self.applies:
             return 1
@@ -62,7 +62,7 @@ class Sharing:
         return self._stretch(row, np.full(len(row), 1 / paths), route, rate.ravel())
 
     def _stretch(self, row: Ints, share: Floats, links: Ints, link_rate: Floats) -> float:
-        """Each column of `links` takes a share of a row of the load from leaf to leaf."""
+        """Return the stretch when each column of `links` carries a share of a row of the load."""
         (size, copies, ends), leaves, host_rate = self._on_hosts
         near = np.flatnonzero(~leaves)
         part = np.concatenate([np.flatnonzero(leaves)[row], near])
@@ -74,7 +74,7 @@ class Sharing:
 
     @functools.cached_property
     def _on_hosts(self) -> tuple[Flows, Bools, Floats]:
-        """Flows by entry and plane on GPUs and ports, which are the load's rows, and the rates."""
+        """Return the flows on GPUs and ports, which of them leave their leaf, and the rates."""
         paths, fabric, entries = self._paths, self._load.fabric, self._entries
         traffic, planes = paths.traffic, fabric.router.planes
         inside, outside = entries[paths.tier[entries] == NVLINK], entries[paths.on_network[entries]]
@@ -97,7 +97,7 @@ class Sharing:
 
 
 def _every_path(load: PhaseLoad) -> tuple[Ints, Floats, Ints] | None:
-    """The row, share and directed links (by hop) of each path; None if there are too many."""
+    """Return the row, share and directed links of each path; None if there are too many."""
     switches, state = load.switches, load.flow_state
     row, share = np.arange(len(state)), np.ones(len(state))
     route = np.empty((0, len(state)), dtype=np.int64)

@@ -11,7 +11,7 @@ from placer.score.scorer import tier_name
 
 
 class TierLoad(NamedTuple):
-    """Means are over both directions of the cables in use; the busiest is one direction."""
+    """One tier's load. Means cover both directions of cables in use; the busiest is one way."""
 
     name: str
     cables: int  # in use
@@ -21,7 +21,7 @@ class TierLoad(NamedTuple):
 
 
 def tier_loads(paths: Paths) -> list[TierLoad]:
-    """The NICs' cables, then the cables up from each tier of switches."""
+    """Sum the load on the NICs' cables, then on the cables up from each tier of switches."""
     fabric = paths.placement.fabric
     switches = fabric.router.switches
     planes = fabric.router.planes
@@ -40,7 +40,7 @@ def tier_loads(paths: Paths) -> list[TierLoad]:
 
 
 def _by_port(paths: Paths, phase: int) -> Floats:
-    """Bytes out of each port of each NIC, then into it. A failed plane leaves more to the rest."""
+    """Sum the bytes out of each NIC port, then into it. A failed plane loads the rest more."""
     fabric, mine = paths.placement.fabric, paths.on_network & (paths.traffic.phase == phase)
     shares, *_ = fabric.router.hops(paths.src_leaf[mine], paths.dst_leaf[mine])
     host, gpu = np.divmod([paths.sender[mine], paths.receiver[mine]], fabric.gpus_per_host)

@@ -38,7 +38,7 @@ class LineRate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CollectiveTimer:
-    """Get one from `bus_of`. Sizes are the whole buffer, in bytes."""
+    """Times one collective; get one from `collective_timer`. Sizes are whole buffers in bytes."""
 
     operation: Operation
     members: Ints  # a row for each group; they run at once
@@ -51,11 +51,11 @@ class CollectiveTimer:
 
     @functools.cached_property
     def local(self) -> int:
-        """The most members of a group that share an NVLink domain."""
+        """Count the most members of a group that share an NVLink domain."""
         return int(np.bincount(self.paths.placement.domain[self.members[0]]).max())
 
     def seconds(self, size: float, *, even: bool = False) -> float:
-        """Under the fabric's routing, or evenly spread over equal routes."""
+        """Predict the time under the fabric's routing, or spread evenly over equal routes."""
         wire = self._phase.even_seconds if even else self._phase.seconds
         return wire * size / _SCORED_BYTES + self.latency(size, self.fabric)
 
@@ -63,7 +63,7 @@ class CollectiveTimer:
         return call_latency(fabric, self.operation, self.members.shape[1], self.local, size)
 
     def bandwidth(self, size: float, seconds: float | None = None) -> float:
-        """busbw in GB/s: what one rank sends, over the time. By default that is the prediction."""
+        """Return busbw in GB/s: what one rank sends, over `seconds` or the predicted time."""
         sent = bytes_sent(self.operation, self.members.shape[1], size)
         return sent / (seconds or self.seconds(size)) / 1e9
 
@@ -90,7 +90,7 @@ class CollectiveTimer:
 def collective_timer(
     placement: Placement, operation: Operation, members: Ints | None = None
 ) -> CollectiveTimer | None:
-    """By default over all ranks. None if there is one member, or if some have no route."""
+    """Make a timer, by default over all ranks; None for one member, or if a route is missing."""
     members = np.arange(placement.ranks)[None] if members is None else members
     if members.shape[1] == 1:
         return None
@@ -103,7 +103,7 @@ def collective_timer(
 
 
 def first_hosts(fabric: Fabric, count: int) -> Ints:
-    """In name order, free ones first."""
+    """Return the first `count` hosts in name order, free ones first."""
     if count > len(fabric.hosts):
         raise InputError(
             f"{fabric.name} has {counted(len(fabric.hosts), 'host')}, but the test ran on "

@@ -14,7 +14,7 @@ _FASTEST_AXIS = {"expert-tp": "ep-tp", "expert-dp": "ep-dp", "tp": "tp", "cp": "
 
 
 def wire_seconds(job: Job, fabric: Fabric) -> WireTimes:
-    """Each phase's time on its busiest GPU or NIC."""
+    """Return each phase's time on its busiest GPU or NIC."""
     wire: dict[str, float] = defaultdict(float)
     gpus_per_nic = fabric.gpus_per_host / fabric.nic_leaf.shape[1]
     for stage in dict.fromkeys(job.stages):
@@ -31,7 +31,7 @@ def wire_seconds(job: Job, fabric: Fabric) -> WireTimes:
 
 
 def latency_seconds(job: Job, fabric: Fabric) -> dict[str, float]:
-    """Each phase's latency on the stage that has most."""
+    """Return each phase's latency on the stage that has most."""
     found: dict[str, float] = defaultdict(float)
     for stage in dict.fromkeys(job.stages):
         total: dict[str, float] = defaultdict(float)
@@ -46,7 +46,7 @@ def latency_seconds(job: Job, fabric: Fabric) -> dict[str, float]:
 
 
 def _members(job: Job, call: Call, fabric: Fabric) -> tuple[int, int]:
-    """The ranks along the call's axis, and how many of them share an NVLink domain."""
+    """Count the ranks along the call's axis, and those of them that share an NVLink domain."""
     degrees = job.parallelism
     axis = _FASTEST_AXIS.get(call.group.name, "pp")
     if call.group.name == "dp-cp":
@@ -56,7 +56,7 @@ def _members(job: Job, call: Call, fabric: Fabric) -> tuple[int, int]:
 
 
 def _share_on_network(job: Job, call: Call, fabric: Fabric) -> float:
-    """The share of the busiest member's bytes that leave its NVLink domain."""
+    """Return the share of the busiest member's bytes that leave its NVLink domain."""
     size, local = _members(job, call, fabric)
     if local == size:
         return 0

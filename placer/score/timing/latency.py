@@ -10,7 +10,7 @@ from placer.workload.traffic.collectives import Operation
 def call_latency(
     fabric: Fabric, operation: Operation, members: int, local: int, size: float
 ) -> float:
-    """Seconds beyond a ring's time on the wire, with `local` members in each NVLink domain."""
+    """Return the seconds beyond a ring's wire time, with `local` members per NVLink domain."""
     constants, domains = fabric.calibration, math.ceil(members / local)
     inside, between = constants.nvlink_hop_us * 1e-6, constants.network_hop_us * 1e-6
     if operation in ("send", "shift", "all_to_all"):

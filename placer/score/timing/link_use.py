@@ -49,11 +49,11 @@ class LinkUse:
 
     @property
     def unhindered_seconds(self) -> float:
-        """A step with no switch in the way."""
+        """Return the time of a step with no switch in the way."""
         return self._step(self.host_seconds)
 
     def seconds(self, slowdown: Floats | float = 1) -> float:
-        """A step when each link takes this many times as long."""
+        """Return the time of a step when each link takes this many times as long."""
         wire = {
             phase: float((seconds * slowdown).max(axis=1, initial=self.host_seconds[phase]).mean())
             * self.stretch.get(phase, 1)
@@ -65,7 +65,7 @@ class LinkUse:
         return sum(step_breakdown(self.schedule, wire, self.constants).values())
 
     def shares(self, fabric: Fabric, seconds: float) -> Floats:
-        """Its mean rate over each link's live capacity, if a step takes this long."""
+        """Return the job's mean rate over each link's live capacity, at this step time."""
         switches = fabric.switches
         gbps = np.tile(switches.live_cables * switches.gbps, 2)[self.links]
         capacity = gbps * BYTES_PER_GIGABIT * fabric.line_share * seconds
@@ -123,7 +123,7 @@ def _cable_seconds(
 
 
 def _hashed(load: PhaseLoad, random: np.random.Generator) -> Floats:
-    """By hashing and link of the router, the busiest cable's seconds."""
+    """Return the busiest cable's seconds, by hashing and link of the router."""
     flows = len(load.flow_bytes) * load.flows_per_row
     together = _FLOWS.samples_for(flows)
     # Flows are hashed independently, so one throw of several copies gives several samples.

@@ -11,7 +11,7 @@ from placer.score.links.sharing import Sharing
 def time_phases(
     paths: Paths, loads: list[PhaseLoad], samples: int | None, seed: int
 ) -> tuple[list[PhaseLoad], SampledTimes]:
-    """The loads on pinned paths if the fabric has them, or else as given; and their times."""
+    """Time the phases. Also return their loads, on pinned paths if the fabric has them."""
     routed, stretch, error = list(loads), np.ones(len(loads)), np.zeros(len(loads))
     even = np.array([load.seconds for load in loads])
     for at, load in enumerate(loads):

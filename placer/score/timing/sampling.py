@@ -25,7 +25,7 @@ class SampleBudget(NamedTuple):
 
 
 def _flows(workload: Workload, placement: Placement) -> int:
-    """Of every connection, so that the count does not depend on where the hosts are."""
+    """Count the flows of every connection, so that it does not matter where the hosts are."""
     network = placement.fabric.network
     connections = len(workload.traffic_on(placement.domain, placement.rail).src)
     return max(connections, 1) * network.qps * network.channels
@@ -36,7 +36,7 @@ def is_costly(workload: Workload, placement: Placement) -> bool:
 
 
 def is_beyond_usual(workload: Workload, placement: Placement, samples: int | None) -> bool:
-    """Whether so many hashings cost more than the default would."""
+    """Say whether so many hashings cost more than the default would."""
     if not samples or samples <= _USUAL_SAMPLES or placement.fabric.network.routing != "ecmp":
         return False
     return samples * _flows(workload, placement) > _USUAL_FLOWS

@@ -48,7 +48,7 @@ def job_schedule(job: Job, fabric: Fabric) -> Schedule:
 
 
 def bubble_share(stages: Sequence[float]) -> float:
-    """How long the slowest stage waits for the others, over the wait among equal stages."""
+    """Return how long the slowest stage waits for the others, over the wait among equals."""
     slowest = max(stages)
     at = len(stages) - 1 - stages[::-1].index(slowest)
     later = stages[at + 1 :]
@@ -71,7 +71,7 @@ def _recorded_latency(recorded: Recorded, fabric: Fabric) -> dict[str, float]:
 def step_breakdown(
     schedule: Schedule, wire_seconds: WireTimes, constants: Calibration
 ) -> dict[str, float]:
-    """The parts of a step, which add up to it. A phase's part is what overlap leaves exposed."""
+    """Split a step into parts that add up to it. A phase's part is what overlap leaves."""
     compute, batches, pp, vpp = schedule[:4]
     blocking, background = constants.blocking_overlap, constants.background_overlap
     hidden = {"tp": blocking, "cp": background, "dp": background}
@@ -98,7 +98,7 @@ def step_breakdown(
 
 
 def estimate_breakdown(job: Job, fabric: Fabric) -> dict[str, float]:
-    """With hosts filled in rank order, and no contention between switches."""
+    """Split a step into parts, with hosts filled in rank order and no switch in the way."""
     wire = in_order.wire_seconds(job, fabric)
     return step_breakdown(job_schedule(job, fabric), wire, fabric.calibration)
 

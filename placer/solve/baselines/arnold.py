@@ -21,7 +21,7 @@ _MOST_SHARES = 5000
 
 
 def arnold(request: SchedulerRequest) -> Iterator[Placement]:
-    """With pipelines or stages as the groups, under each alpha. Refuses a job with no grid."""
+    """Place pipelines, then stages, as the groups under each alpha; none if there is no grid."""
     tree, grid, traffic = request.tree, request.grid, request.pool.traffic
     if grid.rows == 1 and traffic.kind_bytes[KINDS.index("other")].any():
         return
@@ -41,14 +41,14 @@ def arnold(request: SchedulerRequest) -> Iterator[Placement]:
 
 
 def _minipod_levels(tree: FreePlaceTree) -> list[int]:
-    """The highest level that divides the places, and lower ones with few domains."""
+    """Return the highest level that divides the places, and lower ones with few domains."""
     levels = {len(free): at for at, free in enumerate(tree.free) if len(free) > 1}
     most = max(_MOST_INNER_MINIPODS, min(levels, default=0))
     return [at for count, at in levels.items() if count <= most] or [0]
 
 
 def spread(free: Ints, groups: int, size: int, alpha_tenths: int, control: SearchControl) -> Ints:
-    """The minipod of each member of each group. A group fills its minipods one after another."""
+    """Return the minipod of each member of each group. A group fills its minipods in turn."""
     shares = _roomiest_first(free, groups, size)
     if len(free) > 1 and min(groups, len(free) - 1) * len(free) <= _MOST_SHARES:
         from placer.solve.exact.arnold_model import improve_shares
@@ -59,7 +59,7 @@ def spread(free: Ints, groups: int, size: int, alpha_tenths: int, control: Searc
 
 
 def _roomiest_first(free: Ints, groups: int, size: int) -> Ints:
-    """A start for the solver: how many hosts each group has in each minipod."""
+    """Return a start for the solver: how many hosts each group has in each minipod."""
     order = np.argsort(-free, kind="stable")
     whole = np.repeat(order, free[order] // size * size)
     order = np.argsort(-(free % size), kind="stable")

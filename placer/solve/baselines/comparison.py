@@ -39,7 +39,7 @@ def place_baselines(
     scorer: CandidateScorer,
     with_rival: bool = False,
 ) -> Baselines:
-    """`sizes` are the ranks on each host. The rival, if asked for, comes first."""
+    """Place the named baselines, after the rival if asked. `sizes` are each host's ranks."""
     pools = plain_pools(scorer.workload, fabric, sizes)
     rival = find_rival(pools, scorer) if with_rival else None
     found: dict[str, Candidate | None] = {rival.origin: rival} if rival else {}

@@ -10,12 +10,12 @@ from placer.solve.baselines.request import FreePlaceTree, SchedulerRequest
 
 
 def koordinator(request: SchedulerRequest) -> Iterator[Placement]:
-    """With each multiple at each layer. Ranks go in the order of the fill."""
+    """Place the job with each multiple at each layer. Ranks go in the order of the fill."""
     return request.with_each_multiple(choose)
 
 
 def choose(tree: FreePlaceTree, needed: int, multiple: int = 1, layer: int = 0) -> Ints | None:
-    """The places, when each domain of `layer` gives a multiple; None if they give too few."""
+    """Choose places so that each domain of `layer` gives a multiple; None if too few do."""
     room = tree.in_multiples(multiple, layer)
     level = next((at for at in range(tree.levels) if room[at].max() >= needed), None)
     if level is None:
@@ -32,7 +32,7 @@ def choose(tree: FreePlaceTree, needed: int, multiple: int = 1, layer: int = 0) 
 def _fill(
     tree: FreePlaceTree, room: list[Ints], level: int, domain: int, needed: int
 ) -> Iterator[Ints]:
-    """The roomiest children first, to the end: there is no best fit for the remainder."""
+    """Take places from the roomiest children first, with no best fit for the remainder."""
     if level == 0:
         yield tree.places[np.searchsorted(tree.domain[0], domain) :][:needed]
         return

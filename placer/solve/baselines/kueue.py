@@ -10,12 +10,12 @@ from placer.solve.baselines.request import FreePlaceTree, SchedulerRequest
 
 
 def kueue(request: SchedulerRequest) -> Iterator[Placement]:
-    """With each slice size at each level. Ranks go by label path."""
+    """Place the job with each slice size at each level. Ranks go by label path."""
     return request.with_each_multiple(choose)
 
 
 def choose(tree: FreePlaceTree, needed: int, size: int = 1, slice_level: int = 0) -> Ints | None:
-    """The places for slices of `size`, each in a domain of `slice_level`; None if too few fit."""
+    """Choose places for slices of `size`, each in one domain of `slice_level`, or give None."""
     room = tree.in_multiples(size, slice_level)
     top = next((at for at in range(slice_level, tree.levels) if room[at].max() >= needed), None)
     if top is None:
@@ -36,7 +36,7 @@ def choose(tree: FreePlaceTree, needed: int, size: int = 1, slice_level: int = 0
 
 
 def _pick(domains: Ints, room: Ints, free: Ints, needed: int) -> dict[int, int]:
-    """Whole domains, roomiest first, and for the remainder the tightest that holds it."""
+    """Take whole domains, roomiest first, and for the remainder the tightest that holds it."""
     domains = domains[np.lexsort((domains, free[domains], -room[domains]))]
     whole = int(np.searchsorted(np.cumsum(room[domains]), needed))
     shares = {int(domain): int(room[domain]) for domain in domains[:whole]}

@@ -20,7 +20,7 @@ class PlainPool(HostPool):
 
 
 def plain_pools(workload: Workload, fabric: Fabric, sizes: Ints) -> list[HostPool]:
-    """The islands that have hosts for slots of these sizes, tightest first."""
+    """Return the islands that have hosts for slots of these sizes, tightest first."""
     room = np.minimum(fabric.free.sum(axis=1), sizes.max())
     slots = Slots(sizes, np.arange(len(sizes)), (), room)
     rail = fabric.gpu_rail[room.argmax(), slots.position_of_rank]

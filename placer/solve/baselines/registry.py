@@ -32,7 +32,7 @@ PEERS = tuple(name for name in _BASELINES if name not in USUAL)
 
 
 def baseline_names(asked: str | Iterable[str]) -> list[str]:
-    """Checked names, without repeats. "all" stands for every baseline."""
+    """Check the names and drop repeats. "all" stands for every baseline."""
     names: list[str] = []
     for item in [asked] if isinstance(asked, str) else asked:
         for name in item.lower().replace("_", "-").replace(",", " ").split():
@@ -50,7 +50,7 @@ def first_by_name(pools: list[HostPool]) -> HostPool:
 def run_baselines(
     names: Iterable[str], pools: list[HostPool], scorer: CandidateScorer
 ) -> Iterator[tuple[str, Candidate | None]]:
-    """Each baseline's best placement on the judge's objective; None if it refuses the job."""
+    """Yield each baseline's best placement on the scorer's objective; None if it refuses."""
     tightest = SchedulerRequest(pools[0], scorer.seed, scorer.workload)
     first = SchedulerRequest(first_by_name(pools), scorer.seed)
     for name in names:

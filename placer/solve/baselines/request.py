@@ -25,7 +25,7 @@ class FreePlaceTree:
 
     @classmethod
     def of(cls, places: Ints, labels: Ints) -> "FreePlaceTree":
-        """From nested labels for each place, finest first and ending in the root."""
+        """Build the tree from nested labels for each place, finest first and the root last."""
         order = np.lexsort(labels)
         return cls(places[order], np.array([relabel(level[order]) for level in labels]))
 
@@ -35,17 +35,17 @@ class FreePlaceTree:
 
     @functools.cached_property
     def free(self) -> list[Ints]:
-        """For each level, the places in each domain."""
+        """Count the places in each domain, level by level."""
         return [np.bincount(level) for level in self.domain]
 
     @functools.cached_property
     def above(self) -> Ints:
-        """For each level and leaf, the domain that the leaf is in."""
+        """Return the domain that each leaf is in, level by level."""
         return self.domain[:, np.unique(self.domain[0], return_index=True)[1]]
 
     @functools.cached_property
     def parent(self) -> list[Ints]:
-        """For each level below the root, each domain's parent."""
+        """Return each domain's parent, for each level below the root."""
         return [
             upper[np.unique(lower, return_index=True)[1]]
             for lower, upper in zip(self.above, self.above[1:], strict=False)
@@ -55,20 +55,20 @@ class FreePlaceTree:
         return np.arange(*np.searchsorted(self.parent[level - 1], [domain, domain + 1]))
 
     def in_multiples(self, size: int, level: int) -> list[Ints]:
-        """`free`, when the domains of one level only give multiples of `size`."""
+        """Count like `free`, when the domains of one level give only multiples of `size`."""
         room = [*self.free[:level], self.free[level] // size * size]
         for parent in self.parent[level:]:
             room.append(np.bincount(parent, room[-1]).astype(np.int64))
         return room
 
     def first(self, counts: Ints, level: int = 0) -> Ints:
-        """The first so many places of each domain, in switch order."""
+        """Return the first `counts[d]` places of each domain d, in switch order."""
         domain = self.domain[level]
         return self.places[np.flatnonzero(occurrence(domain) < counts[domain])]
 
 
 def host_domains(fabric: Fabric) -> Ints:
-    """A label per level and host: NVLink racks if there are any, then each tier of switches."""
+    """Label the hosts at each level: by NVLink rack if there are any, then by switch tier."""
     has_racks = fabric.domain_gpus > fabric.gpus_per_host
     return np.vstack([fabric.domain, fabric.host_groups]) if has_racks else fabric.host_groups
 
@@ -96,7 +96,7 @@ class SchedulerRequest:
 
     @functools.cached_property
     def orders(self) -> list[Ints]:
-        """Rank orders: as given, stage by stage, and pipeline first, with or without EP and CP."""
+        """List the rank orders: as given, by stage, and by pipeline, with or without EP and CP."""
         row, column = self.grid.row, self.grid.column
         orders = [np.arange(self.needed), np.lexsort((column, row))]
         orders += [np.lexsort((column, row, column // w)) for w in (1, *self.grid.block_widths)]
@@ -104,7 +104,7 @@ class SchedulerRequest:
 
     @property
     def group_sizes(self) -> list[int]:
-        """The places in each kind of parallel group, as sizes for segments, slices or multiples."""
+        """List the places in each kind of parallel group, to try as segment or slice sizes."""
         rows, widths = self.grid.rows, self.grid.block_widths
         sizes = {1, rows, self.grid.columns, *widths, *(rows * width for width in widths)}
         if self.workload and self.workload.parallelism:
@@ -118,7 +118,7 @@ class SchedulerRequest:
     def with_each_multiple(
         self, choose: Callable[[FreePlaceTree, int, int, int], Ints | None]
     ) -> Iterator[Placement]:
-        """What `choose` gives when each level in turn must supply whole parallel groups."""
+        """Yield what `choose` gives when each level in turn must supply whole parallel groups."""
         answers = (
             choose(self.tree, self.needed, size, level)
             for size in self.group_sizes
@@ -127,7 +127,7 @@ class SchedulerRequest:
         return self.in_each_order([places for places in answers if places is not None])
 
     def in_each_order(self, choices: list[Ints]) -> Iterator[Placement]:
-        """Each distinct list of places, filled in each rank order."""
+        """Fill each distinct list of places in each rank order."""
         for places in {places.tobytes(): places for places in choices}.values():
             for units in self.orders:
                 yield self.pool.in_order(places, units)

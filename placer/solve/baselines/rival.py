@@ -16,7 +16,11 @@ NAME_ORDER, LAUNCHER_ORDER = "name-order", "launcher-order"
 
 
 def find_rival(pools: list[HostPool], scorer: CandidateScorer) -> Candidate:
-    """The launcher's order in an allocation; else what the scheduler grants; else name order."""
+    """Place the job as it would run without placer.
+
+    That is the launcher's order in an allocation, or else what the cluster's scheduler grants, or
+    else name order.
+    """
     fabric = pools[0].fabric
     if (scheduler := _scheduler_that_chooses(pools)) and (
         granted := _fastest_grant(f"{scheduler.kind}-default", pools, scorer, None)
@@ -27,7 +31,7 @@ def find_rival(pools: list[HostPool], scorer: CandidateScorer) -> Candidate:
 
 
 def with_segments(pools: list[HostPool], scorer: CandidateScorer) -> dict[str, Candidate]:
-    """What the scheduler grants when asked to keep runs of hosts together, by the flag to give."""
+    """Map each flag that keeps runs of hosts together to what the scheduler then grants."""
     scheduler = _scheduler_that_chooses(pools)
     if not scheduler or scheduler.kind == "slurm-tree":
         return {}
@@ -49,7 +53,7 @@ def _scheduler_that_chooses(pools: list[HostPool]) -> SiteScheduler | None:
 def _fastest_grant(
     name: str, pools: list[HostPool], scorer: CandidateScorer, segment: int | None
 ) -> Candidate | None:
-    """None if the job would wait. Where versions differ, the user is taken to have the better."""
+    """Return the fastest grant among the scheduler's versions; None if the job would wait."""
     scheduler, pool = pools[0].fabric.description.scheduler, pools[0]
     assert scheduler
     grants = _grants(scheduler, SchedulerRequest(pool), segment)
@@ -59,7 +63,7 @@ def _fastest_grant(
 
 
 def _grants(scheduler: SiteScheduler, request: SchedulerRequest, segment: int | None) -> list[Ints]:
-    """The hosts in the order of their ranks: by name under Slurm, and by label under Kueue."""
+    """List each version's hosts in rank order: by name under Slurm, by label under Kueue."""
     tree, hosts = request.tree, request.needed
     if scheduler.kind == "slurm-tree":
         return [np.sort(slurm_tree.choose(tree, hosts, is_old)) for is_old in (False, True)]

@@ -18,7 +18,7 @@ _FEWEST = 3
 def best_setting(
     name: str, placements: Iterable[Placement], pool: HostPool, scorer: CandidateScorer
 ) -> Candidate | None:
-    """The best on the judge's objective, and valid if any is; None if there are none."""
+    """Pick the best placement on the scorer's objective, a valid one if any is; None if none."""
     found = list({placement.host.tobytes(): placement for placement in placements}.values())
     most = max(_FEWEST, _RANKS_JUDGED // scorer.workload.ranks)
     if len(found) > most:
@@ -36,7 +36,7 @@ def best_setting(
 
 
 def _promising_first(found: list[Placement], pool: HostPool, by_kind: bool) -> list[Placement]:
-    """By tier bytes. One kind of traffic can set the time, so each kind's best may go early."""
+    """Sort by tier bytes. With `by_kind`, the best for each kind of traffic goes early."""
     labels, traffic = pool.fabric.host_groups, pool.traffic
     first_rank = np.unique(pool.slots.unit[pool.slots.slot_of_rank], return_index=True)[1]
     kinds = np.argsort(-traffic.kind_bytes.sum(axis=1), kind="stable")

@@ -8,17 +8,17 @@ from placer.solve.problem.host_pool import HostPool
 
 
 def usable_places(pool: HostPool) -> Ints:
-    """Places with less room count only if there are too few with more."""
+    """Return the roomiest places, with smaller ones only if the job needs them."""
     return np.flatnonzero(pool.max_ranks >= np.sort(pool.max_ranks)[-len(pool.traffic.need)])
 
 
 def name_order(pool: HostPool) -> Placement:
-    """The first free hosts by name."""
+    """Take the first free hosts by name."""
     return pool.in_order(usable_places(pool))
 
 
 def random_order(pool: HostPool, seed: int) -> Placement:
-    """Any free hosts, in any order."""
+    """Take free hosts at random."""
     return pool.in_order(np.random.default_rng(seed).permutation(usable_places(pool)))
 
 

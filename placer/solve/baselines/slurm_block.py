@@ -23,7 +23,7 @@ class Shape:
 
     @classmethod
     def of(cls, segment: int, block_size: int, blocks: int, runs: Sequence[int]) -> "Shape":
-        """`runs` is BlockSizes, in blocks. A segment too big for all may use the whole cluster."""
+        """Fit a segment to `runs`, the BlockSizes in blocks; one too big may lie anywhere."""
         sub_run = max((run for run in runs if run * block_size < segment), default=1)
         everything = -(-blocks // sub_run) * sub_run
         run = min((run for run in runs if run * block_size >= segment), default=everything)
@@ -31,7 +31,7 @@ class Shape:
 
 
 def slurm_block(request: SchedulerRequest) -> Iterator[Placement]:
-    """With and without --segment, under several BlockSizes. Ranks go by block."""
+    """Place the job with and without --segment, under several BlockSizes. Ranks go by block."""
     tree, needed = request.tree, request.needed
     block_of_leaf, free, block_size = _blocks(request)
     blocks = len(free)
@@ -46,7 +46,7 @@ def slurm_block(request: SchedulerRequest) -> Iterator[Placement]:
 
 
 def grant(request: SchedulerRequest, segment: int, block_sizes: Sequence[int]) -> Ints | None:
-    """The places under one --segment and the site's BlockSizes; None if the job would wait."""
+    """Choose places under one --segment and these BlockSizes; None if the job would wait."""
     block_of_leaf, free, block_size = _blocks(request)
     runs = [size // min(block_sizes) for size in block_sizes] or DEFAULT_RUNS
     shape = Shape.of(segment, min(block_sizes, default=block_size), len(free), runs)
@@ -55,7 +55,7 @@ def grant(request: SchedulerRequest, segment: int, block_sizes: Sequence[int]) -
 
 
 def _blocks(request: SchedulerRequest) -> tuple[Ints, Ints, int]:
-    """Each leaf's block, each block's free places, and those of a usual block when it is empty.
+    """Return each leaf's block, each block's free places, and the size of a usual block.
 
     Busy blocks count too, since runs are aligned.
     """
@@ -73,7 +73,7 @@ def _blocks(request: SchedulerRequest) -> tuple[Ints, Ints, int]:
 
 
 def choose(free: Ints, needed: int, shape: Shape) -> Ints | None:
-    """How many places each block gives; None if the job would wait."""
+    """Return how many places each block gives; None if the job would wait."""
     left = np.pad(free, (0, -len(free) % shape.run))
     runs = left.reshape(-1, shape.run // shape.sub_run, shape.sub_run)
     while needed:
@@ -106,6 +106,6 @@ def _take(run: Ints, needed: int, most_sub_runs: int) -> None:
 
 
 def _best(free: Ints, needed: int) -> int:
-    """The tightest that holds `needed`, or else the roomiest; the last on ties."""
+    """Return the tightest that holds `needed`, or else the roomiest; the last on ties."""
     holding = free[free >= needed]
     return int(np.flatnonzero(free == (holding.min() if len(holding) else free.max()))[-1])

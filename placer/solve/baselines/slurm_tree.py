@@ -10,13 +10,13 @@ from placer.solve.baselines.request import FreePlaceTree, SchedulerRequest
 
 
 def slurm_tree(request: SchedulerRequest) -> Iterator[Placement]:
-    """Under the rules of both current Slurm and 22.05. Ranks go by leaf, in switch order."""
+    """Place the job as current Slurm and 22.05 would. Ranks go by leaf, in switch order."""
     tree, needed = request.tree, request.needed
     return request.in_each_order([choose(tree, needed, old) for old in (False, True)])
 
 
 def choose(tree: FreePlaceTree, needed: int, old: bool = False) -> Ints:
-    """The places that Slurm allocates. `old` asks for the rules of 22.05."""
+    """Return the places that Slurm allocates. `old` asks for the rules of 22.05."""
     free = [level.copy() for level in tree.free]
     taken, distance = np.zeros_like(free[0]), np.zeros_like(free[0])
     while needed:
@@ -31,7 +31,7 @@ def choose(tree: FreePlaceTree, needed: int, old: bool = False) -> Ints:
 
 
 def _scan(tree: FreePlaceTree, free: list[Ints], distance: Ints, needed: int, old: bool) -> int:
-    """Each leaf in turn challenges the best so far. That is no total order, so we cannot sort."""
+    """Find the next leaf by a scan, as Slurm does: its comparison is no order to sort by."""
     waiting = np.flatnonzero(free[0])
     while True:
         best, waiting = int(waiting[0]), waiting[1:]
@@ -47,7 +47,7 @@ def _scan(tree: FreePlaceTree, free: list[Ints], distance: Ints, needed: int, ol
 def _compare(
     tree: FreePlaceTree, free: list[Ints], leaves: Ints, best: int, needed: int
 ) -> tuple[Ints, Bools]:
-    """Above 0 for each leaf that is better than `best`, and whether its side holds the job.
+    """Compare leaves with `best`: above 0 where better, and whether that side holds the job.
 
     Both sides climb until one holds the job or they are siblings. If both hold it the tighter is
     better, and otherwise the roomier.

@@ -38,7 +38,7 @@ class _SizeCosts:
 def lower_bound(
     problem: PartitionProblem, grid: Grid, control: SearchControl, reroutes: bool = False
 ) -> Bound:
-    """No assignment costs less. `reroutes` allows for rings that skip hosts of one domain."""
+    """Bound the cost of any assignment. `reroutes` allows for rings that NCCL reorders."""
     capacity = _capacity(problem)
     levels = [
         _level_costs(problem, grid, weights, np.minimum(totals, problem.size), control, reroutes)
@@ -59,7 +59,7 @@ def lower_bound(
 
 
 def _capacity(problem: PartitionProblem) -> Ints:
-    """A bin that takes only small units counts for no more than there are of those."""
+    """Return each bin's capacity, capped by the number of units small enough for it."""
     bins = problem.bins
     return np.minimum(
         bins.capacity, np.searchsorted(np.sort(problem.need), bins.max_ranks, "right")
@@ -74,7 +74,7 @@ def _level_costs(
     control: SearchControl,
     reroutes: bool,
 ) -> list[_SizeCosts]:
-    """The plain costs of one level, then the priced ones if there are any."""
+    """Return the plain costs of one level, then the priced ones if there are any."""
     largest = int(capacities.max())
     if not weights.any():
         return [_SizeCosts(np.zeros(largest + 1))]
@@ -125,7 +125,7 @@ def _tiles(
 
 
 def _spectral(problem: PartitionProblem, capacity: Ints) -> float:
-    """Donath and Hoffman: a cut is at least half the sum of group sizes times eigenvalues."""
+    """Return Donath and Hoffman's bound: half the sum of group sizes times eigenvalues."""
     if problem.size > MOST_SPECTRAL_VERTICES or not problem.strength.any():
         return 0
     values = spectrum(problem.size, problem.a, problem.b, problem.strength)

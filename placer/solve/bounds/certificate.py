@@ -1,4 +1,4 @@
-"""A lower bound that holds on any of some sites."""
+"""Bounds every placement that the hard rules allow, also those outside the searched pools."""
 
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ from placer.workload.workload import Workload
 
 
 def rings_reroute(workload: Workload, pool: HostPool) -> bool:
-    """Rings visit each rack once, whatever the order of their members."""
+    """Say whether rings visit each rack once, whatever the order of their members."""
     return bool(workload.collectives) and pool.has_racks
 
 
@@ -34,7 +34,7 @@ def bound_around(workload: Workload, pool: HostPool, rules: Rules, seed: int) ->
 
 
 def loosest_pools(workload: Workload, pool: HostPool, rules: Rules) -> list[HostPool]:
-    """Sites that allow every valid placement of these slots, for a bound that covers them all.
+    """Return host pools that allow every valid placement of this pool's slots.
 
     The search leaves out hosts that lack a rail, keeps EP in racks and fixes each rank's rail;
     the hard rules ask for less.
@@ -50,7 +50,7 @@ def loosest_pools(workload: Workload, pool: HostPool, rules: Rules) -> list[Host
 
 
 def is_loosest(workload: Workload, pool: HostPool, rules: Rules) -> bool:
-    """Whether the search's own sites already allow as much."""
+    """Say whether the searched pools already allow all that `loosest_pools` would."""
     if has_failures(pool.fabric.switches):
         return False
     strict, loose = (

@@ -21,7 +21,7 @@ InnerCosts = list[list[Floats]]
 def share_out(
     bins: Bins, capacity: Ints, units: int, size_costs: Sequence[Floats], control: SearchControl
 ) -> tuple[float, InnerCosts]:
-    """The least total. Groups that are alike share one array, so `id` tells them apart."""
+    """Return the least total and the inner costs. Like groups share an array, and so an `id`."""
     totals = bins.totals(capacity)
     spare = int(capacity.sum()) - units
     nothing = {int(size): np.zeros(min(size, units) + 1) for size in np.unique(totals[0])}
@@ -45,7 +45,7 @@ def share_out(
 
 
 def _combine(curves: list[Floats], units: int, spare: int, control: SearchControl) -> Floats:
-    """Min-plus convolution, skipping sizes that would leave more than `spare` places empty."""
+    """Take the min-plus convolution, skipping sizes that leave over `spare` places empty."""
     total, first, capacity = np.zeros(1), 0, 0
     for curve in curves:
         control.check()
@@ -63,7 +63,7 @@ def _combine(curves: list[Floats], units: int, spare: int, control: SearchContro
 
 
 def _convex_total(curves: list[Floats], units: int) -> float:
-    """A weaker total for huge problems: let each group choose its size at one price per unit."""
+    """Return a weaker total for huge problems: each group picks its size at one unit price."""
     distinct = {id(curve): curve for curve in curves}
     counts = np.array(list(Counter(map(id, curves)).values()))
     high = 2 * max(float(abs(curve[np.isfinite(curve)]).max()) for curve in distinct.values())

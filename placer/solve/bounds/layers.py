@@ -22,7 +22,7 @@ Part = tuple[Floats, bool]
 
 
 def least_cuts(size: int, a: Ints, b: Ints, parts: Sequence[Part]) -> Floats:
-    """The parts' weights add up to the graph's. Either way of slicing them gives a bound."""
+    """Bound the cut of each size, by the better of two ways to slice the parts into layers."""
     best = np.zeros(size + 1)
     for slices in (_stacked, _side_by_side):
         layers = [
@@ -41,7 +41,7 @@ def least_cuts(size: int, a: Ints, b: Ints, parts: Sequence[Part]) -> Floats:
 
 
 def _stacked(weight: Floats) -> Iterator[tuple[Bools, float]]:
-    """Layers on top of each other: each has the edges that reach its height."""
+    """Yield layers that lie on top of each other: each has the edges that reach its height."""
     steps = np.unique(weight[weight > 0])
     if len(steps) > _MOST_LAYERS:
         shares = np.arange(_MOST_LAYERS) / _MOST_LAYERS
@@ -51,7 +51,7 @@ def _stacked(weight: Floats) -> Iterator[tuple[Bools, float]]:
 
 
 def _side_by_side(weight: Floats) -> Iterator[tuple[Bools, float]]:
-    """A layer for each of the commonest weights, if several edges have it."""
+    """Yield a layer for each of the commonest weights that several edges have."""
     rounded = weight.astype(np.float32)
     values, counts = np.unique(rounded[weight > 0], return_counts=True)
     for at in np.argsort(-counts * values, kind="stable")[:_MOST_LAYERS]:
@@ -77,13 +77,13 @@ class _Layer:
 
     @functools.cached_property
     def block_size(self) -> int:
-        """The size of the components if there are several and all are equal; else 0."""
+        """Return the size of the components if there are several and all are equal; else 0."""
         sizes = np.bincount(self.label)
         return int(sizes[0]) if len(sizes) > 1 and (sizes == sizes[0]).all() else 0
 
     @functools.cached_property
     def in_component(self) -> Floats:
-        """The least cut of taking 0, 1, 2... from a largest component. It is concave."""
+        """Return the least cut of taking 0, 1, 2... from a largest component. It is concave."""
         largest = int(np.bincount(self.label).max())
         taken = np.arange(largest + 1, dtype=np.float64)
         if self.degree.min() == largest - 1 and not self.reroutes:
@@ -112,7 +112,7 @@ class _Layer:
         return least
 
     def crosses(self, other: "_Layer") -> bool:
-        """Whether each component meets each of the other's once, like EP groups and DP rings."""
+        """Say whether each component meets each of the other's once, like EP and DP groups."""
         return (
             self.block_size * other.block_size == self.size
             and self.block_size**2 * self.size <= _MOST_CROSSING_WORK
@@ -120,8 +120,10 @@ class _Layer:
         )
 
     def against(self, other: "_Layer") -> Floats:
-        """Both layers at once. If this one's components give from `low` to `high` vertices each,
-        at least high - low of the other's are partly taken.
+        """Bound the cuts of two crossing layers together.
+
+        If this one's components give from `low` to `high` vertices each, at least high - low of the
+        other's are partly taken.
         """
         count, cost = other.block_size, self.in_component
         best = np.full(self.size + 1, np.inf)
@@ -137,7 +139,7 @@ class _Layer:
 
 
 def _subset_sums(sizes: Ints) -> Bools:
-    """Which totals some of these sizes add up to."""
+    """Say, for each total, whether some of these sizes add up to it."""
     reachable = 1
     for size in sizes.tolist():
         reachable |= reachable << size

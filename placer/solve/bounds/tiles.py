@@ -54,7 +54,7 @@ class Tiles:
     def cheapest(
         self, prices: Floats, control: SearchControl, shapes: bool = False
     ) -> tuple[Floats, Ints]:
-        """For each size, the least cost after earning each row's price; and that tile if asked."""
+        """Return each size's least cost after earning the row prices, and its tile if asked."""
         cost = self.row_cost[:, : self.largest + 1]
         cost = cost - prices[:, None] * np.arange(cost.shape[1])
         if not self._wraps:
@@ -75,7 +75,10 @@ class Tiles:
 
 
 def _along_path(cost: Floats, rungs: Floats, largest: int, shapes: bool) -> tuple[Floats, Ints]:
-    """table[k, total] is the least cost of `total` units so far, k of them in the latest row."""
+    """Find each size's cheapest tile by dynamic programming over the rows.
+
+    table[k, total] is the least cost of `total` units so far, k of them in the latest row.
+    """
     taken, sizes = np.arange(cost.shape[1]), np.arange(largest + 1)
     before = np.full((len(taken), largest + 1), np.inf)
     before[:, 0] = 0
@@ -100,7 +103,7 @@ def _along_path(cost: Floats, rungs: Floats, largest: int, shapes: bool) -> tupl
 
 
 def best_prices(tiles: Tiles, capacities: Ints, control: SearchControl) -> Floats | None:
-    """Row prices from the linear program that covers each row with one tile per group.
+    """Find row prices by the linear program that covers each row with one tile per group.
 
     Any prices give a valid bound, so the program's own accuracy does not matter.
     """

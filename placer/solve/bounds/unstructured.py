@@ -10,7 +10,7 @@ MOST_SPECTRAL_VERTICES = 1536
 
 
 def by_degrees(size: int, a: Ints, b: Ints, weight: Floats) -> Floats:
-    """The least cut of k = 0..size vertices: each keeps at most its k - 1 heaviest edges."""
+    """Bound the cut of k = 0..size vertices: each keeps at most its k - 1 heaviest edges."""
     least = np.zeros(size + 1)
     ends, weight = np.concatenate([a, b]), np.tile(weight, 2)
     degree = np.bincount(ends, minlength=size)
@@ -25,7 +25,7 @@ def by_degrees(size: int, a: Ints, b: Ints, weight: Floats) -> Floats:
 
 
 def spectrum(size: int, a: Ints, b: Ints, weight: Floats) -> Floats:
-    """The Laplacian's eigenvalues, rising, each lowered by more than its rounding error."""
+    """Return the Laplacian's eigenvalues, rising, each lowered past its rounding error."""
     values: Floats = np.linalg.eigvalsh(laplacian(size, a, b, weight)).astype(np.float64)
     # Single precision hides the last digits, which vary with the number of threads.
     lowered: Floats = (values - 1e-6 * values[-1]).astype(np.float32).astype(np.float64)

@@ -46,7 +46,7 @@ def _as_arcs(cutter: Cutter, runs: Runs) -> tuple[Ints, Ints, Ints]:
 
 
 def _promising_arcs(cutter: Cutter, most: int) -> tuple[Ints, Ints, Ints, Floats]:
-    """The known path, and the arcs of the cheapest priced paths; with their reduced costs."""
+    """Return the arcs of the known path and of the cheapest priced paths, with reduced costs."""
     lengths = np.arange(1, cutter.cost.shape[1])
     if cutter.classes.inner is None:
         length, kind = lengths, np.searchsorted(cutter.longest, lengths)
@@ -74,7 +74,7 @@ def _promising_arcs(cutter: Cutter, most: int) -> tuple[Ints, Ints, Ints, Floats
 def _form_a_path(
     model: cp_model.CpModel, chosen: list[cp_model.IntVar], start: Ints, length: Ints, size: int
 ) -> None:
-    """As many chosen arcs leave a position as enter it, and one leaves the first."""
+    """Require that as many chosen arcs leave a position as enter it, and one leaves the first."""
     leaving, entering = defaultdict(list), defaultdict(list)
     for variable, first, end in zip(chosen, start.tolist(), (start + length).tolist(), strict=True):
         leaving[first].append(variable)
@@ -87,7 +87,7 @@ def _form_a_path(
 def _respect_counts(
     model: cp_model.CpModel, chosen: list[cp_model.IntVar], kind: Ints, cutter: Cutter
 ) -> None:
-    """No class is used more often than it has groups. At the lowest level larger ones stand in."""
+    """Use no class more often than it has groups. At the lowest level larger ones stand in."""
     count, nested = cutter.classes.count, cutter.classes.inner is None
     for c in range(len(count)):
         arcs = np.flatnonzero(kind >= c if nested else kind == c)

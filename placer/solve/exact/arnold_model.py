@@ -11,7 +11,7 @@ _WORK = 0.1
 
 
 def improve_shares(start: Ints, free: Ints, alpha_tenths: int, control: SearchControl) -> Ints:
-    """The paper's program, with the groups that are not split merely counted.
+    """Solve the paper's program, merely counting the groups that are not split.
 
     Shifting hosts round a cycle of groups and minipods removes a share and adds none, so some
     optimum has no cycle and splits fewer groups than there are minipods.

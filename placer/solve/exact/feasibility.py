@@ -52,7 +52,7 @@ class ExactSearch:
     work: float = FULL_WORK
 
     def anywhere(self) -> FeasibilityAnswer:
-        """Over every division into slots and every choice of hosts and GPUs on one island."""
+        """Search every division into slots and every choice of hosts and GPUs on one island."""
 
         def on_island(search: ExactSearch, hosts: Ints) -> FeasibilityAnswer:
             kinds = self._kinds(hosts)
@@ -67,7 +67,7 @@ class ExactSearch:
     def _on_each_island(
         self, solve: "Callable[[ExactSearch, Ints], FeasibilityAnswer]"
     ) -> FeasibilityAnswer:
-        """The tightest first. They share the work."""
+        """Search each island that has enough GPUs, tightest first, sharing the work equally."""
         fabric, is_proved = self.fabric, True
         roomy = list(filter(self._has_enough_gpus, members_of(fabric.host_groups[-1])))
         search = replace(self, work=self.work / max(len(roomy), 1))
@@ -78,12 +78,12 @@ class ExactSearch:
         return FeasibilityAnswer(is_proved=is_proved)
 
     def on_hosts(self, hosts: Ints, sizes: Ints) -> FeasibilityAnswer:
-        """With these slots on these hosts, so that only the GPUs are open."""
+        """Search only the choice of GPUs, with these slots on these hosts."""
         options = map(Option, starts(sizes).tolist(), sizes.tolist(), itertools.count())
         return self._solve(list(hosts[:, None]), options)
 
     def around(self, old: Placement, lost: Bools, most_moves: int) -> FeasibilityAnswer:
-        """With the slots of `old`. Those not lost keep their GPUs, but for so many ranks."""
+        """Search for a repair of `old` that moves its lost slots and `most_moves` other ranks."""
         return self._on_each_island(lambda search, x: search._around(old, lost, most_moves, x))
 
     def _around(
@@ -109,7 +109,7 @@ class ExactSearch:
         return self._solve(kinds, options(), set(first[~lost].tolist()), most_moves)
 
     def _has_enough_gpus(self, hosts: Ints) -> bool:
-        """Counting settles most refusals, at any size."""
+        """Count the GPUs that the job could use, which settles most refusals at any size."""
         ranks, free = self.workload.ranks, self.fabric.free[hosts].sum(axis=1)
         if size := min(self.rules.ranks_per_host or 0, ranks):
             if np.count_nonzero(free >= size) < ranks // size:
@@ -122,7 +122,7 @@ class ExactSearch:
         return bool(room.max() >= groups.max() and (room // step * step).sum() >= ranks)
 
     def _kinds(self, hosts: Ints) -> list[Ints]:
-        """The hosts that the hard rules cannot tell apart, with neighbours next to each other."""
+        """Group the hosts that the hard rules cannot tell apart, keeping neighbours together."""
         fabric, zone = self.fabric, zones_of(self.fabric)
         groups = fabric.host_groups
         near = groups[0] if has_failures(fabric.switches) else groups[-1]
@@ -147,14 +147,14 @@ class ExactSearch:
                     yield Option(first, size, kind)
 
     def _sizes(self, first: int, host: int) -> list[int]:
-        """Of the slots that this host could take from this rank on, in rising order."""
+        """List the slot sizes that this host could take from this rank on, in rising order."""
         left, wanted = self.workload.ranks - first, self.rules.ranks_per_host
         room = min(self._room[host], left)
         sizes = [min(wanted, left)] if wanted else range(1, room + 1)
         return [size for size in sizes if size <= room and self._keeps_tp(first, size, host)]
 
     def _keeps_tp(self, first: int, size: int, host: int) -> bool:
-        """A host that is a whole NVLink domain takes whole TP groups; in a rack, any ranks."""
+        """Say whether a slot keeps the TP rule. Only in a rack may it split a TP group."""
         return self._cuts_anywhere[host] or (self._cuts[first] and self._cuts[first + size])
 
     @functools.cached_property
@@ -176,7 +176,10 @@ class ExactSearch:
         healthy: Set[int] = frozenset(),
         most_moves: int = 0,
     ) -> FeasibilityAnswer:
-        """`healthy` has the first rank of each slot that counts as moved if it leaves its GPUs."""
+        """Choose among the offered slots, each on a host of its kind.
+
+        `healthy` has the first rank of each slot that counts as moved if it leaves its GPUs.
+        """
         workload, rules = self.workload, self.rules
         most = round(_MOST_OPTIONS * min(self.work, 1))
         whole = (x for x in offered if self._keeps_tp(x.first, x.size, kinds[x.kind][0]))
@@ -221,7 +224,7 @@ class ExactSearch:
         return cp_sat.solve("exact fit", fit.model, work, SearchControl(self.seed), linearization=1)
 
     def _forbid_missing_routes(self, fit: FitModel, paths: Paths) -> bool:
-        """Routes enter the model as they are missed. False if valid placements may go with them."""
+        """Forbid the missing routes just met. Return False if that may forbid valid answers."""
         fabric, placement, is_cut = self.fabric, paths.placement, paths.tier == NO_ROUTE
         leaves = [np.unique(fabric.nic_leaf[hosts][fabric.nic_up[hosts]]) for hosts in fit.kinds]
         kind_of = {host: at for at, hosts in enumerate(fit.kinds) for host in hosts.tolist()}
@@ -242,7 +245,7 @@ class ExactSearch:
     def _polished(
         self, fit: FitModel, solver: cp_model.CpSolver, rings: list[Ring], costs: list[int]
     ) -> Placement | None:
-        """With less cost; then with more rails for each ring, and pipelines on one rail."""
+        """Solve again for less cost, then more rails for each ring and pipelines on one rail."""
         for index, value in enumerate(solver.response_proto.solution):
             fit.model.add_hint(fit.model.get_int_var_from_proto_index(index), value)
         pairs = _ends(self.workload.traffic(), "pp")[: self.workload.ranks]
@@ -256,7 +259,7 @@ class ExactSearch:
 
 
 def _dp_rings(workload: Workload) -> tuple[list[Ring], bool]:
-    """The sets of ranks that need a rail in common, and whether the rule asks for no less."""
+    """Return the sets of ranks that need a common rail, and whether the rule asks no less."""
     calls = [call for call in workload.collectives if call.kind == "dp"]
     rings = [call for call in calls if call.operation in RING_OPERATIONS]
     found = {tuple(row): None for call in rings for row in call.members.tolist()}

@@ -115,18 +115,18 @@ class FitModel:
                     self._lone_slots[rank].append((ranks, is_slot))
 
     def keep_in_one_rack(self, one: int, other: int) -> None:
-        """Two ranks share a rack if either is in one. On lone hosts it is up to the options."""
+        """Make two ranks share a rack if either is in one. On lone hosts the options decide."""
         for zone in sorted({*self._inside[one], *self._inside[other]}):
             self.model.add(self._inside[one].get(zone, 0) == self._inside[other].get(zone, 0))
 
     def keep_on_one_rail(self, ring: Ring) -> None:
-        """Some rail has a member of the ring in each of the NVLink domains that it visits."""
+        """Require a rail that has a member of the ring in each NVLink domain that it visits."""
         is_wide = any(rail != wide for offered in self._offered for rail, wide in offered)
         sides = (0, 1) if is_wide else (0,)
         self.model.add_bool_or(lane for side in sides for lane in self.lanes(ring, side))
 
     def lanes(self, ring: Ring, side: int = 0) -> list[cp_model.IntVar]:
-        """For each rail, by this side of a port, a flag that every stop of the ring is on it."""
+        """Return a flag per rail, by this side of a port, that all the ring's stops are on it."""
         if (ring, side) not in self._lanes:
             rails = sorted({port[side] for offered in self._offered for port in offered})
             lanes = self._lanes[ring, side] = [self._flag() for _ in rails]
@@ -138,7 +138,7 @@ class FitModel:
         return self._lanes[ring, side]
 
     def _stops(self, ring: Ring) -> Iterable[tuple[cp_model.IntVar, int, list[int]]]:
-        """Each NVLink domain that the ring may visit: whether it does, and who may be there."""
+        """Yield each NVLink domain the ring may visit: a flag, its zone and who may be there."""
         slots, racks = defaultdict(list), defaultdict(list)
         is_slot = {}
         for rank in ring:
@@ -154,7 +154,7 @@ class FitModel:
             yield is_stop, zone, members
 
     def keep_apart(self, one: int, other: int, kinds: Iterable[tuple[int, int]]) -> None:
-        """Two ranks in different slots are not on any of these pairs of kinds."""
+        """Keep two ranks in different slots off each of these pairs of kinds."""
         flags: list[dict[int, list[cp_model.IntVar]]] = [defaultdict(list), defaultdict(list)]
         for by_kind, (rank, peer) in zip(flags, ((one, other), (other, one)), strict=True):
             for at in self._holding[rank]:
@@ -164,7 +164,7 @@ class FitModel:
             self.model.add_at_most_one(*flags[0][its], *flags[1][theirs])
 
     def placement(self, solver: cp_model.CpSolver) -> Placement:
-        """Hosts of a kind go in the order given, and a port's GPUs with their own NIC first."""
+        """Read the answer. Hosts of a kind go in order, and GPUs with their own NIC first."""
         fabric, hosts = self.fabric, [iter(each.tolist()) for each in self.kinds]
         chosen = itertools.compress(self.options, map(solver.boolean_value, self.taken))
         rows = []

@@ -42,7 +42,7 @@ def choose_hosts(cutter: Cutter, control: SearchControl) -> None:
 
 
 def _typical_costs(cutter: Cutter) -> tuple[Floats, int]:
-    """The mean cost of a run of each length, which starts on the grain if it is whole grains."""
+    """Return the mean cost of a run of each length, and the grain that whole runs start on."""
     cost, longest = cutter.cost, cutter.cost.shape[1] - 1
     inside = np.arange(cutter.size)[:, None] + np.arange(longest + 1) <= cutter.size
 
@@ -64,7 +64,7 @@ def _typical_costs(cutter: Cutter) -> tuple[Floats, int]:
 
 
 def _lengths(cutter: Cutter, c: int, grain: int) -> list[int]:
-    """Whole grains, nearly full groups, and whatever a plain fill would leave over."""
+    """List run lengths to try: whole grains, nearly full groups, and a plain fill's rest."""
     longest = int(cutter.longest[c])
     rest = cutter.filled()[-1][0]
     whole = range(longest // grain * grain, 0, -grain)
@@ -73,7 +73,7 @@ def _lengths(cutter: Cutter, c: int, grain: int) -> list[int]:
 
 
 def _in_order(cutter: Cutter, chosen: Counter[tuple[int, int]], typical: Floats) -> Runs:
-    """At each point lay the run that suits it best."""
+    """Order the chosen runs along the curve, laying at each point the one that suits it best."""
     runs: Runs = []
     position = 0
     while chosen:

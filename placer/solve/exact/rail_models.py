@@ -25,7 +25,7 @@ def colour_lanes(
     work: float,
     control: SearchControl,
 ) -> Ints | None:
-    """One rail per lane, within each slot's GPUs, with the most wished-for bytes on one rail."""
+    """Give each lane a rail that its slots offer, keeping the most bytes on one rail."""
     offered = offers[max(offers)]
     a, b, (size,) = merge_edges(lane[wishes[0]], lane[wishes[1]], wishes[2][None])
     if len(a) * len(offered) > _MOST_WISHES:
@@ -88,7 +88,7 @@ def match_gpus(wanted: tuple[int, ...], offered: tuple[int, ...]) -> tuple[int, 
 
 
 def assign_rails(gains: Floats, usual: Ints, offered: Ints) -> Ints:
-    """An offered rail for each row, with the greatest gain; on a tie, the usual ones."""
+    """Give each row an offered rail, for the greatest total gain; on a tie, the usual one."""
     if not len(usual):
         return usual
     count = len(offered)

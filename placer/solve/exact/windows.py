@@ -29,7 +29,7 @@ class MoveLimit(NamedTuple):
 
 
 def useful_bins(problem: PartitionProblem, start: Ints) -> Ints:
-    """The bins that some optimum needs: of interchangeable ones, no more than there are units."""
+    """Return the bins that some optimum needs: of like ones, no more than there are units."""
     bins = problem.bins
     order = np.lexsort((bins.worth_keeping[0][bins.group[0]], -bins.capacity))
     return np.union1d(order[occurrence(bins.families[order]) < problem.size], start)
@@ -45,7 +45,7 @@ def is_small(problem: PartitionProblem, start: Ints) -> bool:
 def solve_whole(
     problem: PartitionProblem, start: Ints, work: float, control: SearchControl
 ) -> WindowAnswer:
-    """The cheapest assignment, and among those the one that leaves most groups whole."""
+    """Find the cheapest assignment, and among those the one that leaves most groups whole."""
     window = _Window(problem, start, np.arange(problem.size), useful_bins(problem, start))
     answer = window.most_saved(work, control)
     if problem.bins.fragmentation_cost(answer.assignment):
@@ -63,7 +63,7 @@ def solve_window(
     more_bins: Ints | None = None,
     limit: MoveLimit | None = None,
 ) -> Ints:
-    """The units may take each other's bins, and `more_bins`."""
+    """Place these units again, in each other's bins or in `more_bins`."""
     open_bins = np.union1d(start[units], start[:0] if more_bins is None else more_bins)
     window = _Window(problem, start, units, open_bins)
     if limit:
@@ -78,14 +78,14 @@ def pick_window(
     size: int,
     random: np.random.Generator,
 ) -> Ints:
-    """The units nearest a cut edge, heavier edges being likelier."""
+    """Pick the units nearest a random cut edge, heavier edges being likelier."""
     cut = problem.strength * (assignment[problem.a] != assignment[problem.b])
     edge = random.choice(len(cut), p=cut / cut.sum())
     return nearest(graph, [int(problem.a[edge]), int(problem.b[edge])], size)
 
 
 def nearest(graph: Neighbours, found: list[int], size: int) -> Ints:
-    """These units, and others in order of their distance from them."""
+    """Return these units and their nearest others, up to `size` in all."""
     for unit in itertools.islice(found, size):
         found += [other for other, _ in graph[unit] if other not in found][: size - len(found)]
     return np.sort(found)
@@ -155,7 +155,7 @@ class _Window:
                     model.add(total(boths) <= others_allowed * inside[unit])
 
     def limit_moves(self, limit: MoveLimit) -> None:
-        """So many ranks may leave home, and among equal answers the fewest do."""
+        """Limit the ranks that leave home, and prefer the fewest among equal answers."""
         stay = {u: self.at[u, limit.home[u]] for u in self.units if limit.home[u] >= 0}
         moved = [int(self.problem.need[unit]) * (1 - stays) for unit, stays in stay.items()]
         self.model.add(cp_model.LinearExpr.sum(moved) <= limit.ranks)

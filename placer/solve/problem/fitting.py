@@ -98,7 +98,7 @@ def _fit(tries: "_RegularFits", is_thorough: bool) -> PlacementProblem:
 
 
 class _RegularFits:
-    """Regular slots, the most desirable first, and what went wrong with them."""
+    """Tries regular slots, the most desirable first, and remembers why they failed."""
 
     def __init__(
         self, workload: Workload, fabric: Fabric, rules: Rules, seed: int, spares: int
@@ -113,7 +113,7 @@ class _RegularFits:
         self._why_no_slots = ""
 
     def next_fit(self) -> PlacementProblem | None:
-        """It pauses where healthy hosts break a rule, since the slots after those idle GPUs."""
+        """Return the next fit. Pause with None before the slots that would leave GPUs idle."""
         try:
             for slots in self._options:
                 self._first = self._first or slots
@@ -153,7 +153,7 @@ class _RegularFits:
 
 
 def _in_full_racks(search: "ExactSearch") -> Placement | None:
-    """The simplest use of partly taken racks, which needs no search among hosts."""
+    """Try filling partly taken racks in turn, which needs no search among hosts."""
     workload, fabric, rules = search.workload, search.fabric, search.rules
     if fabric.domain_gpus == fabric.gpus_per_host or rules.ranks_per_host:
         return None
@@ -168,7 +168,7 @@ def _in_full_racks(search: "ExactSearch") -> Placement | None:
 
 
 def pool_of(workload: Workload, placement: Placement) -> HostPool:
-    """Where the search can improve on a valid placement, with its slots and its rails."""
+    """Build the pool in which the search can improve on a valid placement."""
     fabric, sizes = placement.fabric, np.array([len(gpus) for _, gpus in placement.slots])
     room, notes = fabric.free.sum(axis=1).clip(max=sizes.max()), size_notes(sizes, fabric)
     nic_up, index = fabric.nic_up, fabric.host_index
@@ -183,7 +183,7 @@ def pool_of(workload: Workload, placement: Placement) -> HostPool:
 
 
 def _islands(fabric: Fabric, slots: Slots, labellings: list[Ints], spares: int) -> list[Island]:
-    """The islands of each labelling in turn, tightest first; those with spares if there are any."""
+    """List each labelling's islands, tightest first, preferring those with room for spares."""
     found = {
         island[0].tobytes(): island
         for labels in labellings
@@ -194,6 +194,7 @@ def _islands(fabric: Fabric, slots: Slots, labellings: list[Ints], spares: int) 
 
 
 def first_tries(pool: HostPool) -> Iterator[Placement]:
+    """Yield quick placements, of which one is valid on the first pool of a prepared problem."""
     if pool.known:
         yield pool.known
     yield best_fit(pool)

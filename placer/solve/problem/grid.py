@@ -34,7 +34,7 @@ class Grid:
 
 
 def find_grid(problem: PartitionProblem) -> Grid:
-    """Rows and columns are numbered so that neighbours in number are neighbours in traffic."""
+    """Find the grid, numbered so that neighbours in number are neighbours in traffic."""
     found = [split for rungs in _rung_guesses(problem) if (split := _split(problem, rungs))]
     whole = np.zeros(problem.size, dtype=np.int64), np.arange(problem.size)
     row, column = min(found, key=lambda split: _oddness(problem, *split), default=whole)
@@ -43,7 +43,7 @@ def find_grid(problem: PartitionProblem) -> Grid:
 
 
 def _rung_guesses(problem: PartitionProblem) -> Iterator[Bools]:
-    """Sets of edges that may join stages: pipeline traffic, or else all those of one weight."""
+    """Yield sets of edges that may join stages: pipeline traffic, or else those of one weight."""
     pipeline = problem.kind_bytes[KINDS.index("pp")] > 0
     if pipeline.any():
         yield pipeline
@@ -59,6 +59,7 @@ def _rung_guesses(problem: PartitionProblem) -> Iterator[Bools]:
 
 
 def _split(problem: PartitionProblem, rungs: Bools) -> tuple[Ints, Ints] | None:
+    """Label rows and columns, given the edges that join rows; None if they form no grid."""
     a, b, size = problem.a, problem.b, problem.size
     column = relabel(components(size, a[rungs], b[rungs]))
     across = column[a] != column[b]
@@ -70,7 +71,7 @@ def _split(problem: PartitionProblem, rungs: Bools) -> tuple[Ints, Ints] | None:
 
 
 def _oddness(problem: PartitionProblem, row: Ints, column: Ints) -> tuple[int, int]:
-    """Prefers columns that are paths, as pipelines are, and then few rows."""
+    """Return a sort key that prefers columns that are paths, like pipelines, then few rows."""
     rungs = int(np.count_nonzero(column[problem.a] == column[problem.b]))
     return rungs // (int(column.max()) + 1) - int(row.max()), int(row.max())
 
@@ -100,7 +101,7 @@ def neighbours(size: int, a: Ints, b: Ints, weight: Floats) -> Neighbours:
 
 
 def grow(graph: Neighbours, first: int, newest_first: bool = True) -> Ints:
-    """Visit next the vertex most attached to those visited so far."""
+    """Order the vertices, taking next the one most attached to those taken so far."""
     attached, order = [0.0] * len(graph), {}
     clock, tick = 0, -1 if newest_first else 1
     for start in (first, *range(len(graph))):
@@ -119,7 +120,7 @@ def grow(graph: Neighbours, first: int, newest_first: bool = True) -> Ints:
 
 
 def _block_widths(problem: PartitionProblem, column: Ints) -> tuple[int, ...]:
-    """Widths at which block borders cut much less than borders elsewhere would."""
+    """Find the widths at which block borders cut much less than borders elsewhere would."""
     columns = int(column.max()) + 1
     low, high = np.sort([column[problem.a], column[problem.b]], axis=0)
     change = sum_by(low, problem.strength, columns) - sum_by(high, problem.strength, columns)

@@ -62,7 +62,7 @@ class HostPool:
 
     @functools.cached_property
     def levels(self) -> list[tuple[Ints, list[int]]]:
-        """Each distinct grouping of the hosts, and the tiers that parting by it makes bytes pay."""
+        """List each distinct grouping of the hosts, with the tiers that crossing it reaches."""
         fabric, first = self.fabric, self.hosts[:, 0]
         groupings = [(labels, tier + 1) for tier, labels in enumerate(self.groups[:-1])]
         if self.has_racks:
@@ -98,7 +98,7 @@ class HostPool:
     def problem(
         self, tier_weights: Sequence[float], kind_weights: Mapping[str, float] | None = None
     ) -> PartitionProblem:
-        """A byte of a kind pays its kind's weight times that of each tier it reaches."""
+        """Build the graph problem. A byte costs its kind's weight times each reached tier's."""
         traffic = self.traffic
         factors = np.array([(kind_weights or {}).get(kind, 1) for kind in KINDS])
         kind_bytes = traffic.kind_bytes * factors[:, None]
@@ -109,7 +109,7 @@ class HostPool:
         )
 
     def in_bins(self, assignment: Ints) -> Placement:
-        """Inside a bin, hosts go in name order, but those that are partly taken go first."""
+        """Place the units in their bins: on partly taken hosts first, and then by name."""
         free = self.fabric.free.sum(axis=1)[self.hosts[:, 0]]
         by_bin = np.lexsort((free, self.bin_of_place))
         return self.in_places(
@@ -154,7 +154,7 @@ def unit_traffic(workload: Workload, fabric: Fabric, slots: Slots, rail: Ints) -
 
 
 def _rail_changes(fabric: Fabric) -> Ints:
-    """The tier at which one rail meets another, seen from one host."""
+    """Return the tier at which each two rails meet, as seen from one host."""
     table = np.zeros((fabric.nic_rail.max() + 1,) * 2, dtype=np.int64)
     # A relay avoids the change, and one host says nothing about a fabric with failures.
     if fabric.switches.is_whole and not fabric.network.relay:
@@ -166,7 +166,7 @@ def _rail_changes(fabric: Fabric) -> Ints:
 
 
 def roomy_islands(fabric: Fabric, slots: Slots, island: Ints) -> list[Island]:
-    """The places and their room, for each island that has enough for every unit."""
+    """Return the places and their room, for each island that can take every unit."""
     hosts, room = _places(fabric, slots)
     return [
         (hosts[members], room[members])
@@ -176,7 +176,7 @@ def roomy_islands(fabric: Fabric, slots: Slots, island: Ints) -> list[Island]:
 
 
 def is_roomy(room: Ints, slots: Slots) -> bool:
-    """Whether places with this much room can take every unit."""
+    """Say whether places with this much room can take every unit."""
     if len(room) <= slots.unit.max():
         return False
     need = np.sort(np.bincount(slots.unit, slots.sizes))
@@ -184,7 +184,7 @@ def is_roomy(room: Ints, slots: Slots) -> bool:
 
 
 def _places(fabric: Fabric, slots: Slots) -> tuple[Ints, Ints]:
-    """The hosts of each place, and its room rounded down to the size of some unit."""
+    """Return the hosts of each place, and its room rounded down to the size of some unit."""
     width = int(np.bincount(slots.unit).max())
     usable = np.flatnonzero(slots.max_ranks >= (slots.sizes.max() if width > 1 else 1))
     domain = fabric.domain[usable]

@@ -28,7 +28,7 @@ class Bins:
 
     @functools.cached_property
     def children(self) -> list[list[Ints]]:
-        """children[level][g] are the groups inside group g of the next level, or in the root."""
+        """List, by level, the groups inside each group of the next level, or in the root."""
         found = []
         for level, labels in enumerate(self.group):
             parent = np.zeros(labels.max() + 1, dtype=np.int64)
@@ -46,11 +46,11 @@ class Bins:
         return relabel(np.where(alone, shared_label, -1 - np.arange(len(parent))))
 
     def totals(self, per_bin: Ints) -> list[Ints]:
-        """The sum over each group, level by level."""
+        """Sum a value over each group, level by level."""
         return [np.bincount(labels, per_bin).astype(np.int64) for labels in self.group]
 
     def fragmentation_cost(self, assignment: Ints) -> float:
-        """How much an assignment breaks into groups that were wholly free."""
+        """Return the worth of the wholly free groups that an assignment breaks into."""
         used = np.unique(assignment)
         return sum(
             float(worth[np.unique(labels[used])].sum())
@@ -75,12 +75,12 @@ class PartitionProblem:
 
     @functools.cached_property
     def strength(self) -> Floats:
-        """What each edge costs if it is parted at every level."""
+        """Return what each edge costs if it is cut at every level."""
         return np.ones(len(self.weights)) @ self.weights
 
     @functools.cached_property
     def full_capacity(self) -> Ints:
-        """Each bin's capacity for the largest units."""
+        """Return each bin's capacity for the largest units."""
         return np.where(self.bins.max_ranks >= self.need.max(), self.bins.capacity, 0)
 
     def cost(self, assignment: Ints) -> float:
@@ -91,7 +91,7 @@ class PartitionProblem:
         )
 
     def in_blocks(self, block: Ints) -> "PartitionProblem | None":
-        """The problem of placing these equal blocks of units whole; None if they do not fit."""
+        """Return the problem of placing equal blocks of units whole; None if they do not fit."""
         sizes = np.bincount(block)
         capacity = self.full_capacity // sizes[0]
         if sizes[0] == 1 or (sizes != sizes[0]).any() or capacity.sum() < len(sizes):
@@ -106,7 +106,7 @@ class PartitionProblem:
 
 
 def merge_edges(a: Ints, b: Ints, values: Floats) -> tuple[Ints, Ints, Floats]:
-    """One undirected edge per pair, without loops, with the sum of each row of `values`."""
+    """Merge parallel edges and drop loops, summing each row of `values`."""
     apart = a != b
     size = max(a.max(initial=0), b.max(initial=0)) + 1
     keys = np.minimum(a, b)[apart] * size + np.maximum(a, b)[apart]

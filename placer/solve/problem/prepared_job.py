@@ -20,7 +20,7 @@ from placer.workload.workload import Workload
 
 @dataclass(frozen=True, eq=False)
 class PreparedJob:
-    """A gang starts on idle hosts, those with no other job. Any that it can use are alike."""
+    """A job that starts only on idle hosts, those with no other job. All it can use are alike."""
 
     problem: PlacementProblem  # on the empty cluster
     can_use: Bools  # for each host
@@ -40,12 +40,12 @@ class PreparedJob:
 
     @functools.cached_property
     def width(self) -> int:
-        """The hosts of one unit, which must share an NVLink domain."""
+        """Count the hosts of one unit, which must share an NVLink domain."""
         return int(np.bincount(self.pool.slots.unit).max())
 
     @functools.cached_property
     def is_pinned(self) -> bool:
-        """Whether it needs damaged or unequal hosts, so that only `example` is known to work."""
+        """Say whether it needs damaged or unequal hosts, so only `example` is known to work."""
         return not (self.pool.slots.is_healthy and self._has_room(self.can_use))
 
     @functools.cached_property
@@ -64,7 +64,7 @@ class PreparedJob:
         return bool(np.bincount(self._island_of_domain, places).max() >= self.units)
 
     def pools(self, idle: Bools, free: Bools) -> list[HostPool]:
-        """The islands that hold it now, tightest first."""
+        """Return the islands that can hold the job now, tightest first."""
         fabric, slots = self.pool.fabric.with_free(free), self.pool.slots
         slots = replace(slots, max_ranks=slots.max_ranks * (idle & self.can_use))
         now, found = replace(self.pool, fabric=fabric, slots=slots), []
@@ -74,7 +74,7 @@ class PreparedJob:
         return sorted(found, key=lambda pool: len(pool.max_ranks))
 
     def spares(self, old: Placement, failed: int, idle: Bools) -> Ints:
-        """The hosts that could stand in for a failed one, in name order."""
+        """Return the hosts that could stand in for a failed one, in name order."""
         able = idle & self.can_use & (self.island == self.island[failed])
         if self.width > 1:
             able &= old.fabric.domain == old.fabric.domain[failed]

@@ -22,7 +22,7 @@ def bytes_on_rail(rail: Ints, wishes: Wishes) -> float:
 def grow_rails(
     lane: Ints, slot: Ints, in_order: Ints, offers: dict[int, Counter[int]], wishes: Wishes
 ) -> Ints | None:
-    """A rail for each rank, the same throughout a lane; None if it runs into a dead end."""
+    """Give each rank a rail, the same throughout a lane; None at a dead end."""
     from placer.solve.exact.rail_models import assign_rails
 
     a, b, size = _both_ways(*wishes)
@@ -57,14 +57,14 @@ def grow_rails(
 
 
 def _both_ways(a: Ints, b: Ints, size: Floats) -> Wishes:
-    """Each edge from both of its ends, sorted by the first."""
+    """List each edge from both of its ends, sorted by the first."""
     a, b, (size,) = merge_edges(a, b, size[None])
     order = np.argsort(np.append(a, b), kind="stable")
     return np.append(a, b)[order], np.append(b, a)[order], np.tile(size, 2)[order]
 
 
 def _heaviest_first(count: int, a: Ints, b: Ints, size: Floats) -> Iterator[int]:
-    """The slots; next is always the one with the heaviest edge to those before it."""
+    """Yield the slots, taking next the one with the heaviest edge to those before it."""
     a, b, size = _both_ways(a, b, size)
     first = starts(np.bincount(a, minlength=count + 1))
     pull, waiting = np.zeros(count), [(-0.0, at) for at in range(count)]

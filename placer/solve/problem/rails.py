@@ -22,7 +22,7 @@ _WORK = 1.0
 
 
 def rails_for_ranks(workload: Workload, slots: Slots, seed: int) -> Ints:
-    """Ranks take the rails in GPU order, unless that would send traffic across rails."""
+    """Give each rank a rail: in GPU order, unless that would send traffic across rails."""
     slot, position = slots.slot_of_rank, slots.position_of_rank
     unit, in_order = slots.unit[slot], np.array(slots.rails)[position]
     traffic = workload.traffic_on(unit, in_order)
@@ -58,7 +58,7 @@ def rails_for_ranks(workload: Workload, slots: Slots, seed: int) -> Ints:
 
 
 def _lanes(workload: Workload, traffic: Traffic, unit: Ints) -> list[Ints]:
-    """Labellings in which ranks that must share a rail share a label; the strictest first."""
+    """List ways to label ranks by lane, strictest first. A lane's ranks must share a rail."""
     ranks = workload.ranks
     if not workload.collectives:
         must = (traffic.kind == KINDS.index("dp")) & (unit[traffic.src] != unit[traffic.dst])
@@ -77,7 +77,7 @@ def _lanes(workload: Workload, traffic: Traffic, unit: Ints) -> list[Ints]:
 
 
 def _ring_lanes(members: Ints, unit: Ints, most_lanes: int) -> Ints:
-    """Pairs of ranks: each stop's n-th member with the first stop's."""
+    """Pair the n-th member of a ring in each unit with the n-th in its first unit."""
     ring, ranks = np.repeat(np.arange(len(members)), members.shape[1]), members.ravel()
     stop = relabel(ring * (unit.max() + 1) + unit[ranks])
     nth = occurrence(stop)
@@ -89,7 +89,7 @@ def _ring_lanes(members: Ints, unit: Ints, most_lanes: int) -> Ints:
 
 
 def gpus_for_ranks(fabric: Fabric, slots: Slots, host_of_slot: Ints, wanted_rail: Ints) -> Ints:
-    """Each rank's GPU. Hosts that are alike, with slots that are alike, are solved once."""
+    """Give each rank a GPU. Like slots on like hosts are solved once."""
     slot, position = slots.slot_of_rank, slots.position_of_rank
     width = fabric.gpus_per_host
     wanted = np.full((len(slots.sizes), width), -1)

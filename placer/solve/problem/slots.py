@@ -56,7 +56,7 @@ class Slots:
 
 
 def allowed_cuts(workload: Workload, kinds: tuple[str, ...]) -> Bools:
-    """For r = 0..ranks, whether no group of these kinds has ranks both below r and from r on."""
+    """Say, for r = 0..ranks, whether a cut before rank r splits no group of these kinds."""
     ranks = np.arange(workload.ranks)
     last = ranks.copy()
     for label in (label for kind in kinds for label in _group_labels(workload, kind)):
@@ -77,7 +77,7 @@ def _group_labels(workload: Workload, kind: str) -> Iterator[Ints]:
 
 
 def tp_cuts(workload: Workload, fabric: Fabric, rules: Rules) -> Bools:
-    """Where the TP rule lets one NVLink domain's ranks end."""
+    """Say where the TP rule lets one NVLink domain's ranks end."""
     cuts = allowed_cuts(workload, ("tp",))
     span = int(np.diff(np.flatnonzero(cuts)).max())
     if span <= fabric.domain_gpus and not (rules.allow_tp_across_hosts and rules.ranks_per_host):
@@ -104,7 +104,7 @@ def units_of(sizes: Ints, cuts: Bools) -> Ints:
 
 
 def _usual_slots(workload: Workload, fabric: Fabric, rules: Rules) -> Slots | None:
-    """The slots if every GPU were free; None if the TP rule could not hold."""
+    """Return the slots if every GPU were free; None if the TP rule could not hold."""
     try:
         return next(slot_options(workload, replace(fabric, free=np.ones_like(fabric.free)), rules))
     except (DoesNotFitError, StopIteration):
@@ -136,7 +136,7 @@ def gpus_taken(workload: Workload, fabric: Fabric, rules: Rules) -> int:
 
 
 def slot_options(workload: Workload, fabric: Fabric, rules: Rules) -> Iterator[Slots]:
-    """Ways to form slots, the most desirable first."""
+    """Yield ways to form slots, the most desirable first."""
     wanted, free = rules.ranks_per_host, fabric.free.sum(axis=1)
     if wanted and wanted > fabric.gpus_per_host:
         raise InputError(
@@ -172,7 +172,7 @@ def _is_irregular(cuts: Bools) -> bool:
 
 
 def _equal_slots(workload: Workload, fabric: Fabric, sizes: Ints, unit: Ints) -> Iterator[Slots]:
-    """First on healthy hosts alone, then on all that have enough free GPUs."""
+    """Yield these slots on the healthy hosts alone, then on all with enough free GPUs."""
     size = int(sizes.max())
     rails = _commonest_rails(_without_failed_leaves(fabric, size, len(sizes)), size)
     notes = size_notes(np.full(len(sizes), size), fabric)
@@ -196,14 +196,14 @@ def _equal_slots(workload: Workload, fabric: Fabric, sizes: Ints, unit: Ints) ->
 
 
 def _without_failed_leaves(fabric: Fabric, size: int, slots: int) -> Fabric:
-    """Without the GPUs whose leaf has failed, if the job can do without them."""
+    """Return the fabric without GPUs whose leaf has failed, if the job can do without them."""
     if not fabric.switches.down_switches or (_working_gpus(fabric, size) == size).sum() < slots:
         return fabric
     return replace(fabric, free=_has_own_nic(fabric))
 
 
 def _uneven_slots(workload: Workload, fabric: Fabric, cuts: Bools) -> Iterator[Slots]:
-    """Slots of several sizes: the fullest hosts first, each with as many ranks as it can take."""
+    """Yield slots of several sizes: the fullest hosts first, each with as many ranks as fit."""
     smallest = int(np.diff(np.flatnonzero(cuts)).min())
     rails = _commonest_rails(fabric, int(fabric.free.sum(axis=1).max()))
     shared = _commonest_rails(fabric, min(smallest, len(rails)))
@@ -229,7 +229,7 @@ def size_notes(sizes: Ints, fabric: Fabric) -> tuple[str, ...]:
 
 
 def rack_fillings(workload: Workload, fabric: Fabric) -> Iterator[tuple[Slots, Ints]]:
-    """Slots and their hosts, with each rack as full as whole groups allow, the roomiest first.
+    """Yield slots and hosts that fill each rack as far as whole groups allow, roomiest first.
 
     Inside a rack a slot may end anywhere, so partly taken hosts are of use too.
     """
@@ -274,7 +274,7 @@ def free_rails(fabric: Fabric) -> Ints:
 
 
 def room_on_rails(fabric: Fabric, rails: tuple[int, ...]) -> Ints:
-    """How many of these rails, counted from the first, each host has free GPUs on."""
+    """Count how many of these rails, from the first on, each host has free GPUs on."""
     offered = free_rails(fabric)
     enough = [
         (offered == rail).sum(axis=1) >= rails[: at + 1].count(rail)
@@ -284,7 +284,7 @@ def room_on_rails(fabric: Fabric, rails: tuple[int, ...]) -> Ints:
 
 
 def _commonest_rails(fabric: Fabric, size: int) -> tuple[int, ...]:
-    """The `size` rails that most hosts have free GPUs on, in their usual order."""
+    """Return the `size` rails that most hosts have free GPUs on, in their usual order."""
     offers, hosts = np.unique(free_rails(fabric), axis=0, return_counts=True)
     kinds = [(tuple(row[row >= 0].tolist()), n) for row, n in zip(offers, hosts, strict=True)]
     votes: Counter[tuple[int, ...]] = Counter()

@@ -25,11 +25,11 @@ class RepairProblem:
 
     @property
     def home(self) -> Ints:
-        """Each slot's bin, or -1."""
+        """Return each slot's bin, or -1 if it has lost its host."""
         return np.where(self.place < 0, -1, self.pool.bin_of_place[self.place])
 
     def by_name(self) -> Ints:
-        """The assignment that gives lost slots the first unused hosts that have room."""
+        """Assign the lost slots to the first unused hosts that have room."""
         pool, place = self.pool, self.place.copy()
         lost = np.flatnonzero(place < 0)
         is_unused = ~np.isin(np.arange(len(pool.max_ranks)), place)
@@ -39,7 +39,7 @@ class RepairProblem:
         return pool.bin_of_place[place]
 
     def placement(self, assignment: Ints) -> Placement:
-        """A slot that stays in its bin keeps its host and GPUs; the others take what is left."""
+        """Place the slots in their bins. One that stays in its bin keeps its host and GPUs."""
         pool, stays = self.pool, assignment == self.home
         left = np.setdiff1d(np.arange(len(pool.max_ranks)), self.place[stays])
         left = left[np.argsort(pool.bin_of_place[left], kind="stable")]
@@ -54,7 +54,7 @@ class RepairProblem:
 def in_place(
     workload: Workload, old: Placement, fabric: Fabric, lost: Bools
 ) -> Iterator[RepairProblem]:
-    """First with only the free hosts that have every rail, then with all. `lost` is by slot."""
+    """Yield the problem on the hosts that have every rail, then on all. `lost` is by slot."""
     sizes = np.array([len(gpus) for _, gpus in old.slots])
     host, largest = old.host[starts(sizes)], int(sizes.argmax())
     rails = tuple(old.rail[starts(sizes)[largest] :][: sizes[largest]].tolist())
@@ -72,7 +72,7 @@ def in_place(
 
 
 def attraction(problem: PartitionProblem, assignment: Ints, units: Ints, bins: Ints) -> Floats:
-    """What each of these units would save in each of these bins, by its placed neighbours."""
+    """Return what each of these units would save in each bin, by its placed neighbours."""
     row = np.full(problem.size, -1)
     row[units] = np.arange(len(units))
     unit, other = np.concatenate([problem.a, problem.b]), np.concatenate([problem.b, problem.a])

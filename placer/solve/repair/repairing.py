@@ -32,7 +32,7 @@ class Outage(Protocol):
 
     @property
     def free(self) -> Bools:
-        """By host and GPU, what a repair may use."""
+        """Say, by host and GPU, what a repair may use."""
 
     def proposals(self, options: SolveOptions) -> Iterator[Proposal]:
         """Yield one proposal after another, until one holds a valid placement."""

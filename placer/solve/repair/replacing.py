@@ -53,7 +53,7 @@ def move_healthy_slots(
 
 
 def _promising_bins(problem: PartitionProblem, assignment: Ints, units: Ints) -> Ints:
-    """Bins with room that are near each unit's neighbours, and a few where many could gather."""
+    """Return bins with room near each unit's neighbours, and a few where many could gather."""
     bins, without = problem.bins, assignment.copy()
     without[units] = -1
     left = bins.capacity - np.bincount(without[without >= 0], minlength=len(bins.max_ranks))

@@ -19,7 +19,7 @@ _MOST_CELLS = 2_000_000
 def check_spares(
     workload: Workload, placement: Placement, count: int
 ) -> tuple[RepairProblem, Ints]:
-    """The placement's surroundings, and the places that could stand in. Refuses too few."""
+    """Return the repair problem and the places that could be spares; raise if too few."""
     lost = np.zeros(len(placement.slots), dtype=np.bool_)
     around = next(in_place(workload, placement, placement.fabric, lost))
     room = around.pool.max_ranks
@@ -33,7 +33,7 @@ def check_spares(
 
 
 def choose_spares(workload: Workload, placement: Placement, count: int) -> tuple[str, ...]:
-    """Each spare in turn goes where it most improves the slots' best replacement so far."""
+    """Choose each spare in turn where it most improves the slots' best replacements."""
     around, unused = check_spares(workload, placement, count)
     pool, problem = around.pool, weightings.for_repair(around.pool)
     bins, which, free = np.unique(
@@ -50,7 +50,10 @@ def choose_spares(workload: Workload, placement: Placement, count: int) -> tuple
 
 
 def spares_by_bin(saved: Floats, breaks_into: Floats, free: Ints, count: int) -> Ints:
-    """`saved` is by slot and bin. A round gives each slot a spare for one more failure."""
+    """Count the spares to take from each bin. `saved` is by slot and bin.
+
+    Each round gives every slot a spare for one more failure.
+    """
     # Most bins are far from the job, and alike to it.
     saved, column = np.unique(saved, axis=1, return_inverse=True)
     left = free.copy()
@@ -68,7 +71,7 @@ def spares_by_bin(saved: Floats, breaks_into: Floats, free: Ints, count: int) ->
 def _round_of_bins(
     saved: Floats, column: Ints, fragmentation: Floats, is_open: Bools
 ) -> Iterator[int]:
-    """Bins, until every slot has its best spare; at least one."""
+    """Yield bins until every slot has its best spare; at least one."""
     best = np.zeros(len(saved))
     while True:
         gain = np.where(is_open, np.maximum(saved - best[:, None], 0).sum(axis=0)[column], -1)
@@ -81,14 +84,16 @@ def _round_of_bins(
 
 
 def spare_warnings(workload: Workload, placement: Placement, spares: tuple[str, ...]) -> list[str]:
-    """A TP group that spans hosts can take a spare only in its own rack."""
+    """Warn of racks with no spare, since a TP group that spans hosts needs one in its rack."""
     fabric, tp = placement.fabric, workload.degrees()["tp"]
     if not spares or not isinstance(tp, int) or tp <= len(placement.slots[0][1]):
         return []
     used = set(placement.domain.tolist())
     without_spare = used - {int(fabric.domain[fabric.host_index[spare]]) for spare in spares}
-    warning = (
-        f"Warning: there is no spare in {len(without_spare):,} of the job's {counted(len(used), 'rack')}; a "
-        "repair there must move a whole TP group, with --max-moves."
-    )
-    return [warning] if without_spare else []
+    if not without_spare:
+        return []
+    return [
+        f"Warning: there is no spare in {len(without_spare):,} of the job's "
+        f"{counted(len(used), 'rack')}; a repair there must move a whole TP group, with "
+        "--max-moves."
+    ]

@@ -30,7 +30,7 @@ class Adjacency(NamedTuple):
         return cls(first_edge, np.concatenate([problem.b, problem.a])[order], edge)
 
     def per_edge(self, values: Floats) -> Floats:
-        """Values whose last axis is the edge, transposed into this order."""
+        """Transpose values whose last axis is the edge into this order."""
         return np.ascontiguousarray(values.T[self.edge])
 
 
@@ -42,7 +42,7 @@ def anneal(
     random: np.random.Generator,
     control: SearchControl,
 ) -> Ints:
-    """The cheapest assignment seen. `heat` is the first temperature, in typical edge weights."""
+    """Return the cheapest assignment seen. `heat` is the first temperature, in edge weights."""
     from placer.solve.search.kernels import anneal_steps
 
     bins, size = problem.bins, problem.size
@@ -72,7 +72,7 @@ def anneal(
 
 
 def _typical_weight(problem: PartitionProblem) -> float:
-    """The mean weight of an edge at the level that weighs most, scaled for dense graphs."""
+    """Return the mean edge weight at the level that weighs most, scaled for dense graphs."""
     weights = problem.weights[problem.weights.sum(axis=1).argmax()]
     degree = 2 * len(weights) / problem.size
     return float(weights.mean() * np.sqrt(max(degree / 4, 1))) if len(weights) else 0

@@ -52,7 +52,7 @@ class Contention:
         self.loads = list(map(self._load, self.phases, self.sharpness))
 
     def _load(self, phase: PhaseTraffic, sharpness: float) -> Floats:
-        """What each edge adds, at each level, to the pressure on one cable in one direction."""
+        """Return what each edge adds, by level, to the pressure on one directed cable."""
         load: Floats = sharpness * phase.bytes / np.array([[level.rate] for level in self.uplinks])
         if phase.flows is not None:
             load = phase.flows * np.expm1((load / phase.flows.clip(min=1)).clip(max=30))
@@ -72,7 +72,7 @@ class Contention:
         return float(min(options, key=lambda sharpness: self._estimate(phase, sharpness)))
 
     def _offset(self, phase: PhaseTraffic, sharpness: float) -> float:
-        """The pressure at which this phase's uplinks become as slow as its hosts."""
+        """Return the pressure at which this phase's uplinks become as slow as its hosts."""
         overshoot = self._estimate(phase, sharpness) - phase.seconds
         if phase.seconds <= 1.01 * phase.floor:
             overshoot = max(overshoot, _OVERSHOOT / sharpness)
@@ -86,7 +86,7 @@ class Contention:
         held, piece = np.bincount(self.start, minlength=len(leaf)), np.arange(len(leaf))
 
         def strain(pieces: Ints, places: Ints) -> Floats:
-            """How far past its hosts' time the worst phase of each piece would be."""
+            """Return how far past its hosts' time the worst phase of each piece would be."""
             over = sent[:, pieces] / cables[places] - np.array(self.offsets)[:, None]
             seconds: Floats = (over / np.array(self.sharpness)[:, None]).max(axis=0)
             return seconds
@@ -107,7 +107,7 @@ class Contention:
     def relieve(
         self, price: float, steps: int, random: np.random.Generator, control: SearchControl
     ) -> Ints:
-        """`price` is the seconds that the start's tier bytes count for."""
+        """Anneal from the start. `price` is the seconds that its tier bytes count for."""
         from placer.solve.search.kernels import relieve_steps
 
         problem, bins = self.problem, self.problem.bins

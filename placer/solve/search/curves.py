@@ -24,7 +24,7 @@ class Region:
     weights: Floats  # level, edge
 
     def parts(self, label: Ints) -> Iterator[tuple[int, "Region"]]:
-        """The region of each label."""
+        """Yield each label with the region of its units."""
         inside = np.flatnonzero(label[self.a] == label[self.b])
         inside = inside[np.argsort(label[self.a[inside]], kind="stable")]
         members = np.argsort(label, kind="stable")
@@ -39,7 +39,7 @@ class Region:
 
 
 def coordinates(grid: Grid, units: Ints) -> tuple[Ints, Ints]:
-    """Rows and columns counted from the region's corner, also where it wraps round a ring."""
+    """Count rows and columns from the region's corner, also where it wraps round a ring."""
     row = _unwrapped(grid.row[units], grid.rows, 1)
     return row, _unwrapped(grid.column[units], grid.columns, math.lcm(*grid.block_widths))
 
@@ -53,7 +53,7 @@ def _unwrapped(position: Ints, count: int, block: int) -> Ints:
 def curves(
     grid: Grid, region: Region, weight: Floats, piece: float, most: int, random: np.random.Generator
 ) -> list[Ints]:
-    """Up to `most` orders that suit pieces of about `piece` units, the likeliest first."""
+    """Return up to `most` orders that suit pieces of about `piece` units, likeliest first."""
     if grid.rows == 1:
         found = _gridless_curves(grid, region, weight, random)
     else:
@@ -69,7 +69,7 @@ def curves(
 def _banded_curves(
     grid: Grid, region: Region, weight: Floats, piece: float, random: np.random.Generator
 ) -> Iterator[Ints]:
-    """Bands of rows, walked to and fro; inside a band, up and down blocks of columns."""
+    """Yield orders that snake along bands of rows, and up and down blocks of columns in each."""
     row, column = coordinates(grid, region.units)
     rows, columns = int(row.max()) + 1, int(column.max()) + 1
     is_rung = column[region.a] == column[region.b]
@@ -93,7 +93,7 @@ def _banded_curves(
 
 
 def _band_heights(rows: int, ideal: float, random: np.random.Generator) -> list[tuple[int, ...]]:
-    """Ways to divide rows into bands: even ones first, near the ideal height first."""
+    """List ways to divide rows into bands: even ones first, near the ideal height first."""
 
     def misfit(heights: tuple[int, ...]) -> float:
         # The first and last band have a free edge, so one border fewer than bands is paid for.
@@ -135,7 +135,7 @@ def _gridless_curves(
 
 
 def _by_distance(size: int, a: Ints, b: Ints, weight: Floats, first: int) -> Ints:
-    """A sweep outward from one vertex, in which heavy edges are short; then the other parts."""
+    """Order by distance from one vertex, where heavy edges are short; then the other parts."""
     from scipy.sparse import coo_array, csgraph
 
     carries = weight > 0
@@ -149,7 +149,7 @@ def _by_distance(size: int, a: Ints, b: Ints, weight: Floats, first: int) -> Int
 
 
 def _match(size: int, a: Ints, b: Ints, merit: Floats) -> Ints:
-    """Pair up vertices along the best edges; returns each one's pair number."""
+    """Pair up vertices along the best edges, and return each one's pair number."""
     pair = list(range(size))
     free = [True] * size
     order = np.argsort(-merit, kind="stable")
@@ -161,7 +161,7 @@ def _match(size: int, a: Ints, b: Ints, merit: Floats) -> Ints:
 
 
 def _by_clusters(size: int, a: Ints, b: Ints, weight: Floats, mass: Ints | None = None) -> Ints:
-    """Merge pairs again and again; on the way back, turn each pair towards its neighbours."""
+    """Order vertices by merging pairs recursively, turning each pair towards its neighbours."""
     if not len(a):
         return np.arange(size)
     mass = np.ones(size, dtype=np.int64) if mass is None else mass
@@ -179,7 +179,7 @@ def _by_clusters(size: int, a: Ints, b: Ints, weight: Floats, mass: Ints | None 
 
 
 def _fiedler(size: int, a: Ints, b: Ints, weight: Floats, mass: Floats) -> Floats:
-    """The graph's slowest mode, found on a coarsened graph and smoothed if this one is large."""
+    """Return the graph's Fiedler vector; for a large graph, a smoothed coarse one."""
     if size < 3 or not weight.any():
         return np.arange(size, dtype=np.float64)
     if size <= _MOST_DENSE_VERTICES:

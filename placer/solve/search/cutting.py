@@ -40,7 +40,7 @@ class Classes:
         return sum(float(self.inner[c][length]) for length, c in runs) if self.inner else 0
 
     def labels(self, order: Ints, runs: Runs) -> Ints:
-        """The group of each unit."""
+        """Return the group of each unit."""
         unused = [iter(groups) for groups in self.groups]
         label = np.empty(len(order), dtype=np.int64)
         label[order] = np.repeat([next(unused[c]) for _, c in runs], [length for length, _ in runs])
@@ -74,7 +74,7 @@ class Cutter:
         return Classes(self.classes.groups, self.longest, None).best_fit(self.size)
 
     def runs(self) -> Runs:
-        """The best cut, in units."""
+        """Return the best cut, with lengths in units."""
         runs = [(length * self.block, c) for length, c in self.best_runs]
         runs[-1] = (runs[-1][0] - (self.size * self.block - len(self.order)), runs[-1][1])
         return runs
@@ -87,7 +87,7 @@ class Cutter:
             self.best, self.best_runs = total, runs
 
     def shortest_path(self, prices: Floats, limited: bool) -> tuple[Floats, Runs]:
-        """The priced cost of reaching each position, and the runs that reach the end."""
+        """Return the priced cost of reaching each position, and the runs that reach the end."""
         from placer.solve.search.kernels import cut_curve
 
         count = self.classes.count
@@ -106,7 +106,7 @@ class Cutter:
         return value, runs[::-1]
 
     def improve(self, rounds: int, beat: float = np.inf) -> None:
-        """Subgradient steps on the prices. Stops early if this curve cannot beat `beat`."""
+        """Take subgradient steps on the prices, until this curve is seen not to beat `beat`."""
         count, prices, pace = self.classes.count, self.prices, 1.0
         for _ in range(rounds):
             value, relaxed = self.shortest_path(prices, limited=False)
@@ -138,7 +138,7 @@ class Cutter:
 def cutter_for(
     order: Ints, a: Ints, b: Ints, weight: Floats, classes: Classes, align: int
 ) -> Cutter | None:
-    """None if the groups are too tight for the blocks, which are sized to suit `align` rows."""
+    """Prepare to cut a curve in blocks that suit `align` rows; None if they do not fit."""
     lengths_tried = classes.capacity.sum() / 10 if classes.inner else classes.capacity.max()
     block = int(np.ceil(np.sqrt(len(order) * lengths_tried / _MOST_CELLS)))
     block = next((n for n in range(block, 2 * block) if align % n == 0 or n % align == 0), block)
@@ -156,7 +156,7 @@ def cutter_for(
 
 
 def _run_costs(size: int, longest: int, a: Ints, b: Ints, weight: Floats) -> Floats:
-    """Half the weight that leaves each run, by its start and length."""
+    """Return half the weight that leaves each run, by its start and length."""
     low, high = np.minimum(a, b), np.maximum(a, b)
     near = high - low < longest
     padded = size + longest

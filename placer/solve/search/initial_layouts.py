@@ -16,7 +16,7 @@ from placer.solve.search.time_search import TimeSearch
 def examine_initial_layouts(
     pool: HostPool, examine: Callable[[str, Placement], Candidate], control: SearchControl
 ) -> None:
-    """Gives `examine` the opening layouts of the site and of its quiet parts."""
+    """Give `examine` the initial layouts of the host pool and of its least strained parts."""
     with ThreadPoolExecutor(1) as threads:
         for part in (pool, *least_strained_pools(pool)):
             search = Search(weightings.tier_bytes(part), control, threads)

@@ -46,7 +46,7 @@ class Builder:
         self.capacity = self.problem.bins.totals(self.problem.full_capacity)
 
     def whole(self) -> Region:
-        """All units, less the smallest if the bins that take any unit cannot hold them all."""
+        """Return all units as a region, less the smallest if the full-size bins are too few."""
         problem = self.problem
         fitting = np.argsort(-problem.need, kind="stable")[: problem.full_capacity.sum()]
         everything = Region(np.arange(problem.size), problem.a, problem.b, problem.weights)
@@ -55,7 +55,7 @@ class Builder:
         ]
 
     def top_splits(self, most: int) -> list[Ints]:
-        """The most promising ways to share the units among the top level's groups."""
+        """Return the most promising ways to share the units among the top level's groups."""
         region, top = self.whole(), self.problem.bins.levels - 1
         weights = [region.weights[top]]
         if top:
@@ -85,7 +85,7 @@ class Builder:
             self._descend(part, self._best_split(part, level - 1, group), level - 1, lowest)
 
     def _best_split(self, region: Region, level: int, parent: int) -> Ints:
-        """Regular jobs repeat one region many times, so answers are kept by what they depend on."""
+        """Split a region among a group's children. Regular jobs repeat regions, so it caches."""
         children = self.problem.bins.children[level][parent]
         inputs = (
             *coordinates(self.grid, region.units),

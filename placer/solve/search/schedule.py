@@ -98,7 +98,7 @@ class Search:
             self.proved_bound = self.bound.value
 
     def fill_and_bound(self) -> Iterator[str]:
-        """A first layout, the bound, and for small problems the optimum."""
+        """Find a first layout, the bound, and for small problems the optimum."""
         from placer.solve.exact.windows import is_small, solve_whole
 
         self.fill()
@@ -116,21 +116,21 @@ class Search:
             yield "cp-sat whole"
 
     def host_choice(self) -> Iterator[str]:
-        """The last stage that needs nothing compiled."""
+        """Let CP-SAT choose the groups of hosts. This is the last stage without Numba."""
         if not self.is_solved:
             builder = self._builder(_CHOOSE, 0)
             self._run(builder.complete, builder.top_splits(min(self._split_count() // 3, 2) + 1))
             yield "cp-sat hosts"
 
     def quick(self, round_number: int, splits: int = 2) -> None:
-        """A brief search, for problems that only add variety."""
+        """Search briefly, for problems that only add variety."""
         self._find_bound()
         if not (self._found and self.is_solved):
             builder = self._builder(_QUICK_CUT, round_number)
             self._run(builder.complete, builder.top_splits(splits))
 
     def run_round(self, number: int, close: float) -> Iterator[str]:
-        """Every improving stage once. Later laps use other random choices, and anneal longer.
+        """Run every improving stage once. Later rounds draw afresh, and anneal longer.
 
         The slowest stages are left out while the gap is below `close`.
         """
@@ -141,7 +141,7 @@ class Search:
         self._found = {best.tobytes(): self._found[best.tobytes()] for best in self._cheapest(8)}
 
     def _split_count(self) -> int:
-        """How many top splits to complete: fewer as each has more regions and units to cut."""
+        """Say how many top splits to complete: fewer as each has more regions and units."""
         used = np.unique(self.best)
         regions = sum(len(np.unique(labels[used])) for labels in self.problem.bins.group[1:])
         most = 8 if self.grid.rows > 1 else 5
@@ -160,7 +160,7 @@ class Search:
             yield "cp-sat cut"
 
     def _in_blocks(self, round_number: int) -> Iterator[str]:
-        """Single moves cannot carry a tightly knit block, such as an EP group; so place blocks."""
+        """Place tightly knit blocks, such as EP groups, whole: single moves cannot carry them."""
         grid = self.grid
         for width in grid.block_widths[-2:]:
             block = (grid.row * grid.columns + grid.column) // width

@@ -28,7 +28,7 @@ class _Node:
 
 
 def tidy(problem: PartitionProblem, assignment: Ints) -> Ints:
-    """An assignment of the same cost that does no more fragmentation."""
+    """Return an assignment of the same cost that breaks into no more wholly free groups."""
     fragmentation = problem.bins.fragmentation_cost(assignment)
     if not fragmentation or problem.bins.capacity.sum() == problem.size:
         return assignment
@@ -68,7 +68,7 @@ class _Mover:
         self.tries = 0
 
     def into(self, content: _Node, target: _Node) -> tuple[float, _Moves] | None:
-        """The fragmentation and the moves of putting what one node holds into another, if it fits."""
+        """Return the fragmentation and moves of putting one node's units in another, or None."""
         self.tries += 1
         if content.load > target.capacity or content.need > target.max_ranks:
             return None
@@ -84,7 +84,7 @@ class _Mover:
         return fragmentation, {old: new for _, moves in found for old, new in moves.items()}
 
     def _greedily(self, pieces: list[_Node], target: _Node) -> list[tuple[float, _Moves]] | None:
-        """Largest piece first, each where it does least fragmentation and then fits tightest."""
+        """Put each piece, largest first, where it fragments least and then fits tightest."""
         unused = defaultdict(list)
         for child in reversed(target.children):
             unused[child.shape].append(child)
