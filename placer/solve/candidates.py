@@ -4,7 +4,7 @@ import functools
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from placer.fabric.placement import Placement
 from placer.score.links.paths import find_paths
 from placer.score.records import Score
 from placer.score.scorer import score_paths
+from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.link_strain import strained_bytes
 from placer.solve.problem.slots import Rules
 from placer.workload.workload import Workload
@@ -22,6 +23,13 @@ Objective = Literal["time", "bytes"]
 
 def _fingerprint(placement: Placement) -> bytes:
     return hashlib.sha256(placement.host.tobytes() + placement.gpu.tobytes()).digest()
+
+
+class Proposal(NamedTuple):
+    """Placements that might mend a job, each with the name of the method that made it."""
+
+    pool: HostPool
+    placements: list[tuple[str, Placement]]
 
 
 @dataclass(frozen=True, eq=False)

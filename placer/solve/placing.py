@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from placer.arrays import Bools
@@ -14,9 +15,12 @@ from placer.solve.candidates import Candidate, CandidateCache, CandidateScorer
 from placer.solve.control import SearchControl
 from placer.solve.effort import FEWEST_SAMPLES, Effort, SolveOptions
 from placer.solve.preference import BestCandidates, best_candidates, tidiest
+from placer.solve.problem import weightings
 from placer.solve.problem.fitting import PlacementProblem, first_tries
 from placer.solve.problem.host_pool import HostPool
-from placer.solve.search.initial_layouts import examine_initial_layouts
+from placer.solve.problem.link_strain import least_strained_pools
+from placer.solve.search.schedule import Search
+from placer.solve.search.time_search import TimeSearch
 from placer.solve.solution import Solution
 from placer.solve.solver import Solver
 
@@ -40,7 +44,7 @@ def place(
     if effort.is_good_enough:
         valid = (each for each in tried if each.is_valid)
         if pool.has_racks or not any(map(effort.is_good_enough, valid)):
-            examine_initial_layouts(pool, tried.examine, SearchControl(options.seed))
+            _try_initial_layouts(pool, tried, options.seed)
     return Solution(pick(tried, effort, scorer, pool.fabric.free))
 
 
@@ -68,6 +72,17 @@ def _try_schedulers(pool: HostPool, tried: CandidateCache, seed: int) -> None:
     for choose in (koordinator.choose, kueue.choose):
         if (places := choose(request.tree, request.needed)) is not None:
             tried.examine("fit", pool.in_order(places))
+
+
+def _try_initial_layouts(pool: HostPool, tried: CandidateCache, seed: int) -> None:
+    """Run only the start of the search for time, on the pool and its least strained parts."""
+    control = SearchControl(seed)
+    with ThreadPoolExecutor(1) as threads:
+        for part in (pool, *least_strained_pools(pool)):
+            search = Search(weightings.tier_bytes(part), control, threads)
+            search.fill()
+            for _ in TimeSearch(part, search, tried.examine, control, threads).initial_layouts():
+                pass
 
 
 def _search(

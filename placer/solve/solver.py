@@ -3,10 +3,10 @@
 import itertools
 import logging
 import math
-import threading
 import time
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import replace
 
 from placer.fabric.placement import Placement
@@ -47,12 +47,12 @@ class Solver:
     def run(self, started: float, time_limit: float | None) -> Solution:
         """Search until the effort is spent, the time is up, or the user presses Ctrl-C."""
         self._started = started
-        done: Future[None] = Future()
         deadline = math.inf if time_limit is None else started + time_limit
         if time.monotonic() >= deadline:
             return replace(self.solution, ended_by="time-limit")
+        worker = ThreadPoolExecutor(1)
         try:
-            threading.Thread(target=self._work, args=(done, time_limit is not None)).start()
+            done = worker.submit(self._work, endless=time_limit is not None)
             # Short waits let Ctrl-C through on every platform.
             while not done.done() and (left := deadline - time.monotonic()) > 0:
                 wait([done], timeout=min(left, 0.1))
@@ -64,16 +64,12 @@ class Solver:
             return replace(self.solution, ended_by="interrupt")
         finally:
             self.control.stop()
+            worker.shutdown(wait=False)
 
-    def _work(self, done: Future[None], endless: bool) -> None:
-        try:
-            with listening(self._report), ThreadPoolExecutor(_THREADS) as self._threads:
-                self._search(endless)
-            done.set_result(None)
-        except StoppedError:
-            done.set_result(None)
-        except BaseException as error:
-            done.set_exception(error)
+    def _work(self, endless: bool) -> None:
+        self._threads = ThreadPoolExecutor(_THREADS)
+        with suppress(StoppedError), listening(self._report), self._threads:
+            self._search(endless)
 
     def _search(self, endless: bool) -> None:
         """Run the stages in a fixed order, so that stopping later never gives a worse answer."""

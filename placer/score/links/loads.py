@@ -1,5 +1,6 @@
 """The load on every link in one phase, when traffic spreads evenly over equal routes."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -26,9 +27,8 @@ class PhaseLoad:
     name: str
     fabric: Fabric
     gpu: Floats  # direction, GPU
-    nic: Floats  # direction, NIC
+    port: Floats  # direction, plane, NIC
     link: Floats  # direction, link of `switches`; all its cables together
-    port_bytes: float  # on the busiest port of any NIC
     # A row for each entry that leaves its leaf, and each plane that it uses.
     flow_entry: Ints
     flow_bytes: Floats
@@ -40,6 +40,10 @@ class PhaseLoad:
         return self.fabric.router.switches
 
     @property
+    def nic(self) -> Floats:
+        return np.asarray(self.port.sum(axis=1))
+
+    @property
     def flows_per_row(self) -> int:
         network = self.fabric.network
         return -(-network.qps * network.channels // self.fabric.router.planes)
@@ -49,9 +53,9 @@ class PhaseLoad:
         """Return the busiest GPU's time at NVLink speed, with the bytes it passes to its NIC."""
         return float(self.gpu.max()) / nvlink_rate(self.fabric)
 
-    @property
+    @functools.cached_property
     def nic_seconds(self) -> float:
-        return self.port_bytes * self.fabric.router.planes / nic_rate(self.fabric)
+        return float(self.port.max()) * self.fabric.router.planes / nic_rate(self.fabric)
 
     @property
     def link_seconds(self) -> Floats:
@@ -155,9 +159,8 @@ def phase_load(paths: Paths, phase: int) -> PhaseLoad:
         name=traffic.phases[phase],
         fabric=fabric,
         gpu=_on_gpus(paths, is_mine & (paths.on_network | (paths.tier == NVLINK))),
-        nic=port.sum(axis=1),
+        port=port,
         link=_spread(fabric.router.switches, size, state, hops),
-        port_bytes=float(port.max()),
         flow_entry=entry,
         flow_bytes=size,
         flow_state=state,

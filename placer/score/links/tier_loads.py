@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, sum_by
+from placer.arrays import Floats, Ints
 from placer.score.links.loads import cable_rates, nic_rate, phase_loads
 from placer.score.links.paths import Paths
 from placer.score.scorer import tier_name
@@ -27,7 +27,7 @@ def tier_loads(paths: Paths) -> list[TierLoad]:
     planes = fabric.router.planes
     port, link = np.zeros((2, fabric.nic_leaf.size * planes)), np.zeros((2, len(switches.cables)))
     for load in phase_loads(paths):
-        port += load.nic if planes == 1 else _by_port(paths, paths.traffic.phases.index(load.name))
+        port += load.port.transpose(0, 2, 1).reshape(2, -1)
         link += load.link
     one_each = np.ones(port.shape[1], dtype=np.int64)
     found = [_summed("NIC to leaf", one_each, port, port * planes / nic_rate(fabric))]
@@ -37,17 +37,6 @@ def tier_loads(paths: Paths) -> list[TierLoad]:
         name = f"{tier_name(tier)} to {tier_name(tier + 1)}"
         found.append(_summed(name, switches.cables[rising], link[:, rising], seconds[:, rising]))
     return found
-
-
-def _by_port(paths: Paths, phase: int) -> Floats:
-    """Sum the bytes out of each NIC port, then into it. A failed plane loads the rest more."""
-    fabric, mine = paths.placement.fabric, paths.on_network & (paths.traffic.phase == phase)
-    shares, *_ = fabric.router.hops(paths.src_leaf[mine], paths.dst_leaf[mine])
-    host, gpu = np.divmod([paths.sender[mine], paths.receiver[mine]], fabric.gpus_per_host)
-    nic, planes = host * fabric.nic_leaf.shape[1] + fabric.gpu_nic[host, gpu], shares.shape[1]
-    ports = nic[:, :, None] * planes + np.arange(planes)
-    size = (shares * paths.traffic.bytes[mine, None]).ravel()
-    return np.array([sum_by(end.ravel(), size, fabric.nic_leaf.size * planes) for end in ports])
 
 
 def _summed(name: str, cables: Ints, size: Floats, seconds: Floats) -> TierLoad:

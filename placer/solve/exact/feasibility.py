@@ -228,10 +228,9 @@ class ExactSearch:
         fabric, placement, is_cut = self.fabric, paths.placement, paths.tier == NO_ROUTE
         leaves = [np.unique(fabric.nic_leaf[hosts][fabric.nic_up[hosts]]) for hosts in fit.kinds]
         kind_of = {host: at for at, hosts in enumerate(fit.kinds) for host in hosts.tolist()}
-        ends = np.sort([paths.traffic.src[is_cut], paths.traffic.dst[is_cut]], axis=0)
         # In a rack, other hosts may relay; and a ring's order decides who its neighbours are.
         is_exact = fabric.domain_gpus == fabric.gpus_per_host
-        for src, dst in np.unique(ends, axis=1).T.tolist():
+        for src, dst in _rank_pairs(paths.traffic, is_cut):
             one, other = (kind_of[placement.host[rank]] for rank in (src, dst))
             has_route = (fabric.router.climb(leaves[one][:, None], leaves[other]) != NO_ROUTE).any()
             changes_rails = placement.rail[src] != placement.rail[dst]
@@ -248,7 +247,8 @@ class ExactSearch:
         """Solve again for less cost, then more rails for each ring and pipelines on one rail."""
         for index, value in enumerate(solver.response_proto.solution):
             fit.model.add_hint(fit.model.get_int_var_from_proto_index(index), value)
-        pairs = _ends(self.workload.traffic(), "pp")[: self.workload.ranks]
+        traffic = self.workload.traffic()
+        pairs = _rank_pairs(traffic, traffic.kind == KINDS.index("pp"))[: self.workload.ranks]
         lanes = [lane for ring in (*rings, *pairs) for lane in fit.lanes(ring)]
         cost = cp_model.LinearExpr.weighted_sum(fit.taken, costs)
         fit.model.minimize(cost * (len(lanes) + 1) - cp_model.LinearExpr.sum(lanes))
@@ -266,11 +266,11 @@ def _dp_rings(workload: Workload) -> tuple[list[Ring], bool]:
     if len(rings) < len(calls) or not calls:
         others = [call for call in calls if call.operation not in RING_OPERATIONS]
         traffic = lower(others, *[np.arange(workload.ranks)] * 2) if calls else workload.traffic()
-        found |= dict.fromkeys(_ends(traffic, "dp"))
+        found |= dict.fromkeys(_rank_pairs(traffic, traffic.kind == KINDS.index("dp")))
     # A ring that NCCL logged may change rails over NVLink, inside a stop.
     return list(found), all(call.rings is None for call in rings)
 
 
-def _ends(traffic: Traffic, kind: str) -> list[Ring]:
-    ends = np.sort([traffic.src, traffic.dst], axis=0)[:, traffic.kind == KINDS.index(kind)]
+def _rank_pairs(traffic: Traffic, chosen: Bools) -> list[Ring]:
+    ends = np.sort([traffic.src[chosen], traffic.dst[chosen]], axis=0)
     return list(map(tuple, np.unique(ends, axis=1).T.tolist()))

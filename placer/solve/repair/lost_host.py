@@ -8,10 +8,10 @@ import numpy as np
 from placer.arrays import Bools, Ints
 from placer.fabric.placement import Placement
 from placer.solve.baselines.request import host_domains
+from placer.solve.candidates import Proposal
 from placer.solve.effort import SolveOptions
 from placer.solve.problem.prepared_job import PreparedJob
 from placer.solve.problem.slots import Rules
-from placer.solve.repair.repairing import Proposal
 from placer.workload.workload import Workload
 
 _SPARES_SCORED = 4
@@ -23,7 +23,7 @@ class LostHost:
     old: Placement
     failed: int
     spares: Ints  # the hosts that could stand in
-    free: Bools
+    free: Bools  # by host and GPU
 
     @property
     def workload(self) -> Workload:

@@ -13,13 +13,13 @@ from placer.fabric.placement import Placement
 from placer.score.links.paths import find_paths
 from placer.score.rules import TP_RULE
 from placer.solve.baselines.rival import NAME_ORDER
+from placer.solve.candidates import Proposal
 from placer.solve.control import SearchControl
 from placer.solve.effort import SolveOptions
 from placer.solve.problem import weightings
 from placer.solve.problem.fitting import UNDECIDED, pool_of
 from placer.solve.problem.slots import Rules, tp_groups
 from placer.solve.repair.in_place import RepairProblem, in_place
-from placer.solve.repair.repairing import Proposal
 from placer.solve.repair.replacing import move_healthy_slots, place_lost_slots
 from placer.workload.workload import Workload
 

@@ -26,11 +26,6 @@ class CutEffort(NamedTuple):
     cp_sat_work: float = 0
 
 
-class Split(NamedTuple):
-    estimate: float
-    label: Ints
-
-
 @dataclass(eq=False)
 class Builder:
     problem: PartitionProblem
@@ -64,7 +59,7 @@ class Builder:
         ranked = self.threads.map(
             lambda weight: self._splits(region, top, 0, weight, most), weights
         )
-        found = {s.label.tobytes(): s.label for row in zip(*ranked, strict=False) for s in row}
+        found = {split.tobytes(): split for row in zip(*ranked, strict=False) for split in row}
         return list(found.values())[:most]
 
     def complete(self, top_split: Ints) -> Ints:
@@ -94,7 +89,7 @@ class Builder:
         inner = [id(self.inner[level][child]) for child in children] if self.inner else []
         key = b"".join(array.tobytes() for array in (*inputs, np.array(inner)))
         if key not in self._known:
-            label = self._splits(region, level, parent, region.weights[level], 1)[0].label
+            label = self._splits(region, level, parent, region.weights[level], 1)[0]
             self._known[key] = np.searchsorted(children, label)
         return children[self._known[key]]
 
@@ -110,13 +105,14 @@ class Builder:
 
     def _splits(
         self, region: Region, level: int, parent: int, weight: Floats, most: int
-    ) -> list[Split]:
+    ) -> list[Ints]:
+        """List ways to label a region's units with the children of a group, cheapest first."""
         self.control.check()
         size = len(region.units)
         classes = self._classes(level, parent, size)
         filled = classes.best_fit(size)
         if len(filled) == 1 and not classes.inner:
-            return [Split(0, classes.labels(np.arange(size), filled))]
+            return [classes.labels(np.arange(size), filled)]
         random = np.random.default_rng([self.seed, level, size])
         orders = curves(self.grid, region, weight, size / len(filled), self.effort.curves, random)
         cuts = [(order, filled) for order in orders]
@@ -128,8 +124,8 @@ class Builder:
         for order, runs in cuts:
             label = classes.labels(order, runs)
             cut = float(weight[label[region.a] != label[region.b]].sum())
-            found.append(Split(cut + classes.inner_cost(runs), label))
-        return sorted(found, key=lambda split: split.estimate)
+            found.append((cut + classes.inner_cost(runs), label))
+        return [label for _, label in sorted(found, key=lambda pair: pair[0])]
 
     def _cuts_with_host_choice(
         self, region: Region, weight: Floats, classes: Classes, orders: list[Ints]

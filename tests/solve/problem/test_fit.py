@@ -1,5 +1,6 @@
 """Only what cannot fit is refused. benchmarks/fits.py runs the seeded comparison at length."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -75,3 +76,15 @@ def test_a_table_gets_the_only_hosts_on_which_its_dp_pairs_share_a_rail():
     job = table([(0, 1, GB, "dp"), (2, 3, GB, "dp"), (1, 2, GB, "pp")])
     gpus = placer.plan(job, pool, samples=2).placement.gpu.tolist()
     assert gpus in ([0, 0, 1, 1], [1, 1, 0, 0])
+
+
+def test_the_exact_search_and_its_models_are_logged_only_when_asked(caplog):
+    pool = rail_fabric({"down_nics": [2]})
+    job = placer.load_workload("llama-8b", fabric=pool, tp=4, pp=1, dp=4)
+    with pytest.raises(placer.DoesNotFitError):
+        placer.plan(job, pool)
+    assert not caplog.records
+    with caplog.at_level("DEBUG", "placer.solve"), pytest.raises(placer.DoesNotFitError):
+        placer.plan(job, pool)
+    assert "falling back to the exact fit search" in caplog.text
+    assert re.search(r"exact fit: [1-9]\d* variables, [1-9]\d* constraints, INFEAS", caplog.text)
