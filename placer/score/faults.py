@@ -18,7 +18,7 @@ from placer.fabric.state.failures import without_parts
 from placer.fabric.state.parts import cable_name
 from placer.files.documents import Schema
 from placer.score.background import neighbours_of, with_neighbours
-from placer.score.links.loads import phase_loads
+from placer.score.links.loads import phase_loads, step_bytes
 from placer.score.links.paths import Paths, find_paths
 from placer.score.rules import broken_rules
 from placer.score.scorer import tier_name
@@ -49,12 +49,12 @@ class Failure(Schema):
 def worst_failures(
     workload: Workload, placement: Placement, progress: Callable[[str], None] | None = None
 ) -> tuple[Failure, ...]:
-    """For each tier from the leaves up, the switch and then the uplink whose loss harms most."""
+    """Find, for each tier from the leaves up, the switch and the uplink whose loss harms most."""
     trial = _Trial(workload, placement)
-    sorts = list(trial.distinct_parts())
-    done, total = 0, sum(len(parts) for _, parts in sorts)
+    classes = list(trial.distinct_parts())
+    done, total = 0, sum(len(parts) for _, parts in classes)
     worst = []
-    for kind, parts in sorts:
+    for kind, parts in classes:
         found = []
         for part in parts.tolist():
             found.append(trial.lose(kind, part))
@@ -77,17 +77,13 @@ class _Run:
 class _Trial:
     def __init__(self, workload: Workload, placement: Placement) -> None:
         self.workload, self.placement = workload, placement
-        description = placement.fabric.description
-        network = description.network.model_copy(update={"routing": "adaptive"})
-        self.fabric = replace(
-            placement.fabric, description=description.model_copy(update={"network": network})
-        )
+        self.fabric = placement.fabric.with_network(routing="adaptive")
         self.schedule = schedule_of(workload, self.fabric)
         paths = self._paths(self.fabric)
         self.before, self.broken_before = self._run(paths), broken_rules(paths)
 
     def distinct_parts(self) -> Iterator[tuple[Kind, Ints]]:
-        """For each tier and kind, one working part of each set that must have the same effect."""
+        """Yield, by tier and kind, one working part of each set that must fail alike."""
         switches, wires = self.fabric.switches, self.fabric.switches.physical
         switch_label, cable_label = alike_parts(switches)
         if not switches.spanning_tree.any():
@@ -98,16 +94,16 @@ class _Trial:
         is_up = switches.switch_is_up
         cable_works = is_up[wires.lower] & is_up[wires.upper]
         cable_works[list(switches.down_cables)] = False
-        sorts: list[tuple[Kind, Ints, Bools]] = []
+        classes: list[tuple[Kind, Ints, Bools]] = []
         for tier in range(switches.tiers):
-            sorts.append(("switch", switch_label, is_up & (wires.tier == tier)))
-            sorts.append(("link", cable_label, cable_works & (wires.tier[wires.lower] == tier)))
-        for kind, labels, belongs in sorts:
+            classes.append(("switch", switch_label, is_up & (wires.tier == tier)))
+            classes.append(("link", cable_label, cable_works & (wires.tier[wires.lower] == tier)))
+        for kind, labels, belongs in classes:
             if len(parts := np.flatnonzero(belongs)):
                 yield kind, np.sort(parts[np.unique(labels[parts], return_index=True)[1]])
 
     def _used(self) -> tuple[Bools, Bools]:
-        """The switch entries and the links that this job or a neighbour sends through."""
+        """Mark the switch entries and the links that this job or a neighbour sends through."""
         fabric, switches = self.fabric, self.fabric.switches
         links = self.before.link_is_used
         if fabric.background is not None:
@@ -120,7 +116,8 @@ class _Trial:
     def lose(self, kind: Kind, part: int) -> Failure:
         switches, wires = self.fabric.switches, self.fabric.switches.physical
         is_switch = kind == "switch"
-        broken = without_parts(self.fabric, [part] * is_switch, [part] * (not is_switch))
+        lost_switches, lost_cables = ([part], []) if is_switch else ([], [part])
+        broken = without_parts(self.fabric, lost_switches, lost_cables)
         paths, before = self._paths(with_neighbours(broken)), self.before
         after = None if paths.stops_job else self._run(paths)
         switch = part if is_switch else int(wires.lower[part])
@@ -136,7 +133,7 @@ class _Trial:
         )
 
     def _cut_off(self, paths: Paths, entry: int) -> int:
-        """Ranks whose NIC is cut, or whose leaf is below the failure and has lost a route."""
+        """Count ranks whose NIC is cut, or whose leaf is below the failure and lost a route."""
         fabric, switches, placement = self.fabric, self.fabric.switches, self.placement
         nic = fabric.gpu_nic[placement.host, placement.gpu]
         is_cut = ~paths.placement.fabric.nic_up[placement.host, nic]
@@ -152,20 +149,14 @@ class _Trial:
         return find_paths(self.workload, replace(self.placement, fabric=fabric))
 
     def _run(self, paths: Paths) -> _Run:
-        fabric = paths.placement.fabric
-        wire, is_used = {}, np.zeros(len(fabric.router.switches.cables), dtype=np.bool_)
-        for load in phase_loads(paths):
-            wire[load.name] = load.seconds
-            is_used |= load.link.any(axis=0)
-        if fabric.router.by_cable:
-            links = len(fabric.switches.cables)
-            is_used = np.bincount(fabric.switches.link_of_cable[is_used], minlength=links) > 0
-        step = (
-            step_breakdown(self.schedule, wire, self.fabric.calibration) if self.schedule else wire
-        )
-        return _Run(sum(wire.values()), sum(step.values()), is_used)
+        loads = list(phase_loads(paths))
+        up, down = step_bytes(paths.placement.fabric, loads).reshape(2, -1)
+        step = wire = {load.name: load.seconds for load in loads}
+        if self.schedule:
+            step = step_breakdown(self.schedule, wire, self.fabric.calibration)
+        return _Run(sum(wire.values()), sum(step.values()), up + down > 0)
 
 
 def _ratio(after: float, before: float) -> float:
-    """Rounded, so that equal harm ties and the first part is named."""
+    """Divide and round, so that equal harm ties and the first part is named."""
     return round(after / before, 9) if before else 1

@@ -4,16 +4,16 @@ import functools
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.score.links.paths import Paths, find_paths
+from placer.score.links.paths import find_paths
 from placer.score.records import Score
 from placer.score.scorer import score_paths
-from placer.solve.problem.fitting import breaches
+from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.link_strain import strained_bytes
 from placer.solve.problem.slots import Rules
 from placer.workload.workload import Workload
@@ -21,8 +21,15 @@ from placer.workload.workload import Workload
 Objective = Literal["time", "bytes"]
 
 
-def fingerprint(placement: Placement) -> bytes:
+def _fingerprint(placement: Placement) -> bytes:
     return hashlib.sha256(placement.host.tobytes() + placement.gpu.tobytes()).digest()
+
+
+class Proposal(NamedTuple):
+    """Placements that might mend a job, each with the name of the method that made it."""
+
+    pool: HostPool
+    placements: list[tuple[str, Placement]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +56,7 @@ class Candidate:
 
     @functools.cached_property
     def groups_broken(self) -> int:
-        """Leaf groups that were wholly free and that this placement uses."""
+        """Count the leaf groups that were wholly free and that this placement uses."""
         fabric = self.placement.fabric
         is_whole = np.bincount(fabric.host_groups[0], ~fabric.free.all(axis=1)) == 0
         return int(is_whole[np.unique(fabric.host_groups[0][self.placement.host])].sum())
@@ -67,12 +74,12 @@ class CandidateScorer:
     )
 
     def with_samples(self, samples: int | None) -> "CandidateScorer":
-        """The two share what they find."""
+        """Return a scorer with another sample count, which shares this one's results."""
         return replace(self, samples=samples)
 
     def examine(self, origin: str, placement: Placement) -> Candidate:
-        """Baselines often agree with each other and with the search, and then share one score."""
-        if (key := (placement.fabric, fingerprint(placement))) not in self._known:
+        """Check a placement and count its bytes. Equal placements share one lazy score."""
+        if (key := (placement.fabric, _fingerprint(placement))) not in self._known:
             self._known[key] = self._checked(origin, placement)
         return replace(self._known[key], origin=origin, samples=self.samples)
 
@@ -80,14 +87,14 @@ class CandidateScorer:
         return self.examine(candidate.origin, candidate.placement)
 
     def _checked(self, origin: str, placement: Placement) -> Candidate:
-        paths: Paths = find_paths(self.workload, placement)
+        paths = find_paths(self.workload, placement)
         return Candidate(
             origin=origin,
             workload=self.workload,
             placement=placement,
             seed=self.seed,
             samples=self.samples,
-            is_valid=not breaches(paths, self.rules),
+            is_valid=not self.rules.broken_by(paths),
             tier_bytes=round(paths.tier_bytes),
             network_bytes=paths.bytes_where(paths.on_network),
             strained_bytes=strained_bytes(paths),
@@ -96,15 +103,15 @@ class CandidateScorer:
 
 
 class CandidateCache:
-    """Examines each placement once, however often it is offered."""
+    """Keeps the distinct placements offered to it in order, each under its first origin."""
 
     def __init__(self, scorer: CandidateScorer) -> None:
-        self._judge = scorer
+        self._scorer = scorer
         self._candidates: dict[bytes, Candidate] = {}
 
     def examine(self, origin: str, placement: Placement) -> Candidate:
-        if (key := fingerprint(placement)) not in self._candidates:
-            self._candidates[key] = self._judge.examine(origin, placement)
+        if (key := _fingerprint(placement)) not in self._candidates:
+            self._candidates[key] = self._scorer.examine(origin, placement)
         return self._candidates[key]
 
     def __iter__(self) -> Iterator[Candidate]:

@@ -3,17 +3,16 @@
 import itertools
 import logging
 import math
-import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import replace
 
 from placer.fabric.placement import Placement
 from placer.progress import Progress, listening
-from placer.solve.bounds.certificate import bound_for, rings_reroute
-from placer.solve.bounds.loosest import is_loosest, loosest_pools
-from placer.solve.candidates import Candidate, CandidateScorer, fingerprint
+from placer.solve.bounds.certificate import bound_for, is_loosest, loosest_pools, rings_reroute
+from placer.solve.candidates import Candidate, CandidateCache, CandidateScorer
 from placer.solve.control import SearchControl, StoppedError
 from placer.solve.preference import BestCandidates, best_candidates
 from placer.solve.problem import weightings
@@ -43,17 +42,17 @@ class Solver:
         self.pools, self.scorer, self.progress = pools, scorer, progress
         self.control = SearchControl(scorer.seed)
         self.solution = Solution(best)
-        self._seen: dict[bytes, Candidate] = {}
+        self._tried = CandidateCache(scorer)
 
     def run(self, started: float, time_limit: float | None) -> Solution:
         """Search until the effort is spent, the time is up, or the user presses Ctrl-C."""
         self._started = started
-        done: Future[None] = Future()
         deadline = math.inf if time_limit is None else started + time_limit
         if time.monotonic() >= deadline:
             return replace(self.solution, ended_by="time-limit")
+        worker = ThreadPoolExecutor(1)
         try:
-            threading.Thread(target=self._work, args=(done, time_limit is not None)).start()
+            done = worker.submit(self._work, endless=time_limit is not None)
             # Short waits let Ctrl-C through on every platform.
             while not done.done() and (left := deadline - time.monotonic()) > 0:
                 wait([done], timeout=min(left, 0.1))
@@ -65,37 +64,26 @@ class Solver:
             return replace(self.solution, ended_by="interrupt")
         finally:
             self.control.stop()
+            worker.shutdown(wait=False)
 
-    def _work(self, done: Future[None], endless: bool) -> None:
-        try:
-            with listening(self._report), ThreadPoolExecutor(_THREADS) as self._threads:
-                self._search(endless)
-            done.set_result(None)
-        except StoppedError:
-            done.set_result(None)
-        except BaseException as error:
-            done.set_exception(error)
+    def _work(self, endless: bool) -> None:
+        self._threads = ThreadPoolExecutor(_THREADS)
+        with suppress(StoppedError), listening(self._report), self._threads:
+            self._search(endless)
 
     def _search(self, endless: bool) -> None:
-        """Always the same sequence, so stopping later can only give a better answer."""
-        searches = {
-            pool: Search(weightings.tier_bytes(pool), self.control, self._threads)
-            for pool in self.pools
-        }
-        for pool, search in searches.items():
-            self._follow(pool, search, search.fill_and_bound())
+        """Run the stages in a fixed order, so that stopping later never gives a worse answer."""
+        searches = {pool: self._start_search(pool) for pool in self.pools}
         bound = self._outer_bound()
         if bound is None:
             bound = min(search.proved_bound for search in searches.values())
         self.solution = replace(self.solution, bound=bound)
 
-        promising = sorted(searches, key=lambda pool: searches[pool].proved_bound)[
-            :_MOST_ISLANDS_SEARCHED
-        ]
+        by_bound = sorted(searches, key=lambda pool: searches[pool].proved_bound)
+        promising = by_bound[:_MOST_ISLANDS_SEARCHED]
         for pool in [quiet for whole in promising for quiet in least_strained_pools(whole)]:
             promising.append(pool)
-            searches[pool] = Search(weightings.tier_bytes(pool), self.control, self._threads)
-            self._follow(pool, searches[pool], searches[pool].fill_and_bound())
+            searches[pool] = self._start_search(pool)
         for pool in promising:
             self._follow(pool, searches[pool], searches[pool].host_choice())
         by_time = {
@@ -113,13 +101,19 @@ class Solver:
                 search, close = searches[pool], 0 if round_number else small_gap
                 if not (by_time and search.is_within(close / 2)):
                     self._follow(pool, search, search.run_round(round_number, close))
-                self._announce(by_time[pool].run_round(round_number) if by_time else iter(()))
+                if by_time:
+                    self._announce(by_time[pool].run_round(round_number))
             is_solved = self.solution.is_optimal or all(searches[s].is_solved for s in promising)
             if is_solved and all(search.is_done for search in by_time.values()):
                 return
 
+    def _start_search(self, pool: HostPool) -> Search:
+        search = Search(weightings.tier_bytes(pool), self.control, self._threads)
+        self._follow(pool, search, search.fill_and_bound())
+        return search
+
     def _is_good_enough(self, small_gap: float) -> bool:
-        """No switch slows the fastest placement, and few bytes are left to save."""
+        """Say whether no switch slows the chosen placement and few bytes are left to save."""
         best = self.solution.best
         return (
             is_uncontended(best.chosen.score)
@@ -128,40 +122,36 @@ class Solver:
         )
 
     def _outer_bound(self) -> float | None:
-        """The bound over everything that the hard rules allow, if the searches cover less."""
+        """Bound all that the hard rules allow; None if the searched pools already cover that."""
         workload, pool, rules = self.scorer.workload, self.pools[0], self.scorer.rules
         if is_loosest(workload, pool, rules):
             return None
         pools = loosest_pools(workload, pool, rules)
         if rings_reroute(workload, pool):
             return bound_for(workload, pools, self.control)
-        floors = []
+        bounds = []
         for loose in pools:
-            search = Search(
-                weightings.tier_bytes(loose, break_ties=False), self.control, self._threads
-            )
+            problem = weightings.tier_bytes(loose, break_ties=False)
+            search = Search(problem, self.control, self._threads)
             for _ in search.fill_and_bound():
                 self.control.check()
-            floors.append(search.proved_bound)
-        return min(floors)
+            bounds.append(search.proved_bound)
+        return min(bounds)
 
     def _examine(self, origin: str, placement: Placement) -> Candidate:
-        """Let a placement challenge the best, unless it has done so before."""
+        """Examine a placement, and keep it if it could be chosen."""
         self.control.check()
-        if (key := fingerprint(placement)) not in self._seen:
-            self._seen[key] = self.scorer.examine(origin, placement)
-            best = best_candidates(
-                [*self.solution.best.contenders, self._seen[key]], self.scorer.objective
-            )
-            self.solution = replace(self.solution, best=best)
-        return self._seen[key]
+        candidate = self._tried.examine(origin, placement)
+        best = best_candidates([*self.solution.best.contenders, candidate], self.scorer.objective)
+        self.solution = replace(self.solution, best=best)
+        return candidate
 
     def _follow(self, pool: HostPool, search: Search, stages: Iterator[str]) -> None:
         for stage in stages:
             self._examine(stage, pool.in_bins(search.best))
-            self._announce(iter([stage]))
+            self._announce([stage])
 
-    def _announce(self, stages: Iterator[str]) -> None:
+    def _announce(self, stages: Iterable[str]) -> None:
         for stage in stages:
             solution, fewest = self.solution, self.solution.best.leanest.tier_bytes
             if len(solution.stages) < _STAGES_KEPT or fewest < solution.stages[-1][1]:
@@ -171,6 +161,6 @@ class Solver:
             self._report(f"Searching: {fewest / 1e9:,.0f} tier GB after the {stage} stage")
 
     def _report(self, message: str) -> None:
-        """A long score reports as it goes, so it too ends when the search is stopped."""
+        """Pass on a progress message. Checking for a stop here also ends a long score."""
         self.control.check()
         self.progress(message)

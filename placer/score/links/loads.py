@@ -1,6 +1,7 @@
 """The load on every link in one phase, when traffic spreads evenly over equal routes."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,9 +27,8 @@ class PhaseLoad:
     name: str
     fabric: Fabric
     gpu: Floats  # direction, GPU
-    nic: Floats  # direction, NIC
+    port: Floats  # direction, plane, NIC
     link: Floats  # direction, link of `switches`; all its cables together
-    port_bytes: float  # on the busiest port of any NIC
     # A row for each entry that leaves its leaf, and each plane that it uses.
     flow_entry: Ints
     flow_bytes: Floats
@@ -40,18 +40,22 @@ class PhaseLoad:
         return self.fabric.router.switches
 
     @property
+    def nic(self) -> Floats:
+        return np.asarray(self.port.sum(axis=1))
+
+    @property
     def flows_per_row(self) -> int:
         network = self.fabric.network
         return -(-network.qps * network.channels // self.fabric.router.planes)
 
     @property
     def nvlink_seconds(self) -> float:
-        """A GPU moves its bytes no faster than NVLink, also those that it passes to its NIC."""
+        """Return the busiest GPU's time at NVLink speed, with the bytes it passes to its NIC."""
         return float(self.gpu.max()) / nvlink_rate(self.fabric)
 
-    @property
+    @functools.cached_property
     def nic_seconds(self) -> float:
-        return self.port_bytes * self.fabric.router.planes / nic_rate(self.fabric)
+        return float(self.port.max()) * self.fabric.router.planes / nic_rate(self.fabric)
 
     @property
     def link_seconds(self) -> Floats:
@@ -59,7 +63,7 @@ class PhaseLoad:
 
     @property
     def host_seconds(self) -> float:
-        """The time that no choice of routes can shorten."""
+        """Return the time that no choice of routes can shorten."""
         return max(self.nvlink_seconds, self.nic_seconds)
 
     @property
@@ -67,7 +71,7 @@ class PhaseLoad:
         return max(self.host_seconds, float(self.link_seconds.max(initial=0)))
 
     def busiest(self) -> list[LinkLoad]:
-        """The busiest NIC, and the busiest link up from each tier."""
+        """List the busiest NIC, and the busiest link up from each tier."""
         fabric, switches = self.fabric, self.switches
         inward, nic = np.unravel_index(self.nic.argmax(), self.nic.shape)
         host, position = divmod(int(nic), fabric.nic_leaf.shape[1])
@@ -100,7 +104,7 @@ def nic_rate(fabric: Fabric) -> float:
 
 
 def cable_rates(fabric: Fabric) -> Floats:
-    """Bytes per second of one cable of each link of the router's switches: up, then down."""
+    """Return the bytes per second of one cable of each of the router's links: up, then down."""
     switches = fabric.switches
     rates = np.tile(switches.gbps * BYTES_PER_GIGABIT * fabric.line_share, (2, 1))
     if fabric.background is not None:
@@ -108,8 +112,21 @@ def cable_rates(fabric: Fabric) -> Floats:
     return rates[:, switches.link_of_cable] if fabric.router.by_cable else rates
 
 
+def fabric_links(fabric: Fabric) -> Ints:
+    """Map the router's links to those of `fabric.switches`: all that lead up, then all down."""
+    count = len(fabric.switches.cables)
+    link = fabric.switches.link_of_cable if fabric.router.by_cable else np.arange(count)
+    return np.concatenate([link, link + count])
+
+
+def step_bytes(fabric: Fabric, loads: Iterable[PhaseLoad]) -> Floats:
+    """Sum the phases' bytes on each link of `fabric.switches`: up, then down."""
+    link, count = fabric_links(fabric), 2 * len(fabric.switches.cables)
+    return sum((sum_by(link, load.link.ravel(), count) for load in loads), np.zeros(count))
+
+
 def phase_loads(paths: Paths) -> Iterator[PhaseLoad]:
-    """The even spread of each phase that has traffic."""
+    """Yield the even spread of each phase that has traffic."""
     for phase in np.flatnonzero(np.bincount(paths.traffic.phase)):
         yield phase_load(paths, int(phase))
 
@@ -142,9 +159,8 @@ def phase_load(paths: Paths, phase: int) -> PhaseLoad:
         name=traffic.phases[phase],
         fabric=fabric,
         gpu=_on_gpus(paths, is_mine & (paths.on_network | (paths.tier == NVLINK))),
-        nic=port.sum(axis=1),
+        port=port,
         link=_spread(fabric.router.switches, size, state, hops),
-        port_bytes=float(port.max()),
         flow_entry=entry,
         flow_bytes=size,
         flow_state=state,
@@ -153,7 +169,7 @@ def phase_load(paths: Paths, phase: int) -> PhaseLoad:
 
 
 def _leaf_pairs(paths: Paths, entries: Ints) -> tuple[Ints, tuple[Ints, Ints]]:
-    """Each entry's pair of leaves, and the two ends of each pair. Many entries share a route."""
+    """Number each entry's pair of leaves, and return both ends of each distinct pair."""
     leaf = paths.placement.fabric.gpu_leaf.ravel()
     keys, leaves = np.empty_like(entries), leaf.max() + 1
     for some in blocks(len(entries)):
@@ -164,7 +180,7 @@ def _leaf_pairs(paths: Paths, entries: Ints) -> tuple[Ints, tuple[Ints, Ints]]:
 
 
 def _on_gpus(paths: Paths, moves: Bools) -> Floats:
-    """What each GPU sends, and receives. A relay only lends its NIC."""
+    """Sum what each GPU sends, and receives. A relay only lends its NIC."""
     placement, traffic = paths.placement, paths.traffic
     gpu_id = placement.host * placement.fabric.gpus_per_host + placement.gpu
     found = np.zeros((2, placement.fabric.free.size))
@@ -175,15 +191,23 @@ def _on_gpus(paths: Paths, moves: Bools) -> Floats:
     return found
 
 
+def directed_links(hop: Hop, switches: Switches) -> Ints:
+    """Return each option's link, plus the number of links where it leads down."""
+    return hop.link + len(switches.cables) * ~hop.upward
+
+
+def hop_shares(hop: Hop, switches: Switches) -> Floats:
+    """Return each option's share of the capacity that leads on from its switch."""
+    capacity = (switches.cables * switches.gbps)[hop.link]
+    return capacity / sum_by(hop.state, capacity, 0)[hop.state]
+
+
 def _spread(switches: Switches, size: Floats, state: Ints, hops: list[Hop]) -> Floats:
-    """Each switch divides its traffic among its next links by their capacity."""
+    """Sum each link's bytes when each switch divides its traffic by its links' capacity."""
     links = len(switches.cables)
     load = np.zeros(2 * links)
     for hop in hops:
-        states = int(hop.state[-1]) + 1
-        capacity = (switches.cables * switches.gbps)[hop.link]
-        share = capacity / sum_by(hop.state, capacity, states)[hop.state]
-        carried = sum_by(state, size, states)[hop.state] * share
-        load += sum_by(hop.link + links * ~hop.upward, carried, 2 * links)
+        carried = sum_by(state, size, int(hop.state[-1]) + 1)[hop.state] * hop_shares(hop, switches)
+        load += sum_by(directed_links(hop, switches), carried, 2 * links)
         state, size = hop.next_state[hop.next_state >= 0], carried[hop.next_state >= 0]
     return load.reshape(2, links)

@@ -1,14 +1,24 @@
 """How much longer than its busiest link a phase takes, when flows of unlike sizes share links."""
 
 import functools
+import logging
 
 import numpy as np
 
-from placer.arrays import Bools, Floats, Ints, ranges, starts, sum_by
+from placer.arrays import Bools, Floats, Ints, ranges, starts
 from placer.limits import MAX_SHARED_CONNECTIONS, MAX_SHARED_FLOWS
-from placer.score.links.loads import PhaseLoad, cable_rates, nic_rate, nvlink_rate
+from placer.score.links.loads import (
+    PhaseLoad,
+    cable_rates,
+    directed_links,
+    hop_shares,
+    nic_rate,
+    nvlink_rate,
+)
 from placer.score.links.max_min import Flows, stretch
 from placer.score.links.paths import NVLINK, Paths
+
+_log = logging.getLogger(__name__)
 
 # Equal flows end with the busiest link, and flows within this ratio at most that much later.
 _ALIKE = 1.05
@@ -31,17 +41,18 @@ class Sharing:
             self.applies = len(size) > 0 and bool(size.max() > _ALIKE * size.min())
 
     def evenly(self) -> float:
-        """The stretch when each switch divides every flow among its links by capacity."""
+        """Return the stretch when each switch divides every flow among its links by capacity."""
         load = self._load
         if not self.applies:
             return 1
         if spread := _every_path(load):
             return self._stretch(*spread, (load.switches.cables * cable_rates(load.fabric)).ravel())
+        _log.debug("The %s phase has too many paths; sharing only the hosts' links", load.name)
         no_cables = np.empty((len(load.flow_bytes), 1, 0), dtype=np.int64)
         return max(1, self.on_cables(no_cables) * load.host_seconds / load.seconds)
 
     def on_cables(self, cables: Ints) -> float:
-        """The stretch on these directed cables, by row of the load, path and hop."""
+        """Return the stretch on these directed cables, by row of the load, path and hop."""
         load, (rows, paths, hops) = self._load, cables.shape
         if not self.applies:
             return 1
@@ -51,7 +62,7 @@ class Sharing:
         return self._stretch(row, np.full(len(row), 1 / paths), route, rate.ravel())
 
     def _stretch(self, row: Ints, share: Floats, links: Ints, link_rate: Floats) -> float:
-        """Each column of `links` takes a share of a row of the load from leaf to leaf."""
+        """Return the stretch when each column of `links` carries a share of a row of the load."""
         (size, copies, ends), leaves, host_rate = self._on_hosts
         near = np.flatnonzero(~leaves)
         part = np.concatenate([np.flatnonzero(leaves)[row], near])
@@ -63,7 +74,7 @@ class Sharing:
 
     @functools.cached_property
     def _on_hosts(self) -> tuple[Flows, Bools, Floats]:
-        """Flows by entry and plane on GPUs and ports, which are the load's rows, and the rates."""
+        """Return the flows on GPUs and ports, which of them leave their leaf, and the rates."""
         paths, fabric, entries = self._paths, self._load.fabric, self._entries
         traffic, planes = paths.traffic, fabric.router.planes
         inside, outside = entries[paths.tier[entries] == NVLINK], entries[paths.on_network[entries]]
@@ -86,7 +97,7 @@ class Sharing:
 
 
 def _every_path(load: PhaseLoad) -> tuple[Ints, Floats, Ints] | None:
-    """The row, share and directed links (by hop) of each path; None if there are too many."""
+    """Return the row, share and directed links of each path; None if there are too many."""
     switches, state = load.switches, load.flow_state
     row, share = np.arange(len(state)), np.ones(len(state))
     route = np.empty((0, len(state)), dtype=np.int64)
@@ -95,9 +106,8 @@ def _every_path(load: PhaseLoad) -> tuple[Ints, Floats, Ints] | None:
         options = np.append(np.bincount(hop.state), 1)
         if options[state].sum() > MAX_SHARED_FLOWS:
             return None
-        capacity = (switches.cables * switches.gbps)[hop.link]
-        part = np.append(capacity / sum_by(hop.state, capacity, 0)[hop.state], 1)
-        link = np.append(hop.link + len(switches.cables) * ~hop.upward, -1)
+        part = np.append(hop_shares(hop, switches), 1)
+        link = np.append(directed_links(hop, switches), -1)
         path = np.repeat(np.arange(len(state)), options[state])
         option = ranges(starts(options)[state], options[state])
         row, share = row[path], share[path] * part[option]

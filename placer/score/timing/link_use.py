@@ -12,7 +12,14 @@ from placer.calibration import Calibration
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.score.links.ecmp import hashed_cables
-from placer.score.links.loads import BYTES_PER_GIGABIT, PhaseLoad, cable_rates, phase_loads
+from placer.score.links.loads import (
+    BYTES_PER_GIGABIT,
+    PhaseLoad,
+    cable_rates,
+    fabric_links,
+    phase_loads,
+    step_bytes,
+)
 from placer.score.links.paths import Paths, find_paths
 from placer.score.links.sharing import Sharing
 from placer.score.records import WireTimes
@@ -42,11 +49,11 @@ class LinkUse:
 
     @property
     def unhindered_seconds(self) -> float:
-        """A step with no switch in the way."""
+        """Return the time of a step with no switch in the way."""
         return self._step(self.host_seconds)
 
     def seconds(self, slowdown: Floats | float = 1) -> float:
-        """A step when each link takes this many times as long."""
+        """Return the time of a step when each link takes this many times as long."""
         wire = {
             phase: float((seconds * slowdown).max(axis=1, initial=self.host_seconds[phase]).mean())
             * self.stretch.get(phase, 1)
@@ -58,7 +65,7 @@ class LinkUse:
         return sum(step_breakdown(self.schedule, wire, self.constants).values())
 
     def shares(self, fabric: Fabric, seconds: float) -> Floats:
-        """Its mean rate over each link's live capacity, if a step takes this long."""
+        """Return the job's mean rate over each link's live capacity, at this step time."""
         switches = fabric.switches
         gbps = np.tile(switches.live_cables * switches.gbps, 2)[self.links]
         capacity = gbps * BYTES_PER_GIGABIT * fabric.line_share * seconds
@@ -70,12 +77,10 @@ def link_use(workload: Workload, placement: Placement, seed: int) -> LinkUse:
     fabric, paths = placement.fabric, find_paths(workload, placement)
     schedule = schedule_of(workload, fabric)
     assert schedule, "a model's job has one"
-    loads, count = list(phase_loads(paths)), len(fabric.switches.cables)
-    link = fabric.switches.link_of_cable if fabric.router.by_cable else np.arange(count)
-    link = np.concatenate([link, link + count])
-    sent = sum((sum_by(link, x.link.ravel(), 2 * count) for x in loads), np.zeros(2 * count))
+    loads = list(phase_loads(paths))
+    sent = step_bytes(fabric, loads)
     links = np.flatnonzero(sent)
-    column = np.searchsorted(links, link)
+    column = np.searchsorted(links, fabric_links(fabric))
     # Not the policies' stream, or one that chose by these very hashings would gain by luck.
     random = np.random.default_rng([seed, 1])
     return LinkUse(
@@ -118,7 +123,7 @@ def _cable_seconds(
 
 
 def _hashed(load: PhaseLoad, random: np.random.Generator) -> Floats:
-    """By hashing and link of the router, the busiest cable's seconds."""
+    """Return the busiest cable's seconds, by hashing and link of the router."""
     flows = len(load.flow_bytes) * load.flows_per_row
     together = _FLOWS.samples_for(flows)
     # Flows are hashed independently, so one throw of several copies gives several samples.

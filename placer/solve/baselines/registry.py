@@ -15,10 +15,6 @@ from placer.solve.baselines.slurm_tree import slurm_tree
 from placer.solve.candidates import Candidate, CandidateScorer
 from placer.solve.problem.host_pool import HostPool
 
-USUAL = ("name-order", "best-fit", "random")
-# Our re-implementations of other schedulers, not the programs themselves.
-PEERS = ("slurm-tree", "slurm-block", "kueue", "koordinator", "arnold")
-
 # Each yields a placement for every setting worth trying, and none if it would refuse the job.
 _BASELINES: dict[str, Callable[[SchedulerRequest], Iterable[Placement]]] = {
     "name-order": lambda request: [name_order(request.pool)],
@@ -30,10 +26,13 @@ _BASELINES: dict[str, Callable[[SchedulerRequest], Iterable[Placement]]] = {
     "koordinator": koordinator,
     "arnold": arnold,
 }
+USUAL = ("name-order", "best-fit", "random")  # shown beside every plan
+# Our re-implementations of other schedulers, not the programs themselves.
+PEERS = tuple(name for name in _BASELINES if name not in USUAL)
 
 
 def baseline_names(asked: str | Iterable[str]) -> list[str]:
-    """Checked names, without repeats. "all" stands for every baseline."""
+    """Check the names and drop repeats. "all" stands for every baseline."""
     names: list[str] = []
     for item in [asked] if isinstance(asked, str) else asked:
         for name in item.lower().replace("_", "-").replace(",", " ").split():
@@ -51,7 +50,7 @@ def first_by_name(pools: list[HostPool]) -> HostPool:
 def run_baselines(
     names: Iterable[str], pools: list[HostPool], scorer: CandidateScorer
 ) -> Iterator[tuple[str, Candidate | None]]:
-    """Each baseline's best placement on the judge's objective; None if it refuses the job."""
+    """Yield each baseline's best placement on the scorer's objective; None if it refuses."""
     tightest = SchedulerRequest(pools[0], scorer.seed, scorer.workload)
     first = SchedulerRequest(first_by_name(pools), scorer.seed)
     for name in names:

@@ -16,7 +16,11 @@ NAME_ORDER, LAUNCHER_ORDER = "name-order", "launcher-order"
 
 
 def find_rival(pools: list[HostPool], scorer: CandidateScorer) -> Candidate:
-    """The launcher's order in an allocation; else what the scheduler grants; else name order."""
+    """Place the job as it would run without placer.
+
+    That is the launcher's order in an allocation, or else what the cluster's scheduler grants, or
+    else name order.
+    """
     fabric = pools[0].fabric
     if (scheduler := _scheduler_that_chooses(pools)) and (
         granted := _fastest_grant(f"{scheduler.kind}-default", pools, scorer, None)
@@ -27,16 +31,14 @@ def find_rival(pools: list[HostPool], scorer: CandidateScorer) -> Candidate:
 
 
 def with_segments(pools: list[HostPool], scorer: CandidateScorer) -> dict[str, Candidate]:
-    """What the scheduler grants when asked to keep runs of hosts together, by the flag to give."""
-    scheduler, request = (
-        _scheduler_that_chooses(pools),
-        SchedulerRequest(pools[0], workload=scorer.workload),
-    )
+    """Map each flag that keeps runs of hosts together to what the scheduler then grants."""
+    scheduler = _scheduler_that_chooses(pools)
     if not scheduler or scheduler.kind == "slurm-tree":
         return {}
     flag = "--segment={}"
     if scheduler.kind == "kueue":
         flag = "kueue.x-k8s.io/podset-slice-size={}"
+    request = SchedulerRequest(pools[0], workload=scorer.workload)
     hosts = request.needed
     sizes = [size for size in request.group_sizes if 1 < size < hosts and hosts % size == 0]
     found = {flag.format(size): _fastest_grant("segment", pools, scorer, size) for size in sizes}
@@ -51,18 +53,17 @@ def _scheduler_that_chooses(pools: list[HostPool]) -> SiteScheduler | None:
 def _fastest_grant(
     name: str, pools: list[HostPool], scorer: CandidateScorer, segment: int | None
 ) -> Candidate | None:
-    """None if the job would wait. Where versions differ, the user is taken to have the better."""
+    """Return the fastest grant among the scheduler's versions; None if the job would wait."""
     scheduler, pool = pools[0].fabric.description.scheduler, pools[0]
     assert scheduler
-    grants = {
-        places.tobytes(): places for places in _grants(scheduler, SchedulerRequest(pool), segment)
-    }
-    found = [scorer.examine(name, pool.in_order(places)) for places in grants.values()]
+    grants = _grants(scheduler, SchedulerRequest(pool), segment)
+    distinct = {places.tobytes(): places for places in grants}
+    found = [scorer.examine(name, pool.in_order(places)) for places in distinct.values()]
     return min(found, key=lambda each: (each.stops_job, fastest(each)), default=None)
 
 
 def _grants(scheduler: SiteScheduler, request: SchedulerRequest, segment: int | None) -> list[Ints]:
-    """The hosts in the order of their ranks: by name under Slurm, and by label under Kueue."""
+    """List each version's hosts in rank order: by name under Slurm, by label under Kueue."""
     tree, hosts = request.tree, request.needed
     if scheduler.kind == "slurm-tree":
         return [np.sort(slurm_tree.choose(tree, hosts, is_old)) for is_old in (False, True)]

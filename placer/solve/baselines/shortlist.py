@@ -10,7 +10,7 @@ from placer.solve.candidates import Candidate, CandidateScorer
 from placer.solve.preference import fastest, fewest_bytes
 from placer.solve.problem.host_pool import HostPool
 
-# Settings are judged in full until their ranks add up to this, but never fewer than _FEWEST.
+# Settings are scored in full until their ranks add up to this, but never fewer than _FEWEST.
 _RANKS_JUDGED = 50_000
 _FEWEST = 3
 
@@ -18,26 +18,25 @@ _FEWEST = 3
 def best_setting(
     name: str, placements: Iterable[Placement], pool: HostPool, scorer: CandidateScorer
 ) -> Candidate | None:
-    """The best on the judge's objective, and valid if any is; None if there are none."""
+    """Pick the best placement on the scorer's objective, a valid one if any is; None if none."""
     found = list({placement.host.tobytes(): placement for placement in placements}.values())
     most = max(_FEWEST, _RANKS_JUDGED // scorer.workload.ranks)
     if len(found) > most:
         found = _promising_first(found, pool, by_kind=scorer.objective == "time")
-    judged: list[Candidate] = []
-    valid: list[Candidate] = []
+    examined, valid = [], []
     for placement in found:
-        judged.append(scorer.examine(name, placement))
-        if judged[-1].is_valid:
-            valid.append(judged[-1])
+        examined.append(candidate := scorer.examine(name, placement))
+        if candidate.is_valid:
+            valid.append(candidate)
         if len(valid) == most:
             break
-    if len(judged) < 2:
-        return judged[0] if judged else None
-    return min(valid or judged, key=fewest_bytes if scorer.objective == "bytes" else fastest)
+    if len(examined) < 2:
+        return examined[0] if examined else None
+    return min(valid or examined, key=fewest_bytes if scorer.objective == "bytes" else fastest)
 
 
 def _promising_first(found: list[Placement], pool: HostPool, by_kind: bool) -> list[Placement]:
-    """By tier bytes. One kind of traffic can set the time, so each kind's best may go early."""
+    """Sort by tier bytes. With `by_kind`, the best for each kind of traffic goes early."""
     labels, traffic = pool.fabric.host_groups, pool.traffic
     first_rank = np.unique(pool.slots.unit[pool.slots.slot_of_rank], return_index=True)[1]
     kinds = np.argsort(-traffic.kind_bytes.sum(axis=1), kind="stable")

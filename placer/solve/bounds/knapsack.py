@@ -1,5 +1,7 @@
 """The cheapest way to share units among nested groups, given a cost for each size at each level."""
 
+import logging
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +9,8 @@ import numpy as np
 from placer.arrays import Floats, Ints
 from placer.solve.control import SearchControl
 from placer.solve.problem.partition import Bins
+
+_log = logging.getLogger(__name__)
 
 _MOST_ROOT_WORK = 1_000_000_000
 
@@ -17,7 +21,7 @@ InnerCosts = list[list[Floats]]
 def share_out(
     bins: Bins, capacity: Ints, units: int, size_costs: Sequence[Floats], control: SearchControl
 ) -> tuple[float, InnerCosts]:
-    """The least total. Groups that are alike share one array, so `id` tells them apart."""
+    """Return the least total and the inner costs. Like groups share an array, and so an `id`."""
     totals = bins.totals(capacity)
     spare = int(capacity.sum()) - units
     nothing = {int(size): np.zeros(min(size, units) + 1) for size in np.unique(totals[0])}
@@ -35,12 +39,13 @@ def share_out(
                 combined[key] = _combine(curves, units, spare, control)
         inner.append([combined[key] for key in keys])
     if int(capacity.sum()) * min(units, spare) > _MOST_ROOT_WORK:
+        _log.debug("Too many ways to share out %d units; using the weaker, convex bound", units)
         return _convex_total(parts[0], units), inner
     return float(_combine(parts[0], units, spare, control)[units]), inner
 
 
 def _combine(curves: list[Floats], units: int, spare: int, control: SearchControl) -> Floats:
-    """Min-plus convolution, skipping sizes that would leave more than `spare` places empty."""
+    """Take the min-plus convolution, skipping sizes that leave over `spare` places empty."""
     total, first, capacity = np.zeros(1), 0, 0
     for curve in curves:
         control.check()
@@ -58,9 +63,9 @@ def _combine(curves: list[Floats], units: int, spare: int, control: SearchContro
 
 
 def _convex_total(curves: list[Floats], units: int) -> float:
-    """A weaker total for huge problems: let each group choose its size at one price per unit."""
+    """Return a weaker total for huge problems: each group picks its size at one unit price."""
     distinct = {id(curve): curve for curve in curves}
-    _, counts = np.unique([list(distinct).index(id(curve)) for curve in curves], return_counts=True)
+    counts = np.array(list(Counter(map(id, curves)).values()))
     high = 2 * max(float(abs(curve[np.isfinite(curve)]).max()) for curve in distinct.values())
     low, best = -high, -np.inf
     for _ in range(60):

@@ -2,8 +2,9 @@
 
 import functools
 import itertools
+import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,13 +17,17 @@ from placer.fabric.placement import Placement
 from placer.fabric.routing.router import NO_ROUTE
 from placer.fabric.state.damage import has_failures
 from placer.score.links.paths import Paths, find_paths
-from placer.score.rules import RAIL_RULE, broken_rules
+from placer.score.rules import RAIL_RULE
+from placer.solve.control import SearchControl
+from placer.solve.exact import cp_sat
 from placer.solve.exact.feasibility_model import LONE, FitModel, Option, Ring, free_ports, zones_of
 from placer.solve.problem.slots import Rules, allowed_cuts, tp_groups
 from placer.workload.traffic.collectives import RING_OPERATIONS
 from placer.workload.traffic.lowering import lower
 from placer.workload.traffic.matrix import KINDS, Traffic
 from placer.workload.workload import Workload
+
+_log = logging.getLogger(__name__)
 
 # In CP-SAT's deterministic time, so that the answer does not depend on the machine's speed.
 FULL_WORK = 8.0
@@ -47,7 +52,7 @@ class ExactSearch:
     work: float = FULL_WORK
 
     def anywhere(self) -> FeasibilityAnswer:
-        """Over every division into slots and every choice of hosts and GPUs on one island."""
+        """Search every division into slots and every choice of hosts and GPUs on one island."""
 
         def on_island(search: ExactSearch, hosts: Ints) -> FeasibilityAnswer:
             kinds = self._kinds(hosts)
@@ -62,7 +67,7 @@ class ExactSearch:
     def _on_each_island(
         self, solve: "Callable[[ExactSearch, Ints], FeasibilityAnswer]"
     ) -> FeasibilityAnswer:
-        """The tightest first. They share the work."""
+        """Search each island that has enough GPUs, tightest first, sharing the work equally."""
         fabric, is_proved = self.fabric, True
         roomy = list(filter(self._has_enough_gpus, members_of(fabric.host_groups[-1])))
         search = replace(self, work=self.work / max(len(roomy), 1))
@@ -73,12 +78,12 @@ class ExactSearch:
         return FeasibilityAnswer(is_proved=is_proved)
 
     def on_hosts(self, hosts: Ints, sizes: Ints) -> FeasibilityAnswer:
-        """With these slots on these hosts, so that only the GPUs are open."""
+        """Search only the choice of GPUs, with these slots on these hosts."""
         options = map(Option, starts(sizes).tolist(), sizes.tolist(), itertools.count())
         return self._solve(list(hosts[:, None]), options)
 
     def around(self, old: Placement, lost: Bools, most_moves: int) -> FeasibilityAnswer:
-        """With the slots of `old`. Those not lost keep their GPUs, but for so many ranks."""
+        """Search for a repair of `old` that moves its lost slots and `most_moves` other ranks."""
         return self._on_each_island(lambda search, x: search._around(old, lost, most_moves, x))
 
     def _around(
@@ -104,7 +109,7 @@ class ExactSearch:
         return self._solve(kinds, options(), set(first[~lost].tolist()), most_moves)
 
     def _has_enough_gpus(self, hosts: Ints) -> bool:
-        """Counting settles most refusals, at any size."""
+        """Count the GPUs that the job could use, which settles most refusals at any size."""
         ranks, free = self.workload.ranks, self.fabric.free[hosts].sum(axis=1)
         if size := min(self.rules.ranks_per_host or 0, ranks):
             if np.count_nonzero(free >= size) < ranks // size:
@@ -117,7 +122,7 @@ class ExactSearch:
         return bool(room.max() >= groups.max() and (room // step * step).sum() >= ranks)
 
     def _kinds(self, hosts: Ints) -> list[Ints]:
-        """The hosts that the hard rules cannot tell apart, with neighbours next to each other."""
+        """Group the hosts that the hard rules cannot tell apart, keeping neighbours together."""
         fabric, zone = self.fabric, zones_of(self.fabric)
         groups = fabric.host_groups
         near = groups[0] if has_failures(fabric.switches) else groups[-1]
@@ -142,14 +147,14 @@ class ExactSearch:
                     yield Option(first, size, kind)
 
     def _sizes(self, first: int, host: int) -> list[int]:
-        """Of the slots that this host could take from this rank on, in rising order."""
+        """List the slot sizes that this host could take from this rank on, in rising order."""
         left, wanted = self.workload.ranks - first, self.rules.ranks_per_host
         room = min(self._room[host], left)
         sizes = [min(wanted, left)] if wanted else range(1, room + 1)
         return [size for size in sizes if size <= room and self._keeps_tp(first, size, host)]
 
     def _keeps_tp(self, first: int, size: int, host: int) -> bool:
-        """A host that is a whole NVLink domain takes whole TP groups; in a rack, any ranks."""
+        """Say whether a slot keeps the TP rule. Only in a rack may it split a TP group."""
         return self._cuts_anywhere[host] or (self._cuts[first] and self._cuts[first + size])
 
     @functools.cached_property
@@ -168,74 +173,68 @@ class ExactSearch:
         self,
         kinds: Sequence[Ints],
         offered: Iterator[Option],
-        healthy: set[int] | None = None,
+        healthy: Set[int] = frozenset(),
         most_moves: int = 0,
     ) -> FeasibilityAnswer:
-        """`healthy` has the first rank of each slot that counts as moved if it leaves its GPUs."""
+        """Choose among the offered slots, each on a host of its kind.
+
+        `healthy` has the first rank of each slot that counts as moved if it leaves its GPUs.
+        """
         workload, rules = self.workload, self.rules
         most = round(_MOST_OPTIONS * min(self.work, 1))
         whole = (x for x in offered if self._keeps_tp(x.first, x.size, kinds[x.kind][0]))
         if len(options := list(itertools.islice(whole, most + 1))) > most:
+            _log.debug("Skipping an exact fit search with more than %d slot options", most)
             return FeasibilityAnswer()
         rings, is_exact = _dp_rings(workload)
         if sum(map(len, rings)) > _MOST_RING_MEMBERS:
             # Without the rail rule, the model can still prove a refusal or be lucky.
+            _log.debug("The DP rings are too large to model; leaving the rail rule out")
             rings = []
         fit = FitModel(self.fabric, workload.ranks, kinds, options)
-        for group in () if rules.allow_tp_across_hosts else members_of(tp_groups(workload)):
-            for one, other in itertools.pairwise(group.tolist()):
-                fit.keep_in_one_rack(one, other)
-        for ring in () if rules.allow_cross_rail else rings:
-            fit.keep_on_one_rail(ring)
-        moved = [x.size * (x.first in (healthy or ()) and not x.gpus) for x in options]
+        if not rules.allow_tp_across_hosts:
+            for group in members_of(tp_groups(workload)):
+                for one, other in itertools.pairwise(group.tolist()):
+                    fit.keep_in_one_rack(one, other)
+        if not rules.allow_cross_rail:
+            for ring in rings:
+                fit.keep_on_one_rail(ring)
+        moved = [x.size if x.first in healthy and not x.gpus else 0 for x in options]
         fit.model.add(cp_model.LinearExpr.weighted_sum(fit.taken, moved) <= most_moves)
 
         is_exact |= rules.allow_cross_rail
         work = self.work
         while work > 0:
-            solver, status = self._run(fit, work)
-            if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+            solver, status = answer = self._run(fit, work)
+            if not answer.is_found:
                 return FeasibilityAnswer(is_proved=is_exact and status == cp_model.INFEASIBLE)
             paths = find_paths(workload, fit.placement(solver))
-            if not (broken := broken_rules(paths).keys() - rules.relaxed):
+            if not (broken := rules.broken_by(paths)):
                 costs = moved if healthy else [1] * len(options)
-                return FeasibilityAnswer(
-                    self._polished(fit, solver, rings, costs) or paths.placement
-                )
+                polished = self._polished(fit, solver, rings, costs)
+                return FeasibilityAnswer(polished or paths.placement)
             if RAIL_RULE in broken:
                 return FeasibilityAnswer()
             is_exact &= self._forbid_missing_routes(fit, paths)
-            work -= max(
-                solver.deterministic_time, _LEAST_WORK_OF_A_ROUND * (1 + len(options) / 100)
-            )
+            least_work = _LEAST_WORK_OF_A_ROUND * (1 + len(options) / 100)
+            work -= max(solver.deterministic_time, least_work)
         return FeasibilityAnswer()
 
-    def _run(self, fit: FitModel, work: float) -> tuple[cp_model.CpSolver, cp_model.CpSolverStatus]:
-        solver = cp_model.CpSolver()
-        solver.parameters.num_workers = 1
-        solver.parameters.max_deterministic_time = work
-        solver.parameters.random_seed = self.seed % 2**31
-        solver.parameters.catch_sigint_signal = False
-        return solver, solver.solve(fit.model)
+    def _run(self, fit: FitModel, work: float) -> cp_sat.CpSatAnswer:
+        return cp_sat.solve("exact fit", fit.model, work, SearchControl(self.seed), linearization=1)
 
     def _forbid_missing_routes(self, fit: FitModel, paths: Paths) -> bool:
-        """Routes enter the model as they are missed. False if valid placements may go with them."""
+        """Forbid the missing routes just met. Return False if that may forbid valid answers."""
         fabric, placement, is_cut = self.fabric, paths.placement, paths.tier == NO_ROUTE
         leaves = [np.unique(fabric.nic_leaf[hosts][fabric.nic_up[hosts]]) for hosts in fit.kinds]
         kind_of = {host: at for at, hosts in enumerate(fit.kinds) for host in hosts.tolist()}
-        ends = zip(
-            paths.traffic.src[is_cut].tolist(), paths.traffic.dst[is_cut].tolist(), strict=True
-        )
         # In a rack, other hosts may relay; and a ring's order decides who its neighbours are.
         is_exact = fabric.domain_gpus == fabric.gpus_per_host
-        for src, dst in sorted({(min(pair), max(pair)) for pair in ends}):
+        for src, dst in _rank_pairs(paths.traffic, is_cut):
             one, other = (kind_of[placement.host[rank]] for rank in (src, dst))
             has_route = (fabric.router.climb(leaves[one][:, None], leaves[other]) != NO_ROUTE).any()
-            if (
-                has_route
-                and not fabric.network.relay
-                and placement.rail[src] != placement.rail[dst]
-            ):
+            changes_rails = placement.rail[src] != placement.rail[dst]
+            if has_route and changes_rails and not fabric.network.relay:
                 fit.keep_on_one_rail((src, dst))
             else:
                 fit.keep_apart(src, dst, [(one, other), (other, one)])
@@ -245,34 +244,33 @@ class ExactSearch:
     def _polished(
         self, fit: FitModel, solver: cp_model.CpSolver, rings: list[Ring], costs: list[int]
     ) -> Placement | None:
-        """With less cost; then with more rails for each ring, and pipelines on one rail."""
+        """Solve again for less cost, then more rails for each ring and pipelines on one rail."""
         for index, value in enumerate(solver.response_proto.solution):
             fit.model.add_hint(fit.model.get_int_var_from_proto_index(index), value)
-        pairs = _ends(self.workload.traffic(), "pp")[: self.workload.ranks]
+        traffic = self.workload.traffic()
+        pairs = _rank_pairs(traffic, traffic.kind == KINDS.index("pp"))[: self.workload.ranks]
         lanes = [lane for ring in (*rings, *pairs) for lane in fit.lanes(ring)]
         cost = cp_model.LinearExpr.weighted_sum(fit.taken, costs)
         fit.model.minimize(cost * (len(lanes) + 1) - cp_model.LinearExpr.sum(lanes))
-        solver, status = self._run(fit, min(self.work, _POLISH_WORK))
-        if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+        if not (answer := self._run(fit, min(self.work, _POLISH_WORK))).is_found:
             return None
-        placement = fit.placement(solver)
-        broken = broken_rules(find_paths(self.workload, placement))
-        return placement if broken.keys() <= self.rules.relaxed else None
+        placement = fit.placement(answer.solver)
+        return None if self.rules.broken_by(find_paths(self.workload, placement)) else placement
 
 
 def _dp_rings(workload: Workload) -> tuple[list[Ring], bool]:
-    """The sets of ranks that need a rail in common, and whether the rule asks for no less."""
+    """Return the sets of ranks that need a common rail, and whether the rule asks no less."""
     calls = [call for call in workload.collectives if call.kind == "dp"]
     rings = [call for call in calls if call.operation in RING_OPERATIONS]
     found = {tuple(row): None for call in rings for row in call.members.tolist()}
     if len(rings) < len(calls) or not calls:
         others = [call for call in calls if call.operation not in RING_OPERATIONS]
         traffic = lower(others, *[np.arange(workload.ranks)] * 2) if calls else workload.traffic()
-        found |= dict.fromkeys(_ends(traffic, "dp"))
+        found |= dict.fromkeys(_rank_pairs(traffic, traffic.kind == KINDS.index("dp")))
     # A ring that NCCL logged may change rails over NVLink, inside a stop.
     return list(found), all(call.rings is None for call in rings)
 
 
-def _ends(traffic: Traffic, kind: str) -> list[Ring]:
-    ends = np.sort([traffic.src, traffic.dst], axis=0)[:, traffic.kind == KINDS.index(kind)]
+def _rank_pairs(traffic: Traffic, chosen: Bools) -> list[Ring]:
+    ends = np.sort([traffic.src[chosen], traffic.dst[chosen]], axis=0)
     return list(map(tuple, np.unique(ends, axis=1).T.tolist()))

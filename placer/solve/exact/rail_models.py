@@ -25,7 +25,7 @@ def colour_lanes(
     work: float,
     control: SearchControl,
 ) -> Ints | None:
-    """One rail per lane, within each slot's GPUs, with the most wished-for bytes on one rail."""
+    """Give each lane a rail that its slots offer, keeping the most bytes on one rail."""
     offered = offers[max(offers)]
     a, b, (size,) = merge_edges(lane[wishes[0]], lane[wishes[1]], wishes[2][None])
     if len(a) * len(offered) > _MOST_WISHES:
@@ -51,11 +51,11 @@ def colour_lanes(
             values.append(round(value * 1e6) * (int(matters.sum()) + 1))
             model.add_bool_and(on[one, rail], on[other, rail]).only_enforce_if(gains[-1])
     model.maximize(cp_model.LinearExpr.weighted_sum(gains, values))
-    if not (answer := cp_sat.solve(model, work, control)):
+    if not (answer := cp_sat.solve("rails", model, work, control)).is_found:
         return None
     rail_of_lane = np.full(len(matters), -1)
     for (x, rail), variable in on.items():
-        if answer[0].boolean_value(variable):
+        if answer.solver.boolean_value(variable):
             rail_of_lane[x] = rail
     return np.concatenate([_fill_in(rail_of_lane[each], offers[len(each)]) for each in by_slot])
 
@@ -82,13 +82,13 @@ def match_gpus(wanted: tuple[int, ...], offered: tuple[int, ...]) -> tuple[int, 
             for (rank, gpu), variable in on.items()
         )
     )
-    answer = cp_sat.solve(model, _WORK_INSIDE_HOST, SearchControl())
-    assert answer, "an assignment always exists"
-    return tuple(gpu for (_, gpu), variable in on.items() if answer[0].boolean_value(variable))
+    answer = cp_sat.solve("GPUs in a host", model, _WORK_INSIDE_HOST, SearchControl())
+    assert answer.is_found, "an assignment always exists"
+    return tuple(gpu for (_, gpu), variable in on.items() if answer.solver.boolean_value(variable))
 
 
 def assign_rails(gains: Floats, usual: Ints, offered: Ints) -> Ints:
-    """An offered rail for each row, with the greatest gain; on a tie, the usual ones."""
+    """Give each row an offered rail, for the greatest total gain; on a tie, the usual one."""
     if not len(usual):
         return usual
     count = len(offered)

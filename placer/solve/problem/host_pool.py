@@ -17,6 +17,8 @@ from placer.solve.problem.slots import Slots
 from placer.workload.traffic.matrix import KINDS, Traffic
 from placer.workload.workload import Workload
 
+Island = tuple[Ints, Ints]  # a pool's `hosts` and `max_ranks`
+
 # Keeping a leaf group whole matters more than keeping a rack or a pod whole.
 _WORTH_OF_OTHER_GROUPS = 2**-10
 
@@ -46,13 +48,21 @@ class HostPool:
     groups: Ints  # tier, host
     known: Placement | None = None  # a valid one, where the usual first tries may not be
 
+    @classmethod
+    def on_islands(
+        cls, workload: Workload, fabric: Fabric, slots: Slots, rail: Ints, islands: list[Island]
+    ) -> "list[HostPool]":
+        """Make a pool of each island, for ranks that want these rails."""
+        traffic = unit_traffic(workload, fabric, slots, rail)
+        return [cls(fabric, slots, rail, traffic, *each, fabric.host_groups) for each in islands]
+
     @property
     def has_racks(self) -> bool:
         return self.fabric.domain_gpus > self.fabric.gpus_per_host
 
     @functools.cached_property
     def levels(self) -> list[tuple[Ints, list[int]]]:
-        """Each distinct grouping of the hosts, and the tiers that parting by it makes bytes pay."""
+        """List each distinct grouping of the hosts, with the tiers that crossing it reaches."""
         fabric, first = self.fabric, self.hosts[:, 0]
         groupings = [(labels, tier + 1) for tier, labels in enumerate(self.groups[:-1])]
         if self.has_racks:
@@ -88,7 +98,7 @@ class HostPool:
     def problem(
         self, tier_weights: Sequence[float], kind_weights: Mapping[str, float] | None = None
     ) -> PartitionProblem:
-        """A byte of a kind pays its kind's weight times that of each tier it reaches."""
+        """Build the graph problem. A byte costs its kind's weight times each reached tier's."""
         traffic = self.traffic
         factors = np.array([(kind_weights or {}).get(kind, 1) for kind in KINDS])
         kind_bytes = traffic.kind_bytes * factors[:, None]
@@ -99,7 +109,7 @@ class HostPool:
         )
 
     def in_bins(self, assignment: Ints) -> Placement:
-        """Inside a bin, hosts go in name order, but those that are partly taken go first."""
+        """Place the units in their bins: on partly taken hosts first, and then by name."""
         free = self.fabric.free.sum(axis=1)[self.hosts[:, 0]]
         by_bin = np.lexsort((free, self.bin_of_place))
         return self.in_places(
@@ -136,25 +146,27 @@ def unit_traffic(workload: Workload, fabric: Fabric, slots: Slots, rail: Ints) -
         src, dst, size = traffic.src[remote], traffic.dst[remote], traffic.bytes[remote]
         floor = changes[rail[src], rail[dst]] * (has_pxn is None or ~has_pxn[remote])
         rows = [size * (traffic.kind[remote] == kind) for kind in range(len(KINDS))]
-        rows += [size * (floor >= max(x, 1)) * bool(x) for x in range(fabric.switches.tiers)]
+        rows.append(np.zeros_like(size))  # no change of rails is counted at the leaves
+        rows += [size * (floor >= tier) for tier in range(1, fabric.switches.tiers)]
         parts.append(merge_edges(unit[src], unit[dst], np.array(rows)))
     a, b, sums = merge_edges(*(np.concatenate(x, axis=-1) for x in zip(*parts, strict=True)))
     return UnitTraffic(np.bincount(unit), a, b, sums[: len(KINDS)], traffic, sums[len(KINDS) :])
 
 
 def _rail_changes(fabric: Fabric) -> Ints:
-    """The tier at which one rail meets another, seen from one host."""
-    host = int(fabric.free.sum(axis=1).argmax())
-    leaf, rail = fabric.nic_leaf[host], fabric.nic_rail[host]
-    climbs = fabric.router.climb(leaf[:, None], leaf[None, :])
+    """Return the tier at which each two rails meet, as seen from one host."""
     table = np.zeros((fabric.nic_rail.max() + 1,) * 2, dtype=np.int64)
-    table[rail[:, None], rail[None, :]] = np.where(climbs == NO_ROUTE, 0, climbs)
     # A relay avoids the change, and one host says nothing about a fabric with failures.
-    return table * (fabric.switches.is_whole and not fabric.network.relay)
+    if fabric.switches.is_whole and not fabric.network.relay:
+        host = int(fabric.free.sum(axis=1).argmax())
+        leaf, rail = fabric.nic_leaf[host], fabric.nic_rail[host]
+        climbs = fabric.router.climb(leaf[:, None], leaf[None, :])
+        table[rail[:, None], rail[None, :]] = np.where(climbs == NO_ROUTE, 0, climbs)
+    return table
 
 
-def roomy_islands(fabric: Fabric, slots: Slots, island: Ints) -> list[tuple[Ints, Ints]]:
-    """The places and their room, for each island that has enough for every unit."""
+def roomy_islands(fabric: Fabric, slots: Slots, island: Ints) -> list[Island]:
+    """Return the places and their room, for each island that can take every unit."""
     hosts, room = _places(fabric, slots)
     return [
         (hosts[members], room[members])
@@ -164,7 +176,7 @@ def roomy_islands(fabric: Fabric, slots: Slots, island: Ints) -> list[tuple[Ints
 
 
 def is_roomy(room: Ints, slots: Slots) -> bool:
-    """Whether places with this much room can take every unit."""
+    """Say whether places with this much room can take every unit."""
     if len(room) <= slots.unit.max():
         return False
     need = np.sort(np.bincount(slots.unit, slots.sizes))
@@ -172,7 +184,7 @@ def is_roomy(room: Ints, slots: Slots) -> bool:
 
 
 def _places(fabric: Fabric, slots: Slots) -> tuple[Ints, Ints]:
-    """The hosts of each place, and its room rounded down to the size of some unit."""
+    """Return the hosts of each place, and its room rounded down to the size of some unit."""
     width = int(np.bincount(slots.unit).max())
     usable = np.flatnonzero(slots.max_ranks >= (slots.sizes.max() if width > 1 else 1))
     domain = fabric.domain[usable]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, members_of, sum_by
+from placer.arrays import Floats, Ints, members_of, relabel, sum_by
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +19,7 @@ class Bins:
     capacity: Ints  # in units
     max_ranks: Ints  # the most ranks that one unit here may have
     group: Ints  # level, bin
-    # For each level and group, the harm of breaking into it; above 0 only if it is wholly free.
+    # For each level and group, the cost of breaking into it; above 0 only if it is wholly free.
     worth_keeping: tuple[Floats, ...]
 
     @property
@@ -28,7 +28,7 @@ class Bins:
 
     @functools.cached_property
     def children(self) -> list[list[Ints]]:
-        """children[level][g] are the groups inside group g of the next level, or in the root."""
+        """List, by level, the groups inside each group of the next level, or in the root."""
         found = []
         for level, labels in enumerate(self.group):
             parent = np.zeros(labels.max() + 1, dtype=np.int64)
@@ -37,12 +37,20 @@ class Bins:
             found.append(members_of(parent))
         return found
 
+    @functools.cached_property
+    def families(self) -> Ints:
+        """Label the bins so that those of one label can trade all their units at no cost."""
+        parent = self.group[1] if self.levels > 1 else np.zeros_like(self.max_ranks)
+        alone = np.bincount(self.group[0])[self.group[0]] == 1
+        shared_label = parent * (self.max_ranks.max() + 1) + self.max_ranks
+        return relabel(np.where(alone, shared_label, -1 - np.arange(len(parent))))
+
     def totals(self, per_bin: Ints) -> list[Ints]:
-        """The sum over each group, level by level."""
+        """Sum a value over each group, level by level."""
         return [np.bincount(labels, per_bin).astype(np.int64) for labels in self.group]
 
     def fragmentation_cost(self, assignment: Ints) -> float:
-        """How much an assignment breaks into groups that were wholly free."""
+        """Return the worth of the wholly free groups that an assignment breaks into."""
         used = np.unique(assignment)
         return sum(
             float(worth[np.unique(labels[used])].sum())
@@ -67,12 +75,12 @@ class PartitionProblem:
 
     @functools.cached_property
     def strength(self) -> Floats:
-        """What each edge costs if it is parted at every level."""
+        """Return what each edge costs if it is cut at every level."""
         return np.ones(len(self.weights)) @ self.weights
 
     @functools.cached_property
     def full_capacity(self) -> Ints:
-        """Each bin's capacity for the largest units."""
+        """Return each bin's capacity for the largest units."""
         return np.where(self.bins.max_ranks >= self.need.max(), self.bins.capacity, 0)
 
     def cost(self, assignment: Ints) -> float:
@@ -83,7 +91,7 @@ class PartitionProblem:
         )
 
     def in_blocks(self, block: Ints) -> "PartitionProblem | None":
-        """The problem of placing these equal blocks of units whole; None if they do not fit."""
+        """Return the problem of placing equal blocks of units whole; None if they do not fit."""
         sizes = np.bincount(block)
         capacity = self.full_capacity // sizes[0]
         if sizes[0] == 1 or (sizes != sizes[0]).any() or capacity.sum() < len(sizes):
@@ -98,10 +106,17 @@ class PartitionProblem:
 
 
 def merge_edges(a: Ints, b: Ints, values: Floats) -> tuple[Ints, Ints, Floats]:
-    """One undirected edge per pair, without loops, with the sum of each row of `values`."""
+    """Merge parallel edges and drop loops, summing each row of `values`."""
     apart = a != b
     size = max(a.max(initial=0), b.max(initial=0)) + 1
     keys = np.minimum(a, b)[apart] * size + np.maximum(a, b)[apart]
     keys, edge = np.unique(keys, return_inverse=True)
     sums = np.array([sum_by(edge, row[apart], len(keys)) for row in values])
     return keys // size, keys % size, sums
+
+
+def laplacian(size: int, a: Ints, b: Ints, weight: Floats) -> Floats:
+    matrix = np.zeros((size, size))
+    matrix[a, b] = matrix[b, a] = -weight
+    matrix[np.diag_indices(size)] = -matrix.sum(axis=1)
+    return matrix

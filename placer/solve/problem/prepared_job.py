@@ -10,7 +10,7 @@ from placer.errors import DoesNotFitError
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.score.links.paths import find_paths
-from placer.solve.problem.fitting import PlacementProblem, breaches, prepare
+from placer.solve.problem.fitting import PlacementProblem, prepare
 from placer.solve.problem.host_pool import HostPool, roomy_islands
 from placer.solve.problem.link_strain import island_options
 from placer.solve.problem.rails import gpus_for_ranks
@@ -20,7 +20,7 @@ from placer.workload.workload import Workload
 
 @dataclass(frozen=True, eq=False)
 class PreparedJob:
-    """A gang starts on idle hosts, those with no other job. Any that it can use are alike."""
+    """A job that starts only on idle hosts, those with no other job. All it can use are alike."""
 
     problem: PlacementProblem  # on the empty cluster
     can_use: Bools  # for each host
@@ -40,12 +40,12 @@ class PreparedJob:
 
     @functools.cached_property
     def width(self) -> int:
-        """The hosts of one unit, which must share an NVLink domain."""
+        """Count the hosts of one unit, which must share an NVLink domain."""
         return int(np.bincount(self.pool.slots.unit).max())
 
     @functools.cached_property
     def is_pinned(self) -> bool:
-        """Whether it needs damaged or unequal hosts, so that only `example` is known to work."""
+        """Say whether it needs damaged or unequal hosts, so only `example` is known to work."""
         return not (self.pool.slots.is_healthy and self._has_room(self.can_use))
 
     @functools.cached_property
@@ -64,18 +64,17 @@ class PreparedJob:
         return bool(np.bincount(self._island_of_domain, places).max() >= self.units)
 
     def pools(self, idle: Bools, free: Bools) -> list[HostPool]:
-        """The islands that hold it now, tightest first."""
+        """Return the islands that can hold the job now, tightest first."""
         fabric, slots = self.pool.fabric.with_free(free), self.pool.slots
         slots = replace(slots, max_ranks=slots.max_ranks * (idle & self.can_use))
-        found = []
+        now, found = replace(self.pool, fabric=fabric, slots=slots), []
         for hosts, room in roomy_islands(fabric, slots, self.island):
             if (is_full := (hosts >= 0).all(axis=1)).sum() >= self.units:
-                places = {"hosts": hosts[is_full], "max_ranks": room[is_full]}
-                found.append(replace(self.pool, fabric=fabric, slots=slots, **places))  # type: ignore[arg-type]
+                found.append(replace(now, hosts=hosts[is_full], max_ranks=room[is_full]))
         return sorted(found, key=lambda pool: len(pool.max_ranks))
 
     def spares(self, old: Placement, failed: int, idle: Bools) -> Ints:
-        """The hosts that could stand in for a failed one, in name order."""
+        """Return the hosts that could stand in for a failed one, in name order."""
         able = idle & self.can_use & (self.island == self.island[failed])
         if self.width > 1:
             able &= old.fabric.domain == old.fabric.domain[failed]
@@ -90,7 +89,7 @@ class PreparedJob:
         return Placement(fabric, host, np.where(moves, gpu, old.gpu))
 
     def keeps_rules(self, placement: Placement) -> bool:
-        return not breaches(find_paths(self.workload, placement), self.problem.rules)
+        return not self.problem.rules.broken_by(find_paths(self.workload, placement))
 
 
 def prepare_job(workload: Workload, fabric: Fabric) -> PreparedJob | None:

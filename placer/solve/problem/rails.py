@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -11,15 +12,17 @@ from placer.fabric.graph import Fabric
 from placer.score.links.paths import has_relay
 from placer.solve.control import SearchControl
 from placer.solve.problem.rail_growing import bytes_on_rail, grow_rails
-from placer.solve.problem.slots import Slots
+from placer.solve.problem.slots import Slots, free_rails
 from placer.workload.traffic.matrix import KINDS, Traffic
 from placer.workload.workload import Workload
+
+_log = logging.getLogger(__name__)
 
 _WORK = 1.0
 
 
 def rails_for_ranks(workload: Workload, slots: Slots, seed: int) -> Ints:
-    """Ranks take the rails in GPU order, unless that would send traffic across rails."""
+    """Give each rank a rail: in GPU order, unless that would send traffic across rails."""
     slot, position = slots.slot_of_rank, slots.position_of_rank
     unit, in_order = slots.unit[slot], np.array(slots.rails)[position]
     traffic = workload.traffic_on(unit, in_order)
@@ -44,16 +47,18 @@ def rails_for_ranks(workload: Workload, slots: Slots, seed: int) -> Ints:
         case = lane, slot, in_order, offered, wishes
         found = [None if is_too_big else colour_lanes(*case, work, SearchControl(seed))]
         # A model's groups are regular, and few enough for CP-SAT once they are lanes.
-        found += [] if workload.job else [grow_rails(*case)]
+        if not workload.job:
+            found.append(grow_rails(*case))
         if valid := [rail for rail in found if rail is not None]:
             if not (must_change or workload.job):
                 valid.insert(0 if is_too_big else len(valid), in_order)
             return max(valid, key=lambda rail: bytes_on_rail(rail, wishes))
+    _log.debug("Found no rails that keep DP traffic on them; keeping the GPU order")
     return in_order
 
 
 def _lanes(workload: Workload, traffic: Traffic, unit: Ints) -> list[Ints]:
-    """Labellings in which ranks that must share a rail share a label; the strictest first."""
+    """List ways to label ranks by lane, strictest first. A lane's ranks must share a rail."""
     ranks = workload.ranks
     if not workload.collectives:
         must = (traffic.kind == KINDS.index("dp")) & (unit[traffic.src] != unit[traffic.dst])
@@ -72,7 +77,7 @@ def _lanes(workload: Workload, traffic: Traffic, unit: Ints) -> list[Ints]:
 
 
 def _ring_lanes(members: Ints, unit: Ints, most_lanes: int) -> Ints:
-    """Pairs of ranks: each stop's n-th member with the first stop's."""
+    """Pair the n-th member of a ring in each unit with the n-th in its first unit."""
     ring, ranks = np.repeat(np.arange(len(members)), members.shape[1]), members.ravel()
     stop = relabel(ring * (unit.max() + 1) + unit[ranks])
     nth = occurrence(stop)
@@ -84,12 +89,12 @@ def _ring_lanes(members: Ints, unit: Ints, most_lanes: int) -> Ints:
 
 
 def gpus_for_ranks(fabric: Fabric, slots: Slots, host_of_slot: Ints, wanted_rail: Ints) -> Ints:
-    """Each rank's GPU. Hosts that are alike, with slots that are alike, are solved once."""
+    """Give each rank a GPU. Like slots on like hosts are solved once."""
     slot, position = slots.slot_of_rank, slots.position_of_rank
     width = fabric.gpus_per_host
     wanted = np.full((len(slots.sizes), width), -1)
     wanted[slot, position] = wanted_rail
-    cases = np.hstack([wanted, np.where(fabric.free, fabric.gpu_rail, -1)[host_of_slot]])
+    cases = np.hstack([wanted, free_rails(fabric)[host_of_slot]])
     alike = defaultdict(list)
     for at, case in enumerate(map(tuple, cases.tolist())):
         alike[case].append(at)

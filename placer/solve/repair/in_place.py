@@ -9,7 +9,7 @@ import numpy as np
 from placer.arrays import Bools, Floats, Ints, occurrence, starts, sum_by
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.solve.problem.host_pool import HostPool, roomy_islands, unit_traffic
+from placer.solve.problem.host_pool import HostPool, roomy_islands
 from placer.solve.problem.link_strain import island_options
 from placer.solve.problem.partition import PartitionProblem
 from placer.solve.problem.rails import gpus_for_ranks
@@ -25,11 +25,11 @@ class RepairProblem:
 
     @property
     def home(self) -> Ints:
-        """Each slot's bin, or -1."""
+        """Return each slot's bin, or -1 if it has lost its host."""
         return np.where(self.place < 0, -1, self.pool.bin_of_place[self.place])
 
     def by_name(self) -> Ints:
-        """The assignment that gives lost slots the first unused hosts that have room."""
+        """Assign the lost slots to the first unused hosts that have room."""
         pool, place = self.pool, self.place.copy()
         lost = np.flatnonzero(place < 0)
         is_unused = ~np.isin(np.arange(len(pool.max_ranks)), place)
@@ -39,14 +39,13 @@ class RepairProblem:
         return pool.bin_of_place[place]
 
     def placement(self, assignment: Ints) -> Placement:
-        """A slot that stays in its bin keeps its host and GPUs; the others take what is left."""
+        """Place the slots in their bins. One that stays in its bin keeps its host and GPUs."""
         pool, stays = self.pool, assignment == self.home
         left = np.setdiff1d(np.arange(len(pool.max_ranks)), self.place[stays])
         left = left[np.argsort(pool.bin_of_place[left], kind="stable")]
         place, arriving = self.place.copy(), assignment[~stays]
-        place[~stays] = left[
-            np.searchsorted(pool.bin_of_place[left], arriving) + occurrence(arriving)
-        ]
+        first = np.searchsorted(pool.bin_of_place[left], arriving)
+        place[~stays] = left[first + occurrence(arriving)]
         host, slot = pool.hosts[place, 0], pool.slots.slot_of_rank
         gpu = gpus_for_ranks(pool.fabric, pool.slots, host, pool.wanted_rail)
         return Placement(pool.fabric, host[slot], np.where(stays[slot], self.old.gpu, gpu))
@@ -55,7 +54,7 @@ class RepairProblem:
 def in_place(
     workload: Workload, old: Placement, fabric: Fabric, lost: Bools
 ) -> Iterator[RepairProblem]:
-    """First with only the free hosts that have every rail, then with all. `lost` is by slot."""
+    """Yield the problem on the hosts that have every rail, then on all. `lost` is by slot."""
     sizes = np.array([len(gpus) for _, gpus in old.slots])
     host, largest = old.host[starts(sizes)], int(sizes.argmax())
     rails = tuple(old.rail[starts(sizes)[largest] :][: sizes[largest]].tolist())
@@ -64,20 +63,16 @@ def in_place(
     for room, islands in itertools.product(distinct, island_options(fabric)):
         room[host[~lost]] = sizes[~lost]
         slots = Slots(sizes, np.arange(len(sizes)), rails, room)
-        for hosts, place_room in roomy_islands(fabric, slots, islands):
-            if np.isin(host[~lost], hosts).all():
-                traffic = unit_traffic(workload, fabric, slots, old.rail)
-                pool = HostPool(
-                    fabric, slots, old.rail, traffic, hosts, place_room, fabric.host_groups
-                )
-                yield RepairProblem(
-                    old, pool, np.where(lost, -1, np.searchsorted(hosts[:, 0], host))
-                )
+        for island in roomy_islands(fabric, slots, islands):
+            if np.isin(host[~lost], island[0]).all():
+                [pool] = HostPool.on_islands(workload, fabric, slots, old.rail, [island])
+                place = np.searchsorted(pool.hosts[:, 0], host)
+                yield RepairProblem(old, pool, np.where(lost, -1, place))
                 break
 
 
 def attraction(problem: PartitionProblem, assignment: Ints, units: Ints, bins: Ints) -> Floats:
-    """What each of these units would save in each of these bins, by its placed neighbours."""
+    """Return what each of these units would save in each bin, by its placed neighbours."""
     row = np.full(problem.size, -1)
     row[units] = np.arange(len(units))
     unit, other = np.concatenate([problem.a, problem.b]), np.concatenate([problem.b, problem.a])

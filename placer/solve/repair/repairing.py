@@ -7,7 +7,8 @@ from placer.solve.effort import Effort, SolveOptions
 from placer.solve.placing import pick, sampled_for
 from placer.solve.preference import BestCandidates
 from placer.solve.problem.host_pool import HostPool
-from placer.solve.repair.outage import Outage
+from placer.solve.repair.lost_host import LostHost
+from placer.solve.repair.lost_slots import LostSlots
 
 
 class Repaired(NamedTuple):
@@ -16,7 +17,9 @@ class Repaired(NamedTuple):
     pool: HostPool
 
 
-def repair_placement(outage: Outage, effort: Effort, options: SolveOptions) -> Repaired | None:
+def repair_placement(
+    outage: LostHost | LostSlots, effort: Effort, options: SolveOptions
+) -> Repaired | None:
     """Pick the best valid placement of the first proposal that has one; None if none has."""
     usual = options.scorer(outage.workload, outage.rules)
     for pool, placements in outage.proposals(options):

@@ -26,11 +26,6 @@ class CutEffort(NamedTuple):
     cp_sat_work: float = 0
 
 
-class Split(NamedTuple):
-    estimate: float
-    label: Ints
-
-
 @dataclass(eq=False)
 class Builder:
     problem: PartitionProblem
@@ -46,21 +41,25 @@ class Builder:
         self.capacity = self.problem.bins.totals(self.problem.full_capacity)
 
     def whole(self) -> Region:
-        """All units, less the smallest if the bins that take any unit cannot hold them all."""
+        """Return all units as a region, less the smallest if the full-size bins are too few."""
         problem = self.problem
         fitting = np.argsort(-problem.need, kind="stable")[: problem.full_capacity.sum()]
         everything = Region(np.arange(problem.size), problem.a, problem.b, problem.weights)
-        return next(everything.parts(np.isin(everything.units, fitting, invert=True) * 1))[1]
+        return next(everything.parts(np.isin(everything.units, fitting, invert=True).astype(int)))[
+            1
+        ]
 
     def top_splits(self, most: int) -> list[Ints]:
-        """The most promising ways to share the units among the top level's groups."""
+        """Return the most promising ways to share the units among the top level's groups."""
         region, top = self.whole(), self.problem.bins.levels - 1
-        # What parts units here parts them at the levels below too, where it may come free.
-        weights = [region.weights[top], region.weights.sum(axis=0)][: 1 + bool(top)]
+        weights = [region.weights[top]]
+        if top:
+            # What parts units here parts them at the levels below too, where it may come free.
+            weights.append(region.weights.sum(axis=0))
         ranked = self.threads.map(
             lambda weight: self._splits(region, top, 0, weight, most), weights
         )
-        found = {s.label.tobytes(): s.label for row in zip(*ranked, strict=False) for s in row}
+        found = {split.tobytes(): split for row in zip(*ranked, strict=False) for split in row}
         return list(found.values())[:most]
 
     def complete(self, top_split: Ints) -> Ints:
@@ -81,7 +80,7 @@ class Builder:
             self._descend(part, self._best_split(part, level - 1, group), level - 1, lowest)
 
     def _best_split(self, region: Region, level: int, parent: int) -> Ints:
-        """Regular jobs repeat one region many times, so answers are kept by what they depend on."""
+        """Split a region among a group's children. Regular jobs repeat regions, so it caches."""
         children = self.problem.bins.children[level][parent]
         inputs = (
             *coordinates(self.grid, region.units),
@@ -90,7 +89,7 @@ class Builder:
         inner = [id(self.inner[level][child]) for child in children] if self.inner else []
         key = b"".join(array.tobytes() for array in (*inputs, np.array(inner)))
         if key not in self._known:
-            label = self._splits(region, level, parent, region.weights[level], 1)[0].label
+            label = self._splits(region, level, parent, region.weights[level], 1)[0]
             self._known[key] = np.searchsorted(children, label)
         return children[self._known[key]]
 
@@ -106,28 +105,29 @@ class Builder:
 
     def _splits(
         self, region: Region, level: int, parent: int, weight: Floats, most: int
-    ) -> list[Split]:
+    ) -> list[Ints]:
+        """List ways to label a region's units with the children of a group, cheapest first."""
         self.control.check()
         size = len(region.units)
         classes = self._classes(level, parent, size)
         filled = classes.best_fit(size)
         if len(filled) == 1 and not classes.inner:
-            return [Split(0, classes.labels(np.arange(size), filled))]
+            return [classes.labels(np.arange(size), filled)]
         random = np.random.default_rng([self.seed, level, size])
         orders = curves(self.grid, region, weight, size / len(filled), self.effort.curves, random)
         cuts = [(order, filled) for order in orders]
         if self.effort.chooses_hosts:
-            cuts = self._chosen(region, weight, classes, orders) + cuts
+            cuts = self._cuts_with_host_choice(region, weight, classes, orders) + cuts
         if self.effort.rounds:
-            cuts = self._optimised(region, weight, classes, orders, most) + cuts[:4]
+            cuts = self._optimised_cuts(region, weight, classes, orders, most) + cuts[:4]
         found = []
         for order, runs in cuts:
             label = classes.labels(order, runs)
             cut = float(weight[label[region.a] != label[region.b]].sum())
-            found.append(Split(cut + classes.inner_cost(runs), label))
-        return sorted(found, key=lambda split: split.estimate)
+            found.append((cut + classes.inner_cost(runs), label))
+        return [label for _, label in sorted(found, key=lambda pair: pair[0])]
 
-    def _chosen(
+    def _cuts_with_host_choice(
         self, region: Region, weight: Floats, classes: Classes, orders: list[Ints]
     ) -> list[tuple[Ints, Runs]]:
         cuts = []
@@ -136,10 +136,11 @@ class Builder:
                 from placer.solve.exact.host_choice import choose_hosts
 
                 choose_hosts(cutter, self.control)
-                cuts += [(order, cutter.runs())] if cutter.best_runs else []
+                if cutter.best_runs:
+                    cuts.append((order, cutter.runs()))
         return cuts
 
-    def _optimised(
+    def _optimised_cuts(
         self, region: Region, weight: Floats, classes: Classes, orders: list[Ints], most: int
     ) -> list[tuple[Ints, Runs]]:
         """Try every curve briefly, the best ones at length, and give those to CP-SAT."""
@@ -159,8 +160,8 @@ class Builder:
         for cutter in cutters:
             cutter.improve(5 * effort.rounds, sorted(c.best for c in cutters)[:most][-1])
         cutters.sort(key=lambda cutter: cutter.best + cutter.bound)
-        for cutter in cutters[: bool(effort.cp_sat_arcs)]:
+        if cutters and effort.cp_sat_arcs:
             from placer.solve.exact.arc_flow import choose_runs
 
-            choose_runs(cutter, effort.cp_sat_arcs, effort.cp_sat_work, self.control)
+            choose_runs(cutters[0], effort.cp_sat_arcs, effort.cp_sat_work, self.control)
         return [(cutter.order, cutter.runs()) for cutter in cutters]
