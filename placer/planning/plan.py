@@ -8,7 +8,7 @@ from placer.files.text import PathLike, read_text
 from placer.limits import MAX_FILE_BYTES
 from placer.planning.results import PlanDocument, WhatIf
 from placer.planning.saved.plan_file import parse_plan, plan_path, save_plan
-from placer.planning.what_if import what_if
+from placer.planning.verdict.what_if import what_if
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -18,8 +18,8 @@ from placer.planning.options import PlanKeywords, PlanOptions
 from placer.planning.plan import Plan
 from placer.planning.results import Choices
 from placer.planning.steps import all_assumptions, read_inputs, solver_report
-from placer.planning.verdict import with_verdict
-from placer.planning.what_if import is_out_of_time
+from placer.planning.verdict.decision import with_verdict
+from placer.planning.verdict.what_if import is_out_of_time
 from placer.progress import Progress, announce, listening
 from placer.score import faults
 from placer.score.links.paths import find_paths

@@ -21,7 +21,7 @@ from placer.planning.plan import Plan, load_plan
 from placer.planning.repair_pool import replacement_pool
 from placer.planning.results import Repair, Replacement
 from placer.planning.steps import all_assumptions, solver_report
-from placer.planning.verdict import BEFORE, with_repair_verdict
+from placer.planning.verdict.decision import BEFORE, with_repair_verdict
 from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
 from placer.solve import FULL, LostSlots, Solution, bound_around, repair_placement

@@ -8,12 +8,12 @@ from placer.fabric.graph import Fabric
 from placer.fabric.loader import fabric_loader
 from placer.files.text import PathLike
 from placer.parallelize.load import sized_for
-from placer.planning.causes import warnings_in
 from placer.planning.cluster_state import (
     Plans,
     fabric_for,
 )
 from placer.planning.results import SearchStage, SolverReport
+from placer.planning.verdict.causes import warnings_in
 from placer.score.background import BACKGROUND_ASSUMPTION, neighbours_of
 from placer.score.timing import step_time
 from placer.solve import Rules, Solution

@@ -1,10 +1,10 @@
 """The lines under a plan's verdict, for the screen and the page alike."""
 
 from placer.parallelize.load import CHOSEN
-from placer.planning.causes import warnings_in
 from placer.planning.plan import Plan
 from placer.planning.results import Advice, TriedGuess, Verdict
-from placer.planning.verdict import rival_in_words
+from placer.planning.verdict.causes import warnings_in
+from placer.planning.verdict.decision import rival_in_words
 from placer.report.figures import byte_size
 from placer.score.records import Score
 from placer.units import whole_percent

@@ -24,7 +24,7 @@ from placer.planning.planner import make_plan
 from placer.planning.queue.joint_results import JointPlan, Waiting
 from placer.planning.queue.queue_file import QueuedJob, read_queue
 from placer.planning.queue.queue_folder import folder_names
-from placer.planning.verdict import judged_afresh
+from placer.planning.verdict.decision import with_new_verdict
 from placer.progress import Progress
 from placer.solve import UNDECIDED, is_better_for_all_jobs
 from placer.workload.workload import Workload
@@ -200,7 +200,7 @@ class _Planner:
             worst_failures=found.worst_failures,
             fewest_bytes=None,  # it was scored beside other neighbours
         )
-        return judged_afresh(plan, self.options.solve.baselines) if in_full else plan
+        return with_new_verdict(plan, self.options.solve.baselines) if in_full else plan
 
     def _better(self, old: Placed, new: Placed) -> Placed:
         """More jobs by priority; then fewer tier bytes, unless shorter steps are worth more."""

@@ -8,10 +8,10 @@ from placer.errors import counted
 from placer.fabric.state.damage import damage_notes
 from placer.fabric.state.hostlist import compress
 from placer.launch.identity import CHECK
-from placer.planning.causes import warnings_in
 from placer.planning.plan import Plan
 from placer.planning.queue.joint_results import JointPlan
-from placer.planning.verdict import judged_afresh
+from placer.planning.verdict.causes import warnings_in
+from placer.planning.verdict.decision import with_new_verdict
 from placer.report import fault_text
 from placer.report import plan_words as words
 from placer.report.figures import gigabytes, shortened
@@ -46,7 +46,7 @@ def joint_page(joint: JointPlan, folder: Path) -> dict[str, Any]:
 def _section(plan: Plan, folder: Path) -> dict[str, Any]:
     """`folder` holds the plan's launch files."""
     has_check = bool(plan.verdict) or (folder / CHECK).exists()
-    plan = plan if plan.verdict else judged_afresh(plan)
+    plan = plan if plan.verdict else with_new_verdict(plan)
     assert plan.verdict
     own, rival = words.own_name(plan), plan.verdict.against
     placements = {own: plan.placement}

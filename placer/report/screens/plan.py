@@ -10,10 +10,10 @@ from placer.errors import counted
 from placer.fabric.state.hostlist import compress
 from placer.launch.files import launch_command
 from placer.launch.made_up import MADE_UP, real_fabric
-from placer.planning.causes import WARNING
 from placer.planning.plan import Plan
 from placer.planning.results import Evaluation, Repair, Verdict
 from placer.planning.saved.plan_file import NAME, replaced_by
+from placer.planning.verdict.causes import WARNING
 from placer.report.fault_text import other_assumptions
 from placer.report.figures import gigabytes, shortened
 from placer.report.plan_words import (

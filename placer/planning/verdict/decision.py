@@ -8,9 +8,9 @@ import numpy as np
 
 from placer.errors import counted
 from placer.launch.files import launch_warnings
-from placer.planning.causes import WARNING, cause_of_gain, cause_of_loss, main_risk
 from placer.planning.plan import Plan
 from placer.planning.results import Segment, Verdict
+from placer.planning.verdict.causes import WARNING, cause_of_gain, cause_of_loss, main_risk
 from placer.score.links.paths import find_paths
 from placer.score.records import Score
 from placer.score.rules import RAIL_RULE, TP_RULE, broken_rules
@@ -74,7 +74,7 @@ def with_verdict(plan: Plan, others: Baselines) -> Plan:
     return replace(plan, verdict=verdict)
 
 
-def judged_afresh(plan: Plan, baselines: Iterable[str] = USUAL) -> Plan:
+def with_new_verdict(plan: Plan, baselines: Iterable[str] = USUAL) -> Plan:
     """For a plan whose surroundings have changed, or whose file holds no verdict."""
     if plan.repair and BEFORE in plan.baselines:
         return with_repair_verdict(plan)

@@ -1,0 +1,1 @@
+"""Decides whether a plan is worth using, says why, and tries what could change the answer."""
