@@ -12,118 +12,87 @@ The names in `__all__` are the public API. They load on first use, so that the c
 import importlib
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from placer.errors import DoesNotFitError, InputError, PlacerError
-    from placer.fabric.graph import Fabric
-    from placer.fabric.load import load_fabric
-    from placer.fabric.placement import Placement
-    from placer.measuring.fit import calibrate
-    from placer.measuring.results import CalibrationResult
-    from placer.parallelize.load import load_workload
-    from placer.planning.evaluating import evaluate
-    from placer.planning.plan import Plan, load_plan
-    from placer.planning.planner import plan
-    from placer.planning.queue.joint import plan_jobs
-    from placer.planning.queue.joint_results import JointPlan
-    from placer.planning.repairing import repair
-    from placer.planning.results import Evaluation
-    from placer.planning.verifying import Verification, verify
-    from placer.replay.replaying import replay_history
-    from placer.replay.results import Replay
-    from placer.report.pages.writing import write_report
-    from placer.score.records import Score
-    from placer.studies.comparing import compare
-    from placer.studies.comparison import Comparison
-    from placer.studies.estimating import Estimate, estimate
-    from placer.studies.search_results import SearchResult
-    from placer.studies.searching import search
-    from placer.tracing.load import load_trace
-    from placer.workload.model.catalogue import load_model
-    from placer.workload.model.shape import Model
-    from placer.workload.readers.table import load_traffic
-    from placer.workload.workload import Workload
-
 __version__ = "0.1.0"
 
-__all__ = [
-    "CalibrationResult",
-    "Comparison",
-    "DoesNotFitError",
-    "Estimate",
-    "Evaluation",
-    "Fabric",
-    "InputError",
-    "JointPlan",
-    "Model",
-    "Placement",
-    "PlacerError",
-    "Plan",
-    "Replay",
-    "Score",
-    "SearchResult",
-    "Verification",
-    "Workload",
-    "calibrate",
-    "compare",
-    "estimate",
-    "evaluate",
-    "load_fabric",
-    "load_model",
-    "load_plan",
-    "load_trace",
-    "load_traffic",
-    "load_workload",
-    "plan",
-    "plan_jobs",
-    "repair",
-    "replay_history",
-    "search",
-    "verify",
-    "write_report",
-]
-
-_HOMES = {
-    "measuring.fit": ("calibrate",),
-    "measuring.results": ("CalibrationResult",),
-    "errors": ("DoesNotFitError", "InputError", "PlacerError"),
-    "fabric.graph": ("Fabric",),
-    "fabric.load": ("load_fabric",),
-    "fabric.placement": ("Placement",),
-    "planning.evaluating": ("evaluate",),
-    "planning.queue.joint": ("plan_jobs",),
-    "planning.queue.joint_results": ("JointPlan",),
-    "planning.plan": ("Plan", "load_plan"),
-    "planning.planner": ("plan",),
-    "planning.repairing": ("repair",),
-    "planning.results": ("Evaluation",),
-    "planning.verifying": ("Verification", "verify"),
-    "replay.replaying": ("replay_history",),
-    "replay.results": ("Replay",),
-    "report.pages.writing": ("write_report",),
-    "score.records": ("Score",),
-    "parallelize.load": ("load_workload",),
-    "studies.comparing": ("compare",),
-    "studies.comparison": ("Comparison",),
-    "studies.estimating": ("Estimate", "estimate"),
-    "studies.search_results": ("SearchResult",),
-    "studies.searching": ("search",),
-    "tracing.load": ("load_trace",),
-    "workload.model.catalogue": ("load_model",),
-    "workload.model.shape": ("Model",),
-    "workload.readers.table": ("load_traffic",),
-    "workload.workload": ("Workload",),
-}
-
-
-# Hidden from type checkers, so that they report a misspelt name.
-if not TYPE_CHECKING:
+# Type checkers do not see `__getattr__`, so that they report a misspelt name.
+if TYPE_CHECKING:
+    from placer.errors import DoesNotFitError as DoesNotFitError
+    from placer.errors import InputError as InputError
+    from placer.errors import PlacerError as PlacerError
+    from placer.fabric.graph import Fabric as Fabric
+    from placer.fabric.load import load_fabric as load_fabric
+    from placer.fabric.placement import Placement as Placement
+    from placer.measuring.fit import calibrate as calibrate
+    from placer.measuring.results import CalibrationResult as CalibrationResult
+    from placer.parallelize.load import load_workload as load_workload
+    from placer.planning.evaluating import evaluate as evaluate
+    from placer.planning.plan import Plan as Plan
+    from placer.planning.plan import load_plan as load_plan
+    from placer.planning.planner import plan as plan
+    from placer.planning.queue.joint import plan_jobs as plan_jobs
+    from placer.planning.queue.joint_results import JointPlan as JointPlan
+    from placer.planning.repairing import repair as repair
+    from placer.planning.results import Evaluation as Evaluation
+    from placer.planning.verifying import Verification as Verification
+    from placer.planning.verifying import verify as verify
+    from placer.replay.replaying import replay_history as replay_history
+    from placer.replay.results import Replay as Replay
+    from placer.report.pages.writing import write_report as write_report
+    from placer.score.records import Score as Score
+    from placer.studies.comparing import compare as compare
+    from placer.studies.comparison import Comparison as Comparison
+    from placer.studies.estimating import Estimate as Estimate
+    from placer.studies.estimating import estimate as estimate
+    from placer.studies.search_results import SearchResult as SearchResult
+    from placer.studies.searching import search as search
+    from placer.tracing.load import load_trace as load_trace
+    from placer.workload.model.catalogue import load_model as load_model
+    from placer.workload.model.shape import Model as Model
+    from placer.workload.readers.table import load_traffic as load_traffic
+    from placer.workload.workload import Workload as Workload
+else:
+    _MODULE_OF = {
+        "DoesNotFitError": "errors",
+        "InputError": "errors",
+        "PlacerError": "errors",
+        "Fabric": "fabric.graph",
+        "load_fabric": "fabric.load",
+        "Placement": "fabric.placement",
+        "calibrate": "measuring.fit",
+        "CalibrationResult": "measuring.results",
+        "load_workload": "parallelize.load",
+        "evaluate": "planning.evaluating",
+        "Plan": "planning.plan",
+        "load_plan": "planning.plan",
+        "plan": "planning.planner",
+        "plan_jobs": "planning.queue.joint",
+        "JointPlan": "planning.queue.joint_results",
+        "repair": "planning.repairing",
+        "Evaluation": "planning.results",
+        "Verification": "planning.verifying",
+        "verify": "planning.verifying",
+        "replay_history": "replay.replaying",
+        "Replay": "replay.results",
+        "write_report": "report.pages.writing",
+        "Score": "score.records",
+        "compare": "studies.comparing",
+        "Comparison": "studies.comparison",
+        "Estimate": "studies.estimating",
+        "estimate": "studies.estimating",
+        "SearchResult": "studies.search_results",
+        "search": "studies.searching",
+        "load_trace": "tracing.load",
+        "load_model": "workload.model.catalogue",
+        "Model": "workload.model.shape",
+        "load_traffic": "workload.readers.table",
+        "Workload": "workload.workload",
+    }
+    __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name: str) -> object:
-        for module, names in _HOMES.items():
-            if name in names:
-                return getattr(importlib.import_module(f"placer.{module}"), name)
-        raise AttributeError(f"module 'placer' has no attribute {name!r}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'placer' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"placer.{_MODULE_OF[name]}"), name)
 
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
