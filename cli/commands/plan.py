@@ -155,8 +155,8 @@ def _plan_jobs(
     with output.progress() as progress:
         from placer.planning.interrupted import are_no_worse
         from placer.planning.queue.joint import plan_jobs
+        from placer.planning.queue.joint_results import check_queue_folder, other_plans
         from placer.planning.queue.queue_file import read_queue
-        from placer.planning.queue.queue_folder import check_queue_folder, other_plans
         from placer.report.screens.queue import print_joint_plan
 
         queue = sorted(read_queue(jobs), key=lambda job: -job.priority)

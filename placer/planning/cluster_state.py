@@ -86,18 +86,19 @@ def big_enough_for_all(
 
 
 def with_failures_and_tenants(
-    fabric: Fabric, fail: str | Sequence[str] | None, others: dict[str, Plan] | None = None
+    fabric: Fabric, fail: str | Sequence[str] | None, others: dict[str, Plan]
 ) -> Fabric:
     """Failures come first, since the other jobs' traffic goes round them too."""
     if not (fail or others):
         return fabric
     neighbours = [
         Neighbour(name, plan.workload, tuple(plan.placement.slots), plan.spares, plan.score.seconds)
-        for name, plan in (others or {}).items()
+        for name, plan in others.items()
     ]
     shared = with_neighbours(take_out(fabric, fail) if fail else fabric, neighbours)
-    for name, plan in (others or {}).items():
-        for theirs, ours in _differences(plan.placement.fabric, fabric):
+    for name, plan in others.items():
+        if differences := _differences(plan.placement.fabric, fabric):
+            theirs, ours = differences[0]
             raise InputError(
                 f"--background {name} was made for another cluster, with {theirs} and not {ours}; "
                 "plan both jobs with the same cluster flags."

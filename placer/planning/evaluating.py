@@ -23,14 +23,7 @@ from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
 from placer.score.scorer import score_paths
 from placer.score.timing.sampling import check_samples
-from placer.solve import (
-    FIRST_FIT,
-    Rules,
-    SolveOptions,
-    place,
-    prepare,
-    usual_slot_size,
-)
+from placer.solve import FIRST_FIT, Rules, SolveOptions, place, prepare, usual_slot_size
 from placer.solve.baselines.comparison import place_baselines
 from placer.solve.baselines.registry import baseline_names
 from placer.workload.workload import Workload
@@ -55,15 +48,10 @@ def evaluate(
     flags = validate(SolveOptions, {"seed": seed, "samples": samples}, None)
     rules = validate(Rules, {"ranks_per_host": ranks_per_host}, None)
     names = baseline_names(baselines)
-    notes: list[str]
     if isinstance(ranks, Placement):
-        workload, cluster = read_inputs(
-            workload, fabric or ranks.fabric, rules, 0, fail, background
-        )
-        placement, notes = _moved_to(ranks, cluster, workload, "The placement"), []
-    else:
-        workload, cluster = read_inputs(workload, fabric, rules, 0, fail, background)
-        placement, notes = _read(ranks, cluster, workload, rules)
+        fabric = fabric or ranks.fabric
+    workload, cluster = read_inputs(workload, fabric, rules, 0, fail, background)
+    placement, notes = _read_placement(ranks, cluster, workload, rules)
     refuse_overlap(placement, "The placement", neighbours_of(cluster))
     check_samples(workload, placement, flags.samples)
     with listening(progress) as report:
@@ -104,10 +92,12 @@ def quick_evaluation(workload: Workload, fabric: Fabric | PathLike | None) -> Ev
     return Evaluation(workload, found.placement, found.score, {}, (), notes)
 
 
-def _read(
-    path: PathLike, fabric: Fabric, workload: Workload, rules: Rules
+def _read_placement(
+    ranks: Placement | PathLike, fabric: Fabric, workload: Workload, rules: Rules
 ) -> tuple[Placement, list[str]]:
-    path = plan_path(path)
+    if isinstance(ranks, Placement):
+        return _moved_to(ranks, fabric, workload, "The placement"), []
+    path = plan_path(ranks)
     data = read_bytes(path)
     if not data.startswith(b"PAR1") and looks_like_json(text := decode(data, path)):
         return _moved_to(parse_plan(text, path).placement, fabric, workload, path), []

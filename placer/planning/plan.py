@@ -4,10 +4,11 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
+from placer.files.saving import save
 from placer.files.text import PathLike, read_text
 from placer.limits import MAX_FILE_BYTES
 from placer.planning.results import PlanDocument, WhatIf
-from placer.planning.saved.plan_file import parse_plan, plan_path, save_plan
+from placer.planning.saved.plan_file import parse_plan, plan_contents, plan_output, plan_path
 from placer.planning.verdict.what_if import what_if
 
 
@@ -32,7 +33,8 @@ class Plan(PlanDocument):
         `force` replaces even files that are not placer's. `edits_from` is another plan's folder,
         whose edits to nccl.env and the batch files to take over.
         """
-        return save_plan(self, Path(folder), force, Path(edits_from) if edits_from else None)
+        output = plan_output(Path(folder), Path(edits_from) if edits_from else None)
+        return save({output: plan_contents(self, output.folder)}, force)[output]
 
 
 def load_plan(path: PathLike) -> Plan:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placer.arrays import Bools, Ints, starts
+from placer.arrays import Bools, starts
 from placer.errors import InputError, some
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
@@ -15,6 +15,7 @@ from placer.fabric.state.availability import HostSource, read_named, without
 from placer.fabric.state.scheduler_states import OUTSIDE, is_allocated, is_down
 from placer.planning.cluster_state import fabric_now, with_failures_and_tenants
 from placer.planning.plan import Plan
+from placer.planning.steps import slot_sizes
 from placer.score.links.paths import find_paths
 from placer.solve import island_options
 
@@ -56,22 +57,22 @@ def replacement_pool(
     fabric = without(whole, failed, "--failed")
     is_hit = (fabric.free != whole.free).any(axis=1) | (fabric.nic_up != whole.nic_up).any(axis=1)
     is_failed = is_hit & ~in_job
-    is_failed[
-        old.placement.host[_slot_starts(old.placement)][_lost_slots(old.placement, fabric)]
-    ] = True
+    slot_hosts = old.placement.host[starts(slot_sizes(old.placement))]
+    is_failed[slot_hosts[_lost_slots(old.placement, fabric)]] = True
     unnamed = [host for host in gone if not is_failed[host]]
     is_failed[[host for host in down if in_job[host]]] = True
     is_out = is_failed | np.isin(np.arange(len(names)), left)
     fabric = replace(fabric, free=fabric.free & ~is_out[:, None])
     fabric = without(fabric, exclude or (), "--exclude")
     if fail:
-        fabric = _without_cut_off(old, with_failures_and_tenants(fabric, fail))
+        fabric = _without_cut_off(old, with_failures_and_tenants(fabric, fail, {}))
 
     def listed(hosts: list[int]) -> str:
         return some([f"{names[host]} ({doubtful[host]})" for host in hosts])
 
-    dropped = f"Warning: spares that cannot be used were dropped: {listed(unfit_spares)}."
-    notes = [dropped] * bool(unfit_spares)
+    notes = []
+    if unfit_spares:
+        notes.append(f"Warning: spares that cannot be used were dropped: {listed(unfit_spares)}.")
     if unnamed:
         notes.append(f"Warning: by --available, these are replaced as well: {listed(unnamed)}.")
     staying = in_job & fabric.free.any(axis=1)
@@ -88,7 +89,7 @@ def replacement_pool(
 def _without_cut_off(old: Plan, fabric: Fabric) -> Fabric:
     """The job stays where most of it is. Its hosts that lost a NIC or a route are not free."""
     placement, is_out = old.placement, np.zeros(len(fabric.hosts), dtype=np.bool_)
-    host = placement.host[_slot_starts(placement)]
+    host = placement.host[starts(slot_sizes(placement))]
     is_out[host] = _lost_slots(placement, fabric)
     paths = find_paths(old.workload, replace(placement, fabric=fabric))
     ends = placement.host[paths.traffic.src], placement.host[paths.traffic.dst]
@@ -101,12 +102,8 @@ def _without_cut_off(old: Plan, fabric: Fabric) -> Fabric:
     return replace(fabric, free=fabric.free & ~is_out[:, None])
 
 
-def _slot_starts(placement: Placement) -> Ints:
-    return starts(np.array([len(gpus) for _, gpus in placement.slots]))
-
-
 def _lost_slots(old: Placement, fabric: Fabric) -> Bools:
     """A slot is lost if one of its GPUs, or the NIC that one used, has gone."""
     nic = old.fabric.gpu_nic[old.host, old.gpu]
     gone = ~fabric.free[old.host, old.gpu] | ~fabric.nic_up[old.host, nic]
-    return np.logical_or.reduceat(gone, _slot_starts(old))
+    return np.logical_or.reduceat(gone, starts(slot_sizes(old)))

@@ -20,7 +20,7 @@ from placer.planning.cluster_state import without_shared_hosts
 from placer.planning.plan import Plan, load_plan
 from placer.planning.repair_pool import replacement_pool
 from placer.planning.results import Repair, Replacement
-from placer.planning.steps import all_assumptions, solver_report
+from placer.planning.steps import all_assumptions, slot_sizes, solver_report
 from placer.planning.verdict.decision import BEFORE, with_repair_verdict
 from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
@@ -57,11 +57,9 @@ def repair(
     fabric, lost, notes = replacements.fabric, replacements.lost, list(replacements.notes)
 
     # Hosts that were free for the first plan may have been taken, or have failed, since.
-    usable = (
-        replace(fabric, free=fabric.free & replacements.held[:, None])
-        if available is None
-        else fabric
-    )
+    usable = fabric
+    if available is None:
+        usable = replace(fabric, free=fabric.free & replacements.held[:, None])
     usable = without_shared_hosts(usable, old.launch.image, own=replacements.held)
     outage = LostSlots(
         old.workload,
@@ -89,13 +87,16 @@ def repair(
             f"Warning: --max-moves counts ranks, and a host has {smallest}; none may move."
         )
     arrivals = np.setdiff1d(best.chosen.placement.host, old.placement.host)
-    if lame := [fabric.hosts[host] for host in arrivals if not fabric.nic_up[host].all()]:
-        notes.append(f"Warning: for want of others, hosts with a NIC down stand in: {some(lame)}.")
+    if degraded := [fabric.hosts[host] for host in arrivals if not fabric.nic_up[host].all()]:
+        notes.append(
+            f"Warning: for want of others, hosts with a NIC down stand in: {some(degraded)}."
+        )
 
     bound = bound_around(old.workload, replace(pool, fabric=fabric), choices.rules, choices.seed)
     solution = Solution(best, bound)
     new = replace(best.chosen.placement, fabric=fabric)
     unused = set(np.array(fabric.hosts)[fabric.free.any(axis=1)]) - set(new.hosts)
+    launch = old.launch.model_dump() | {"partition": partition or old.launch.partition}
     repaired = replace(
         old,
         placement=new,
@@ -111,15 +112,13 @@ def repair(
         failed=replacements.failed,
         worst_failures=None,
         saved_what_if=None,
-        launch=validate(
-            Launch, old.launch.model_dump() | {"partition": partition or old.launch.partition}, None
-        ),
+        launch=validate(Launch, launch, None),
     )
     return with_repair_verdict(repaired)
 
 
 def _changes(old: Placement, new: Placement, lost: Bools) -> Repair:
-    sizes = np.array([len(gpus) for _, gpus in old.slots])
+    sizes = slot_sizes(old)
     rows = zip(old.hosts, new.hosts, starts(sizes).tolist(), sizes.tolist(), lost, strict=True)
     changes = [
         Replacement(old=before, new=after, first_rank=first, ranks=size, failed=is_lost)

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from placer.arrays import Ints
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
 from placer.fabric.loader import fabric_loader
+from placer.fabric.placement import Placement
 from placer.files.text import PathLike
 from placer.parallelize.load import sized_for
-from placer.planning.cluster_state import (
-    Plans,
-    fabric_for,
-)
+from placer.planning.cluster_state import Plans, fabric_for
 from placer.planning.results import SearchStage, SolverReport
 from placer.planning.verdict.causes import warnings_in
 from placer.score.background import BACKGROUND_ASSUMPTION, neighbours_of
@@ -69,6 +70,10 @@ def solver_report(solution: Solution, seconds: float) -> SolverReport:
     )
 
 
+def slot_sizes(placement: Placement) -> Ints:
+    return np.array([len(gpus) for _, gpus in placement.slots])
+
+
 def all_assumptions(workload: Workload, fabric: Fabric, notes: list[str]) -> tuple[str, ...]:
     has_steps = step_time.schedule_of(workload, fabric)
     times = (
@@ -78,5 +83,6 @@ def all_assumptions(workload: Workload, fabric: Fabric, notes: list[str]) -> tup
     )
     if workload.job and workload.job.precision == "fp8" and not fabric.gpu.has_fp8:
         notes = [*notes, f"The {fabric.gpu.name.upper()} has no FP8, so it is timed as BF16."]
-    sharing = [BACKGROUND_ASSUMPTION] * bool(neighbours_of(fabric))
-    return (*workload.assumptions, *fabric.assumptions, *notes, *sharing, times)
+    if neighbours_of(fabric):
+        notes = [*notes, BACKGROUND_ASSUMPTION]
+    return (*workload.assumptions, *fabric.assumptions, *notes, times)

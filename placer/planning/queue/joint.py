@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Unpack
 
 from placer.errors import DoesNotFitError, InputError, UndecidedError, quoted
 from placer.fabric.graph import Fabric
@@ -12,18 +12,13 @@ from placer.fabric.loader import fabric_loader
 from placer.files.text import PathLike
 from placer.keywords import given_keywords
 from placer.limits import MAX_WAITING_JOBS
-from placer.planning.cluster_state import (
-    Plans,
-    fabric_for,
-    with_failures_and_tenants,
-)
+from placer.planning.cluster_state import Plans, fabric_for, with_failures_and_tenants
 from placer.planning.evaluating import evaluate
 from placer.planning.options import PlanKeywords, PlanOptions
 from placer.planning.plan import Plan
 from placer.planning.planner import make_plan
-from placer.planning.queue.joint_results import JointPlan, Waiting
+from placer.planning.queue.joint_results import JointPlan, Waiting, folder_names
 from placer.planning.queue.queue_file import QueuedJob, read_queue
-from placer.planning.queue.queue_folder import folder_names
 from placer.planning.verdict.decision import with_new_verdict
 from placer.progress import Progress
 from placer.solve import UNDECIDED, is_better_for_all_jobs
@@ -89,26 +84,25 @@ class _Planner:
     reasons: dict[str, str]
 
     def run(self) -> JointPlan:
-        first = self._in_turn(self.workloads, {})
+        first = self._place_in_turn(self.workloads, {})
         if not first:
             name = next(iter(self.jobs))
-            is_sure = not any(why.startswith(UNDECIDED) for why in self.reasons.values())
-            error, outcome = (
-                (DoesNotFitError, "fits") if is_sure else (UndecidedError, "was placed")
-            )
-            raise error(f"No job {outcome}; for {quoted(name)}: {self.reasons[name]}")
+            why = f"for {quoted(name)}: {self.reasons[name]}"
+            if any(reason.startswith(UNDECIDED) for reason in self.reasons.values()):
+                raise UndecidedError(f"No job was placed; {why}")
+            raise DoesNotFitError(f"No job fits; {why}")
         best = first = self._scored(first)
         interrupted = False
         try:
-            for order in self._orders(first):
-                found = self._in_turn(order, {})
+            for order in self._other_orders(first):
+                found = self._place_in_turn(order, {})
                 if found.keys() == first.keys():
                     rest = [name for name in self.workloads if name not in found]
-                    best = self._better(best, self._scored(self._in_turn(rest, found)))
+                    best = self._better(best, self._scored(self._place_in_turn(rest, found)))
             for name in list(best) if len(best) > 1 else ():
-                best = self._moved(name, best)
+                best = self._replanned(name, best)
             # This also words each reason for what is finally free.
-            best = self._in_turn([name for name in self.workloads if name not in best], best)
+            best = self._place_in_turn([name for name in self.workloads if name not in best], best)
         except KeyboardInterrupt:
             interrupted = True
         self.report("Scoring each job beside the others")
@@ -129,17 +123,17 @@ class _Planner:
             interrupted=interrupted,
         )
 
-    def _orders(self, placed: Placed) -> list[tuple[str, ...]]:
+    def _other_orders(self, placed: Placed) -> list[tuple[str, ...]]:
         """Largest first, busiest on the wire first, and backwards."""
         orders = [
             placed,
             sorted(placed, key=lambda name: -self.workloads[name].ranks),
-            sorted(placed, key=lambda name: -_network_need(placed[name])),
+            sorted(placed, key=lambda name: -_bytes_per_second(placed[name])),
             reversed(placed),
         ]
         return list(dict.fromkeys(tuple(order) for order in orders))[1:]
 
-    def _in_turn(self, names: Iterable[str], placed: Placed) -> Placed:
+    def _place_in_turn(self, names: Iterable[str], placed: Placed) -> Placed:
         placed = dict(placed)
         for name in names:
             try:
@@ -148,7 +142,7 @@ class _Planner:
                 self.reasons[name] = str(error).replace("by --background", "by other jobs")
         return placed
 
-    def _moved(self, name: str, placed: Placed) -> Placed:
+    def _replanned(self, name: str, placed: Placed) -> Placed:
         """Plan one job again beside all the rest, and keep the result if it is better for all."""
         with contextlib.suppress(DoesNotFitError):
             moved = placed | {name: self._plan(name, placed)}
@@ -160,18 +154,16 @@ class _Planner:
         self.report(f"Placing {quoted(name)}")
         options = replace(self.options, worst_failures=False)
         if command := self.jobs[name].command:
-            options = replace(
-                options, launch=options.launch.model_copy(update={"command": command})
-            )
-        plan = make_plan(self.workloads[name], self._beside(name, placed), options)
+            launch = options.launch.model_copy(update={"command": command})
+            options = replace(options, launch=launch)
+        plan = make_plan(self.workloads[name], self._fabric_with_others(name, placed), options)
         if plan.solver.ended_by == "interrupt":
             raise KeyboardInterrupt
         return plan
 
-    def _beside(self, name: str, placed: Placed) -> Fabric:
-        return with_failures_and_tenants(
-            self.fabric, None, {k: v for k, v in placed.items() if k != name}
-        )
+    def _fabric_with_others(self, name: str, placed: Placed) -> Fabric:
+        others = {other: plan for other, plan in placed.items() if other != name}
+        return with_failures_and_tenants(self.fabric, None, others)
 
     def _scored(self, placed: Placed, is_final: bool = False) -> Placed:
         """In order of priority. A job's load depends on its step time, so they are scored twice."""
@@ -184,14 +176,15 @@ class _Planner:
 
     def _rescored(self, name: str, placed: Placed, in_full: bool) -> Plan:
         plan, choices = placed[name], placed[name].choices
-        subject = plan.workload, plan.placement, self._beside(name, placed)
-        flags: dict[str, Any] = {
-            "seed": choices.seed,
-            "samples": choices.samples,
-            "ranks_per_host": choices.rules.ranks_per_host,
-            "worst_failures": in_full and self.options.worst_failures,
-        }
-        found = evaluate(*subject, **flags)
+        found = evaluate(
+            plan.workload,
+            plan.placement,
+            self._fabric_with_others(name, placed),
+            seed=choices.seed,
+            samples=choices.samples,
+            ranks_per_host=choices.rules.ranks_per_host,
+            worst_failures=in_full and self.options.worst_failures,
+        )
         plan = replace(
             plan,
             placement=found.placement,
@@ -210,7 +203,7 @@ class _Planner:
         return new if is_better_for_all_jobs(scores, self.options.solve.objective) else old
 
 
-def _network_need(plan: Plan) -> float:
+def _bytes_per_second(plan: Plan) -> float:
     return plan.score.tier_bytes / plan.score.seconds if plan.score.seconds else 0
 
 

@@ -98,7 +98,8 @@ def _rows(table: Table) -> list[dict[str, Any]]:
         else:
             cells = table.settings(name, is_whole=name != "steps")
         for row, cell in zip(rows, cells, strict=True):
-            row.update({name: cell} if cell else {})
+            if cell:
+                row[name] = cell
     return rows
 
 

@@ -17,7 +17,7 @@ from placer.files.documents import (
     validate,
     without_version,
 )
-from placer.files.saving import Output, check, save
+from placer.files.saving import Output, check
 from placer.files.text import PathLike, read_text
 from placer.launch.files import FILE_NAMES, launch_files
 from placer.launch.identity import is_same_plan, plan_id
@@ -85,11 +85,6 @@ class _File(Schema):
     fabric: SavedFabric
 
 
-def save_plan(plan: PlanDocument, folder: Path, force: bool, edits_from: Path | None) -> list[Path]:
-    output = plan_output(folder, edits_from)
-    return save({output: plan_contents(plan, folder)}, force)[output]
-
-
 def plan_output(folder: Path, edits_from: Path | None = None) -> Output:
     names = NAME, PREVIOUS, *FILE_NAMES
     return Output(
@@ -151,7 +146,7 @@ def plan_document(path: Path) -> dict[str, Any]:
 def _listed_files(folder: Path) -> list[str]:
     files = plan_document(folder / NAME).get("files")
     listed = [NAME, *files] if isinstance(files, list) else []
-    return listed + [PREVIOUS] * bool(plan_document(folder / PREVIOUS))
+    return [*listed, PREVIOUS] if plan_document(folder / PREVIOUS) else listed
 
 
 class Replaced(NamedTuple):

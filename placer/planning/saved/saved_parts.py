@@ -14,9 +14,7 @@ from placer.fabric.graph import Fabric, compile_fabric
 from placer.fabric.importers.host_file import read_host_line
 from placer.fabric.placement import Placement
 from placer.fabric.state.availability import free_lines, keep
-from placer.files.documents import (
-    Schema,
-)
+from placer.files.documents import Schema
 from placer.launch.tables.reading import find_hosts
 from placer.score.background import Neighbour, neighbours_of, with_neighbours
 from placer.tracing.saved import SavedTrace, dump_trace
@@ -118,7 +116,7 @@ def restore_workload(saved: SavedWorkload) -> Workload:
 def restore_fabric(saved: SavedFabric) -> Fabric:
     lines = [found for line in saved.available for found in read_host_line(line, "available")]
     fabric = keep(compile_fabric(saved.description), lines, {})
-    fabric = with_neighbours(fabric, [_load_neighbour(job, fabric) for job in saved.neighbours])
+    fabric = with_neighbours(fabric, [_restore_neighbour(job, fabric) for job in saved.neighbours])
     return replace(
         fabric,
         assumptions=saved.assumptions,
@@ -128,7 +126,7 @@ def restore_fabric(saved: SavedFabric) -> Fabric:
     )
 
 
-def _load_neighbour(saved: _Neighbour, fabric: Fabric) -> Neighbour:
+def _restore_neighbour(saved: _Neighbour, fabric: Fabric) -> Neighbour:
     workload = restore_workload(saved.workload)
     slots = restore_placement(saved.placement, fabric, workload.ranks).slots
     return Neighbour(saved.name, workload, tuple(slots), saved.spares, saved.seconds)

@@ -24,13 +24,15 @@ def warnings_in(assumptions: tuple[str, ...]) -> list[str]:
 
 def cause_of_gain(plan: PlanDocument, rival: Score) -> str:
     """Completes "because ...", from the phase that saves most and where its time went."""
-    ours, theirs = _parts(plan.score), _parts(rival)
+    ours, theirs = _seconds_by_part(plan.score), _seconds_by_part(rival)
     name = max(rival.phases, key=lambda phase: theirs[phase] - ours.get(phase, 0))
-    saved = _by_cause(rival.phases[name]) - _by_cause(plan.score.phases.get(name, _IDLE))
+    saved = _seconds_by_cause(rival.phases[name]) - _seconds_by_cause(
+        plan.score.phases.get(name, _IDLE)
+    )
     traffic = f"{name.upper() if name in KINDS[:-1] else name} traffic".removeprefix("other ")
     kinds = [name] if name in KINDS else KINDS
-    if _off_nvlink(plan.score, kinds) < _off_nvlink(rival, kinds):
-        if name in KINDS[:-1] and not _off_nvlink(plan.score, kinds):
+    if _bytes_off_nvlink(plan.score, kinds) < _bytes_off_nvlink(rival, kinds):
+        if name in KINDS[:-1] and not _bytes_off_nvlink(plan.score, kinds):
             return f"it keeps each {name.upper()} group in one NVLink domain"
         if saved.argmax() == 0:
             return f"it keeps more {traffic} on NVLink"
@@ -45,21 +47,21 @@ def cause_of_gain(plan: PlanDocument, rival: Score) -> str:
 def cause_of_loss(score: Score, before: Score) -> str:
     """Completes "slower, because ..."."""
     for kind in KINDS[:-1]:
-        if _off_nvlink(score, [kind]) and not _off_nvlink(before, [kind]):
+        if _bytes_off_nvlink(score, [kind]) and not _bytes_off_nvlink(before, [kind]):
             return f"{kind.upper()} traffic has left NVLink"
     return "its traffic takes busier paths"
 
 
-def _parts(score: Score) -> dict[str, float]:
+def _seconds_by_part(score: Score) -> dict[str, float]:
     return score.step_breakdown or {name: phase.seconds for name, phase in score.phases.items()}
 
 
-def _by_cause(phase: Phase) -> Floats:
+def _seconds_by_cause(phase: Phase) -> Floats:
     """A phase's time on the hosts' own links, what thin cables add, and what collisions add."""
     return np.diff([0, phase.host_seconds, phase.even_seconds, phase.seconds])
 
 
-def _off_nvlink(score: Score, kinds: Sequence[str]) -> int:
+def _bytes_off_nvlink(score: Score, kinds: Sequence[str]) -> int:
     _, *switches = score.bytes_by_tier.values()
     return sum(sizes[kind] for sizes in switches for kind in kinds)
 
@@ -100,7 +102,7 @@ def _racks_with_no_spare(plan: PlanDocument) -> list[str]:
     relies_on_racks = any(
         isinstance(size := degrees[kind], int)
         and size > fabric.gpus_per_host
-        and not _off_nvlink(plan.score, [kind])
+        and not _bytes_off_nvlink(plan.score, [kind])
         for kind in ("tp", "ep")
     )
     if not relies_on_racks:
@@ -112,14 +114,15 @@ def _racks_with_no_spare(plan: PlanDocument) -> list[str]:
 
 def _congestion(score: Score) -> list[str]:
     """Thin cables and unlucky hashing, the costlier first, if they can add more than the error."""
-    _, thin_cables, collisions = sum(map(_by_cause, score.phases.values()), np.zeros(3))
+    _, thin_cables, collisions = sum(map(_seconds_by_cause, score.phases.values()), np.zeros(3))
     # The slowdown is a ratio of the phases that use the network, so this is what they lose.
     mean, p99 = score.ecmp.slowdown_mean, score.ecmp.slowdown_p99
     bad_luck = collisions * (p99 - mean) / (mean - 1) if mean > 1 else 0
+    if not score.overloaded_cables:
+        thin_cables = 0
+    cables = counted(score.overloaded_cables, "cable")
     costs = {
-        f"Being slower than the NICs, {counted(score.overloaded_cables, 'cable')} can add": (
-            thin_cables * bool(score.overloaded_cables)
-        ),
+        f"Being slower than the NICs, {cables} can add": thin_cables,
         "One ECMP hashing in a hundred adds another": bad_luck,
     }
     return [

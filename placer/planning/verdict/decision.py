@@ -4,12 +4,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from placer.errors import counted
 from placer.launch.files import launch_warnings
 from placer.planning.plan import Plan
 from placer.planning.results import Segment, Verdict
+from placer.planning.steps import slot_sizes
 from placer.planning.verdict.causes import WARNING, cause_of_gain, cause_of_loss, main_risk
 from placer.score.links.paths import find_paths
 from placer.score.records import Score
@@ -78,7 +77,7 @@ def with_new_verdict(plan: Plan, baselines: Iterable[str] = USUAL) -> Plan:
     """For a plan whose surroundings have changed, or whose file holds no verdict."""
     if plan.repair and BEFORE in plan.baselines:
         return with_repair_verdict(plan)
-    choices, sizes = plan.choices, np.array([len(gpus) for _, gpus in plan.placement.slots])
+    choices, sizes = plan.choices, slot_sizes(plan.placement)
     scorer = choices.solve_options.scorer(plan.workload, choices.rules)
     others = place_baselines(baselines, plan.placement.fabric, sizes, scorer, with_rival=True)
     return with_verdict(plan, others)
@@ -122,8 +121,9 @@ def _decision(
     times = f"{ours} against {duration(rival.seconds)} {rival_in_words(name)}"
     if use_plan:
         return f"Use this plan: {times}, because {cause_of_gain(plan, rival)}."
-    tie = f", within the model's error of {whole_percent(error)}"
-    evidence = f"The plan takes {times}{tie * (gain(plan.score, rival) >= -error)}."
+    evidence = f"The plan takes {times}."
+    if gain(plan.score, rival) >= -error:
+        evidence = f"The plan takes {times}, within the model's error of {whole_percent(error)}."
     if plan.choices.objective == "bytes":
         # Time was not searched for, so another placement may yet help.
         return f"This plan will not speed the job up; keep your launcher. {evidence}"

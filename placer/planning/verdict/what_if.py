@@ -26,16 +26,7 @@ from placer.score.timing.step_time import (
     schedule_of,
     step_breakdown,
 )
-from placer.solve import (
-    MODEL_ERROR,
-    QUICK,
-    Rules,
-    SolveOptions,
-    gain,
-    gain_error,
-    place,
-    prepare,
-)
+from placer.solve import MODEL_ERROR, QUICK, Rules, SolveOptions, gain, gain_error, place, prepare
 from placer.workload.job import Job, Recompute
 from placer.workload.model.memory import peak_memory
 from placer.workload.workload import Workload
@@ -53,7 +44,7 @@ def what_if(plan: PlanDocument) -> WhatIf:
     may_score = not is_out_of_time(plan.workload, plan.placement, plan.solver.ended_by)
     advice = _advice(plan, plan.verdict, may_score)
     return WhatIf(
-        guesses=tuple(_tried(plan, plan.verdict, guess, may_score) for guess in guesses),
+        guesses=tuple(_try_guess(plan, plan.verdict, guess, may_score) for guess in guesses),
         advice=tuple(sorted(advice, key=lambda each: (each.is_counted, -each.gain))),
     )
 
@@ -63,7 +54,7 @@ def _scored(plan: PlanDocument, placement: Placement, usual: Score) -> Score:
     return score(plan.workload, placement, seed=plan.choices.seed, samples=samples)
 
 
-def _tried(plan: PlanDocument, verdict: Verdict, guess: Guess, may_score: bool) -> TriedGuess:
+def _try_guess(plan: PlanDocument, verdict: Verdict, guess: Guess, may_score: bool) -> TriedGuess:
     untried = TriedGuess(flag="--" + guess.flag.replace("_", "-"), assumed=guess.assumed)
     if guess.other is None or verdict.gain == 1 or not may_score:
         return untried

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import placer
-from placer.planning.queue.queue_folder import folder_names
+from placer.planning.queue.joint_results import folder_names
 from tests.builders import GB, table, tree
 
 RATE = 50 * GB  # a 400 Gb/s link
