@@ -8,8 +8,7 @@ from typing import Any
 from placer.fabric.state.hostlist import compress
 from placer.files.frames import table_output, write_frame
 from placer.files.text import PathLike
-from placer.replay.histories.history import History
-from placer.replay.histories.readers.listing import Hosts
+from placer.replay.histories.history import History, Hosts
 from placer.replay.histories.readers.plain import SETTINGS
 
 

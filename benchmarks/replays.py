@@ -82,7 +82,7 @@ def varied(history: History, copies: int, seed: int) -> History:
     period = history.jobs[-1].submit + 1
     shift = np.random.default_rng(seed).integers(period) if seed else 0
     jobs = [
-        replace(job, job_id=f"{job.job_id}-{n}", submit=(job.submit + shift) % period + n * period)
+        job._replace(job_id=f"{job.job_id}-{n}", submit=(job.submit + shift) % period + n * period)
         for n in range(copies)
         for job in history.jobs
     ]

@@ -163,7 +163,7 @@ def test_placer_never_scores_worse_than_best_fit(where, submission, seed):
 
 def test_placer_keeps_the_heavy_rings_under_their_leaves():
     fabric, submission = cluster([4, 4], uplinks=1), job(64, model="llama-8b", tp=8, pp=2)
-    submission = replace(submission, settings={**submission.settings, "order": "tp-pp-dp"})
+    submission = submission._replace(settings={**submission.settings, "order": "tp-pp-dp"})
     ours, theirs = (
         np.array(hosts_of(policy_on(fabric, name).place(submission, fabric.free))) // 4
         for name in ("placer", "best-fit")

@@ -2,12 +2,15 @@
 
 import unicodedata
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+Hosts = tuple[tuple[str, int], ...]
+
+NO_SETTINGS: Mapping[str, Any] = {}
 
 
-@dataclass(frozen=True, eq=False)
-class Submission:
+class Submission(NamedTuple):
     """One job as it was asked for. Times are seconds from the history's first submission."""
 
     job_id: str
@@ -18,9 +21,9 @@ class Submission:
     quota: str = ""
     is_best_effort: bool = False
     # `model` and any other arguments of `load_workload` that the history gives.
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = NO_SETTINGS
     # Where it really ran: each host with its number of GPUs, in rank order if the history has it.
-    hosts: tuple[tuple[str, int], ...] = ()
+    hosts: Hosts = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +44,7 @@ class History:
             first.setdefault(_folded(name), name)
         spelling = {name: name if name in listed else first[_folded(name)] for name in names}
         jobs = tuple(
-            job if spelling[job.quota] == job.quota else replace(job, quota=spelling[job.quota])
+            job if spelling[job.quota] == job.quota else job._replace(quota=spelling[job.quota])
             for job in self.jobs
         )
         return replace(self, jobs=jobs)

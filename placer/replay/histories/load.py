@@ -34,7 +34,7 @@ def at_load(history: History, gpus: int, load: float) -> History:
         f"The gaps between submissions are multiplied by {scale:.3g}, which takes the offered "
         f"load on {gpus:,} GPUs from {before:.1%} to {load:.1%}; durations are unchanged."
     )
-    jobs = tuple(replace(job, submit=job.submit * scale) for job in history.jobs)
+    jobs = tuple(job._replace(submit=job.submit * scale) for job in history.jobs)
     return replace(history, jobs=jobs, assumptions=(*history.assumptions, note))
 
 

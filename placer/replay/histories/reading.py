@@ -14,7 +14,7 @@ from placer.replay.histories.history import History, Submission
 from placer.replay.histories.readers import formats
 from placer.replay.histories.readers.formats import LINGJUN_JOBS, LINGJUN_WORKERS
 from placer.replay.histories.readers.lingjun import Files, read_lingjun
-from placer.replay.histories.readers.listing import ListedJob, Listing, check_job_count
+from placer.replay.histories.readers.listing import Listing, check_job_count
 
 
 def load_history(paths: PathLike | Iterable[PathLike]) -> History:
@@ -85,8 +85,9 @@ def _unknown(data: bytes, path: PathLike) -> InputError:
     if not data.startswith(b"PAR1"):
         refuse_if_empty(decode(data, path), path)
     missing = ", ".join(formats.missing_columns(data, path))
+    detail = f" (it lacks {missing})" if missing else ""
     return InputError(
-        f"{path} is no job history that placer knows{f' (it lacks {missing})' * bool(missing)}; "
+        f"{path} is no job history that placer knows{detail}; "
         "give sacct output, a public trace, or a table of job_id, submit, duration and gpus."
     )
 
@@ -117,7 +118,7 @@ def _merged(listings: dict[PathLike, Listing], name: str, where: str, notes: lis
         notes.append(f"The jobs of {len(used):,} files share one queue and one clock.")
     rows = [row for listing in used.values() for row in listing.rows]
     count = len(rows) + skipped.total()
-    rows.sort(key=operator.itemgetter(1))
+    rows.sort(key=operator.attrgetter("submit"))
     rows = _distinct(rows, skipped, notes)
     notes += [note for listing in used.values() for note in listing.assumptions]
     is_synthetic = any(listing.is_synthetic for listing in used.values())
@@ -126,7 +127,7 @@ def _merged(listings: dict[PathLike, Listing], name: str, where: str, notes: lis
     first = rows[0].submit
     return History(
         name=name,
-        jobs=tuple(Submission(row[0], row[1] - first, *row[2:]) for row in rows),
+        jobs=tuple(row._replace(submit=row.submit - first) for row in rows),
         rows=count,
         skipped=dict(skipped.most_common()),
         assumptions=tuple(dict.fromkeys(notes)),
@@ -135,7 +136,7 @@ def _merged(listings: dict[PathLike, Listing], name: str, where: str, notes: lis
     )
 
 
-def _distinct(rows: list[ListedJob], skipped: Counter[str], notes: list[str]) -> list[ListedJob]:
+def _distinct(rows: list[Submission], skipped: Counter[str], notes: list[str]) -> list[Submission]:
     """Without the repeats of overlapping exports, and with a new id for each later run of a job."""
     taken = {row.job_id for row in rows}
     if len(taken) == len(rows):
@@ -144,7 +145,7 @@ def _distinct(rows: list[ListedJob], skipped: Counter[str], notes: list[str]) ->
     runs: Counter[str] = Counter()
     distinct = []
     for row in rows:
-        if (run := (*row[:4], row.hosts)) in seen:
+        if (run := (row.job_id, row.submit, row.duration, row.gpus, row.hosts)) in seen:
             skipped["repeated an earlier row"] += 1
             continue
         seen.add(run)

@@ -1,5 +1,4 @@
 import contextlib
-import dataclasses
 import gzip
 import random
 from collections import Counter
@@ -35,7 +34,7 @@ def brief(history):
 
 
 def whole(history):
-    return [dataclasses.astuple(job) for job in history.jobs]
+    return [tuple(job) for job in history.jobs]
 
 
 def test_plain_table(read):

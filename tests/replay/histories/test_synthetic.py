@@ -1,4 +1,3 @@
-import dataclasses
 import math
 
 import numpy as np
@@ -83,4 +82,4 @@ def test_the_shape_of_a_synthetic_history():
 
 def test_seeds_differ():
     first, second = (synthetic_history(512, 20, 0.9, seed).jobs for seed in (0, 1))
-    assert list(map(dataclasses.astuple, first)) != list(map(dataclasses.astuple, second))
+    assert first != second

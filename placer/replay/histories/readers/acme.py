@@ -5,8 +5,9 @@ from collections import Counter
 from placer.files.csv_rows import Columns
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
+from placer.replay.histories.history import Submission
 from placer.replay.histories.readers import cells
-from placer.replay.histories.readers.listing import ListedJob, Listing, unusable
+from placer.replay.histories.readers.listing import Listing, unusable
 
 _TIMES = ("submit_time", "start_time", "end_time")
 COLUMNS: Columns = dict.fromkeys(("job_id", "gpu_num", *_TIMES), ())
@@ -24,7 +25,7 @@ def read_acme(data: bytes, path: PathLike) -> Listing:
     # Kalos's own duration column includes the wait in the queue.
     submits, durations, counts = submit.tolist(), (end - start).tolist(), gpus.tolist()
     listing.rows = [
-        ListedJob(ids[at], submits[at], durations[at], counts[at], quota=quotas[at])
+        Submission(ids[at], submits[at], durations[at], counts[at], quota=quotas[at])
         for at in listing.keep(unusable(submit, start, end, gpus))
     ]
     return listing

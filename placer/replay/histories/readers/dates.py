@@ -61,7 +61,7 @@ def moment(cell: str, orders: Orders = ()) -> float:
     with contextlib.suppress(ValueError):
         (day,), (clock,) = days, _TIME.findall(cell.lower()) or [("0", ":00", "", "")]
         hour, rest, half, zone = clock
-        hour = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
+        hour = int(hour) % 12 + (12 if half == "pm" else 0) if half else int(hour)
         found = time.fromisoformat(f"{hour:02}{rest}{zone or 'Z'}")
         return datetime.combine(day, found).timestamp()
     raise InputError(f"it is no date, or has another order than the table's others; {_EXAMPLE}")

@@ -12,8 +12,9 @@ from placer.fabric.state.hostlist import check_host_name
 from placer.files.csv_rows import Columns
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
+from placer.replay.histories.history import Hosts, Submission
 from placer.replay.histories.readers import cells
-from placer.replay.histories.readers.listing import Hosts, ListedJob, Listing, unusable
+from placer.replay.histories.readers.listing import Listing, unusable
 
 _TIMES = ("gmt_job_submitted", "gmt_job_running", "gmt_job_finished")
 JOB_COLUMNS: Columns = dict.fromkeys(("job_name", *_TIMES), ())
@@ -49,7 +50,7 @@ def read_lingjun(job_files: Files, worker_files: Files) -> Listing:
         for at in listing.keep(reasons):
             job = (names[at], float(submit[at]), float(end[at] - start[at]), int(gpus[at]))
             listing.rows.append(
-                ListedJob(*job, priorities[at], quotas[at], hosts=_hosts(pods[job[0]]))
+                Submission(*job, priorities[at], quotas[at], hosts=_hosts(pods[job[0]]))
             )
         listed.update(names)
     if unlisted := len(pods.keys() - listed):

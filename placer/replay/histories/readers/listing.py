@@ -1,9 +1,9 @@
 """The jobs that a file lists, before they are merged, sorted and given distinct ids."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,34 +13,18 @@ from placer.fabric.state.hostlist import expand_hosts
 from placer.files.tables import Table
 from placer.files.text import unfinished_notes
 from placer.limits import MAX_HISTORY_HOSTS, MAX_HISTORY_JOBS
-
-Hosts = tuple[tuple[str, int], ...]
+from placer.replay.histories.history import Hosts, Submission
 
 NEVER_RAN = "never ran"
 NO_GPU = "used no GPU"
 NOT_ENDED = "had not ended"
 NO_TIME = "ran for no time"
-NO_SETTINGS: Mapping[str, Any] = {}
-
-
-class ListedJob(NamedTuple):
-    """The fields of a Submission, in its order, with `submit` still on the file's clock."""
-
-    job_id: str
-    submit: float
-    duration: float
-    gpus: int
-    priority: int = 0
-    quota: str = ""
-    is_best_effort: bool = False
-    settings: Mapping[str, Any] = NO_SETTINGS
-    hosts: Hosts = ()
 
 
 @dataclass
 class Listing:
     format: str  # as in "x.csv is ..."
-    rows: list[ListedJob] = field(default_factory=list)
+    rows: list[Submission] = field(default_factory=list)  # still on the file's clock
     skipped: Counter[str] = field(default_factory=Counter)
     assumptions: list[str] = field(default_factory=list)
     has_rank_order: bool = False
@@ -82,24 +66,25 @@ def check_job_count(count: int, where: object) -> None:
         )
 
 
-def host_reader() -> Callable[[str, int], Hosts]:
-    """Reads the host lists of one file, each with its job's GPUs, within one limit for all."""
+def read_hosts(table: Table, hostlists: list[str], gpus: list[int], rows: list[int]) -> list[Hosts]:
+    """Expand the host lists of these rows, within one limit for the whole file."""
     known: dict[tuple[str, int], Hosts] = {}
     total = 0
-
-    def read(text: str, gpus: int) -> Hosts:
-        nonlocal total
-        if (hosts := known.get((text, gpus))) is None:
-            hosts = known[text, gpus] = _hosts(text, gpus)
-            total += len(hosts)
-            if total > MAX_HISTORY_HOSTS:
-                raise InputError(
-                    f"the host lists up to here name more than {MAX_HISTORY_HOSTS:,} hosts, the "
-                    "limit; export a shorter period."
-                )
-        return hosts
-
-    return read
+    for at in rows:
+        if (key := (hostlists[at], gpus[at])) in known:
+            continue
+        try:
+            known[key] = _hosts(*key)
+        except InputError as error:
+            raise table.refuse(at, str(error)) from None
+        total += len(known[key])
+        if total > MAX_HISTORY_HOSTS:
+            raise table.refuse(
+                at,
+                f"the host lists up to here name more than {MAX_HISTORY_HOSTS:,} hosts, the "
+                "limit; export a shorter period.",
+            )
+    return [known[hostlists[at], gpus[at]] for at in rows]
 
 
 def _hosts(text: str, gpus: int) -> Hosts:
@@ -107,7 +92,8 @@ def _hosts(text: str, gpus: int) -> Hosts:
     if ":" not in text:
         names = expand_hosts(text)
         each, extra = divmod(gpus, len(names) or 1)
-        return tuple((name, each + (at < extra)) for at, name in enumerate(names[:gpus]))
+        used = enumerate(names[:gpus])
+        return tuple((name, each + 1 if at < extra else each) for at, name in used)
     hosts: list[tuple[str, int]] = []
     left = gpus
     for item in text.split():

@@ -9,8 +9,9 @@ from placer.errors import InputError, located, quoted
 from placer.fabric.state.hostlist import check_host_name
 from placer.files.text import PathLike, decode
 from placer.limits import MAX_GPUS
+from placer.replay.histories.history import Submission
 from placer.replay.histories.readers.dates import moment
-from placer.replay.histories.readers.listing import ListedJob, Listing, check_job_count, unusable
+from placer.replay.histories.readers.listing import Listing, check_job_count, unusable
 
 
 class _Machine(msgspec.Struct):
@@ -58,7 +59,7 @@ def read_philly(data: bytes, path: PathLike) -> Listing:
     return listing
 
 
-def _row(job: _Job) -> tuple[ListedJob, float, float]:
+def _row(job: _Job) -> tuple[Submission, float, float]:
     """The job, its first start, and its end had it run without a break."""
     runs = [
         (moment(attempt.start_time or ""), moment(attempt.end_time or ""), attempt.detail)
@@ -67,12 +68,12 @@ def _row(job: _Job) -> tuple[ListedJob, float, float]:
     runs = [run for run in runs if not math.isnan(run[0])]
     submit = moment(job.submitted_time or "")
     if not runs:
-        return ListedJob(job.jobid, submit, 0, 0), math.nan, math.nan
+        return Submission(job.jobid, submit, 0, 0), math.nan, math.nan
     lengths = [end - start if end > start else 0.0 for start, end, _ in runs]
     machines = runs[lengths.index(max(lengths))][2]
     hosts = tuple((check_host_name(each.ip), len(each.gpus)) for each in machines if each.gpus)
     if (gpus := sum(count for _, count in hosts)) > MAX_GPUS:
         raise InputError(f"it has {gpus:,} GPUs, past the limit of {MAX_GPUS:,}; remove it.")
     start, is_running = runs[0][0], math.isnan(runs[-1][1])
-    row = ListedJob(job.jobid, submit, sum(lengths), gpus, quota=job.vc, hosts=hosts)
+    row = Submission(job.jobid, submit, sum(lengths), gpus, quota=job.vc, hosts=hosts)
     return row, start, math.nan if is_running else start + row.duration

@@ -12,16 +12,10 @@ from placer.files.documents import validate
 from placer.files.tables import TOTALS, Table
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
+from placer.replay.histories.history import NO_SETTINGS, Submission
 from placer.replay.histories.readers import cells
 from placer.replay.histories.readers.dates import SERIAL, SERIAL_DAYS
-from placer.replay.histories.readers.listing import (
-    NO_GPU,
-    NO_SETTINGS,
-    NO_TIME,
-    ListedJob,
-    Listing,
-    host_reader,
-)
+from placer.replay.histories.readers.listing import NO_GPU, NO_TIME, Listing, read_hosts
 from placer.workload.settings import TrainingOptions
 
 COLUMNS: Columns = {
@@ -57,18 +51,14 @@ def read_plain(data: bytes, path: PathLike) -> Listing:
         raise table.refuse(ids.index(""), "job_id is blank; give every job a name or number.")
     if ids[-1].lower() in TOTALS and counts[-1] == sum(counts[:-1]):
         raise table.refuse(len(ids) - 1, "this row adds up the others; remove it.")
-    hostlists, read_hosts = cells.texts(table, "hosts"), host_reader()
+    hostlists = cells.texts(table, "hosts")
     settings = _settings(table, counts, kept)
     submits, durations = submit.tolist(), duration.tolist()
     priorities = cells.converted(table, "priority", cells.priority)
     quotas, best_effort = cells.texts(table, "quota"), cells.converted(table, "best_effort", _flag)
-    for at in kept:
-        try:
-            hosts = read_hosts(hostlists[at], counts[at]) if hostlists[at] else ()
-        except InputError as error:
-            raise table.refuse(at, str(error)) from None
+    for at, hosts in zip(kept, read_hosts(table, hostlists, counts, kept), strict=True):
         job = (ids[at], submits[at], durations[at], counts[at], priorities[at], quotas[at])
-        listing.rows.append(ListedJob(*job, best_effort[at], settings.get(at, NO_SETTINGS), hosts))
+        listing.rows.append(Submission(*job, best_effort[at], settings.get(at, NO_SETTINGS), hosts))
     ordered = cells.converted(table, "rank_order", _flag)
     with_hosts = [ordered[at] for at in kept if hostlists[at]]
     listing.has_rank_order = any(with_hosts) and all(with_hosts)

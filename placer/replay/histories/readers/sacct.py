@@ -10,9 +10,10 @@ from placer.errors import InputError
 from placer.files.tables import Table
 from placer.files.text import PathLike, decode
 from placer.limits import MAX_GPUS
+from placer.replay.histories.history import Submission
 from placer.replay.histories.readers import cells
 from placer.replay.histories.readers.dates import UNKNOWN, moment
-from placer.replay.histories.readers.listing import ListedJob, Listing, host_reader, unusable
+from placer.replay.histories.readers.listing import Listing, read_hosts, unusable
 from placer.replay.histories.readers.sacct_records import EXPORT, find_layout, split_records
 
 # Each needed field, with those that can stand in for it.
@@ -52,14 +53,10 @@ def read_sacct(data: bytes, path: PathLike) -> Listing:
     listing = Listing("sacct output")
     listing.note(table)
     priorities, quotas = cells.converted(table, "priority", cells.priority), _quotas(table)
-    submits, durations, read_hosts = submit.tolist(), duration.tolist(), host_reader()
-    for at in listing.keep(reasons):
-        try:
-            hosts = read_hosts(hostlists[at], gpus[at])
-        except InputError as error:
-            raise table.refuse(at, str(error)) from None
+    submits, durations, kept = submit.tolist(), duration.tolist(), listing.keep(reasons)
+    for at, hosts in zip(kept, read_hosts(table, hostlists, gpus, kept), strict=True):
         job = (ids[at], submits[at], durations[at], gpus[at], priorities[at], quotas[at])
-        listing.rows.append(ListedJob(*job, hosts=hosts))
+        listing.rows.append(Submission(*job, hosts=hosts))
     if any(len(row.hosts) > 1 for row in listing.rows):
         listing.assumptions.append(
             "sacct gives a job's GPUs in all; they are taken as spread evenly over its hosts."
@@ -87,7 +84,7 @@ def _epoch_seconds(cell: str) -> float:
 def _elapsed(cell: str) -> float:
     if cell in (*UNKNOWN, "INVALID"):
         return math.nan
-    return cells.clock_seconds("0:" * (cell.count(":") == 1) + cell)
+    return cells.clock_seconds(f"0:{cell}" if cell.count(":") == 1 else cell)
 
 
 def _gpu_counts(table: Table) -> list[int]:
