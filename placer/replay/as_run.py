@@ -18,14 +18,7 @@ from placer.score.records import Score
 from placer.score.rules import TP_RULE, broken_rules
 from placer.score.scorer import score
 from placer.score.timing.sampling import SampleBudget
-from placer.solve import (
-    ONLINE,
-    Rules,
-    SolveOptions,
-    fastest_worth_its_bytes,
-    place,
-    prepare,
-)
+from placer.solve import ONLINE, Rules, SolveOptions, fastest_worth_its_bytes, place, prepare
 
 _RANKS = SampleBudget(10_000, fewest=8, most=200)
 
@@ -69,7 +62,7 @@ def score_as_run(history: History, templates: JobTemplates, seed: int = 0) -> As
         else "The history has no rank order, so ranks are assumed to fill hosts as it lists them"
     )
     note = f"{order}, on each host's first GPUs; each job is scored with the network to itself."
-    return AsRun(jobs=tuple(jobs), unscored=dict(unscored), assumptions=(note,) * bool(jobs))
+    return AsRun(jobs=tuple(jobs), unscored=dict(unscored), assumptions=(note,) if jobs else ())
 
 
 class _Scorer:

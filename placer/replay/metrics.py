@@ -7,9 +7,10 @@ import numpy as np
 
 from placer.arrays import Floats
 from placer.files.documents import Schema
+from placer.replay.simulation.host_failures import HOUR
 from placer.replay.simulation.records import JobOutcome, Timeline
 
-HOUR = 3600
+_RUNNING = ("useful_seconds", "placement_seconds", "contention_seconds")
 
 
 class TimeSummary(Schema):
@@ -55,6 +56,8 @@ def measure(outcomes: Sequence[JobOutcome], timeline: Timeline) -> Metrics:
     done = completed(outcomes)
     reasons = Counter(each.reason for each in outcomes if each.status == "rejected")
     useful = _gpu_hours(done, "useful_seconds")
+    checkpoint = _gpu_hours(outcomes, "checkpoint_seconds")
+    redone = _gpu_hours(outcomes, "redone_seconds")
     first = min((each.job.submit for each in outcomes), default=0)
     last_end = max((each.end or 0 for each in done), default=first)
     last_arrival = max((each.job.submit for each in done), default=first)
@@ -72,16 +75,16 @@ def measure(outcomes: Sequence[JobOutcome], timeline: Timeline) -> Metrics:
         gpu_queue_seconds=gpu_queue_seconds(done),
         makespan_seconds=last_end - first,
         useful_gpu_hours=useful,
-        held_gpu_hours=held_gpu_hours(outcomes),
-        checkpoint_gpu_hours=_gpu_hours(outcomes, "checkpoint_seconds"),
-        redone_gpu_hours=_gpu_hours(outcomes, "redone_seconds"),
+        held_gpu_hours=running_gpu_hours(outcomes) + checkpoint + redone,
+        checkpoint_gpu_hours=checkpoint,
+        redone_gpu_hours=redone,
         utilisation=_ratio(busy, working),
         fragmentation=_ratio(max(free - float(lasts @ timeline.whole_host_gpus), 0), free),
         group_fragmentation=_ratio(max(free - float(lasts @ timeline.whole_group_gpus), 0), free),
         cross_spine_bytes=sum(each.cross_spine_bytes for each in outcomes),
         placement_slowdown=_ratio(_gpu_hours(done, "placement_seconds"), useful),
         contention_slowdown=_ratio(_gpu_hours(done, "contention_seconds"), useful),
-        fairness=_jain([quota.progress for quota in quotas.values()]),
+        fairness=_jain_index([quota.progress for quota in quotas.values()]),
         quotas=quotas,
         preemptions=sum(each.preemptions for each in outcomes),
         migrations=sum(each.migrations for each in outcomes),
@@ -102,14 +105,9 @@ def gpu_queue_seconds(outcomes: Sequence[JobOutcome]) -> float | None:
     return _ratio(_gpu_hours(outcomes, "queue_seconds") * HOUR, gpus)
 
 
-def held_gpu_hours(outcomes: Sequence[JobOutcome]) -> float:
-    parts = ("useful", "placement", "contention", "checkpoint", "redone")
-    return sum(_gpu_hours(outcomes, f"{part}_seconds") for part in parts)
-
-
 def running_gpu_hours(outcomes: Sequence[JobOutcome]) -> float:
     """Those that placement decides: without checkpoints, and the luck of failures."""
-    return sum(_gpu_hours(outcomes, f"{x}_seconds") for x in ("useful", "placement", "contention"))
+    return sum(_gpu_hours(outcomes, field) for field in _RUNNING)
 
 
 def _gpu_hours(outcomes: Sequence[JobOutcome], field: str) -> float:
@@ -149,7 +147,7 @@ def _quotas(done: Sequence[JobOutcome]) -> dict[str, QuotaUse]:
     return quotas
 
 
-def _jain(shares: Sequence[float]) -> float | None:
+def _jain_index(shares: Sequence[float]) -> float | None:
     if len(shares) < 2:
         return None
     return _ratio(sum(shares) ** 2, len(shares) * sum(share**2 for share in shares))

@@ -4,10 +4,9 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Annotated, Any, Unpack
+from typing import Any, Unpack
 
 import numpy as np
-from pydantic import Field
 
 from placer.blas import one_blas_thread
 from placer.errors import InputError
@@ -15,7 +14,7 @@ from placer.fabric.graph import Fabric
 from placer.fabric.keywords import FabricKeywords
 from placer.fabric.load import presets
 from placer.fabric.loader import fabric_loader
-from placer.files.documents import Schema, validate
+from placer.files.documents import validate
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
 from placer.progress import Progress
@@ -32,6 +31,7 @@ from placer.replay.results import PolicyRun, Replay
 from placer.replay.scheduling.cluster_policy import ClusterPolicy, load_cluster_policy
 from placer.replay.simulation.engine import simulate
 from placer.replay.simulation.network import NETWORK_ASSUMPTION, SharedNetwork
+from placer.solve import Sampling
 
 SYNTHETIC = "synthetic"
 USUAL_POLICIES = ("placer", "slurm-tree", "binpack", "spread")
@@ -42,10 +42,6 @@ _PLAIN_QUEUE = (
     "With no --cluster-policy, jobs queue by priority, with backfill and a reservation for the "
     "first that waits; nothing is preempted, moved or limited by a quota, and no host fails."
 )
-
-
-class _Flags(Schema):
-    seed: Annotated[int, Field(ge=0)]
 
 
 @one_blas_thread()
@@ -66,44 +62,47 @@ def replay_history(
 
     `cluster` holds arguments of `load_fabric`. Ctrl-C returns the policies that have finished.
     """
-    seed, report = validate(_Flags, {"seed": seed}, None).seed, progress or (lambda _: None)
+    seed, report = validate(Sampling, {"seed": seed}, None).seed, progress or (lambda _: None)
     names = _policy_names(policies)
     rules = ClusterPolicy() if cluster_policy is None else load_cluster_policy(cluster_policy)
     report("Reading the history")
-    found, site = _inputs(history, fabric_loader(fabric, cluster), load, jobs, seed)
+    found, fabric = _inputs(history, fabric_loader(fabric, cluster), load, jobs, seed)
     found = found.with_quotas_spelt_as([quota.name for quota in rules.quotas])
-    plans = JobTemplates(site, shapes)
-    placings = {name: placement_policy(name, plans, seed) for name in names}
+    templates = JobTemplates(fabric, shapes)
+    placings = {name: placement_policy(name, templates, seed) for name in names}
     runs: dict[str, PolicyRun] = {}
-    as_run, notes = None, [_PLAIN_QUEUE] * (cluster_policy is None)
+    as_run = None
+    notes = [_PLAIN_QUEUE] if cluster_policy is None else []
     notes += policy_notes(rules, found.jobs)
     try:
         if any(job.hosts for job in found.jobs):
             # A preset's host names are made up, even if they equal real ones.
-            if site.name in presets():
+            if fabric.name in presets():
                 notes.append("The history names hosts; give their --fabric to score jobs as run.")
             else:
                 report("Scoring the jobs as they ran")
-                as_run = score_as_run(found, plans, seed)
+                as_run = score_as_run(found, templates, seed)
                 notes += as_run.assumptions
         for name, placing in placings.items():
-            count = _counter(report, f"{name} ({len(runs) + 1} of {len(names)})", len(found.jobs))
-            network = SharedNetwork(plans, seed)
-            outcomes, timeline = simulate(found.jobs, site, placing, network, rules, seed, count)
+            count = _progress_counter(
+                report, f"{name} ({len(runs) + 1} of {len(names)})", len(found.jobs)
+            )
+            network = SharedNetwork(templates, seed)
+            outcomes, timeline = simulate(found.jobs, fabric, placing, network, rules, seed, count)
             runs[name] = PolicyRun(measure(outcomes, timeline), outcomes, timeline)
     except KeyboardInterrupt:
         if not runs:
             raise
-    offered = offered_load(found, _usable_gpus(site))
+    offered = offered_load(found, _usable_gpus(fabric))
     notes += window_notes(found.jobs, (run.metrics for run in runs.values()))
-    notes += [*plans.assumptions, POLICY_ASSUMPTION, NETWORK_ASSUMPTION]
+    notes += [*templates.assumptions, POLICY_ASSUMPTION, NETWORK_ASSUMPTION]
     return Replay(
         history=found,
-        fabric=site,
+        fabric=fabric,
         offered_load=offered if math.isfinite(offered) else None,
         runs=runs,
         as_run=as_run,
-        assumptions=(*found.assumptions, *site.assumptions, *notes),
+        assumptions=(*found.assumptions, *fabric.assumptions, *notes),
         unfinished=tuple(name for name in names if name not in runs),
     )
 
@@ -167,7 +166,7 @@ def _usable_gpus(fabric: Fabric) -> int:
     return gpus
 
 
-def _counter(report: Progress, label: str, total: int) -> Callable[[int], None]:
+def _progress_counter(report: Progress, label: str, total: int) -> Callable[[int], None]:
     """Reports now and then, since jobs may end thousands of times a second."""
     due = 0.0
 

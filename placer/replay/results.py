@@ -104,7 +104,11 @@ class Replay:
 
 def replay_output(folder: Path) -> Output:
     names = SUMMARY, _OUTCOMES, _TIMELINE
-    return Output("replay", folder, names, lambda: names * starts_with(folder / SUMMARY, _OPENING))
+
+    def look_alikes() -> tuple[str, ...]:
+        return names if starts_with(folder / SUMMARY, _OPENING) else ()
+
+    return Output("replay", folder, names, look_alikes)
 
 
 def _is_measure(name: str) -> bool:

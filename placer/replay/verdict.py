@@ -11,7 +11,7 @@ from placer.solve import MODEL_ERROR
 from placer.units import significant, whole_percent
 
 OURS = "placer"
-_STRAW_MAN = "random"
+_UNRANKED = "random"
 
 
 class PolicyMeans(Schema):
@@ -35,14 +35,16 @@ class ReplayVerdict(Schema):
             f"{x.place}. {x.policy} {_minutes(x.completion_seconds)} ({_minutes(x.queue_seconds)})"
             for x in self.ranking
         )
-        ranked = [f"By mean completion (and wait), in minutes: {places}."] * bool(places)
-        return " ".join([self.decision, *self.reasons, *ranked])
+        sentences = [self.decision, *self.reasons]
+        if places:
+            sentences.append(f"By mean completion (and wait), in minutes: {places}.")
+        return " ".join(sentences)
 
 
 def verdict(runs: Mapping[str, Sequence[JobOutcome]]) -> ReplayVerdict:
     """Against the best other policy by each measure, on the jobs that every policy completed."""
-    runs = {name: run for name, run in runs.items() if name != _STRAW_MAN}
-    lacking = f"There is no verdict: it needs {OURS} and another policy than {_STRAW_MAN}."
+    runs = {name: run for name, run in runs.items() if name != _UNRANKED}
+    lacking = f"There is no verdict: it needs {OURS} and another policy than {_UNRANKED}."
     if len(runs) < 2:
         return ReplayVerdict(decision=lacking)
     is_done = [[each.status == "completed" for each in run] for run in runs.values()]
@@ -51,7 +53,7 @@ def verdict(runs: Mapping[str, Sequence[JobOutcome]]) -> ReplayVerdict:
         return ReplayVerdict(decision="There is no verdict: no job completed under every policy.")
     same = {name: [run[at] for at in common] for name, run in runs.items()}
     ranking = _ranking(same)
-    decision, *reasons = _judgement(ranking) if OURS in runs else [lacking]
+    decision, *reasons = _decide(ranking) if OURS in runs else [lacking]
     if any(each.checkpoint_seconds or each.redone_seconds for x in same.values() for each in x):
         reasons.append("GPU-hours leave out checkpoints and work that failures destroyed.")
     if any(sum(done) > len(common) for done in is_done):
@@ -82,7 +84,7 @@ def _ranking(runs: Mapping[str, Sequence[JobOutcome]]) -> tuple[PolicyMeans, ...
     return tuple(ranking)
 
 
-def _judgement(ranking: Sequence[PolicyMeans]) -> list[str]:
+def _decide(ranking: Sequence[PolicyMeans]) -> list[str]:
     """The decision, and then its reasons."""
     ours = next(each for each in ranking if each.policy == OURS)
     others = [each for each in ranking if each is not ours]

@@ -156,7 +156,7 @@ def test_placer_never_scores_worse_than_best_fit(where, submission, seed):
     ours, theirs = (placement_policy(name, shapes, seed) for name in ("placer", "best-fit"))
     if ours.fits(submission, free := some_free(shapes.fabric, seed)):
         usual = SolveOptions(seed=seed).scorer(shapes.workload(submission), Rules())
-        scorer = sampled_for(ONLINE, shapes.gang(submission).pool, usual)
+        scorer = sampled_for(ONLINE, shapes.prepared(submission).pool, usual)
         placed = [scorer.examine("", x.place(submission, free)) for x in (ours, theirs)]
         assert placed[0].score.seconds <= placed[1].score.seconds
 

@@ -30,7 +30,7 @@ class JobTemplates:
         self.fabric, self._rules_path = fabric, rules_path
         self._rules = () if rules_path is None else load_size_rules(rules_path)
         self._workloads: dict[Hashable, Workload] = {}
-        self._gangs: dict[Hashable, PreparedJob | None] = {}
+        self._prepared: dict[Hashable, PreparedJob | None] = {}
         self._too_big: list[str] = []
 
     @property
@@ -61,12 +61,14 @@ class JobTemplates:
             self._workloads[key] = Workload(training.model.name, training)
         return self._workloads[key]
 
-    def gang(self, job: Submission) -> PreparedJob | None:
+    def prepared(self, job: Submission) -> PreparedJob | None:
         """What a job of several hosts needs; None if the whole cluster cannot hold it."""
-        if (key := self.key(job)) not in self._gangs:
+        if (key := self.key(job)) not in self._prepared:
             could_fit = job.gpus <= self.fabric.free.sum()
-            self._gangs[key] = prepare_job(self.workload(job), self.fabric) if could_fit else None
-        return self._gangs[key]
+            self._prepared[key] = (
+                prepare_job(self.workload(job), self.fabric) if could_fit else None
+            )
+        return self._prepared[key]
 
     def _training(self, job: Submission) -> Job:
         for model, given in self._options(job):

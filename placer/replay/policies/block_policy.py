@@ -8,7 +8,7 @@ import numpy as np
 from placer.arrays import Bools, Ints, occurrence
 from placer.fabric.placement import Placement
 from placer.replay.histories.templates import JobTemplates
-from placer.replay.policies.policy import Policy
+from placer.replay.policies.policy import PlacementPolicy
 from placer.solve import PreparedJob
 from placer.solve.baselines import slurm_block
 from placer.solve.baselines.request import FreePlaceTree, host_domains
@@ -16,7 +16,7 @@ from placer.solve.baselines.request import FreePlaceTree, host_domains
 
 @dataclass(frozen=True, eq=False)
 class _Blocks:
-    """One island as one gang sees it."""
+    """One island as one prepared sees it."""
 
     hosts: Ints  # those that it can use
     block: Ints  # of each; runs are aligned to block 0
@@ -40,7 +40,7 @@ class _Blocks:
         return bool(room[room.argmax()] >= shape.segment)
 
 
-class SlurmBlock(Policy):
+class SlurmBlock(PlacementPolicy):
     """A job waits until an aligned run of blocks holds it, unless none ever could."""
 
     def __init__(self, templates: JobTemplates, seed: int) -> None:
@@ -50,31 +50,33 @@ class SlurmBlock(Policy):
         self._block_hosts = int(np.bincount(cluster.free[0]).argmax())
         self._known: dict[PreparedJob, list[_Blocks]] = {}
 
-    def _islands(self, gang: PreparedJob) -> list[_Blocks]:
-        """Those whose blocks hold the gang when they are empty."""
-        if gang not in self._known:
-            size, found = max(1, self._block_hosts // gang.width), []
-            for island in np.unique(gang.island[gang.can_use]) if not gang.is_pinned else ():
-                inside = gang.island == island
-                hosts = np.flatnonzero(inside & gang.can_use)
+    def _islands(self, prepared: PreparedJob) -> list[_Blocks]:
+        """Those whose blocks hold the prepared when they are empty."""
+        if prepared not in self._known:
+            size, found = max(1, self._block_hosts // prepared.width), []
+            for island in (
+                np.unique(prepared.island[prepared.can_use]) if not prepared.is_pinned else ()
+            ):
+                inside = prepared.island == island
+                hosts = np.flatnonzero(inside & prepared.can_use)
                 block = self._block[hosts] - self._block[inside].min()
                 runs = slurm_block.DEFAULT_RUNS
-                shape = slurm_block.Shape.of(gang.units, size, int(block.max()) + 1, runs)
-                found.append(_Blocks(hosts, block, gang.width, shape))
-            self._known[gang] = [each for each in found if each.holds(gang.can_use)]
-        return self._known[gang]
+                shape = slurm_block.Shape.of(prepared.units, size, int(block.max()) + 1, runs)
+                found.append(_Blocks(hosts, block, prepared.width, shape))
+            self._known[prepared] = [each for each in found if each.holds(prepared.can_use)]
+        return self._known[prepared]
 
-    def holds(self, gang: PreparedJob, idle: Bools) -> bool:
-        islands = self._islands(gang)
-        return any(each.holds(idle) for each in islands) if islands else gang.fits(idle)
+    def holds(self, prepared: PreparedJob, idle: Bools) -> bool:
+        islands = self._islands(prepared)
+        return any(each.holds(idle) for each in islands) if islands else prepared.fits(idle)
 
-    def arrange(self, gang: PreparedJob, free: Bools) -> Placement:
+    def arrange(self, prepared: PreparedJob, free: Bools) -> Placement:
         idle = self.idle(free)
-        if not (blocks := next((x for x in self._islands(gang) if x.holds(idle)), None)):
-            return super().arrange(gang, free)
-        shares = slurm_block.choose(blocks.room(idle), gang.units, blocks.shape)
+        if not (blocks := next((x for x in self._islands(prepared) if x.holds(idle)), None)):
+            return super().arrange(prepared, free)
+        shares = slurm_block.choose(blocks.room(idle), prepared.units, blocks.shape)
         assert shares is not None, "the blocks hold the job"
-        pool = next(x for x in gang.pools(idle, free) if x.hosts[0, 0] in blocks.hosts)
+        pool = next(x for x in prepared.pools(idle, free) if x.hosts[0, 0] in blocks.hosts)
         block = blocks.block[np.searchsorted(blocks.hosts, pool.hosts[:, 0])]
         places = np.flatnonzero(occurrence(block) < shares[block])
         return pool.in_order(places[np.argsort(block[places], kind="stable")])

@@ -15,7 +15,7 @@ from placer.solve.baselines import simple
 from placer.solve.baselines.request import host_domains
 
 
-class Policy:
+class PlacementPolicy:
     """Takes the fullest host that holds a small job, and the nearest spare for a failed host."""
 
     def __init__(self, templates: JobTemplates, seed: int) -> None:
@@ -24,9 +24,8 @@ class Policy:
         self._ones = np.ones(self.fabric.gpus_per_host, dtype=np.float32)
         self.offered = self.count(self.fabric.free)
         self._word = f"u{len(self._ones)}" if len(self._ones) in (1, 2, 4, 8) else ""
-        self._offered_words = (
-            np.ascontiguousarray(self.fabric.free).view(self._word or "u1").ravel()
-        )
+        usable = np.ascontiguousarray(self.fabric.free)
+        self._offered_words = usable.view(self._word or "u1").ravel()
 
     def count(self, free: Bools) -> Floats:
         """Free GPUs by host. A product is several times quicker than a sum along rows."""
@@ -49,8 +48,8 @@ class Policy:
     def fits(self, job: Submission, free: Bools) -> bool:
         if self._is_small(job):
             return bool(self.count(free).max() >= job.gpus)
-        gang = self.templates.gang(job)
-        return gang is not None and self.holds(gang, self.idle(free))
+        prepared = self.templates.prepared(job)
+        return prepared is not None and self.holds(prepared, self.idle(free))
 
     def place(self, job: Submission, free: Bools) -> Placement:
         if not self.fits(job, free):
@@ -60,11 +59,11 @@ class Policy:
             )
         if self._is_small(job):
             counts = self.count(free)
-            host = self.host(np.flatnonzero(counts >= job.gpus), counts)
+            host = self.choose_host(np.flatnonzero(counts >= job.gpus), counts)
             return on_host(self.fabric, host, free, job.gpus)
-        gang = self.templates.gang(job)
-        assert gang, "it fits"
-        found = gang.problem.example if gang.is_pinned else self.arrange(gang, free)
+        prepared = self.templates.prepared(job)
+        assert prepared, "it fits"
+        found = prepared.problem.example if prepared.is_pinned else self.arrange(prepared, free)
         return Placement(self.fabric, found.host, found.gpu)
 
     def repair(self, job: Submission, old: Placement, failed: int, free: Bools) -> Placement | None:
@@ -72,29 +71,29 @@ class Policy:
         free[failed] = False
         if self._is_small(job):
             return self.place(job, free) if self.fits(job, free) else None
-        gang = self.templates.gang(job)
-        if not gang or not len(spares := gang.spares(old, failed, self.idle(free))):
+        prepared = self.templates.prepared(job)
+        if not prepared or not len(spares := prepared.spares(old, failed, self.idle(free))):
             return None
-        return self.mend(gang, old, failed, spares, free)
+        return self.replace_host(prepared, old, failed, spares, free)
 
-    def holds(self, gang: PreparedJob, idle: Bools) -> bool:
-        return gang.fits(idle)
+    def holds(self, prepared: PreparedJob, idle: Bools) -> bool:
+        return prepared.fits(idle)
 
-    def host(self, able: Ints, counts: Floats) -> int:
+    def choose_host(self, able: Ints, counts: Floats) -> int:
         """Of the hosts that hold a small job, the one to take."""
         return int(able[counts[able].argmin()])
 
-    def arrange(self, gang: PreparedJob, free: Bools) -> Placement:
-        return self.in_pool(gang, gang.pools(self.idle(free), free)[0])
+    def arrange(self, prepared: PreparedJob, free: Bools) -> Placement:
+        return self.in_pool(prepared, prepared.pools(self.idle(free), free)[0])
 
-    def in_pool(self, gang: PreparedJob, pool: HostPool) -> Placement:
+    def in_pool(self, prepared: PreparedJob, pool: HostPool) -> Placement:
         return simple.best_fit(pool)
 
-    def mend(
-        self, gang: PreparedJob, old: Placement, failed: int, spares: Ints, free: Bools
+    def replace_host(
+        self, prepared: PreparedJob, old: Placement, failed: int, spares: Ints, free: Bools
     ) -> Placement | None:
-        moved = (gang.moved(old, failed, int(x)) for x in self.spare_order(spares, failed))
-        return next(filter(gang.keeps_rules, moved), None)
+        moved = (prepared.moved(old, failed, int(x)) for x in self.spare_order(spares, failed))
+        return next(filter(prepared.keeps_rules, moved), None)
 
     def spare_order(self, spares: Ints, failed: int) -> Ints:
         labels = host_domains(self.fabric)

@@ -15,8 +15,7 @@ from placer.errors import InputError, quoted, suggest
 from placer.fabric.placement import Placement
 from placer.replay.histories.templates import JobTemplates
 from placer.replay.policies.block_policy import SlurmBlock
-from placer.replay.policies.policy import Policy
-from placer.replay.simulation.records import PlacementPolicy
+from placer.replay.policies.policy import PlacementPolicy
 from placer.solve import (
     ONLINE,
     HostPool,
@@ -35,20 +34,20 @@ POLICY_ASSUMPTION = (
 )
 
 
-class _BestFit(Policy):
-    def host(self, able: Ints, counts: Floats) -> int:
+class _BestFit(PlacementPolicy):
+    def choose_host(self, able: Ints, counts: Floats) -> int:
         able = _least(able, counts[able])
         return int(able[np.bincount(self.group, counts)[self.group[able]].argmin()])
 
 
-class _Placer(Policy):
+class _Placer(PlacementPolicy):
     @functools.cached_property
     def _is_sound(self) -> Bools:
         """Whether gangs can count on a host."""
         return np.logical_and(self.fabric.free.all(axis=1), self.fabric.nic_up.all(axis=1))
 
-    def host(self, able: Ints, counts: Floats) -> int:
-        """One that no gang could use, or else one from the groups with the fewest that could."""
+    def choose_host(self, able: Ints, counts: Floats) -> int:
+        """One that no prepared could use, or else one from the groups with the fewest that could."""
         is_ready = (counts >= self.offered) & self._is_sound
         able = _least(able, counts[able] + is_ready[able])
         for labels in host_domains(self.fabric):
@@ -58,40 +57,40 @@ class _Placer(Policy):
                 able = _least(able, ready + is_whole * len(labels))
         return int(able[0])
 
-    def in_pool(self, gang: PreparedJob, pool: HostPool) -> Placement:
-        problem = replace(gang.problem, pools=[pool])
+    def in_pool(self, prepared: PreparedJob, pool: HostPool) -> Placement:
+        problem = replace(prepared.problem, pools=[pool])
         return place(problem, ONLINE, SolveOptions(seed=self.seed)).chosen.placement
 
-    def mend(
-        self, gang: PreparedJob, old: Placement, failed: int, spares: Ints, free: Bools
+    def replace_host(
+        self, prepared: PreparedJob, old: Placement, failed: int, spares: Ints, free: Bools
     ) -> Placement | None:
-        outage = LostHost(gang, old, failed, spares, free)
+        outage = LostHost(prepared, old, failed, spares, free)
         found = repair_placement(outage, ONLINE, SolveOptions(seed=self.seed))
         return found.best.chosen.placement if found else None
 
 
-class _NameOrder(Policy):
-    def host(self, able: Ints, counts: Floats) -> int:
+class _NameOrder(PlacementPolicy):
+    def choose_host(self, able: Ints, counts: Floats) -> int:
         return int(able[0])
 
-    def arrange(self, gang: PreparedJob, free: Bools) -> Placement:
-        pools = gang.pools(self.idle(free), free)
+    def arrange(self, prepared: PreparedJob, free: Bools) -> Placement:
+        pools = prepared.pools(self.idle(free), free)
         return simple.name_order(min(pools, key=lambda pool: pool.hosts[0, 0]))
 
     def spare_order(self, spares: Ints, failed: int) -> Ints:
         return spares
 
 
-class _Random(Policy):
+class _Random(PlacementPolicy):
     @functools.cached_property
     def _random(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
 
-    def host(self, able: Ints, counts: Floats) -> int:
+    def choose_host(self, able: Ints, counts: Floats) -> int:
         return int(able[self._random.integers(len(able))])
 
-    def arrange(self, gang: PreparedJob, free: Bools) -> Placement:
-        pools = gang.pools(self.idle(free), free)
+    def arrange(self, prepared: PreparedJob, free: Bools) -> Placement:
+        pools = prepared.pools(self.idle(free), free)
         pool = pools[self._random.integers(len(pools))]
         return simple.random_order(pool, int(self._random.integers(2**32)))
 
@@ -100,26 +99,26 @@ class _Random(Policy):
 
 
 class _Binpack(_BestFit):
-    def in_pool(self, gang: PreparedJob, pool: HostPool) -> Placement:
+    def in_pool(self, prepared: PreparedJob, pool: HostPool) -> Placement:
         """The fullest leaf groups first, however many that takes."""
         group = self.group[pool.hosts[:, 0]]
         return pool.in_order(np.lexsort((group, np.bincount(group)[group])))
 
 
-class _Spread(Policy):
-    def host(self, able: Ints, counts: Floats) -> int:
+class _Spread(PlacementPolicy):
+    def choose_host(self, able: Ints, counts: Floats) -> int:
         able = _least(able, -counts[able])
         taken = np.bincount(self.group, self.offered - counts)
         return int(able[taken[self.group[able]].argmin()])
 
-    def arrange(self, gang: PreparedJob, free: Bools) -> Placement:
+    def arrange(self, prepared: PreparedJob, free: Bools) -> Placement:
         """A host from each leaf group in turn, the emptiest first."""
-        pool = gang.pools(self.idle(free), free)[-1]
+        pool = prepared.pools(self.idle(free), free)[-1]
         group = self.group[pool.hosts[:, 0]]
         return pool.in_order(np.lexsort((group, -np.bincount(group)[group], occurrence(group))))
 
 
-class _OnTree(Policy):
+class _OnTree(PlacementPolicy):
     """A scheduler that counts free hosts in a tree."""
 
     def __init__(
@@ -131,14 +130,14 @@ class _OnTree(Policy):
         super().__init__(templates, seed)
         self._choose = choose
 
-    def in_pool(self, gang: PreparedJob, pool: HostPool) -> Placement:
-        places = self._choose(SchedulerRequest(pool).tree, gang.units)
+    def in_pool(self, prepared: PreparedJob, pool: HostPool) -> Placement:
+        places = self._choose(SchedulerRequest(pool).tree, prepared.units)
         assert places is not None, "the island holds the job"
         return pool.in_order(places)
 
 
-class _Arnold(Policy):
-    def in_pool(self, gang: PreparedJob, pool: HostPool) -> Placement:
+class _Arnold(PlacementPolicy):
+    def in_pool(self, prepared: PreparedJob, pool: HostPool) -> Placement:
         return next(arnold.arnold(SchedulerRequest(pool, self.seed)), None) or simple.best_fit(pool)
 
 
@@ -164,6 +163,6 @@ POLICIES = tuple(_POLICIES)
 
 
 def placement_policy(name: str, templates: JobTemplates, seed: int = 0) -> PlacementPolicy:
-    if not (make := _POLICIES.get(name.strip().lower().replace("_", "-"))):
+    if not (make := _POLICIES.get(name)):
         raise InputError(f"There is no --policy {quoted(name)}; {suggest(name, POLICIES)}")
     return make(templates, seed)

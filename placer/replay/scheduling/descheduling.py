@@ -9,9 +9,9 @@ import numpy as np
 
 from placer.arrays import Bools
 from placer.fabric.placement import Placement
+from placer.replay.policies.policy import PlacementPolicy
 from placer.replay.simulation.cluster import Cluster
 from placer.replay.simulation.occupancy import Occupancy
-from placer.replay.simulation.records import PlacementPolicy
 from placer.replay.simulation.tasks import JobRun, Task
 
 MAX_CHOICES = 2_000  # sets of groups that one search looks at

@@ -9,11 +9,13 @@ from typing import Any
 
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
+from placer.replay.policies.policy import PlacementPolicy
 from placer.replay.scheduling.cluster_policy import ClusterPolicy
 from placer.replay.scheduling.job_queue import JobQueue
 from placer.replay.scheduling.quotas import Quotas
+from placer.replay.simulation.network import SharedNetwork
 from placer.replay.simulation.occupancy import Occupancy
-from placer.replay.simulation.records import JobSpeed, NetworkModel, PlacementPolicy
+from placer.replay.simulation.records import JobSpeed
 from placer.replay.simulation.tasks import JobRun, Task
 
 MAX_SETBACKS = 100
@@ -32,7 +34,11 @@ class Event(enum.IntEnum):
 
 class Cluster:
     def __init__(
-        self, fabric: Fabric, placing: PlacementPolicy, network: NetworkModel, policy: ClusterPolicy
+        self,
+        fabric: Fabric,
+        placing: PlacementPolicy,
+        network: SharedNetwork,
+        policy: ClusterPolicy,
     ) -> None:
         self.placing, self.policy, self._network = placing, policy, network
         self.gpus = Occupancy(fabric)
@@ -46,14 +52,14 @@ class Cluster:
         self._serial = itertools.count()
         self._alarm = -math.inf
 
-    def at(self, time: float, event: Event, subject: object = None) -> None:
+    def add_event(self, time: float, event: Event, subject: object = None) -> None:
         heapq.heappush(self.events, (time, event, next(self._serial), subject))
 
     def wake_at(self, time: float) -> None:
         """Have the queue looked at again by then."""
         if not self.now < self._alarm <= time:
             self._alarm = time
-            self.at(time, Event.ALARM)
+            self.add_event(time, Event.ALARM)
 
     def submit(self, task: Task) -> None:
         self.quotas.ask(task, +1)
@@ -74,11 +80,11 @@ class Cluster:
         outcome.placement = placement
         run = self._runs[task.job.job_id] = JobRun(task, placement, self.now, self.now + restore)
         self.gpus.take(run)
-        self._book(task, +1)
+        self._count_in_quota(task, +1)
         weight = policy.bandwidth_weight(task.job.priority)
         weight = policy.best_effort.bandwidth_weight if task.is_best_effort else weight
-        self._set_paces(
-            {task.job.job_id: run.pace, **self._network.start(task.job, placement, weight)}
+        self._set_speeds(
+            {task.job.job_id: run.speed, **self._network.start(task.job, placement, weight)}
         )
 
     def evict(self, run: JobRun) -> None:
@@ -87,7 +93,7 @@ class Cluster:
         has_news = run.task.done > run.task.saved
         run.is_leaving = True
         run.due = self.now + (self.policy.checkpoints.save_seconds if has_news else 0)
-        self.at(run.due, Event.DUE, run)
+        self.add_event(run.due, Event.DUE, run)
         self.vacated_at = max(self.vacated_at, run.due)
         self.gpus.leaving[run.placement.host, run.placement.gpu] = True
         self.quotas.use(run.task, -1)
@@ -96,14 +102,14 @@ class Cluster:
         """Keep GPUs, and room in its quota, for a job that starts at that time."""
         task.promise = placement
         self.gpus.promise(placement, time + self.expected_seconds(task))
-        self._book(task, +1)
-        self.at(time, Event.LAUNCH, task)
+        self._count_in_quota(task, +1)
+        self.add_event(time, Event.LAUNCH, task)
 
     def launch(self, task: Task) -> None:
         placement, task.promise = task.promise, None
         assert placement is not None
         self.gpus.promise(placement, None)
-        self._book(task, -1)
+        self._count_in_quota(task, -1)
         if self.gpus.working[placement.host, placement.gpu].all():
             self.start(task, placement)
         else:
@@ -161,7 +167,7 @@ class Cluster:
         self.gpus.count_outage(host, change)
         self.quotas.set_working(self.gpus.working_gpus)
 
-    def _book(self, task: Task, sign: int) -> None:
+    def _count_in_quota(self, task: Task, sign: int) -> None:
         self.quotas.use(task, sign)
         self.quotas.hold(task, sign)
 
@@ -173,17 +179,17 @@ class Cluster:
         self.quotas.hold(run.task, -1)
         if not run.is_leaving:
             self.quotas.use(run.task, -1)
-        self._set_paces(self._network.stop(run.task.job))
+        self._set_speeds(self._network.stop(run.task.job))
 
-    def _set_paces(self, paces: Mapping[str, JobSpeed]) -> None:
-        for job_id, pace in paces.items():
+    def _set_speeds(self, speeds: Mapping[str, JobSpeed]) -> None:
+        for job_id, speed in speeds.items():
             run = self._runs.get(job_id)
             if run is not None and not run.is_leaving:
                 run.advance(self.now)
-                run.pace = pace
+                run.speed = speed
                 run.due = run.completion()
                 if run.due < math.inf:
-                    self.at(run.due, Event.DUE, run)
+                    self.add_event(run.due, Event.DUE, run)
 
     def _wait(self, task: Task) -> None:
         task.waiting_since = self.now

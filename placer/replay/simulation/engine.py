@@ -8,12 +8,14 @@ import numpy as np
 
 from placer.fabric.graph import Fabric
 from placer.replay.histories.history import Submission
+from placer.replay.policies.policy import PlacementPolicy
 from placer.replay.scheduling.cluster_policy import ClusterPolicy
 from placer.replay.scheduling.descheduling import Descheduler
 from placer.replay.scheduling.scheduler import QueueScheduler
 from placer.replay.simulation.cluster import Cluster, Event
 from placer.replay.simulation.host_failures import outages
-from placer.replay.simulation.records import JobOutcome, NetworkModel, PlacementPolicy, Timeline
+from placer.replay.simulation.network import SharedNetwork
+from placer.replay.simulation.records import JobOutcome, Timeline
 from placer.replay.simulation.tasks import Task
 
 MAX_IDLE_FAILURES = 1_000
@@ -25,7 +27,7 @@ def simulate(
     jobs: Sequence[Submission],
     fabric: Fabric,
     placing: PlacementPolicy,
-    network: NetworkModel,
+    network: SharedNetwork,
     policy: ClusterPolicy,
     seed: int,
     progress: Progress | None = None,
@@ -46,17 +48,17 @@ class Engine:
         self._fits: dict[object, bool] = {}
         self._rows: list[tuple[float, ...]] = []
 
-        def standing(job: Submission) -> tuple[bool, int]:
+        def priority_class(job: Submission) -> tuple[bool, int]:
             return not (job.is_best_effort and cluster.policy.best_effort.enabled), job.priority
 
-        levels = {key: at for at, key in enumerate(sorted(set(map(standing, jobs))))}
+        levels = {key: at for at, key in enumerate(sorted(set(map(priority_class, jobs))))}
         self._scheduler = QueueScheduler(cluster, sum(not is_regular for is_regular, _ in levels))
         self._descheduler = Descheduler(cluster)
         for at, outcome in enumerate(sorted(self._outcomes, key=lambda one: one.job.submit)):
-            job, key = outcome.job, standing(outcome.job)
+            job, key = outcome.job, priority_class(outcome.job)
             quota, level = cluster.quotas.index(job), levels[key]
             task = Task(job, outcome, level, (-level, at), quota, is_best_effort=not key[0])
-            cluster.at(job.submit, Event.SUBMISSION, task)
+            cluster.add_event(job.submit, Event.SUBMISSION, task)
         self._await_failure()
 
     def run(self, progress: Progress | None = None) -> tuple[list[JobOutcome], Timeline]:
@@ -103,12 +105,12 @@ class Engine:
         elif event is Event.FAILURE:
             self._give_up_if_hopeless()
             cluster.fail(subject.host)
-            cluster.at(subject.end, Event.RECOVERY, subject.host)
+            cluster.add_event(subject.end, Event.RECOVERY, subject.host)
             self._await_failure()
 
     def _await_failure(self) -> None:
         if (outage := next(self._outages, None)) is not None:
-            self._cluster.at(outage.start, Event.FAILURE, outage)
+            self._cluster.add_event(outage.start, Event.FAILURE, outage)
 
     def _refusal(self, job: Submission) -> str:
         """Why the job could not start even on the empty cluster, if so."""

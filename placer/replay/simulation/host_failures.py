@@ -13,13 +13,13 @@ from placer.replay.scheduling.cluster_policy import Failures
 HOUR = 3600
 
 
-class ListedOutage(NamedTuple):
+class HostOutage(NamedTuple):
     start: float
     host: int
     end: float
 
 
-def outages(failures: Failures, fabric: Fabric, seed: int) -> Iterator[ListedOutage]:
+def outages(failures: Failures, fabric: Fabric, seed: int) -> Iterator[HostOutage]:
     """In order of time; endless if there is an MTBF."""
     listed = []
     for failure in failures.listed:
@@ -29,11 +29,11 @@ def outages(failures: Failures, fabric: Fabric, seed: int) -> Iterator[ListedOut
                 f"lacks; {suggest(failure.host, fabric.hosts)}"
             )
         end = failure.at_seconds + HOUR * (failure.repair_hours or failures.repair_hours)
-        listed.append(ListedOutage(failure.at_seconds, fabric.host_index[failure.host], end))
+        listed.append(HostOutage(failure.at_seconds, fabric.host_index[failure.host], end))
     return heapq.merge(sorted(listed), _drawn(failures, len(fabric.hosts), seed))
 
 
-def _drawn(failures: Failures, hosts: int, seed: int) -> Iterator[ListedOutage]:
+def _drawn(failures: Failures, hosts: int, seed: int) -> Iterator[HostOutage]:
     if failures.mtbf_hours is None:
         return
     random, mean = np.random.default_rng(seed), failures.mtbf_hours * HOUR
@@ -42,4 +42,4 @@ def _drawn(failures: Failures, hosts: int, seed: int) -> Iterator[ListedOutage]:
         start, host = coming[0]
         end = start + failures.repair_hours * HOUR
         heapq.heapreplace(coming, (end + random.exponential(mean), host))
-        yield ListedOutage(start, host, end)
+        yield HostOutage(start, host, end)

@@ -10,21 +10,16 @@ from placer.arrays import Floats, relabel
 from placer.fabric.placement import Placement
 from placer.replay.histories.history import Submission
 from placer.replay.histories.templates import JobTemplates
-from placer.replay.simulation.records import JobSpeed
+from placer.replay.simulation.records import FULL_SPEED, JobSpeed
 from placer.score.timing.link_use import LinkUse, link_use
 from placer.score.timing.tenants import slowdown_by_priority
-from placer.solve import (
-    ONLINE,
-    SolveOptions,
-    place,
-)
+from placer.solve import ONLINE, SolveOptions, place
 
 NETWORK_ASSUMPTION = (
     "Jobs are not in step: each loads a link by its bytes per step over its step time alone, and "
     "a link that others load by s, weighted by priority, runs at 1 / (1 + s) of its speed, or "
     "at what they leave."
 )
-_FULL_SPEED = JobSpeed(1, 1, 0)
 
 
 @dataclass(eq=False)
@@ -35,7 +30,7 @@ class _Sharer:
     weight: float
     claim: Floats  # its share of each of its links, times its weight
     full_seconds: float
-    pace: JobSpeed
+    speed: JobSpeed
 
 
 class SharedNetwork:
@@ -56,24 +51,24 @@ class SharedNetwork:
         self, job: Submission, placement: Placement, weight: float = 1
     ) -> dict[str, JobSpeed]:
         if placement.host[0] == placement.host[-1]:
-            return {job.job_id: _FULL_SPEED}
+            return {job.job_id: FULL_SPEED}
         if (wiring := self._wiring(job, placement)) in self._under_leaves:
             return {job.job_id: self._under_leaves[wiring]}
         use = link_use(self._templates.workload(job), placement, self._seed)
-        full, alone = min(use.unhindered_seconds, self._best(job)), use.seconds()
-        pace = JobSpeed(full / alone, full / alone, use.cross_spine_bytes / full)
+        full, alone = min(use.unhindered_seconds, self._best_step_seconds(job)), use.seconds()
+        speed = JobSpeed(full / alone, full / alone, use.cross_spine_bytes / full)
         if not len(use.links):
             if self._fabric.switches.is_whole:
-                self._under_leaves[wiring] = pace
-            return {job.job_id: pace}
+                self._under_leaves[wiring] = speed
+            return {job.job_id: speed}
         claim = use.shares(self._fabric, alone) * weight
-        self._sharers[job.job_id] = _Sharer(use, weight, claim, full, pace)
+        self._sharers[job.job_id] = _Sharer(use, weight, claim, full, speed)
         self._claimed[use.links] += claim
         self._loaded[use.links] += claim / weight
         self._user_count[use.links] += 1
         for link in use.links.tolist():
             self._users[link].add(job.job_id)
-        return {job.job_id: pace} | self._retime(use.links.tolist())
+        return {job.job_id: speed} | self._retime(use.links.tolist())
 
     def stop(self, job: Submission) -> dict[str, JobSpeed]:
         if not (sharer := self._sharers.pop(job.job_id, None)):
@@ -98,20 +93,20 @@ class SharedNetwork:
             others = np.maximum(self._claimed[own] - sharer.claim, 0) * (self._user_count[own] > 1)
             sent = self._loaded[own] - sharer.claim / sharer.weight
             slowdown = slowdown_by_priority(others / sharer.weight, sent, self._outside[own])
-            speed = sharer.full_seconds / sharer.use.seconds(slowdown)
-            if speed != sharer.pace.speed:
-                changed[job_id] = sharer.pace = replace(sharer.pace, speed=speed)
+            current = sharer.full_seconds / sharer.use.seconds(slowdown)
+            if current != sharer.speed.current:
+                changed[job_id] = sharer.speed = replace(sharer.speed, current=current)
         return changed
 
-    def _best(self, job: Submission) -> float:
+    def _best_step_seconds(self, job: Submission) -> float:
         """A step on the best hosts of the empty cluster, so that split racks count as a loss."""
         if (key := self._templates.key(job)) not in self._best_seconds:
             seconds = np.inf
-            if gang := self._templates.gang(job):
-                best = gang.problem.example
-                if gang.pool.has_racks:
-                    best = place(gang.problem, ONLINE, SolveOptions()).chosen.placement
-                seconds = link_use(gang.workload, best, self._seed).unhindered_seconds
+            if prepared := self._templates.prepared(job):
+                best = prepared.problem.example
+                if prepared.pool.has_racks:
+                    best = place(prepared.problem, ONLINE, SolveOptions()).chosen.placement
+                seconds = link_use(prepared.workload, best, self._seed).unhindered_seconds
             self._best_seconds[key] = seconds
         return self._best_seconds[key]
 

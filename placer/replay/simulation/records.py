@@ -1,45 +1,23 @@
 """What the event loop asks of a cluster, and what it reports."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
-from placer.arrays import Bools, Floats
+from placer.arrays import Floats
 from placer.fabric.placement import Placement
 from placer.replay.histories.history import Submission
-
-
-class PlacementPolicy(Protocol):
-    """Chooses GPUs. `free` is by host and GPU, and is never changed or kept."""
-
-    def fits(self, job: Submission, free: Bools) -> bool:
-        """Whether `place` would succeed. Quick; true for one job means true with more free."""
-
-    def shape(self, job: Submission) -> object:
-        """Jobs of equal shape fit in the same cases."""
-
-    def place(self, job: Submission, free: Bools) -> Placement: ...
-
-    def repair(self, job: Submission, old: Placement, failed: int, free: Bools) -> Placement | None:
-        """The same placement with that host replaced from `free`, which lacks the job's GPUs."""
 
 
 @dataclass(frozen=True)
 class JobSpeed:
     """Speeds are shares of full speed."""
 
-    speed: float  # beside the jobs that run now
+    current: float  # beside the jobs that run now
     alone: float  # on the same GPUs, with the network to itself
     cross_spine_bytes: float  # for each second of work at full speed
 
 
-class NetworkModel(Protocol):
-    """The running jobs' speeds. Each method returns the paces that changed, by job id."""
-
-    def start(self, job: Submission, placement: Placement, weight: float) -> Mapping[str, JobSpeed]:
-        """`weight` is the job's share of a contended link, against the others' weights."""
-
-    def stop(self, job: Submission) -> Mapping[str, JobSpeed]: ...
+FULL_SPEED = JobSpeed(1, 1, 0)
 
 
 @dataclass(eq=False)

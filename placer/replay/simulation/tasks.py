@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from placer.fabric.placement import Placement
 from placer.replay.histories.history import Submission
-from placer.replay.simulation.records import JobOutcome, JobSpeed
+from placer.replay.simulation.records import FULL_SPEED, JobOutcome, JobSpeed
 
 
 @dataclass(eq=False)
@@ -48,25 +48,25 @@ class JobRun:
     placement: Placement
     counted_to: float
     works_from: float
-    pace: JobSpeed = JobSpeed(1, 1, 0)  # noqa: RUF009
+    speed: JobSpeed = FULL_SPEED
     is_leaving: bool = False
     due: float = math.inf  # when it completes, or has saved
 
     def advance(self, now: float) -> None:
-        """Account for the time since the last call, during which the pace was constant."""
-        outcome, pace = self.task.outcome, self.pace
+        """Account for the time since the last call, during which the speed was constant."""
+        outcome, speed = self.task.outcome, self.speed
         elapsed = now - self.counted_to
         working = 0 if self.is_leaving else max(0, now - max(self.counted_to, self.works_from))
-        work = working * pace.speed
-        if_alone = work / pace.alone if pace.alone else working
+        work = working * speed.current
+        if_alone = work / speed.alone if speed.alone else working
         outcome.checkpoint_seconds += elapsed - working
         outcome.placement_seconds += if_alone - work
-        outcome.contention_seconds += working - if_alone if pace.speed != pace.alone else 0
-        outcome.cross_spine_bytes += work * pace.cross_spine_bytes
+        outcome.contention_seconds += working - if_alone if speed.current != speed.alone else 0
+        outcome.cross_spine_bytes += work * speed.cross_spine_bytes
         self.task.done += work
         self.counted_to = now
 
     def completion(self) -> float:
-        if self.pace.speed <= 0:
+        if self.speed.current <= 0:
             return math.inf
-        return max(self.counted_to, self.works_from) + self.task.work_left / self.pace.speed
+        return max(self.counted_to, self.works_from) + self.task.work_left / self.speed.current

@@ -67,22 +67,22 @@ class OneLink:
         if len({host for host, _ in gpus}) == 1:
             return self._report({job.job_id: JobSpeed(1, 1, 0)})
         self.weights[job.job_id] = weight
-        return self._paces()
+        return self._speeds()
 
     def stop(self, job):
         self.open.pop(job.job_id).end = self.clock()
-        return self._paces() if self.weights.pop(job.job_id, None) else {}
+        return self._speeds() if self.weights.pop(job.job_id, None) else {}
 
-    def _paces(self):
+    def _speeds(self):
         total = sum(self.weights.values())
         shares = {name: w / total if self.is_shared else 1 for name, w in self.weights.items()}
         return self._report(
             {n: JobSpeed(self.alone * s, self.alone, 10) for n, s in shares.items()}
         )
 
-    def _report(self, paces):
-        self.speeds += [(self.clock(), name, pace.speed) for name, pace in paces.items()]
-        return paces
+    def _report(self, speeds):
+        self.speeds += [(self.clock(), name, speed.current) for name, speed in speeds.items()]
+        return speeds
 
 
 class Replayed(NamedTuple):

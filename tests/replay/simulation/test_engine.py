@@ -107,7 +107,7 @@ def test_a_reservation_suits_a_job_that_needs_one_leaf():
     assert (run.jobs["pair"].start, run.jobs["late"].placement.hosts) == (100, ["h2"])
 
 
-def test_an_end_moves_with_the_pace():
+def test_an_end_moves_with_the_speed():
     # "a" does 50 s of work by 100. Both then go at 1/4 until "b" has its 25 s, at 200.
     # The last 25 s of "a" take 50.
     run = replay([job("a", 0, 100, 2), job("b", 100, 25, 2)], network=OneLink(0.5, True))

@@ -37,11 +37,11 @@ def test_two_jobs_run_as_evaluate_scores_them_with_a_background(routing, fail, e
     assert full < alone.step_seconds * 0.9 < shared.step_seconds * 0.8
 
     network.start(A, ours, 1)
-    pace = network.start(B, on_hosts(fabric, 1, 4), 1)["a"]
-    assert pace.alone == pytest.approx(full / alone.step_seconds, rel=error)
-    assert pace.speed == pytest.approx(full / shared.step_seconds, rel=error)
-    assert pace.cross_spine_bytes == pytest.approx(alone.cross_spine_bytes / full)
-    assert network.stop(B) == {"a": JobSpeed(pace.alone, pace.alone, pace.cross_spine_bytes)}
+    speed = network.start(B, on_hosts(fabric, 1, 4), 1)["a"]
+    assert speed.alone == pytest.approx(full / alone.step_seconds, rel=error)
+    assert speed.current == pytest.approx(full / shared.step_seconds, rel=error)
+    assert speed.cross_spine_bytes == pytest.approx(alone.cross_spine_bytes / full)
+    assert network.stop(B) == {"a": JobSpeed(speed.alone, speed.alone, speed.cross_spine_bytes)}
 
 
 def test_a_weight_counts_as_that_many_neighbours():
@@ -50,10 +50,10 @@ def test_a_weight_counts_as_that_many_neighbours():
     heavy.start(A, on_hosts(fabric, 0, 3), 3)
     weighted = heavy.start(B, on_hosts(fabric, 1, 4), 6)
     two.start(A, on_hosts(fabric, 0, 3), 1)
-    beside_one = two.start(B, on_hosts(fabric, 1, 4), 1)["a"].speed
-    beside_two = two.start(C, on_hosts(fabric, 2, 5), 1)["a"].speed
-    assert weighted["a"].speed == pytest.approx(beside_two)
-    assert beside_two < beside_one < weighted["b"].speed < weighted["b"].alone
+    beside_one = two.start(B, on_hosts(fabric, 1, 4), 1)["a"].current
+    beside_two = two.start(C, on_hosts(fabric, 2, 5), 1)["a"].current
+    assert weighted["a"].current == pytest.approx(beside_two)
+    assert beside_two < beside_one < weighted["b"].current < weighted["b"].alone
 
 
 def test_no_weight_takes_more_than_its_job_sends():
@@ -62,7 +62,7 @@ def test_no_weight_takes_more_than_its_job_sends():
     def speed_beside(weight):
         network = SharedNetwork(shapes, 0)
         network.start(A, on_hosts(fabric, 0, 3), 1)
-        return network.start(B, on_hosts(fabric, 1, 4), weight)["a"].speed
+        return network.start(B, on_hosts(fabric, 1, 4), weight)["a"].current
 
     assert speed_beside(1e6) == pytest.approx(speed_beside(1e3))
     assert speed_beside(1e3) < speed_beside(1)
@@ -90,8 +90,8 @@ def test_pinned_paths_are_scored_as_plan_scores_them():
     shapes = JobTemplates(fabric := cluster([2, 2], uplinks=3, routing="pinned"))
     placements = on_hosts(fabric, 0, 1), on_hosts(fabric, 0, 2)
     full, split = (placer.evaluate(shapes.workload(A), x).score.step_seconds for x in placements)
-    pace = SharedNetwork(shapes, 0).start(A, placements[1], 1)["a"]
-    assert pace.alone == pytest.approx(full / split)
+    speed = SharedNetwork(shapes, 0).start(A, placements[1], 1)["a"]
+    assert speed.alone == pytest.approx(full / split)
 
 
 SHAPES = JobTemplates(cluster([3, 3, 2], uplinks=2))
@@ -104,12 +104,14 @@ def test_speeds_depend_on_who_runs_and_not_on_what_came_before(hosts, toggles):
         placement = on_hosts(SHAPES.fabric, *hosts[2 * at : 2 * at + 2])
         return network.start(job(16, str(at), **SHORT_STEPS), placement, 1 + at)
 
-    network, paces = SharedNetwork(SHAPES, 0), {}
+    network, speeds = SharedNetwork(SHAPES, 0), {}
     for at in toggles:
-        paces |= network.stop(job(16, str(at))) if paces.pop(str(at), None) else start(network, at)
+        speeds |= (
+            network.stop(job(16, str(at))) if speeds.pop(str(at), None) else start(network, at)
+        )
     fresh, expected = SharedNetwork(SHAPES, 0), {}
-    for name in sorted(paces):
+    for name in sorted(speeds):
         expected |= start(fresh, int(name))
-    speeds = {name: pace.speed for name, pace in paces.items()}
-    assert speeds == pytest.approx({name: pace.speed for name, pace in expected.items()})
-    assert all(0 < pace.speed <= pace.alone <= 1 for pace in paces.values())
+    current = {name: speed.current for name, speed in speeds.items()}
+    assert current == pytest.approx({name: speed.current for name, speed in expected.items()})
+    assert all(0 < speed.current <= speed.alone <= 1 for speed in speeds.values())
