@@ -1,1 +1,1 @@
-"""Plans: making, judging, saving, repairing and verifying them."""
+"""Makes, scores, saves, repairs and verifies plans."""

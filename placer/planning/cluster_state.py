@@ -22,7 +22,7 @@ Plans = Plan | PathLike | Iterable[Plan | PathLike]
 
 
 def read_plans(sources: Plans | None) -> dict[str, Plan]:
-    """The --background plans, by the names that messages give them."""
+    """Load the --background plans, keyed by the names that messages give them."""
     listed = [sources] if isinstance(sources, Plan | str | os.PathLike) else sources or ()
     plans: dict[str, Plan] = {}
     for at, source in enumerate(listed, 1):
@@ -74,7 +74,7 @@ def big_enough_for_all(
     spares: int,
     others: dict[str, Plan],
 ) -> Fabric:
-    """Load a preset again, with the other plans' hosts, and beside them room for this job."""
+    """Grow a preset until it has the other plans' hosts and room for this job beside them."""
     reach = held = 0
     for plan in others.values():
         theirs = plan.placement.fabric
@@ -88,7 +88,7 @@ def big_enough_for_all(
 def with_failures_and_tenants(
     fabric: Fabric, fail: str | Sequence[str] | None, others: dict[str, Plan]
 ) -> Fabric:
-    """Failures come first, since the other jobs' traffic goes round them too."""
+    """Take out the failed parts, then add the other jobs, whose traffic avoids those parts too."""
     if not (fail or others):
         return fabric
     neighbours = [
@@ -107,7 +107,7 @@ def with_failures_and_tenants(
 
 
 def _differences(theirs: Fabric, ours: Fabric) -> list[tuple[str, str]]:
-    """Size is left out, since a preset grows to hold every job."""
+    """List how two fabrics differ, apart from size: a preset grows to hold every job."""
     # One leaf group may need no uplinks.
     facts = list(zip(_facts(theirs), _facts(ours), strict=False))
     # One site's files go by many names, such as slurm, topology.conf and fabric.toml.
@@ -131,10 +131,10 @@ def _facts(fabric: Fabric) -> list[str]:
 
 
 def without_shared_hosts(fabric: Fabric, image: str | None, own: Bools | None = None) -> Fabric:
-    """job.sbatch asks for whole hosts, so Slurm would run two jobs that share one in turn.
+    """Rule out the hosts that other jobs partly hold, except this job's `own`.
 
-    In an allocation, or with an image for Kubernetes, a job is launched without that file.
-    The hosts that it holds already, `own`, stay.
+    job.sbatch asks for whole hosts, so Slurm would run two jobs that share one in turn. In an
+    allocation, or with an image for Kubernetes, a job is launched without that file.
     """
     if fabric.is_allocated or image or not (jobs := neighbours_of(fabric)):
         return fabric
@@ -151,7 +151,7 @@ def without_shared_hosts(fabric: Fabric, image: str | None, own: Bools | None = 
 def fabric_now(
     plan: Plan, available: HostSource | None, exclude: HostSource | None, partition: str | None
 ) -> Fabric:
-    """A plan's fabric with other hosts free. With no `available`, those that were free then."""
+    """Return a plan's fabric with the `available` hosts free, or else those that were then."""
     fabric = plan.placement.fabric
     if available is not None:
         works = fabric.nic_up.any(axis=1) & ~np.isin(fabric.hosts, plan.failed)

@@ -1,4 +1,4 @@
-"""Judges a placement that is given."""
+"""Scores a placement that is given."""
 
 from collections.abc import Iterable, Sequence
 
@@ -44,7 +44,31 @@ def evaluate(
     worst_failures: bool = False,
     progress: Progress | None = None,
 ) -> Evaluation:
-    """Score a placement, or a ranks.csv, plan.json or hostfile, and list the rules it breaks."""
+    """Score a given placement, and list the hard rules that it breaks.
+
+    Parameters
+    ----------
+    workload
+        From `load_workload`, `load_trace` or `load_traffic`.
+    ranks
+        A `Placement`, or the path of a ranks.csv, plan.json or hostfile.
+    fabric
+        A `Fabric`, a file, or a preset's name. A `Placement` defaults to its own.
+    baselines
+        The baselines to score beside it.
+    seed, samples, ranks_per_host, fail, background, worst_failures, progress
+        As for `plan`.
+
+    Returns
+    -------
+    Evaluation
+        A broken rule is listed in its `violations`, and raises no error.
+
+    Raises
+    ------
+    InputError
+        If a file or an argument is wrong, or the placement does not match the job or the fabric.
+    """
     flags = validate(SolveOptions, {"seed": seed, "samples": samples}, None)
     rules = validate(Rules, {"ranks_per_host": ranks_per_host}, None)
     names = baseline_names(baselines)
@@ -81,7 +105,7 @@ def evaluate(
 
 
 def quick_evaluation(workload: Workload, fabric: Fabric | PathLike | None) -> Evaluation:
-    """The best-fit placement, or failing that any valid one, with no search."""
+    """Score the best-fit placement, or failing that any valid one, without a search."""
     workload, cluster = read_inputs(workload, fabric, Rules())
     if workload.job:
         refuse_if_too_big(workload.job, cluster)
@@ -108,7 +132,7 @@ def _read_placement(
 def _moved_to(
     placement: Placement, fabric: Fabric, workload: Workload, where: PathLike
 ) -> Placement:
-    """The same hosts and GPUs, by name, on another fabric."""
+    """Return the placement on the hosts of the same names in another fabric."""
     if placement.ranks != workload.ranks or placement.gpu.max() >= fabric.gpus_per_host:
         raise InputError(
             f"{where} has {placement.ranks:,} ranks on GPUs 0 to {placement.gpu.max()}, but the "

@@ -1,4 +1,4 @@
-"""Whether what an interrupted search found is worth writing over a folder's earlier plans."""
+"""Decides whether an interrupted search should replace the plans that a folder holds."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +11,7 @@ from placer.solve import is_better_for_all_jobs
 
 
 def are_no_worse(plans: Mapping[Path, Plan], fabric: Fabric) -> bool:
-    """Whether the folders hold plans of the same problem that are, together, at least as good."""
+    """Return whether the folders hold plans for the same jobs that are, together, as good."""
     try:
         pairs = [(load_plan(folder), plan) for folder, plan in plans.items()]
     except InputError:
@@ -23,6 +23,7 @@ def are_no_worse(plans: Mapping[Path, Plan], fabric: Fabric) -> bool:
 
 
 def _still_serves(old: Plan, new: Plan, fabric: Fabric) -> bool:
+    """Return whether the old plan solves the same problem, on GPUs and NICs that still work."""
     place = old.placement
     return (
         _problem(old) == _problem(new)

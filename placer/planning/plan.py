@@ -18,7 +18,7 @@ class Plan(PlanDocument):
 
     @functools.cached_property
     def what_if(self) -> WhatIf:
-        """Worked out on first use, since it scores the plan several times more."""
+        """Try other guesses and tunings. It scores the plan several times, so it runs lazily."""
         return self.saved_what_if or what_if(self)
 
     def save(
@@ -38,6 +38,22 @@ class Plan(PlanDocument):
 
 
 def load_plan(path: PathLike) -> Plan:
-    """Read a saved plan, from its plan.json or the folder that holds it."""
+    """Read a saved plan.
+
+    Parameters
+    ----------
+    path
+        A plan.json, or the folder that holds it.
+
+    Returns
+    -------
+    Plan
+        With the workload and the fabric that it was made for.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read or is not a valid plan.
+    """
     path = plan_path(path)
     return Plan(**vars(parse_plan(read_text(path, MAX_FILE_BYTES), path)))

@@ -87,7 +87,7 @@ def replacement_pool(
 
 
 def _without_cut_off(old: Plan, fabric: Fabric) -> Fabric:
-    """The job stays where most of it is. Its hosts that lost a NIC or a route are not free."""
+    """Rule out the job's hosts that lost a NIC, or their route to where most of the job is."""
     placement, is_out = old.placement, np.zeros(len(fabric.hosts), dtype=np.bool_)
     host = placement.host[starts(slot_sizes(placement))]
     is_out[host] = _lost_slots(placement, fabric)
@@ -103,7 +103,7 @@ def _without_cut_off(old: Plan, fabric: Fabric) -> Fabric:
 
 
 def _lost_slots(old: Placement, fabric: Fabric) -> Bools:
-    """A slot is lost if one of its GPUs, or the NIC that one used, has gone."""
+    """Mark the slots that have lost a GPU, or the NIC that one of their GPUs used."""
     nic = old.fabric.gpu_nic[old.host, old.gpu]
     gone = ~fabric.free[old.host, old.gpu] | ~fabric.nic_up[old.host, nic]
     return np.logical_or.reduceat(gone, starts(slot_sizes(old)))

@@ -43,11 +43,33 @@ def repair(
     partition: str | None = None,
     max_moves: int = 0,
 ) -> Plan:
-    """A new plan without the failed hosts. At most `max_moves` healthy ranks change host.
+    """Replace the failed hosts of a plan.
 
-    Replacements come from the plan's spares and `available`. Hosts that `available` shows to be
-    down are replaced too.
-    `fail` takes out switches or cables; hosts that lose a NIC or a route by it are replaced too.
+    Parameters
+    ----------
+    plan
+        A `Plan`, its plan.json, or the folder that holds it.
+    failed
+        The hosts to replace.
+    fail
+        Switches or cables to take out. Hosts that lose a NIC or a route are replaced too.
+    available, exclude, partition
+        Which hosts may stand in, besides the plan's spares. Hosts that `available` shows to be
+        down are replaced too.
+    max_moves
+        The most healthy ranks that may change host.
+
+    Returns
+    -------
+    Plan
+        A new plan, whose `repair` lists the changes.
+
+    Raises
+    ------
+    InputError
+        If a file or an argument is wrong, or nothing has failed.
+    DoesNotFitError
+        If the spares and the available hosts cannot replace the failed ones.
     """
     started = time.monotonic()
     most = validate(_Flags, {"max_moves": max_moves}, None).max_moves

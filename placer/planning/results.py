@@ -139,11 +139,11 @@ class Evaluation:
 
     @property
     def stops_job(self) -> bool:
-        """Whether some traffic has no route."""
+        """Return whether some traffic has no route."""
         return bool(self.violations) and find_paths(self.workload, self.placement).stops_job
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         source, worst = self.workload.source, self.worst_failures
         damage, background = self.damage, self.background
         return {
@@ -177,7 +177,7 @@ class PlanDocument(Evaluation):
 
     @property
     def rival(self) -> str | None:
-        """The baseline that the user would get without placer, or the plan before a repair."""
+        """Name the baseline that the user would get without placer, or the unrepaired plan."""
         return self.verdict.against if self.verdict else next(iter(self.baseline_placements), None)
 
     @functools.cached_property
@@ -185,7 +185,7 @@ class PlanDocument(Evaluation):
         return self.saved_what_if or WhatIf()
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         return super().to_dict() | {
             "verdict": self.verdict and self.verdict.model_dump(mode="json"),
             **self.what_if.model_dump(mode="json"),

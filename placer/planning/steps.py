@@ -51,7 +51,7 @@ def _empty_trace(name: str, summary: Summary) -> InputError:
 
 
 def solver_report(solution: Solution, seconds: float) -> SolverReport:
-    """The objective and the gap are those of the chosen placement, which may not be the leanest."""
+    """Report the search, with the gap of the chosen placement, which may not be the leanest."""
     objective, fewest = solution.chosen.tier_bytes, solution.best.leanest.tier_bytes
     bound = fewest if solution.is_optimal else math.floor(solution.bound)
     return SolverReport.model_validate(

@@ -50,11 +50,11 @@ class Verification:
 
     @property
     def unchecked_gpus(self) -> int:
-        """Ranks that named their GPU by a UUID, which a plan does not hold."""
+        """Count the ranks that named their GPU by a UUID, which a plan does not hold."""
         return sum(_is_uuid(report.gpu) for report in self.reports)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         return {
             "ok": self.ok,
             "ranks": len(self.planned),
@@ -65,7 +65,25 @@ class Verification:
 
 
 def verify(plan: PathLike, logs: PathLike | Iterable[PathLike] | None = None) -> Verification:
-    """Check every rank from the logs of one launch, or, with no logs, the calling rank alone."""
+    """Check that ranks landed on the hosts and GPUs that a plan gave them.
+
+    Parameters
+    ----------
+    plan
+        A plan.json, or the folder that holds it.
+    logs
+        The logs of one launch. Without them, only the calling rank is checked.
+
+    Returns
+    -------
+    Verification
+        A misplaced rank is listed in its `faults`, and raises no error.
+
+    Raises
+    ------
+    InputError
+        If a file cannot be read, or there are no logs and no launcher gave this process a rank.
+    """
     planned = _read_seats(Path(plan))
     if logs is None:
         return _verify_self(planned, os.environ)
@@ -119,7 +137,7 @@ def _is_uuid(gpu: str) -> bool:
 
 
 def _same_host(one: str, other: str) -> bool:
-    """Names match in any letter case, and a short name matches itself with a domain."""
+    """Compare host names in any letter case, with or without a domain."""
     short, full = sorted((one.lower(), other.lower()), key=len)
     return short == full or (short == full.split(".")[0] and not short.isdecimal())
 

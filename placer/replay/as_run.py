@@ -46,7 +46,7 @@ class _Order(NamedTuple):
 
 
 class _UnscoredError(Exception):
-    """Its argument is the reason."""
+    """Raised with the reason why a job cannot be scored."""
 
 
 def score_as_run(history: History, templates: JobTemplates, seed: int = 0) -> AsRun:
@@ -123,7 +123,7 @@ class _Scorer:
         return place(problem, ONLINE, SolveOptions(seed=self._seed)).chosen.placement
 
     def _score(self, job: Submission, placement: Placement) -> _Order:
-        """By other hashings than those that chose placer's order."""
+        """Score a placement on other ECMP hashings than those that chose placer's order."""
         samples = _RANKS.samples_for(job.gpus)
         found = score(
             self._templates.workload(job), placement, seed=self._seed + 1, samples=samples

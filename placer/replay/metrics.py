@@ -26,7 +26,7 @@ class QuotaUse(Schema):
 
 
 class Metrics(Schema):
-    """A figure is None where it would divide by nothing."""
+    """The figures of one policy's replay. A figure is None where it would divide by zero."""
 
     completed: int
     rejected: int
@@ -106,7 +106,7 @@ def gpu_queue_seconds(outcomes: Sequence[JobOutcome]) -> float | None:
 
 
 def running_gpu_hours(outcomes: Sequence[JobOutcome]) -> float:
-    """Those that placement decides: without checkpoints, and the luck of failures."""
+    """Sum the GPU-hours that placement decides, leaving out checkpoints and redone work."""
     return sum(_gpu_hours(outcomes, field) for field in _RUNNING)
 
 
@@ -115,7 +115,7 @@ def _gpu_hours(outcomes: Sequence[JobOutcome], field: str) -> float:
 
 
 def _lengths(times: Floats, start: float, end: float) -> Floats:
-    """How long each value of a timeline holds between `start` and `end`."""
+    """Return how long each value of a timeline holds between `start` and `end`."""
     return np.diff(np.clip(times, start, end), append=end)
 
 

@@ -1,4 +1,4 @@
-"""What a replay's figures rest on, beyond the history and the fabric."""
+"""Words a replay's assumptions and warnings, beyond those of the history and the fabric."""
 
 from collections.abc import Iterable, Sequence
 

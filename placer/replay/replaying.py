@@ -58,9 +58,38 @@ def replay_history(
     progress: Progress | None = None,
     **cluster: Unpack[FabricKeywords],
 ) -> Replay:
-    """Replay the jobs in these files, or `jobs` made-up ones if `history` is "synthetic".
+    """Replay a job history under several placement policies.
 
-    `cluster` holds arguments of `load_fabric`. Ctrl-C returns the policies that have finished.
+    Parameters
+    ----------
+    history
+        Files or folders of job records, or "synthetic" for made-up jobs.
+    fabric
+        A `Fabric`, a file, or a preset's name. A preset is sized for the history.
+    policies
+        The placement policies to compare, or "all".
+    cluster_policy
+        A file of rules for queueing, quotas, preemption and host failures.
+    shapes
+        A file that gives the model and the degrees to assume for each size of job.
+    load
+        The share of the cluster to ask for, reached by scaling the gaps between submissions.
+    jobs
+        The number of jobs in a synthetic history.
+    seed, progress
+        As for `plan`.
+    **cluster
+        The keywords of `load_fabric`.
+
+    Returns
+    -------
+    Replay
+        After Ctrl-C, it holds the policies that have finished.
+
+    Raises
+    ------
+    InputError
+        If a file or an argument is wrong.
     """
     seed, report = validate(Sampling, {"seed": seed}, None).seed, progress or (lambda _: None)
     names = _policy_names(policies)
@@ -121,7 +150,7 @@ def _inputs(
     jobs: int | None,
     seed: int,
 ) -> tuple[History, Fabric]:
-    """The history at the load asked for, and the fabric."""
+    """Return the history at the load asked for, and the fabric to replay it on."""
     if isinstance(source, Iterable) and not isinstance(source, str):
         source = list(source)
     history = None
@@ -147,7 +176,7 @@ def _inputs(
 
 
 def _wanted_gpus(history: History) -> tuple[int, str]:
-    """Enough to keep the cluster busy without an endless queue, and the reason in words."""
+    """Choose a cluster size that stays busy without an endless queue, and say why."""
     submit, duration, gpus = np.array([(x.submit, x.duration, x.gpus) for x in history.jobs]).T
     changes = np.concatenate([gpus, -gpus])
     in_order = np.lexsort((changes, np.concatenate([submit, submit + duration])))
@@ -167,7 +196,7 @@ def _usable_gpus(fabric: Fabric) -> int:
 
 
 def _progress_counter(report: Progress, label: str, total: int) -> Callable[[int], None]:
-    """Reports now and then, since jobs may end thousands of times a second."""
+    """Return a callback that reports only now and then: thousands of jobs may end a second."""
     due = 0.0
 
     def count(ended: int) -> None:

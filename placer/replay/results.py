@@ -55,7 +55,7 @@ class Replay:
 
     @functools.cached_property
     def judgement(self) -> ReplayVerdict:
-        """The verdict in its parts."""
+        """Return the verdict in its parts: the decision, the reasons and the ranking."""
         return verdict({name: run.outcomes for name, run in self.runs.items()})
 
     @property
@@ -63,7 +63,7 @@ class Replay:
         return str(self.judgement)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         return {
             "history": self.history.name,
             "synthetic": self.history.is_synthetic,
@@ -82,12 +82,12 @@ class Replay:
         }
 
     def outcomes(self) -> "pd.DataFrame":
-        """A row for each policy and job."""
+        """Return a table with a row for each policy and job."""
         frame = _stacked({name: _columns(run.outcomes) for name, run in self.runs.items()})
         return frame.astype({name: float for name in _OF_OUTCOME if _is_measure(name)})
 
     def timeline(self) -> "pd.DataFrame":
-        """A row for each policy and event. Each value holds until that policy's next row."""
+        """Return a row for each policy and event. It holds until that policy's next row."""
         return _stacked({name: asdict(run.timeline) for name, run in self.runs.items()})
 
     def save(self, folder: PathLike, *, force: bool = False) -> list[Path]:

@@ -42,7 +42,7 @@ class ReplayVerdict(Schema):
 
 
 def verdict(runs: Mapping[str, Sequence[JobOutcome]]) -> ReplayVerdict:
-    """Against the best other policy by each measure, on the jobs that every policy completed."""
+    """Compare placer with the best other policy, on the jobs that every policy completed."""
     runs = {name: run for name, run in runs.items() if name != _UNRANKED}
     lacking = f"There is no verdict: it needs {OURS} and another policy than {_UNRANKED}."
     if len(runs) < 2:
@@ -85,7 +85,7 @@ def _ranking(runs: Mapping[str, Sequence[JobOutcome]]) -> tuple[PolicyMeans, ...
 
 
 def _decide(ranking: Sequence[PolicyMeans]) -> list[str]:
-    """The decision, and then its reasons."""
+    """Return the decision's sentence, followed by its reasons."""
     ours = next(each for each in ranking if each.policy == OURS)
     others = [each for each in ranking if each is not ours]
     quickest, leanest = others[0], min(others, key=lambda each: each.running_gpu_hours)

@@ -41,9 +41,30 @@ def plan_jobs(
     progress: Progress | None = None,
     **keywords: Unpack[QueueKeywords],
 ) -> JointPlan:
-    """Place the jobs of a table, or named workloads, on GPUs of their own.
+    """Place several waiting jobs together, each on GPUs of its own.
 
-    `keywords` are those of `plan`, for every job, and of `load_fabric`. A preset grows to hold all.
+    Parameters
+    ----------
+    jobs
+        The path of a table of jobs, or workloads by name with the highest priority first.
+    fabric
+        A `Fabric`, a file, or a preset's name. A preset grows to hold all the jobs.
+    background, progress
+        As for `plan`.
+    **keywords
+        Those of `plan`, which apply to every job, and those of `load_fabric`.
+
+    Returns
+    -------
+    JointPlan
+        The plans of the jobs that fit, and why the others wait.
+
+    Raises
+    ------
+    InputError
+        If a file or an argument is wrong.
+    DoesNotFitError
+        If no job fits.
     """
     queue = sorted(_queue(jobs), key=lambda job: -job.priority)
     given = given_keywords(keywords, QueueKeywords)
@@ -124,7 +145,7 @@ class _Planner:
         )
 
     def _other_orders(self, placed: Placed) -> list[tuple[str, ...]]:
-        """Largest first, busiest on the wire first, and backwards."""
+        """List other orders to try: largest first, busiest on the wire first, and backwards."""
         orders = [
             placed,
             sorted(placed, key=lambda name: -self.workloads[name].ranks),
@@ -166,7 +187,7 @@ class _Planner:
         return with_failures_and_tenants(self.fabric, None, others)
 
     def _scored(self, placed: Placed, is_final: bool = False) -> Placed:
-        """In order of priority. A job's load depends on its step time, so they are scored twice."""
+        """Score each job beside the others, twice, since its load depends on its step time."""
         if len(placed) == 1 and not self.options.worst_failures:
             return placed
         for is_last in (False, is_final):
@@ -196,7 +217,7 @@ class _Planner:
         return with_new_verdict(plan, self.options.solve.baselines) if in_full else plan
 
     def _better(self, old: Placed, new: Placed) -> Placed:
-        """More jobs by priority; then fewer tier bytes, unless shorter steps are worth more."""
+        """Pick the set that places more jobs by priority, or else is better for all of them."""
         if old.keys() != new.keys():
             return max(old, new, key=lambda placed: [name in placed for name in self.jobs])
         scores = [(old[name].placement.ranks, old[name].score, new[name].score) for name in old]
@@ -214,7 +235,7 @@ def _same_places(one: Placed, other: Placed) -> bool:
 
 
 def _with_own_ports(plans: Placed) -> Placed:
-    """Jobs whose rank 0 shares a host cannot listen on the same port."""
+    """Give different ports to the jobs whose rank 0 is on the same host."""
     found: Placed = {}
     for name, plan in plans.items():
         host, port = plan.placement.host[0], plan.launch.master_port

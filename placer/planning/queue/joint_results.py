@@ -52,7 +52,7 @@ class JointPlan:
         return f"<JointPlan {len(self.plans)} placed, {len(self.waiting)} waiting>"
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         before = {name: score.model_dump(mode="json") for name, score in self.one_by_one.items()}
         return {
             "jobs": [
@@ -77,7 +77,10 @@ def check_queue_folder(folder: Path, jobs: Iterable[str], force: bool) -> None:
 
 
 def _save_queue(joint: JointPlan, folder: Path, force: bool) -> dict[str, list[Path]]:
-    """Withdraws the earlier plans of jobs that wait or have left: their GPUs may be given away."""
+    """Save each plan in its subfolder.
+
+    The earlier plans of jobs that wait or have left are withdrawn, as their GPUs may be given away.
+    """
     outputs = {name: plan_output(folder / joint.folders[name]) for name in joint.plans}
     placed = {joint.folders[name] for name in joint.plans}
     earlier, taken = _plans_in(folder, placed), _given_away(joint)
@@ -100,7 +103,7 @@ def _save_queue(joint: JointPlan, folder: Path, force: bool) -> dict[str, list[P
 
 
 def other_plans(joint: JointPlan, folder: Path) -> list[str]:
-    """Subfolders with plans that no queue wrote, on GPUs that this one uses."""
+    """List the subfolders whose plans no queue wrote and that use this queue's GPUs."""
     others, taken = _plans_in(folder, joint.folders.values()), _given_away(joint)
     return [name for name, gpus in others.items() if gpus & taken]
 
@@ -123,7 +126,7 @@ def _given_away(joint: JointPlan) -> Gpus:
 
 
 def _is_running(joint: JointPlan, name: str, gpus: Gpus) -> bool:
-    """A job that left the queue may have started, if none of its GPUs is free."""
+    """Guess whether a job that left the queue has started: none of its GPUs is free."""
     fabric, index = joint.fabric, joint.fabric.host_index
     return (
         name not in joint.folders.values()
@@ -136,7 +139,7 @@ def _is_running(joint: JointPlan, name: str, gpus: Gpus) -> bool:
 
 
 def folder_names(names: Iterable[str]) -> dict[str, str]:
-    """A plain folder name for each job, distinct even where letter case is ignored."""
+    """Give each job a plain folder name, distinct even where letter case is ignored."""
     folders: dict[str, str] = {}
     for name in names:
         stem = re.sub(r"[^\w.-]+", "-", name)[:_LONGEST_FOLDER].strip(".-") or "job"

@@ -42,7 +42,7 @@ class _Priority(Schema):
 
 @dataclass(frozen=True, eq=False)
 class QueuedJob:
-    """A model waits for its degrees until the cluster is known."""
+    """A waiting job. If it is a model, its degrees are chosen once the fabric is known."""
 
     name: str
     source: Workload | Model
@@ -90,7 +90,7 @@ def _parse(path: PathLike) -> Table:
 
 
 def _rows(table: Table) -> list[dict[str, Any]]:
-    """Each row's cells that are not empty."""
+    """Return the cells of each row that are not empty, by column."""
     rows: list[dict[str, Any]] = [{} for _ in table.row_numbers]
     for name in table.columns:
         if name in (*_TEXT, "model", "stage_layers"):

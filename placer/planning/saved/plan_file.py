@@ -101,7 +101,7 @@ def plan_output(folder: Path, edits_from: Path | None = None) -> Output:
 
 
 def check_folder(folder: Path, force: bool, earlier: Path | None = None) -> None:
-    """Refuses before the search what saving would refuse after it."""
+    """Refuse before the search a folder that saving would refuse after it."""
     check(plan_output(folder, earlier and plan_path(earlier).parent), force)
 
 
@@ -135,7 +135,7 @@ def plan_contents(plan: PlanDocument, folder: Path) -> dict[str, bytes]:
 
 
 def plan_document(path: Path) -> dict[str, Any]:
-    """A plan's JSON, unchecked; empty if the file is something else."""
+    """Read a plan's JSON without checking it. It is empty if the file is something else."""
     try:
         document = parse_document(read_text(path, MAX_FILE_BYTES), NAME)
     except InputError:
@@ -157,7 +157,7 @@ class Replaced(NamedTuple):
 
 
 def replaced_by(written: list[Path]) -> Replaced | None:
-    """From the paths that saving a plan returned."""
+    """Describe the plan that a save replaced, if any, from the paths that it wrote."""
     if not (kept := next((path for path in written if path.name == PREVIOUS), None)):
         return None
     try:
@@ -170,7 +170,7 @@ def replaced_by(written: list[Path]) -> Replaced | None:
 
 
 def plan_path(path: PathLike) -> Path:
-    """A folder stands for the plan.json in it."""
+    """Return the path, or that of its plan.json if it is a folder."""
     return Path(path) / NAME if os.path.isdir(path) else Path(path)
 
 

@@ -23,7 +23,7 @@ def warnings_in(assumptions: tuple[str, ...]) -> list[str]:
 
 
 def cause_of_gain(plan: PlanDocument, rival: Score) -> str:
-    """Completes "because ...", from the phase that saves most and where its time went."""
+    """Say why the plan is faster, from the phase that saves most, to follow "because"."""
     ours, theirs = _seconds_by_part(plan.score), _seconds_by_part(rival)
     name = max(rival.phases, key=lambda phase: theirs[phase] - ours.get(phase, 0))
     saved = _seconds_by_cause(rival.phases[name]) - _seconds_by_cause(
@@ -45,7 +45,7 @@ def cause_of_gain(plan: PlanDocument, rival: Score) -> str:
 
 
 def cause_of_loss(score: Score, before: Score) -> str:
-    """Completes "slower, because ..."."""
+    """Say why a repaired plan is slower, to follow "because"."""
     for kind in KINDS[:-1]:
         if _bytes_off_nvlink(score, [kind]) and not _bytes_off_nvlink(before, [kind]):
             return f"{kind.upper()} traffic has left NVLink"
@@ -57,7 +57,7 @@ def _seconds_by_part(score: Score) -> dict[str, float]:
 
 
 def _seconds_by_cause(phase: Phase) -> Floats:
-    """A phase's time on the hosts' own links, what thin cables add, and what collisions add."""
+    """Split a phase's time into the hosts' own links, slow cables and ECMP collisions."""
     return np.diff([0, phase.host_seconds, phase.even_seconds, phase.seconds])
 
 
@@ -67,7 +67,7 @@ def _bytes_off_nvlink(score: Score, kinds: Sequence[str]) -> int:
 
 
 def main_risk(plan: PlanDocument, rival: Score, use_plan: bool) -> str:
-    """One sentence: the first risk that applies to the layout that the verdict recommends."""
+    """Name the first risk that applies to the layout that the verdict recommends."""
     return next(_risks(plan, rival, use_plan))
 
 
@@ -97,7 +97,7 @@ def _risks(plan: PlanDocument, rival: Score, use_plan: bool) -> Iterator[str]:
 
 
 def _racks_with_no_spare(plan: PlanDocument) -> list[str]:
-    """Only where groups span the hosts of a rack and stay inside it."""
+    """List the job's racks with no free host, if it has groups that need a rack's NVLink."""
     fabric, placement, degrees = plan.placement.fabric, plan.placement, plan.workload.degrees()
     relies_on_racks = any(
         isinstance(size := degrees[kind], int)
@@ -113,7 +113,7 @@ def _racks_with_no_spare(plan: PlanDocument) -> list[str]:
 
 
 def _congestion(score: Score) -> list[str]:
-    """Thin cables and unlucky hashing, the costlier first, if they can add more than the error."""
+    """Describe what slow cables and bad hashing add beyond the model's error, the worse first."""
     _, thin_cables, collisions = sum(map(_seconds_by_cause, score.phases.values()), np.zeros(3))
     # The slowdown is a ratio of the phases that use the network, so this is what they lose.
     mean, p99 = score.ecmp.slowdown_mean, score.ecmp.slowdown_p99

@@ -32,7 +32,7 @@ _BREACHES = {TP_RULE: "TP leaves NVLink", RAIL_RULE: "DP changes rails"}
 
 
 def rival_in_words(name: str) -> str:
-    """Completes "2.17 s ..."."""
+    """Name a rival in words that follow its time, as in "2.17 s in name order"."""
     return _IN_WORDS.get(name, f"with {name}")
 
 
@@ -41,7 +41,7 @@ def time_in_words(score: Score) -> str:
 
 
 def with_verdict(plan: Plan, others: Baselines) -> Plan:
-    """The plan with these baselines, of which the first is its rival, and the decision."""
+    """Return the plan with these baselines, and a verdict against the first of them."""
     plan = replace(plan, baselines=others.scores(), baseline_placements=others.placements())
     plan = _with_launch_warnings(plan)
     name, rival = next(iter(others.candidates.items()))
@@ -74,7 +74,7 @@ def with_verdict(plan: Plan, others: Baselines) -> Plan:
 
 
 def with_new_verdict(plan: Plan, baselines: Iterable[str] = USUAL) -> Plan:
-    """For a plan whose surroundings have changed, or whose file holds no verdict."""
+    """Decide again for a plan whose cluster state has changed, or whose file has no verdict."""
     if plan.repair and BEFORE in plan.baselines:
         return with_repair_verdict(plan)
     choices, sizes = plan.choices, slot_sizes(plan.placement)
@@ -84,7 +84,7 @@ def with_new_verdict(plan: Plan, baselines: Iterable[str] = USUAL) -> Plan:
 
 
 def with_repair_verdict(plan: Plan) -> Plan:
-    """A repair is needed whatever it costs, so it is set against the plan before."""
+    """Return the plan with a verdict against the unrepaired plan. A repair is always used."""
     plan = _with_launch_warnings(plan)
     before, changes = plan.baselines[BEFORE], plan.repair.replacements if plan.repair else ()
     saved, error = gain(plan.score, before), gain_error(plan.score, before)
@@ -131,7 +131,7 @@ def _decision(
 
 
 def _best_segment(others: Baselines, rival: Candidate, plans_gain: float) -> Segment | None:
-    """The scheduler's flag that brings over half of the plan's gain, if one does."""
+    """Return the scheduler's flag that brings over half of the plan's gain, if one does."""
     found = [
         Segment(flag=flag, seconds=each.score.seconds, gain=gain(each.score, rival.score))
         for flag, each in with_segments(others.pools, others.scorer).items()

@@ -85,7 +85,7 @@ def _can_place(plan: PlanDocument) -> bool:
 
 
 def _gain_on(fabric: Fabric, plan: PlanDocument, verdict: Verdict) -> float:
-    """Of the same placement; or, if that ties where another might gain, of a quick one."""
+    """Return the plan's gain on another fabric, or a quick placement's if the plan only ties."""
     rival = replace(plan.baseline_placements[verdict.against], fabric=fabric)
     theirs, saved = _scored(plan, rival, plan.baselines[verdict.against]), 0.0
     if rival.slots != plan.placement.slots:
@@ -101,7 +101,7 @@ def _gain_on(fabric: Fabric, plan: PlanDocument, verdict: Verdict) -> float:
 
 
 def _lost_to_switches(workload: Workload, fabric: Fabric, found: Score) -> float:
-    """The share of the time that would be saved if only the hosts' own links counted."""
+    """Return the share of the time that would be saved if only the hosts' own links counted."""
     wire = {name: phase.host_seconds for name, phase in found.phases.items()}
     schedule = schedule_of(workload, fabric)
     parts = step_breakdown(schedule, wire, fabric.calibration) if schedule else wire
@@ -109,7 +109,7 @@ def _lost_to_switches(workload: Workload, fabric: Fabric, found: Score) -> float
 
 
 def _advice(plan: PlanDocument, verdict: Verdict, may_score: bool) -> Iterator[Advice]:
-    """For the layout that the verdict recommends, where the gain is beyond the model's error."""
+    """Yield the tunings that speed up the recommended layout by more than the model's error."""
     placement, now = plan.placement, plan.score
     if not (verdict.use_plan or plan.repair):
         placement, now = plan.baseline_placements[verdict.against], plan.baselines[verdict.against]
@@ -126,7 +126,7 @@ def _advice(plan: PlanDocument, verdict: Verdict, may_score: bool) -> Iterator[A
 
 
 def _less_recomputation(job: Job, fabric: Fabric) -> Advice | None:
-    """The least that still fits in memory."""
+    """Suggest the least recomputation that fits in memory, if that is less than the job's."""
     ways: tuple[Recompute, ...] = get_args(Recompute)
     for way in ways[: ways.index(job.recompute)]:
         other = replace(job, recompute=way)
@@ -137,7 +137,7 @@ def _less_recomputation(job: Job, fabric: Fabric) -> Advice | None:
 
 
 def _overlap(job: Job, fabric: Fabric, now: Score) -> Advice:
-    """The constants come from runs that overlap, so the prediction already counts this gain."""
+    """Work out what overlap saves. The prediction counts it, being fitted to runs that overlap."""
     none = fabric.calibration.model_copy(update={"blocking_overlap": 0, "background_overlap": 0})
     wire = {name: phase.seconds for name, phase in now.phases.items()}
     without = sum(step_breakdown(job_schedule(job, fabric), wire, none).values())
@@ -146,5 +146,5 @@ def _overlap(job: Job, fabric: Fabric, now: Score) -> Advice:
 
 
 def is_out_of_time(workload: Workload, placement: Placement, ended_by: str) -> bool:
-    """Whether scores that the plan can do without would overrun the time limit noticeably."""
+    """Return whether optional scoring would overrun the time limit noticeably."""
     return ended_by == "time-limit" and is_costly(workload, placement)

@@ -9,7 +9,7 @@ from placer.replay.histories.history import History
 
 
 def offered_load(history: History, gpus: int) -> float:
-    """GPU-seconds submitted, over the GPUs times the span of the submissions.
+    """Return the GPU-seconds submitted, over the GPUs times the span of the submissions.
 
     Jobs larger than the cluster offer nothing. It is infinite if all jobs are submitted at once.
     """
@@ -19,7 +19,7 @@ def offered_load(history: History, gpus: int) -> float:
 
 
 def at_load(history: History, gpus: int, load: float) -> History:
-    """The same jobs, with the gaps between their submissions scaled to offer this load."""
+    """Scale the gaps between submissions so that the history offers this load."""
     check_load(load)
     before = offered_load(history, gpus)
     if math.isinf(before):

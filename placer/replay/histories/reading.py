@@ -18,7 +18,7 @@ from placer.replay.histories.readers.listing import Listing, check_job_count
 
 
 def load_history(paths: PathLike | Iterable[PathLike]) -> History:
-    """The jobs in a file, a folder or several of them. docs/histories.md lists the formats."""
+    """Read the jobs in some files or folders. docs/histories.md lists the formats."""
     named = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not named:
         raise InputError("No job history was named; give a file or a folder.")
@@ -30,7 +30,7 @@ def load_history(paths: PathLike | Iterable[PathLike]) -> History:
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Rows hold no cycles, and searching millions of them for some is slow."""
+    """Pause garbage collection, which is slow on millions of rows and finds no cycles in them."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -41,7 +41,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 def _files(named: Sequence[PathLike]) -> tuple[list[PathLike], list[str]]:
-    """Each file once, with folders replaced by their histories, and a note of what is left out."""
+    """List each file once, with folders replaced by their histories, and note what is left out."""
     files: list[PathLike] = []
     notes = []
     for path in named:
@@ -93,6 +93,7 @@ def _unknown(data: bytes, path: PathLike) -> InputError:
 
 
 def _beside(path: PathLike, half: str) -> Files:
+    """Read the missing half of a Lingjun history from the folder of the other half."""
     found = [file for file, kind in formats.histories_in(Path(path).parent).items() if kind == half]
     if len(found) != 1:
         raise InputError(
@@ -137,7 +138,7 @@ def _merged(listings: dict[PathLike, Listing], name: str, where: str, notes: lis
 
 
 def _distinct(rows: list[Submission], skipped: Counter[str], notes: list[str]) -> list[Submission]:
-    """Without the repeats of overlapping exports, and with a new id for each later run of a job."""
+    """Drop the repeats of overlapping exports, and give each later run of a job a new id."""
     taken = {row.job_id for row in rows}
     if len(taken) == len(rows):
         return rows

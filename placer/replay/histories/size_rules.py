@@ -45,7 +45,7 @@ class SizeRule:
 
 
 class _Entry(Schema):
-    """Other keys are workload settings."""
+    """One [[sizes]] table. Its other keys are workload settings."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -63,7 +63,7 @@ class _File(Schema):
 
 @functools.cache
 def default_rules() -> tuple[SizeRule, ...]:
-    """They overlap: a job takes the last that covers it and fits in memory."""
+    """Return the built-in rules. A job takes the last that covers it and fits in memory."""
     # The catalogue's smallest model is too big to train on one GPU.
     sizes = {"layers": 12, "hidden": 768, "heads": 12, "kv_heads": 12, "head_dim": 64}
     small = Model.model_validate(

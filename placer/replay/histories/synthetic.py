@@ -39,7 +39,7 @@ _CLASSES = (_SMALL, _MEDIUM, _LARGE)
 
 
 def synthetic_history(gpus: int, jobs: int = 2_000, load: float = 0.9, seed: int = 0) -> History:
-    """A made-up history that offers `load` to a cluster of `gpus`. A seed repeats it."""
+    """Make up a history that offers `load` to a cluster of `gpus`. A seed repeats it."""
     check_gpus(gpus)
     check_load(load)
     if not 2 <= jobs <= MAX_HISTORY_JOBS:
@@ -73,7 +73,7 @@ def synthetic_history(gpus: int, jobs: int = 2_000, load: float = 0.9, seed: int
 
 
 def _choices(size_class: _SizeClass, gpus: int) -> list[int]:
-    """Its sizes that the cluster allows, or else the largest size that it does allow."""
+    """List the class's sizes that the cluster allows, or else the largest size that it allows."""
     most = max(1, gpus // _LARGEST_PART)
     largest = max(size for each in _CLASSES for size in each.sizes if size <= most)
     return [size for size in size_class.sizes if size <= most] or [largest]
@@ -86,7 +86,7 @@ def _sizes(size_class: _SizeClass, gpus: int, count: int, random: np.random.Gene
 
 
 def _arrivals(count: int, span: float, random: np.random.Generator) -> Floats:
-    """Times from 0 to exactly `span`, at a rate that is highest at 0 and every 24 hours."""
+    """Draw times from 0 to exactly `span`, at a rate that peaks at 0 and every 24 hours."""
     times = np.empty(0)
     while len(times) < count - 2:
         drawn = random.uniform(0, span, 2 * count)

@@ -24,7 +24,7 @@ _DEGREES = frozenset({"tp", "pp", "dp", "cp", "ep", "etp", "vpp", "stage_layers"
 
 
 class JobTemplates:
-    """A job's own settings come first, then the user's size ranges, then the default ones."""
+    """Workloads for jobs, from their own settings, else the user's size rules, else ours."""
 
     def __init__(self, fabric: Fabric, rules_path: PathLike | None = None) -> None:
         self.fabric, self._rules_path = fabric, rules_path
@@ -35,7 +35,7 @@ class JobTemplates:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        """The last names the shapes met so far that exceed the GPUs' memory, if any did."""
+        """List the models assumed, and the jobs met so far that exceed the GPUs' memory."""
         ladder = "; ".join(
             f"from {counted(rule.min_gpus, 'GPU')} {rule.model.name}"
             + (f" with up to TP {rule.tp} and PP {rule.pp}" if rule.tp != 1 else "")
@@ -51,7 +51,7 @@ class JobTemplates:
         return tuple(notes)
 
     def key(self, job: Submission) -> Hashable:
-        """Jobs with equal keys have the same workload."""
+        """Return a key that is equal for jobs with the same workload."""
         return (job.gpus, repr(sorted(job.settings.items()))) if job.settings else job.gpus
 
     def workload(self, job: Submission) -> Workload:
@@ -62,7 +62,7 @@ class JobTemplates:
         return self._workloads[key]
 
     def prepared(self, job: Submission) -> PreparedJob | None:
-        """What a job of several hosts needs; None if the whole cluster cannot hold it."""
+        """Prepare a job of several hosts, or return None if the whole cluster cannot hold it."""
         if (key := self.key(job)) not in self._prepared:
             could_fit = job.gpus <= self.fabric.free.sum()
             self._prepared[key] = (
@@ -80,7 +80,7 @@ class JobTemplates:
         return found
 
     def _options(self, job: Submission) -> Iterator[tuple[Model, Mapping[str, Any]]]:
-        """Models and settings, to be tried until one fits in memory."""
+        """Yield the models and settings to try until one fits in memory."""
         own = {name: value for name, value in job.settings.items() if value is not None}
         if model := own.pop("model", None):
             yield model if isinstance(model, Model) else load_model(model), own
@@ -93,7 +93,7 @@ class JobTemplates:
             yield rule.model, assumed | own
 
     def _settings(self, rule: SizeRule, gpus: int) -> dict[str, Any]:
-        """Each degree shrinks to its greatest common divisor with what there is to divide."""
+        """Return a rule's settings, with each degree shrunk until it divides the GPUs left."""
         settings, left = dict(rule.settings), gpus
         if rule.tp:
             settings["tp"] = math.gcd(rule.tp, left, self.fabric.gpus_per_host)

@@ -16,7 +16,7 @@ from placer.solve.baselines.request import FreePlaceTree, host_domains
 
 @dataclass(frozen=True, eq=False)
 class _Blocks:
-    """One island as one prepared sees it."""
+    """The Slurm blocks of one island, as one prepared job can use them."""
 
     hosts: Ints  # those that it can use
     block: Ints  # of each; runs are aligned to block 0
@@ -28,7 +28,7 @@ class _Blocks:
         return (int(self.block.max()) // self.shape.run + 1) * self.shape.run
 
     def room(self, idle: Bools) -> Ints:
-        """Places by block, padded to whole runs."""
+        """Count the job's units that each block has room for, padded to whole runs."""
         hosts = np.bincount(self.block[idle[self.hosts]], minlength=self._padded)
         return hosts if self.width == 1 else hosts // self.width
 
@@ -41,7 +41,7 @@ class _Blocks:
 
 
 class SlurmBlock(PlacementPolicy):
-    """A job waits until an aligned run of blocks holds it, unless none ever could."""
+    """Makes a job wait until an aligned run of blocks holds it, unless none ever could."""
 
     def __init__(self, templates: JobTemplates, seed: int) -> None:
         super().__init__(templates, seed)
@@ -51,7 +51,7 @@ class SlurmBlock(PlacementPolicy):
         self._known: dict[PreparedJob, list[_Blocks]] = {}
 
     def _islands(self, prepared: PreparedJob) -> list[_Blocks]:
-        """Those whose blocks hold the prepared when they are empty."""
+        """List the islands whose blocks hold the job when they are empty."""
         if prepared not in self._known:
             size, found = max(1, self._block_hosts // prepared.width), []
             for island in (

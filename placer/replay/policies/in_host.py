@@ -12,7 +12,7 @@ from placer.solve.baselines.request import FreePlaceTree
 
 
 def on_host(fabric: Fabric, host: int, free: Bools, gpus: int) -> Placement:
-    """GPUs whose own NIC works, under as few NICs and PCIe switches as can be, tightest first."""
+    """Choose GPUs whose own NIC works, under as few NICs and PCIe switches as possible."""
     nic = fabric.nearest_nic[host]
     usable = free[host] & fabric.nic_up[host, nic]
     if np.count_nonzero(usable) < gpus:

@@ -16,7 +16,11 @@ from placer.solve.baselines.request import host_domains
 
 
 class PlacementPolicy:
-    """Takes the fullest host that holds a small job, and the nearest spare for a failed host."""
+    """Chooses GPUs. `free` is by host and GPU, and is never changed or kept.
+
+    By default a job of one host takes the fullest that holds it, a larger job the best fit, and
+    the nearest spare replaces a failed host.
+    """
 
     def __init__(self, templates: JobTemplates, seed: int) -> None:
         self.templates, self.fabric, self.seed = templates, templates.fabric, seed
@@ -28,11 +32,12 @@ class PlacementPolicy:
         self._offered_words = usable.view(self._word or "u1").ravel()
 
     def count(self, free: Bools) -> Floats:
-        """Free GPUs by host. A product is several times quicker than a sum along rows."""
+        """Count the free GPUs of each host. A product is several times quicker than a sum."""
         counts: Floats = free @ self._ones  # type: ignore[assignment]
         return counts
 
     def idle(self, free: Bools) -> Bools:
+        """Mark the hosts that run no job."""
         if self._word and free.flags.c_contiguous:
             # A host's flags read as one number; a reservation asks this a million times.
             taken: Ints = self._offered_words & ~free.view(self._word).ravel()
@@ -40,12 +45,14 @@ class PlacementPolicy:
         return np.greater_equal(self.count(free), self.offered)
 
     def shape(self, job: Submission) -> Hashable:
+        """Return a key that is equal for jobs that fit in the same cases."""
         return job.gpus if self._is_small(job) else self.templates.key(job)
 
     def _is_small(self, job: Submission) -> bool:
         return job.gpus <= len(self._ones)
 
     def fits(self, job: Submission, free: Bools) -> bool:
+        """Say quickly whether `place` would succeed. Freeing more GPUs never makes it false."""
         if self._is_small(job):
             return bool(self.count(free).max() >= job.gpus)
         prepared = self.templates.prepared(job)
@@ -67,6 +74,7 @@ class PlacementPolicy:
         return Placement(self.fabric, found.host, found.gpu)
 
     def repair(self, job: Submission, old: Placement, failed: int, free: Bools) -> Placement | None:
+        """Replace the failed host from `free`, which lacks the job's GPUs, or return None."""
         free = free.copy()
         free[failed] = False
         if self._is_small(job):
@@ -80,10 +88,11 @@ class PlacementPolicy:
         return prepared.fits(idle)
 
     def choose_host(self, able: Ints, counts: Floats) -> int:
-        """Of the hosts that hold a small job, the one to take."""
+        """Choose among the hosts that are able to hold a job of one host."""
         return int(able[counts[able].argmin()])
 
     def arrange(self, prepared: PreparedJob, free: Bools) -> Placement:
+        """Place a job of several hosts, by default in the tightest host pool that holds it."""
         return self.in_pool(prepared, prepared.pools(self.idle(free), free)[0])
 
     def in_pool(self, prepared: PreparedJob, pool: HostPool) -> Placement:

@@ -43,11 +43,11 @@ class _BestFit(PlacementPolicy):
 class _Placer(PlacementPolicy):
     @functools.cached_property
     def _is_sound(self) -> Bools:
-        """Whether gangs can count on a host."""
+        """Mark the hosts whose GPUs and NICs all work, so that jobs of several can use them."""
         return np.logical_and(self.fabric.free.all(axis=1), self.fabric.nic_up.all(axis=1))
 
     def choose_host(self, able: Ints, counts: Floats) -> int:
-        """One that no prepared could use, or else one from the groups with the fewest that could."""
+        """Choose a host that no larger job could use, or one from the groups with the fewest."""
         is_ready = (counts >= self.offered) & self._is_sound
         able = _least(able, counts[able] + is_ready[able])
         for labels in host_domains(self.fabric):
@@ -100,7 +100,7 @@ class _Random(PlacementPolicy):
 
 class _Binpack(_BestFit):
     def in_pool(self, prepared: PreparedJob, pool: HostPool) -> Placement:
-        """The fullest leaf groups first, however many that takes."""
+        """Fill the fullest leaf groups first, however many that takes."""
         group = self.group[pool.hosts[:, 0]]
         return pool.in_order(np.lexsort((group, np.bincount(group)[group])))
 
@@ -112,7 +112,7 @@ class _Spread(PlacementPolicy):
         return int(able[taken[self.group[able]].argmin()])
 
     def arrange(self, prepared: PreparedJob, free: Bools) -> Placement:
-        """A host from each leaf group in turn, the emptiest first."""
+        """Take a host from each leaf group in turn, the emptiest first."""
         pool = prepared.pools(self.idle(free), free)[-1]
         group = self.group[pool.hosts[:, 0]]
         return pool.in_order(np.lexsort((group, -np.bincount(group)[group], occurrence(group))))

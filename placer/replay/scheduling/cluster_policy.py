@@ -93,7 +93,7 @@ class Failures(Schema):
 
 
 class ClusterPolicy(Schema):
-    """By default: gangs, and a queue with backfill and a reservation for its head."""
+    """A cluster's rules. The default is gang scheduling with backfill and a reservation."""
 
     unlisted_quotas: Annotated[Literal["borrow", "reject"], _choice] = "borrow"
     queue: Queueing = Queueing()
@@ -132,7 +132,7 @@ class ClusterPolicy(Schema):
 
 
 def parents_first(quotas: tuple[Quota, ...]) -> list[Quota]:
-    """The quotas with each after its parent. Refuses anything but a tree."""
+    """Order the quotas with each after its parent, and refuse anything but a tree."""
     children: dict[str, list[Quota]] = {"": []}
     for quota in quotas:
         if quota.name in children:

@@ -23,7 +23,7 @@ Tenant = TypeVar("Tenant")
 def cheapest_first(
     tenants: Mapping[int, Set[Tenant]], count: int, most: int
 ) -> Iterator[tuple[int, ...]]:
-    """Sets of `count` groups, by rising number of distinct tenants, up to `most`."""
+    """Yield sets of `count` groups, by rising number of distinct tenants, up to `most`."""
     groups = sorted(group for group in tenants if len(tenants[group]) <= most)
     # Adding a group never lowers the number, so whole sets leave the heap in order.
     heap: list[tuple[int, int, tuple[int, ...]]] = [(0, count, ())]
@@ -47,7 +47,7 @@ def propose(
     most: int,
     is_enough: Callable[[Bools], bool],
 ) -> Moves:
-    """The fewest moves that empty `count` more groups, and leave free GPUs that are enough."""
+    """Find the fewest moves that empty `count` more groups and leave enough GPUs free."""
     group = gpus.fabric.host_groups[0]
     is_whole = gpus.whole_groups()[group]
     in_use = np.unique(group[~is_whole & gpus.working.any(axis=1)]).tolist()

@@ -8,6 +8,8 @@ from placer.replay.simulation.tasks import Task
 
 
 class Lane:
+    """Waiting jobs of one shape and quota, sorted both by turn and by length."""
+
     def __init__(self, seconds: Callable[[Task], float]) -> None:
         self._by_turn: list[Task] = []
         self._by_length: list[Task] = []
@@ -37,7 +39,7 @@ class Lane:
 
 
 class JobQueue:
-    """`seconds` gives a job's length, which must not change while it waits."""
+    """The waiting jobs. `seconds` gives a job's length, which must not change while it waits."""
 
     def __init__(
         self, shape: Callable[[Submission], object], seconds: Callable[[Task], float]

@@ -1,4 +1,4 @@
-"""Whom a waiting job may evict, and whom it must: by priority, best effort or reclaim."""
+"""Chooses the jobs that a waiting job evicts: by priority, best effort or reclaim."""
 
 import bisect
 from collections.abc import Callable
@@ -12,10 +12,10 @@ from placer.replay.simulation.tasks import Task
 
 
 def needed_victims(worth: Ints, eligible: Bools, suffices: Callable[[Bools], bool]) -> list[int]:
-    """Remove all eligible runs, which must suffice; then spare each that can be, highest first.
+    """Return the worth of each run that must be evicted, sparing the highest first.
 
-    Bisection finds the next that cannot be spared, so the cost grows with the victims and not
-    with the candidates.
+    Evicting all eligible runs must suffice. Bisection finds the next that cannot be spared, so
+    the cost grows with the victims and not with the candidates.
     """
     worth = np.where(eligible, worth, NOBODY)
     candidates = np.unique(worth[eligible]).tolist()
@@ -41,7 +41,7 @@ class Evictions:
         self._reach: dict[tuple[int, int, bool], tuple[Bools, int]] = {}
 
     def refresh(self) -> None:
-        """Call when the cluster has changed."""
+        """Forget what was worked out before the cluster changed."""
         self._reach.clear()
         self._reclaimable = None
         if self._reclaims:
@@ -53,7 +53,7 @@ class Evictions:
             }
 
     def reach(self, task: Task, is_within_share: bool) -> tuple[Bools, int]:
-        """The GPUs that the job could have if it evicted all that it may, and their number."""
+        """Mark and count the GPUs that the job could have if it evicted all that it may."""
         key = task.level, task.quota, is_within_share
         if key not in self._reach:
             gpus = self._cluster.gpus
@@ -99,7 +99,7 @@ class Evictions:
         return True
 
     def _overdue(self) -> Bools:
-        """In each quota above its share, the lowest runs that make up the excess, after grace."""
+        """Mark the lowest runs that put each quota above its share, once their grace is over."""
         if self._reclaimable is None:
             cluster, gpus = self._cluster, self._cluster.gpus
             self._reclaimable = np.zeros_like(gpus.free)

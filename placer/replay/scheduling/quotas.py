@@ -33,7 +33,7 @@ def divide(total: int, wants: Sequence[int], weights: Sequence[float]) -> list[i
 
 
 class Quotas:
-    """Quotas are numbered with parents first. Jobs belong to those without children."""
+    """The quotas' use, numbered with parents first. Jobs belong to those without children."""
 
     def __init__(self, policy: ClusterPolicy, gpus: int) -> None:
         listed = parents_first(policy.quotas)
@@ -66,7 +66,7 @@ class Quotas:
         return self._index.get(job.quota, UNLISTED)
 
     def refusal(self, job: Submission) -> str:
-        """Why the job can never be admitted, if so."""
+        """Say why the job can never be admitted, or return "" if it can."""
         at = self.index(job)
         if at == UNLISTED and self._rejects_unlisted:
             return f"its quota {quoted(job.quota)} is not listed"
@@ -96,7 +96,7 @@ class Quotas:
         self.held[task.quota] += sign * task.job.gpus
 
     def room(self, use: Sequence[int]) -> list[float]:
-        """How much more each quota may take under every max and beside every unlent min."""
+        """Return how much more each quota may take, under every max and every unlent min."""
         inside = list(use)
         for at in range(len(inside) - 1, ROOT, -1):
             inside[self._parent[at]] += max(inside[at], self._kept[at])
@@ -109,7 +109,7 @@ class Quotas:
 
     @property
     def shares(self) -> list[int]:
-        """What Koordinator calls each quota's runtime."""
+        """Return each quota's fair share of GPUs, which Koordinator calls its runtime."""
         if self._shares is None:
             self._shares = self._share_out()
         return self._shares

@@ -22,7 +22,7 @@ def reserve(
     working: Bools,
     ends: Floats | None,
 ) -> Reservation:
-    """The hosts that drain first by `ends`, or without those the ones that are emptiest now.
+    """Reserve the hosts that drain first by `ends`, or without `ends` the emptiest now.
 
     Nothing that outlasts the wait starts on them, so choosing again later never loses ground.
     """
@@ -40,7 +40,7 @@ def reserve(
 
 
 def _first_fit(fits: Callable[[Bools], bool], ends: Floats, working: Bools) -> tuple[float, Bools]:
-    """The first of the ends by which the job fits, and the GPUs that are free then."""
+    """Return the first of the ends by which the job fits, and the GPUs that are free then."""
     times = [-math.inf, *np.unique(ends[working]).tolist()]
     at = bisect.bisect_left(
         times, True, hi=len(times) - 1, key=lambda t: fits(working & (ends <= t))
@@ -49,7 +49,7 @@ def _first_fit(fits: Callable[[Bools], bool], ends: Floats, working: Bools) -> t
 
 
 def _enough_hosts(gpus: int, fits: Callable[[Bools], bool], order: Ints, drained: Bools) -> Ints:
-    """Hosts from early in the order that hold the job on their `drained` GPUs."""
+    """Choose hosts from early in the order that hold the job on their `drained` GPUs."""
 
     def hold_it(hosts: Ints) -> bool:
         offered = np.zeros_like(drained)

@@ -112,14 +112,14 @@ class QueueScheduler:
         return is_promised
 
     def _fills_gap(self, task: Task) -> bool:
-        """Whether the job would be gone from the reserved hosts before the head can use them."""
+        """Return whether the job would leave the reserved hosts before the head needs them."""
         cluster = self._cluster
         if task.job.gpus > self._free_gpus or not (kept := self._reserved()):
             return False
         return cluster.now + cluster.expected_seconds(task) <= kept.needed_at
 
     def _allowed(self, gpus: Bools) -> Bools:
-        """Those that are not reserved for the head."""
+        """Leave out the GPUs that are reserved for the head of the queue."""
         return gpus & kept.others if (kept := self._reserved()) else gpus
 
     def _reserved(self) -> Reservation | None:

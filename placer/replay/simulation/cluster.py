@@ -66,7 +66,7 @@ class Cluster:
         self._wait(task)
 
     def expected_seconds(self, task: Task) -> float:
-        """How long a waiting job would hold its GPUs at full speed."""
+        """Return how long a waiting job would hold its GPUs at full speed."""
         return self._restore_seconds(task) + task.work_left
 
     def _restore_seconds(self, task: Task) -> float:
@@ -106,6 +106,7 @@ class Cluster:
         self.add_event(time, Event.LAUNCH, task)
 
     def launch(self, task: Task) -> None:
+        """Start a job on the GPUs promised to it, or queue it again if one has failed."""
         placement, task.promise = task.promise, None
         assert placement is not None
         self.gpus.promise(placement, None)
@@ -116,7 +117,7 @@ class Cluster:
             self.queue.add(task)
 
     def finish(self, run: JobRun) -> None:
-        """A run is due: its job has completed, or has saved."""
+        """End a run that is due, because its job has completed or has saved."""
         task = run.task
         self._release(run)
         if run.is_leaving:

@@ -113,7 +113,7 @@ class Engine:
             self._cluster.add_event(outage.start, Event.FAILURE, outage)
 
     def _refusal(self, job: Submission) -> str:
-        """Why the job could not start even on the empty cluster, if so."""
+        """Say why the job could not start even on the empty cluster, or return ""."""
         placing, usable = self._cluster.placing, self._cluster.gpus.fabric.free
         if job.gpus > (total := np.count_nonzero(usable)):
             return f"needs {job.gpus:,} GPUs, and the cluster has {total:,}"

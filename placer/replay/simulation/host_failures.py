@@ -20,7 +20,7 @@ class HostOutage(NamedTuple):
 
 
 def outages(failures: Failures, fabric: Fabric, seed: int) -> Iterator[HostOutage]:
-    """In order of time; endless if there is an MTBF."""
+    """Return the listed and the random outages in order of time, endlessly if there is an MTBF."""
     listed = []
     for failure in failures.listed:
         if failure.host not in fabric.host_index:

@@ -34,7 +34,7 @@ class _Sharer:
 
 
 class SharedNetwork:
-    """Times only the jobs that share a link with the one that starts or stops."""
+    """The speeds of running jobs. A start or stop retimes only those that share its links."""
 
     def __init__(self, templates: JobTemplates, seed: int = 0) -> None:
         self._templates, self._fabric, self._seed = templates, templates.fabric, seed
@@ -50,6 +50,10 @@ class SharedNetwork:
     def start(
         self, job: Submission, placement: Placement, weight: float = 1
     ) -> dict[str, JobSpeed]:
+        """Add a job, and return its speed and those that changed, by job id.
+
+        `weight` is the job's share of a contended link, against the others' weights.
+        """
         if placement.host[0] == placement.host[-1]:
             return {job.job_id: FULL_SPEED}
         if (wiring := self._wiring(job, placement)) in self._under_leaves:
@@ -71,6 +75,7 @@ class SharedNetwork:
         return {job.job_id: speed} | self._retime(use.links.tolist())
 
     def stop(self, job: Submission) -> dict[str, JobSpeed]:
+        """Remove a job, and return the speeds that changed, by job id."""
         if not (sharer := self._sharers.pop(job.job_id, None)):
             return {}
         links = sharer.use.links
@@ -99,7 +104,7 @@ class SharedNetwork:
         return changed
 
     def _best_step_seconds(self, job: Submission) -> float:
-        """A step on the best hosts of the empty cluster, so that split racks count as a loss."""
+        """Time a step on the empty cluster's best hosts, so that split racks count as a loss."""
         if (key := self._templates.key(job)) not in self._best_seconds:
             seconds = np.inf
             if prepared := self._templates.prepared(job):
@@ -111,7 +116,7 @@ class SharedNetwork:
         return self._best_seconds[key]
 
     def _wiring(self, job: Submission, placement: Placement) -> Hashable:
-        """All that a job's speed depends on while its traffic stays under its leaves."""
+        """Return a key for all that a job's speed depends on while it stays under its leaves."""
         fabric, host = self._fabric, placement.host
         parts = (
             relabel(host),

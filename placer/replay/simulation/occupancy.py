@@ -12,7 +12,11 @@ LEVEL = 2**32  # the worth of one level of priority
 
 
 class Occupancy:
-    """A run is known by its worth: higher for a higher priority, then for an earlier start."""
+    """The state of each GPU.
+
+    A run is identified by its worth, a number that is higher for a higher priority and then for
+    an earlier start. The lowest is evicted first.
+    """
 
     def __init__(self, fabric: Fabric) -> None:
         self.fabric = fabric
@@ -61,11 +65,11 @@ class Occupancy:
         self._refresh(placement.host)
 
     def expected_ends(self) -> Floats:
-        """When each GPU that is held or promised comes free, if all jobs run at full speed."""
+        """Return when each held or promised GPU comes free, if all jobs run at full speed."""
         return np.where(self.promised, self._promised_ends, self._ends)
 
     def count_outage(self, host: int, change: int) -> None:
-        """Outages may overlap: a host works when it has none."""
+        """Start (+1) or end (-1) an outage. They may overlap: a host works when it has none."""
         self._outages[host] += change
         self.working[host] = self.fabric.free[host] & (self._outages[host] == 0)
         self._working_on_host[host] = self.working[host].sum()
@@ -74,7 +78,7 @@ class Occupancy:
         self._refresh(np.array([host]))
 
     def runs_on(self, hosts: int | Bools) -> list[JobRun]:
-        """Highest worth first."""
+        """List the runs on these hosts, highest worth first."""
         worths = np.unique(self.worth[hosts])[::-1].tolist()
         return [self.runs[worth] for worth in worths if worth != NOBODY]
 
@@ -83,7 +87,7 @@ class Occupancy:
         return size * int(np.count_nonzero(self._free_on_host == size))
 
     def whole_groups(self) -> Bools:
-        """The leaf groups that have working GPUs, all of them free."""
+        """Mark the leaf groups that have working GPUs, all of them free."""
         free = self._by_group(self._free_on_host)
         whole: Bools = (free == self._working_in_group) & (free > 0)
         return whole

@@ -1,4 +1,4 @@
-"""What the event loop asks of a cluster, and what it reports."""
+"""What a replay records: each job's speed and outcome, and the cluster's timeline."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,7 +10,7 @@ from placer.replay.histories.history import Submission
 
 @dataclass(frozen=True)
 class JobSpeed:
-    """Speeds are shares of full speed."""
+    """How fast a job runs, as shares of its full speed."""
 
     current: float  # beside the jobs that run now
     alone: float  # on the same GPUs, with the network to itself
@@ -44,7 +44,7 @@ class JobOutcome:
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Each value holds from its time until the next."""
+    """The cluster's state over time. Each value holds from its time until the next."""
 
     time: Floats
     busy_gpus: Floats

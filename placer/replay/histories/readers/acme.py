@@ -32,6 +32,6 @@ def read_acme(data: bytes, path: PathLike) -> Listing:
 
 
 def read_summary(data: bytes, path: PathLike) -> Listing:
-    """Acme's cluster_summary.csv, which is easily taken for its job table."""
+    """Skip every row of Acme's cluster_summary.csv, which is easily taken for its job table."""
     rows = len(cells.job_table(data, path, SUMMARY_COLUMNS, {}).row_numbers)
     return Listing("Acme's summary", skipped=Counter({"summed up a whole cluster": rows}))

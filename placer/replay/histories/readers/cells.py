@@ -37,7 +37,7 @@ def job_table(data: bytes, path: PathLike, required: Columns, optional: Columns)
 
 
 def converted(table: Table, name: str, convert: Callable[[str], T]) -> list[T]:
-    """Each row's value, converting each distinct cell once. A missing column is blank."""
+    """Convert a column, each distinct cell once. A missing column counts as blank."""
     if name not in table.columns:
         return [convert("")] * len(table.row_numbers)
     words, index = table.words(name)
@@ -63,7 +63,7 @@ def priority(cell: str) -> int:
 
 
 def moments(table: Table, *names: str) -> list[Floats]:
-    """Columns of timestamps, which share an order of day and month."""
+    """Read columns of timestamps, which share one order of day and month, as seconds."""
     found = {name: _iso_moments(table.columns[name]) for name in names}
     others = [name for name, values in found.items() if values is None]
     orders = possible_orders(word for name in others for word in table.words(name)[0])
@@ -86,13 +86,13 @@ def _iso_moments(column: Any) -> Floats | None:
 
 
 def is_dated(table: Table, name: str) -> bool:
-    """Whether a column holds timestamps rather than seconds, going by its first row."""
+    """Return whether a column holds timestamps rather than seconds, going by its first row."""
     first = replace(table, columns={name: table.columns[name][:1]})
     return _LOOKS_DATED.match(first.words(name)[0][0]) is not None
 
 
 def clock_seconds(cell: str) -> float:
-    """A length of time written as [days-]hours:minutes:seconds."""
+    """Read a length of time that is written as [days-]hours:minutes:seconds."""
     if not (found := _CLOCK.fullmatch(cell)):
         raise InputError("write all lengths of time in seconds, or all as in 1-02:30:00.")
     days, hours, minutes, rest = map(float, found.groups("0"))
@@ -100,7 +100,7 @@ def clock_seconds(cell: str) -> float:
 
 
 def seconds(table: Table, name: str) -> Floats:
-    """A column of lengths of time."""
+    """Read a column of lengths of time."""
     column = table.columns[name]
     if pa.types.is_duration(column.type):
         column = pa.array(column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))

@@ -31,7 +31,7 @@ Orders = tuple[str, ...]
 
 
 def possible_orders(cells: Iterable[str]) -> Orders:
-    """The orders of day, month and year that most of these cells' dates allow."""
+    """Return the orders of day, month and year that most of these cells' dates allow."""
     dates = {_TIME.sub(" ", cell.lower()).strip() for cell in cells if cell not in UNKNOWN}
     days = {order: [day for x in dates if (day := _day(x, order))] for order in _ORDERS}
     most = max(map(len, days.values()))
@@ -45,7 +45,7 @@ def possible_orders(cells: Iterable[str]) -> Orders:
 
 
 def moment(cell: str, orders: Orders = ()) -> float:
-    """Seconds since 1970, or NaN if unknown. Without a zone it is UTC."""
+    """Read a timestamp as seconds since 1970, or NaN if unknown. Without a zone it is UTC."""
     if cell in UNKNOWN:
         return math.nan
     date = _TIME.sub(" ", cell.lower()).strip()

@@ -36,7 +36,7 @@ _HEAD_BYTES = 2**18
 
 
 def format_of(data: bytes, path: PathLike) -> str | None:
-    """A key of READERS, one of Lingjun's two tables, or None."""
+    """Return a file's format: a key of READERS, one of Lingjun's two tables, or None."""
     head = _head(data, path)
     if philly.is_philly(head):
         return "philly"
@@ -47,13 +47,13 @@ def format_of(data: bytes, path: PathLike) -> str | None:
 
 
 def missing_columns(data: bytes, path: PathLike) -> Sequence[str]:
-    """The columns of the plain table that no line at the top names."""
+    """List the columns of the plain table that no line at the top names."""
     head = _head(data, path)
     return [name for name, other in plain.COLUMNS.items() if not has_header(head, {name: other})]
 
 
 def histories_in(folder: Path) -> dict[Path, str | None]:
-    """The format of each visible file, found without reading large ones to their end."""
+    """Find the format of each visible file, without reading large ones to their end."""
     try:
         paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:
@@ -72,7 +72,7 @@ def _peek(path: Path) -> str | None:
 
 
 def _head(data: bytes, path: PathLike) -> str:
-    """The start of a text, or the titles of a Parquet file as a CSV header."""
+    """Return the start of a text, or the titles of a Parquet file as a CSV header."""
     if not data.startswith(b"PAR1"):
         return decode(data[:_HEAD_BYTES], path)
     from pyarrow import parquet

@@ -59,7 +59,7 @@ def read_lingjun(job_files: Files, worker_files: Files) -> Listing:
 
 
 def _pods(files: Files, listing: Listing) -> dict[str, Hosts]:
-    """Each job's pods in rank order, as a host (blank if unknown) and its GPUs."""
+    """Read each job's pods in rank order, as a host (blank if unknown) and its GPUs."""
     jobs: dict[str, dict[str, tuple[str, int]]] = defaultdict(dict)
     for data, path in files:
         table = cells.job_table(data, path, WORKER_COLUMNS, {})
@@ -95,7 +95,7 @@ def _gpus(resources: str) -> int:
 
 
 def _hosts(pods: Hosts) -> Hosts:
-    """The hosts that lent GPUs, each once; none if one of them is unknown."""
+    """Sum the pods' GPUs by host. The result is empty if one of the hosts is unknown."""
     hosts: dict[str, int] = defaultdict(int)
     for host, gpus in pods:
         if gpus:

@@ -36,7 +36,7 @@ class Listing:
         self.assumptions += unfinished_notes(table.last_line, table.path)
 
     def keep(self, reasons: Mapping[str, Any]) -> list[int]:
-        """The rows that no mask marks. Every other row is counted under its first reason."""
+        """Return the rows that no mask marks, and count each other under its first reason."""
         left = np.ones(len(next(iter(reasons.values()))), dtype=bool)
         for reason, marked in reasons.items():
             if count := int((left & marked).sum()):
@@ -46,7 +46,7 @@ class Listing:
 
 
 def unusable(submit: Floats, start: Floats, end: Floats, gpus: Ints) -> dict[str, Any]:
-    """The masks for `Listing.keep`, from times that are NaN where unknown."""
+    """Mark the rows to skip, by reason, for `Listing.keep`. Unknown times are NaN."""
     return {
         NEVER_RAN: np.isnan(start),
         NO_GPU: gpus == 0,
@@ -88,7 +88,7 @@ def read_hosts(table: Table, hostlists: list[str], gpus: list[int], rows: list[i
 
 
 def _hosts(text: str, gpus: int) -> Hosts:
-    """`n[1-2]` shares the GPUs evenly; `n[1-2]:8 n3:4` gives each host's own."""
+    """Read a job's hosts: `n[1-2]` shares its GPUs evenly, `n[1-2]:8 n3:4` gives each count."""
     if ":" not in text:
         names = expand_hosts(text)
         each, extra = divmod(gpus, len(names) or 1)

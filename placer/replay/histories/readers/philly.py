@@ -60,7 +60,7 @@ def read_philly(data: bytes, path: PathLike) -> Listing:
 
 
 def _row(job: _Job) -> tuple[Submission, float, float]:
-    """The job, its first start, and its end had it run without a break."""
+    """Return the job, its first start, and its end had it run without a break."""
     runs = [
         (moment(attempt.start_time or ""), moment(attempt.end_time or ""), attempt.detail)
         for attempt in job.attempts

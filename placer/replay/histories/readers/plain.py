@@ -69,7 +69,7 @@ def read_plain(data: bytes, path: PathLike) -> Listing:
 
 
 def _unless_serial(table: Table, submit: Floats, duration: Floats) -> list[str]:
-    """Refuses days since 1900 that pass for seconds, and remarks on seconds that could be such."""
+    """Refuse a spreadsheet's serial dates given as seconds, or note that these could be such."""
     if not SERIAL_DAYS[0] <= submit.min() < submit.max() < SERIAL_DAYS[1]:
         return []
     if np.ptp(submit) < duration.max() / 10 or (submit != submit.round(3)).any():
@@ -85,7 +85,7 @@ def _flag(cell: str) -> bool:
 
 
 def _settings(table: Table, gpus: list[int], kept: list[int]) -> dict[int, Mapping[str, Any]]:
-    """The checked workload settings of each row that has any."""
+    """Read and check the workload settings of each kept row."""
     columns = {
         name: table.texts(name) if name in _NO_NUMBERS else table.settings(name)
         for name in SETTINGS

@@ -71,7 +71,7 @@ def _job_id(cell: str) -> str:
 
 
 def _times(table: Table, *names: str) -> list[Floats]:
-    """Timestamps, or the seconds that SLURM_TIME_FORMAT=%s prints."""
+    """Read columns of timestamps, or of the seconds that SLURM_TIME_FORMAT=%s prints."""
     if not _EPOCH.fullmatch(table.columns["submit"][0].as_py()):
         return cells.moments(table, *names)
     return [np.array(cells.converted(table, name, _epoch_seconds)) for name in names]
@@ -88,7 +88,7 @@ def _elapsed(cell: str) -> float:
 
 
 def _gpu_counts(table: Table) -> list[int]:
-    """What was allocated or, where that is not recorded, what was asked for."""
+    """Read each job's allocated GPUs or, where those are not recorded, its requested ones."""
     allocated, older, asked = (cells.converted(table, name, _gpus) for name in _NEEDED["AllocTRES"])
     return [
         (request or 0) if tres is None and gres is None else tres or gres or 0
@@ -97,7 +97,7 @@ def _gpu_counts(table: Table) -> list[int]:
 
 
 def _gpus(resources: str) -> int | None:
-    """gres/gpu=8 is the total; counts by model, as in gres/gpu:a100=8, repeat it."""
+    """Count the GPUs in a TRES list. gres/gpu=8 is the total, which gres/gpu:a100=8 repeats."""
     if not resources:
         return None
     found = _GPU_COUNT.findall(resources)

@@ -54,7 +54,7 @@ class SacctColumns:
 
 
 def find_layout(head: str) -> SacctColumns | None:
-    """How the text is laid out, if it is sacct's. The titles are empty if they are unknown."""
+    """Find sacct's columns, or None if the text is not sacct's. Unknown titles are left empty."""
     lines = head.split("\n", 200)[:200]
     for number, line in enumerate(lines):
         if "jobid" in line.lower() and (found := _HEADER.match(line)):
@@ -73,7 +73,7 @@ def find_layout(head: str) -> SacctColumns | None:
 
 
 def split_records(text: str, path: PathLike, layout: SacctColumns) -> Table:
-    """The fields that are read, as columns."""
+    """Split the text into a table of the fields that placer reads."""
     lines = text.split("\n")
     check_job_count(len(lines), path)
     wanted = {title: at for at, title in enumerate(layout.titles) if title in _SHAPES}
@@ -112,7 +112,7 @@ def _body(lines: list[str], layout: SacctColumns) -> Iterator[tuple[int, str]]:
 def _aligned_records(
     lines: list[str], path: PathLike, layout: SacctColumns
 ) -> Iterator[tuple[int, list[str]]]:
-    """sacct's output for the screen, where a row of dashes marks the columns."""
+    """Split sacct's output for the screen, where a row of dashes marks the columns."""
     rule = "".join(lines[layout.first_line : layout.first_line + 1])
     spans = [dashes.span() for dashes in re.finditer("-+", rule)]
     if not _RULE.fullmatch(rule) or len(spans) != len(layout.titles):
@@ -171,7 +171,7 @@ def _delimited_records(
 
 
 def _rejoined(cells: list[str], titles: list[str], free: list[int]) -> list[str] | None:
-    """The record without the cells that a delimiter in a free-text field split off."""
+    """Drop the cells that a delimiter inside a free-text field split off, if that aligns them."""
     extra = len(cells) - len(titles)
     if not any(cells[-extra:]) and _is_aligned(cells, titles):
         return cells
