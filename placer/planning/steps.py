@@ -54,19 +54,17 @@ def solver_report(solution: Solution, seconds: float) -> SolverReport:
     """Report the search, with the gap of the chosen placement, which may not be the leanest."""
     objective, fewest = solution.chosen.tier_bytes, solution.best.leanest.tier_bytes
     bound = fewest if solution.is_optimal else math.floor(solution.bound)
-    return SolverReport.model_validate(
-        {
-            "status": "optimal" if objective == bound else "feasible",
-            "objective": objective,
-            "bound": bound,
-            "gap": (objective - bound) / objective if objective else 0,
-            "seconds": round(seconds, 3),
-            "ended_by": solution.ended_by,
-            "stages": [
-                SearchStage(name=name, tier_bytes=size, seconds=round(at, 3))
-                for name, size, at in solution.stages
-            ],
-        }
+    return SolverReport(
+        status="optimal" if objective == bound else "feasible",
+        objective=objective,
+        bound=bound,
+        gap=(objective - bound) / objective if objective else 0,
+        seconds=round(seconds, 3),
+        ended_by=solution.ended_by,
+        stages=tuple(
+            SearchStage(name=name, tier_bytes=size, seconds=round(at, 3))
+            for name, size, at in solution.stages
+        ),
     )
 
 

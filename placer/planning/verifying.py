@@ -7,7 +7,7 @@ import contextlib
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -86,7 +86,7 @@ def verify(plan: PathLike, logs: PathLike | Iterable[PathLike] | None = None) ->
     """
     planned = _read_seats(Path(plan))
     if logs is None:
-        return _verify_self(planned, os.environ)
+        return _verify_self(planned)
     paths = [logs] if isinstance(logs, str | os.PathLike) else logs
     reports = [report for path in paths for report in find_reports(_read_log(path))]
     by_rank = defaultdict(list)
@@ -97,14 +97,14 @@ def verify(plan: PathLike, logs: PathLike | Iterable[PathLike] | None = None) ->
     return Verification(planned, reports, faults)
 
 
-def _verify_self(planned: list[Seat], environment: Mapping[str, str]) -> Verification:
-    if not (names := launcher_variables(environment)):
+def _verify_self(planned: list[Seat]) -> Verification:
+    if not (names := launcher_variables(os.environ)):
         raise InputError(
             "No launcher gave this process a rank; run it under one, or give the ranks' logs."
         )
-    report = own_report(environment, names)
+    report = own_report(os.environ, names)
     faults = _faults(report.rank, [report], planned)
-    size = environment.get(names.ranks, "")
+    size = os.environ.get(names.ranks, "")
     if size and size != str(len(planned)):
         message = f"{names.ranks} is {size}, but the plan has {counted(len(planned), 'rank')}."
         faults.append(RankFault(report.rank, "wrong-size", message))

@@ -29,7 +29,8 @@ from placer.replay.policies.registry import POLICIES, POLICY_ASSUMPTION, placeme
 from placer.replay.remarks import policy_notes, window_notes
 from placer.replay.results import PolicyRun, Replay
 from placer.replay.scheduling.cluster_policy import ClusterPolicy, load_cluster_policy
-from placer.replay.simulation.engine import simulate
+from placer.replay.simulation.cluster import Cluster
+from placer.replay.simulation.engine import Engine
 from placer.replay.simulation.network import NETWORK_ASSUMPTION, SharedNetwork
 from placer.solve import Sampling
 
@@ -116,8 +117,8 @@ def replay_history(
             count = _progress_counter(
                 report, f"{name} ({len(runs) + 1} of {len(names)})", len(found.jobs)
             )
-            network = SharedNetwork(templates, seed)
-            outcomes, timeline = simulate(found.jobs, fabric, placing, network, rules, seed, count)
+            simulated = Cluster(fabric, placing, SharedNetwork(templates, seed), rules)
+            outcomes, timeline = Engine(found.jobs, simulated, seed).run(count)
             runs[name] = PolicyRun(measure(outcomes, timeline), outcomes, timeline)
     except KeyboardInterrupt:
         if not runs:

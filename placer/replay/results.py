@@ -26,6 +26,7 @@ SUMMARY, _OUTCOMES, _TIMELINE = "replay.json", "outcomes.parquet", "timeline.par
 _OPENING = json.dumps({"format": FORMAT})[:-1].encode()
 _OF_JOB = ("job_id", "submit", "duration", "gpus", "priority", "quota", "is_best_effort")
 _OF_OUTCOME = [field.name for field in fields(JobOutcome) if field.name not in ("job", "placement")]
+_MEASURES = ["start", "end", *(x for x in _OF_OUTCOME if x.endswith(("_seconds", "_bytes")))]
 
 
 class PolicyRun(NamedTuple):
@@ -84,7 +85,7 @@ class Replay:
     def outcomes(self) -> "pd.DataFrame":
         """Return a table with a row for each policy and job."""
         frame = _stacked({name: _columns(run.outcomes) for name, run in self.runs.items()})
-        return frame.astype({name: float for name in _OF_OUTCOME if _is_measure(name)})
+        return frame.astype(dict.fromkeys(_MEASURES, float))
 
     def timeline(self) -> "pd.DataFrame":
         """Return a row for each policy and event. It holds until that policy's next row."""
@@ -109,10 +110,6 @@ def replay_output(folder: Path) -> Output:
         return names if starts_with(folder / SUMMARY, _OPENING) else ()
 
     return Output("replay", folder, names, look_alikes)
-
-
-def _is_measure(name: str) -> bool:
-    return name in ("start", "end") or name.endswith(("_seconds", "_bytes"))
 
 
 def _columns(outcomes: Sequence[JobOutcome]) -> dict[str, list[Any]]:

@@ -114,15 +114,15 @@ def test_a_cluster_policy_is_applied(placer_cli, jobs):
 
 @pytest.mark.parametrize("finished", [0, 1])
 def test_ctrl_c_keeps_the_policies_that_finished(placer_cli, jobs, monkeypatch, finished):
-    simulate, calls = replaying.simulate, []
+    engine, calls = replaying.Engine, []
 
     def interrupted(*arguments):
         if len(calls) == finished:
             raise KeyboardInterrupt
         calls.append(arguments)
-        return simulate(*arguments)
+        return engine(*arguments)
 
-    monkeypatch.setattr(replaying, "simulate", interrupted)
+    monkeypatch.setattr(replaying, "Engine", interrupted)
     run = placer_cli("replay --hosts 2 --out out --json", jobs)
     if finished:
         assert (run.code, list(run.json["policies"])) == (130, ["placer"])

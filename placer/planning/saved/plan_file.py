@@ -186,22 +186,9 @@ def parse_plan(text: str, path: PathLike) -> PlanDocument:
             name: restore_placement(slots, placement.fabric, workload.ranks)
             for name, slots in saved.baseline_placements.items()
         }
+    kept = {name: value for name, value in saved if name in PlanDocument.__dataclass_fields__}
+    restored = {"workload": workload, "placement": placement, "baseline_placements": others}
     return PlanDocument(
-        workload=workload,
-        placement=placement,
-        score=saved.score,
-        baselines=saved.baselines,
-        baseline_placements=others,
-        violations=saved.violations,
-        assumptions=saved.assumptions,
-        solver=saved.solver,
-        choices=saved.choices,
-        fewest_bytes=saved.fewest_bytes,
-        launch=saved.launch,
-        spares=saved.spares,
-        repair=saved.repair,
-        failed=saved.failed,
-        worst_failures=saved.worst_failures,
-        verdict=saved.verdict,
+        **(kept | restored),
         saved_what_if=WhatIf(guesses=saved.guesses, advice=saved.advice) if saved.verdict else None,
     )

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -34,11 +34,8 @@ _Count = Annotated[Degree, BeforeValidator(not_boolean)]
 class SizeRule:
     model: Model
     min_gpus: int
-    max_gpus: int = MAX_GPUS
-    tp: int | None = None
-    pp: int | None = None
-    ep: int | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    max_gpus: int
+    settings: Mapping[str, Any]
 
     def covers(self, gpus: int) -> bool:
         return self.min_gpus <= gpus <= self.max_gpus
@@ -70,10 +67,10 @@ def default_rules() -> tuple[SizeRule, ...]:
         {"name": "dense-190m", "ffn": 3072, "vocab": 50304, "seq_len": 1024, **sizes}
     )
     return (
-        SizeRule(small, 1, tp=1, pp=1),
-        SizeRule(load_model("llama-8b"), 8, tp=1, pp=1),
-        SizeRule(load_model("llama-70b"), 128, tp=8, pp=4),
-        SizeRule(load_model("llama-405b"), 2048, tp=8, pp=16),
+        SizeRule(small, 1, MAX_GPUS, {"tp": 1, "pp": 1}),
+        SizeRule(load_model("llama-8b"), 8, MAX_GPUS, {"tp": 1, "pp": 1}),
+        SizeRule(load_model("llama-70b"), 128, MAX_GPUS, {"tp": 8, "pp": 4}),
+        SizeRule(load_model("llama-405b"), 2048, MAX_GPUS, {"tp": 8, "pp": 16}),
     )
 
 
@@ -108,4 +105,5 @@ def _rule(entry: _Entry, where: str, path: PathLike) -> SizeRule:
     beside = Path(path).parent / entry.model
     with located(where):
         model = load_model(beside if exists(beside) else entry.model)
-    return SizeRule(model, entry.min_gpus, entry.max_gpus, entry.tp, entry.pp, entry.ep, settings)
+    degrees = entry.model_dump(include={"tp", "pp", "ep"}, exclude_none=True)
+    return SizeRule(model, entry.min_gpus, entry.max_gpus, settings | degrees)

@@ -36,11 +36,7 @@ class JobTemplates:
     @property
     def assumptions(self) -> tuple[str, ...]:
         """List the models assumed, and the jobs met so far that exceed the GPUs' memory."""
-        ladder = "; ".join(
-            f"from {counted(rule.min_gpus, 'GPU')} {rule.model.name}"
-            + (f" with up to TP {rule.tp} and PP {rule.pp}" if rule.tp != 1 else "")
-            for rule in default_rules()
-        )
+        ladder = "; ".join(map(_rule_in_words, default_rules()))
         given = f" and {self._rules_path} gives none" if self._rules else ""
         notes = [f"Where the history names no model{given}, one is assumed by size: {ladder}."]
         if self._too_big:
@@ -95,12 +91,15 @@ class JobTemplates:
     def _settings(self, rule: SizeRule, gpus: int) -> dict[str, Any]:
         """Return a rule's settings, with each degree shrunk until it divides the GPUs left."""
         settings, left = dict(rule.settings), gpus
-        if rule.tp:
-            settings["tp"] = math.gcd(rule.tp, left, self.fabric.gpus_per_host)
-            left //= settings["tp"]
-        if rule.pp:
-            settings["pp"] = math.gcd(rule.pp, left)
-            left //= settings["pp"]
-        if rule.ep:
-            settings["ep"] = math.gcd(rule.ep, left)
+        for axis in ("tp", "pp", "ep"):
+            if axis in settings:
+                room = math.gcd(left, self.fabric.gpus_per_host) if axis == "tp" else left
+                settings[axis] = math.gcd(settings[axis], room)
+                left //= settings[axis]
         return settings
+
+
+def _rule_in_words(rule: SizeRule) -> str:
+    words = f"from {counted(rule.min_gpus, 'GPU')} {rule.model.name}"
+    tp, pp = rule.settings["tp"], rule.settings["pp"]
+    return words if tp == 1 else f"{words} with up to TP {tp} and PP {pp}"

@@ -1,18 +1,19 @@
 """What all placement policies share: when a job fits, and how a failed host is replaced."""
 
+import functools
 from collections.abc import Hashable
 
 import numpy as np
 
 from placer.arrays import Bools, Floats, Ints
 from placer.errors import DoesNotFitError, counted, quoted
+from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.replay.histories.history import Submission
 from placer.replay.histories.templates import JobTemplates
-from placer.replay.policies.in_host import on_host
 from placer.solve import HostPool, PreparedJob
-from placer.solve.baselines import simple
-from placer.solve.baselines.request import host_domains
+from placer.solve.baselines import koordinator, simple
+from placer.solve.baselines.request import FreePlaceTree, host_domains
 
 
 class PlacementPolicy:
@@ -67,7 +68,7 @@ class PlacementPolicy:
         if self._is_small(job):
             counts = self.count(free)
             host = self.choose_host(np.flatnonzero(counts >= job.gpus), counts)
-            return on_host(self.fabric, host, free, job.gpus)
+            return _on_host(self.fabric, host, free, job.gpus)
         prepared = self.templates.prepared(job)
         assert prepared, "it fits"
         found = prepared.problem.example if prepared.is_pinned else self.arrange(prepared, free)
@@ -108,3 +109,25 @@ class PlacementPolicy:
         labels = host_domains(self.fabric)
         distance = (labels[:, spares] != labels[:, [failed]]).sum(axis=0)
         return spares[np.argsort(distance, kind="stable")]
+
+
+def _on_host(fabric: Fabric, host: int, free: Bools, gpus: int) -> Placement:
+    """Choose GPUs whose own NIC works, under as few NICs and PCIe switches as possible."""
+    nic = fabric.nearest_nic[host]
+    usable = free[host] & fabric.nic_up[host, nic]
+    if np.count_nonzero(usable) < gpus:
+        usable = free[host]
+    return Placement(fabric, np.full(gpus, host), _closest(usable.tobytes(), nic.tobytes(), gpus))
+
+
+@functools.lru_cache(maxsize=4096)
+def _closest(usable: bytes, nics: bytes, gpus: int) -> Ints:
+    free = np.flatnonzero(np.frombuffer(usable, dtype=np.bool_))
+    nic = np.frombuffer(nics, dtype=np.int64)[free]
+    # NICs that share a PCIe switch or a socket differ only in their low bits.
+    labels = nic >> np.arange(int(nic.max()).bit_length() + 1)[:, None]
+    chosen = koordinator.choose(FreePlaceTree.of(free, labels), gpus)
+    assert chosen is not None, "the host has enough free GPUs"
+    chosen = np.sort(chosen)
+    chosen.flags.writeable = False
+    return chosen

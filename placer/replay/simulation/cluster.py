@@ -129,7 +129,7 @@ class Cluster:
             self._end(task)
 
     def fail(self, host: int) -> None:
-        self._count_outage(host, +1)
+        self.count_outage(host, +1)
         for run in self.gpus.runs_on(host):
             task, repaired = run.task, None
             run.advance(self.now)
@@ -146,9 +146,6 @@ class Cluster:
                 task.outcome.repairs += 1
                 self.start(task, repaired)
 
-    def recover(self, host: int) -> None:
-        self._count_outage(host, -1)
-
     def abandon(self, run: JobRun, reason: str) -> None:
         self._release(run)
         self.give_up(run.task, reason)
@@ -164,7 +161,7 @@ class Cluster:
         self.quotas.ask(task, -1)
         self.ended_jobs += 1
 
-    def _count_outage(self, host: int, change: int) -> None:
+    def count_outage(self, host: int, change: int) -> None:
         self.gpus.count_outage(host, change)
         self.quotas.set_working(self.gpus.working_gpus)
 

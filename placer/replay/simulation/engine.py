@@ -6,40 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from placer.fabric.graph import Fabric
 from placer.replay.histories.history import Submission
-from placer.replay.policies.policy import PlacementPolicy
-from placer.replay.scheduling.cluster_policy import ClusterPolicy
 from placer.replay.scheduling.descheduling import Descheduler
 from placer.replay.scheduling.scheduler import QueueScheduler
 from placer.replay.simulation.cluster import Cluster, Event
 from placer.replay.simulation.host_failures import outages
-from placer.replay.simulation.network import SharedNetwork
 from placer.replay.simulation.records import JobOutcome, Timeline
 from placer.replay.simulation.tasks import Task
 
 MAX_IDLE_FAILURES = 1_000
 
-Progress = Callable[[int], object]
-
-
-def simulate(
-    jobs: Sequence[Submission],
-    fabric: Fabric,
-    placing: PlacementPolicy,
-    network: SharedNetwork,
-    policy: ClusterPolicy,
-    seed: int,
-    progress: Progress | None = None,
-) -> tuple[list[JobOutcome], Timeline]:
-    """Replay the jobs until each has completed or been rejected. Outcomes are in their order.
-
-    `seed` draws the host failures. `progress` is told how many jobs have ended so far.
-    """
-    return Engine(jobs, Cluster(fabric, placing, network, policy), seed).run(progress)
-
 
 class Engine:
+    """Replays jobs until each has completed or been rejected. `seed` draws the host failures."""
+
     def __init__(self, jobs: Sequence[Submission], cluster: Cluster, seed: int) -> None:
         self._cluster = cluster
         self._outcomes = [JobOutcome(job) for job in jobs]
@@ -61,7 +41,10 @@ class Engine:
             cluster.add_event(job.submit, Event.SUBMISSION, task)
         self._await_failure()
 
-    def run(self, progress: Progress | None = None) -> tuple[list[JobOutcome], Timeline]:
+    def run(
+        self, progress: Callable[[int], None] | None = None
+    ) -> tuple[list[JobOutcome], Timeline]:
+        """Return outcomes in the jobs' order. `progress` is told how many jobs have ended."""
         cluster, events, reported = self._cluster, self._cluster.events, 0
         while events and cluster.ended_jobs < len(self._outcomes):
             cluster.now, has_changed = events[0][0], False
@@ -101,7 +84,7 @@ class Engine:
         elif event is Event.LAUNCH:
             cluster.launch(subject)
         elif event is Event.RECOVERY:
-            cluster.recover(subject)
+            cluster.count_outage(subject, -1)
         elif event is Event.FAILURE:
             self._give_up_if_hopeless()
             cluster.fail(subject.host)

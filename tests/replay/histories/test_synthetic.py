@@ -52,7 +52,7 @@ def test_bad_arguments(arguments):
 @given(st.integers(1, 100_000), st.integers(2, 200), st.floats(0.01, 3), st.integers(0, 99))
 def test_a_synthetic_history_offers_its_load_and_repeats(gpus, jobs, load, seed):
     history, again = (synthetic_history(gpus, jobs, load, seed) for _ in range(2))
-    assert list(map(vars, history.jobs)) == list(map(vars, again.jobs))
+    assert history.jobs == again.jobs
     submits = [job.submit for job in history.jobs]
     assert (submits[0], submits) == (0, sorted(submits))
     work = sum(job.gpus * job.duration for job in history.jobs)

@@ -4,7 +4,8 @@ import pytest
 
 from placer.errors import InputError
 from placer.replay.scheduling.cluster_policy import ClusterPolicy
-from placer.replay.simulation.engine import simulate
+from placer.replay.simulation.cluster import Cluster
+from placer.replay.simulation.engine import Engine
 from tests.builders import tree
 from tests.replay.simulation.engine_fakes import FirstFit, OneLink, job, replay
 
@@ -216,11 +217,10 @@ def test_an_unknown_host_cannot_fail():
         ([job("a", 0, 1, 5), job("b", 1, 0, 1)], ["needs 5 GPUs, and the cluster has 4", ""]),
     ],
 )
-def test_simulate_rejects_what_cannot_fit_and_reports_progress(jobs, reasons):
+def test_the_engine_rejects_what_cannot_fit_and_reports_progress(jobs, reasons):
     fabric, ended = tree([4])[0], []
-    outcomes, timeline = simulate(
-        jobs, fabric, FirstFit(fabric), OneLink(), ClusterPolicy(), 0, ended.append
-    )
+    cluster = Cluster(fabric, FirstFit(fabric), OneLink(), ClusterPolicy())
+    outcomes, timeline = Engine(jobs, cluster, 0).run(ended.append)
     assert [outcome.reason for outcome in outcomes] == reasons
     assert ended == list(range(1, len(jobs) + 1))
     assert timeline.busy_gpus[-1] == 0

@@ -1,7 +1,6 @@
 """Random histories under random policies, judged from what the network saw start and stop."""
 
 import collections
-import dataclasses
 import itertools
 import random
 
@@ -15,7 +14,8 @@ from placer.replay.histories.templates import JobTemplates
 from placer.replay.policies.registry import placement_policy
 from placer.replay.scheduling.cluster_policy import ClusterPolicy, Failures
 from placer.replay.scheduling.preemption import needed_victims
-from placer.replay.simulation.engine import simulate
+from placer.replay.simulation.cluster import Cluster
+from placer.replay.simulation.engine import Engine
 from placer.replay.simulation.host_failures import outages
 from placer.replay.simulation.network import SharedNetwork
 from tests.builders import tree
@@ -172,12 +172,12 @@ def test_real_placement_and_network_keep_the_books(name):
             del held[job.job_id]
             return super().stop(job)
 
-    jobs = [dataclasses.replace(one, gpus=one.gpus * 4) for one in random_case(0)[0]]
+    jobs = [one._replace(gpus=one.gpus * 4) for one in random_case(0)[0]]
     policy = ClusterPolicy(
         preemption={"enabled": True}, failures={"mtbf_hours": 0.5, "repair_hours": 0.05}
     )
     placing = placement_policy(name, shapes, 0)
-    outcomes, line = simulate(jobs, fabric, placing, Watched(shapes, 0), policy, 0)
+    outcomes, line = Engine(jobs, Cluster(fabric, placing, Watched(shapes, 0), policy), 0).run()
     assert [one.status == "completed" for one in outcomes] == [one.gpus <= 48 for one in jobs]
     assert any(one.preemptions for one in outcomes)
     assert any(one.repairs for one in outcomes)

@@ -15,9 +15,7 @@ from placer.files.text import unfinished_notes
 from placer.limits import MAX_HISTORY_HOSTS, MAX_HISTORY_JOBS
 from placer.replay.histories.history import Hosts, Submission
 
-NEVER_RAN = "never ran"
 NO_GPU = "used no GPU"
-NOT_ENDED = "had not ended"
 NO_TIME = "ran for no time"
 
 
@@ -48,9 +46,9 @@ class Listing:
 def unusable(submit: Floats, start: Floats, end: Floats, gpus: Ints) -> dict[str, Any]:
     """Mark the rows to skip, by reason, for `Listing.keep`. Unknown times are NaN."""
     return {
-        NEVER_RAN: np.isnan(start),
+        "never ran": np.isnan(start),
         NO_GPU: gpus == 0,
-        NOT_ENDED: np.isnan(end),
+        "had not ended": np.isnan(end),
         "had no submission time": np.isnan(submit),
         "started before being submitted": start < submit,
         "ended before starting": end < start,
