@@ -1,4 +1,4 @@
-"""Judges a placement that is given."""
+"""Scores a placement that is given."""
 
 from collections.abc import Iterable, Sequence
 
@@ -23,14 +23,7 @@ from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
 from placer.score.scorer import score_paths
 from placer.score.timing.sampling import check_samples
-from placer.solve import (
-    FIRST_FIT,
-    Rules,
-    SolveOptions,
-    place,
-    prepare,
-    usual_slot_size,
-)
+from placer.solve import FIRST_FIT, Rules, SolveOptions, place, prepare, usual_slot_size
 from placer.solve.baselines.comparison import place_baselines
 from placer.solve.baselines.registry import baseline_names
 from placer.workload.workload import Workload
@@ -51,19 +44,38 @@ def evaluate(
     worst_failures: bool = False,
     progress: Progress | None = None,
 ) -> Evaluation:
-    """Score a placement, or a ranks.csv, plan.json or hostfile, and list the rules it breaks."""
+    """Score a given placement, and list the hard rules that it breaks.
+
+    Parameters
+    ----------
+    workload
+        From `load_workload`, `load_trace` or `load_traffic`.
+    ranks
+        A `Placement`, or the path of a ranks.csv, plan.json or hostfile.
+    fabric
+        A `Fabric`, a file, or a preset's name. A `Placement` defaults to its own.
+    baselines
+        The baselines to score beside it.
+    seed, samples, ranks_per_host, fail, background, worst_failures, progress
+        As for `plan`.
+
+    Returns
+    -------
+    Evaluation
+        A broken rule is listed in its `violations`, and raises no error.
+
+    Raises
+    ------
+    InputError
+        If a file or an argument is wrong, or the placement does not match the job or the fabric.
+    """
     flags = validate(SolveOptions, {"seed": seed, "samples": samples}, None)
     rules = validate(Rules, {"ranks_per_host": ranks_per_host}, None)
     names = baseline_names(baselines)
-    notes: list[str]
     if isinstance(ranks, Placement):
-        workload, cluster = read_inputs(
-            workload, fabric or ranks.fabric, rules, 0, fail, background
-        )
-        placement, notes = _moved_to(ranks, cluster, workload, "The placement"), []
-    else:
-        workload, cluster = read_inputs(workload, fabric, rules, 0, fail, background)
-        placement, notes = _read(ranks, cluster, workload, rules)
+        fabric = fabric or ranks.fabric
+    workload, cluster = read_inputs(workload, fabric, rules, 0, fail, background)
+    placement, notes = _read_placement(ranks, cluster, workload, rules)
     refuse_overlap(placement, "The placement", neighbours_of(cluster))
     check_samples(workload, placement, flags.samples)
     with listening(progress) as report:
@@ -93,7 +105,7 @@ def evaluate(
 
 
 def quick_evaluation(workload: Workload, fabric: Fabric | PathLike | None) -> Evaluation:
-    """The best-fit placement, or failing that any valid one, with no search."""
+    """Score the best-fit placement, or failing that any valid one, without a search."""
     workload, cluster = read_inputs(workload, fabric, Rules())
     if workload.job:
         refuse_if_too_big(workload.job, cluster)
@@ -104,10 +116,12 @@ def quick_evaluation(workload: Workload, fabric: Fabric | PathLike | None) -> Ev
     return Evaluation(workload, found.placement, found.score, {}, (), notes)
 
 
-def _read(
-    path: PathLike, fabric: Fabric, workload: Workload, rules: Rules
+def _read_placement(
+    ranks: Placement | PathLike, fabric: Fabric, workload: Workload, rules: Rules
 ) -> tuple[Placement, list[str]]:
-    path = plan_path(path)
+    if isinstance(ranks, Placement):
+        return _moved_to(ranks, fabric, workload, "The placement"), []
+    path = plan_path(ranks)
     data = read_bytes(path)
     if not data.startswith(b"PAR1") and looks_like_json(text := decode(data, path)):
         return _moved_to(parse_plan(text, path).placement, fabric, workload, path), []
@@ -118,7 +132,7 @@ def _read(
 def _moved_to(
     placement: Placement, fabric: Fabric, workload: Workload, where: PathLike
 ) -> Placement:
-    """The same hosts and GPUs, by name, on another fabric."""
+    """Return the placement on the hosts of the same names in another fabric."""
     if placement.ranks != workload.ranks or placement.gpu.max() >= fabric.gpus_per_host:
         raise InputError(
             f"{where} has {placement.ranks:,} ranks on GPUs 0 to {placement.gpu.max()}, but the "

@@ -3,17 +3,18 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from placer.arrays import Ints
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
 from placer.fabric.load import fabric_loader
+from placer.fabric.placement import Placement
 from placer.files.text import PathLike
 from placer.parallelize.load import sized_for
-from placer.planning.causes import warnings_in
-from placer.planning.cluster_state import (
-    Plans,
-    fabric_for,
-)
+from placer.planning.cluster_state import Plans, fabric_for
 from placer.planning.results import SearchStage, SolverReport
+from placer.planning.verdict.causes import warnings_in
 from placer.score.background import BACKGROUND_ASSUMPTION, neighbours_of
 from placer.score.timing import step_time
 from placer.solve import Rules, Solution
@@ -50,23 +51,25 @@ def _empty_trace(name: str, summary: Summary) -> InputError:
 
 
 def solver_report(solution: Solution, seconds: float) -> SolverReport:
-    """The objective and the gap are those of the chosen placement, which may not be the leanest."""
+    """Report the search, with the gap of the chosen placement, which may not be the leanest."""
     objective, fewest = solution.chosen.tier_bytes, solution.best.leanest.tier_bytes
     bound = fewest if solution.is_optimal else math.floor(solution.bound)
-    return SolverReport.model_validate(
-        {
-            "status": "optimal" if objective == bound else "feasible",
-            "objective": objective,
-            "bound": bound,
-            "gap": (objective - bound) / objective if objective else 0,
-            "seconds": round(seconds, 3),
-            "ended_by": solution.ended_by,
-            "stages": [
-                SearchStage(name=name, tier_bytes=size, seconds=round(at, 3))
-                for name, size, at in solution.stages
-            ],
-        }
+    return SolverReport(
+        status="optimal" if objective == bound else "feasible",
+        objective=objective,
+        bound=bound,
+        gap=(objective - bound) / objective if objective else 0,
+        seconds=round(seconds, 3),
+        ended_by=solution.ended_by,
+        stages=tuple(
+            SearchStage(name=name, tier_bytes=size, seconds=round(at, 3))
+            for name, size, at in solution.stages
+        ),
     )
+
+
+def slot_sizes(placement: Placement) -> Ints:
+    return np.array([len(gpus) for _, gpus in placement.slots])
 
 
 def all_assumptions(workload: Workload, fabric: Fabric, notes: list[str]) -> tuple[str, ...]:
@@ -78,5 +81,6 @@ def all_assumptions(workload: Workload, fabric: Fabric, notes: list[str]) -> tup
     )
     if workload.job and workload.job.precision == "fp8" and not fabric.gpu.has_fp8:
         notes = [*notes, f"The {fabric.gpu.name.upper()} has no FP8, so it is timed as BF16."]
-    sharing = [BACKGROUND_ASSUMPTION] * bool(neighbours_of(fabric))
-    return (*workload.assumptions, *fabric.assumptions, *notes, *sharing, times)
+    if neighbours_of(fabric):
+        notes = [*notes, BACKGROUND_ASSUMPTION]
+    return (*workload.assumptions, *fabric.assumptions, *notes, times)

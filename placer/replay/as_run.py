@@ -18,14 +18,7 @@ from placer.score.records import Score
 from placer.score.rules import TP_RULE, broken_rules
 from placer.score.scorer import score
 from placer.score.timing.sampling import SampleBudget
-from placer.solve import (
-    ONLINE,
-    Rules,
-    SolveOptions,
-    fastest_worth_its_bytes,
-    place,
-    prepare,
-)
+from placer.solve import ONLINE, Rules, SolveOptions, fastest_worth_its_bytes, place, prepare
 
 _RANKS = SampleBudget(10_000, fewest=8, most=200)
 
@@ -53,7 +46,7 @@ class _Order(NamedTuple):
 
 
 class _UnscoredError(Exception):
-    """Its argument is the reason."""
+    """Raised with the reason why a job cannot be scored."""
 
 
 def score_as_run(history: History, templates: JobTemplates, seed: int = 0) -> AsRun:
@@ -69,7 +62,7 @@ def score_as_run(history: History, templates: JobTemplates, seed: int = 0) -> As
         else "The history has no rank order, so ranks are assumed to fill hosts as it lists them"
     )
     note = f"{order}, on each host's first GPUs; each job is scored with the network to itself."
-    return AsRun(jobs=tuple(jobs), unscored=dict(unscored), assumptions=(note,) * bool(jobs))
+    return AsRun(jobs=tuple(jobs), unscored=dict(unscored), assumptions=(note,) if jobs else ())
 
 
 class _Scorer:
@@ -130,7 +123,7 @@ class _Scorer:
         return place(problem, ONLINE, SolveOptions(seed=self._seed)).chosen.placement
 
     def _score(self, job: Submission, placement: Placement) -> _Order:
-        """By other hashings than those that chose placer's order."""
+        """Score a placement on other ECMP hashings than those that chose placer's order."""
         samples = _RANKS.samples_for(job.gpus)
         found = score(
             self._templates.workload(job), placement, seed=self._seed + 1, samples=samples

@@ -26,6 +26,7 @@ SUMMARY, _OUTCOMES, _TIMELINE = "replay.json", "outcomes.parquet", "timeline.par
 _OPENING = json.dumps({"format": FORMAT})[:-1].encode()
 _OF_JOB = ("job_id", "submit", "duration", "gpus", "priority", "quota", "is_best_effort")
 _OF_OUTCOME = [field.name for field in fields(JobOutcome) if field.name not in ("job", "placement")]
+_MEASURES = ["start", "end", *(x for x in _OF_OUTCOME if x.endswith(("_seconds", "_bytes")))]
 
 
 class PolicyRun(NamedTuple):
@@ -55,7 +56,7 @@ class Replay:
 
     @functools.cached_property
     def judgement(self) -> ReplayVerdict:
-        """The verdict in its parts."""
+        """Return the verdict in its parts: the decision, the reasons and the ranking."""
         return verdict({name: run.outcomes for name, run in self.runs.items()})
 
     @property
@@ -63,7 +64,7 @@ class Replay:
         return str(self.judgement)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         return {
             "history": self.history.name,
             "synthetic": self.history.is_synthetic,
@@ -82,12 +83,12 @@ class Replay:
         }
 
     def outcomes(self) -> "pd.DataFrame":
-        """A row for each policy and job."""
+        """Return a table with a row for each policy and job."""
         frame = _stacked({name: _columns(run.outcomes) for name, run in self.runs.items()})
-        return frame.astype({name: float for name in _OF_OUTCOME if _is_measure(name)})
+        return frame.astype(dict.fromkeys(_MEASURES, float))
 
     def timeline(self) -> "pd.DataFrame":
-        """A row for each policy and event. Each value holds until that policy's next row."""
+        """Return a row for each policy and event. It holds until that policy's next row."""
         return _stacked({name: asdict(run.timeline) for name, run in self.runs.items()})
 
     def save(self, folder: PathLike, *, force: bool = False) -> list[Path]:
@@ -104,11 +105,11 @@ class Replay:
 
 def replay_output(folder: Path) -> Output:
     names = SUMMARY, _OUTCOMES, _TIMELINE
-    return Output("replay", folder, names, lambda: names * starts_with(folder / SUMMARY, _OPENING))
 
+    def look_alikes() -> tuple[str, ...]:
+        return names if starts_with(folder / SUMMARY, _OPENING) else ()
 
-def _is_measure(name: str) -> bool:
-    return name in ("start", "end") or name.endswith(("_seconds", "_bytes"))
+    return Output("replay", folder, names, look_alikes)
 
 
 def _columns(outcomes: Sequence[JobOutcome]) -> dict[str, list[Any]]:

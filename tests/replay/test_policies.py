@@ -156,14 +156,14 @@ def test_placer_never_scores_worse_than_best_fit(where, submission, seed):
     ours, theirs = (placement_policy(name, shapes, seed) for name in ("placer", "best-fit"))
     if ours.fits(submission, free := some_free(shapes.fabric, seed)):
         usual = SolveOptions(seed=seed).scorer(shapes.workload(submission), Rules())
-        scorer = sampled_for(ONLINE, shapes.gang(submission).pool, usual)
+        scorer = sampled_for(ONLINE, shapes.prepared(submission).pool, usual)
         placed = [scorer.examine("", x.place(submission, free)) for x in (ours, theirs)]
         assert placed[0].score.seconds <= placed[1].score.seconds
 
 
 def test_placer_keeps_the_heavy_rings_under_their_leaves():
     fabric, submission = cluster([4, 4], uplinks=1), job(64, model="llama-8b", tp=8, pp=2)
-    submission = replace(submission, settings={**submission.settings, "order": "tp-pp-dp"})
+    submission = submission._replace(settings={**submission.settings, "order": "tp-pp-dp"})
     ours, theirs = (
         np.array(hosts_of(policy_on(fabric, name).place(submission, fabric.free))) // 4
         for name in ("placer", "best-fit")

@@ -17,7 +17,7 @@ from placer.files.documents import (
     validate,
     without_version,
 )
-from placer.files.saving import Output, check, save
+from placer.files.saving import Output, check
 from placer.files.text import PathLike, read_text
 from placer.launch.files import FILE_NAMES, launch_files
 from placer.launch.identity import is_same_plan, plan_id
@@ -85,11 +85,6 @@ class _File(Schema):
     fabric: SavedFabric
 
 
-def save_plan(plan: PlanDocument, folder: Path, force: bool, edits_from: Path | None) -> list[Path]:
-    output = plan_output(folder, edits_from)
-    return save({output: plan_contents(plan, folder)}, force)[output]
-
-
 def plan_output(folder: Path, edits_from: Path | None = None) -> Output:
     names = NAME, PREVIOUS, *FILE_NAMES
     return Output(
@@ -106,7 +101,7 @@ def plan_output(folder: Path, edits_from: Path | None = None) -> Output:
 
 
 def check_folder(folder: Path, force: bool, earlier: Path | None = None) -> None:
-    """Refuses before the search what saving would refuse after it."""
+    """Refuse before the search a folder that saving would refuse after it."""
     check(plan_output(folder, earlier and plan_path(earlier).parent), force)
 
 
@@ -140,7 +135,7 @@ def plan_contents(plan: PlanDocument, folder: Path) -> dict[str, bytes]:
 
 
 def plan_document(path: Path) -> dict[str, Any]:
-    """A plan's JSON, unchecked; empty if the file is something else."""
+    """Read a plan's JSON without checking it. It is empty if the file is something else."""
     try:
         document = parse_document(read_text(path, MAX_FILE_BYTES), NAME)
     except InputError:
@@ -151,7 +146,7 @@ def plan_document(path: Path) -> dict[str, Any]:
 def _listed_files(folder: Path) -> list[str]:
     files = plan_document(folder / NAME).get("files")
     listed = [NAME, *files] if isinstance(files, list) else []
-    return listed + [PREVIOUS] * bool(plan_document(folder / PREVIOUS))
+    return [*listed, PREVIOUS] if plan_document(folder / PREVIOUS) else listed
 
 
 class Replaced(NamedTuple):
@@ -162,7 +157,7 @@ class Replaced(NamedTuple):
 
 
 def replaced_by(written: list[Path]) -> Replaced | None:
-    """From the paths that saving a plan returned."""
+    """Describe the plan that a save replaced, if any, from the paths that it wrote."""
     if not (kept := next((path for path in written if path.name == PREVIOUS), None)):
         return None
     try:
@@ -175,7 +170,7 @@ def replaced_by(written: list[Path]) -> Replaced | None:
 
 
 def plan_path(path: PathLike) -> Path:
-    """A folder stands for the plan.json in it."""
+    """Return the path, or that of its plan.json if it is a folder."""
     return Path(path) / NAME if os.path.isdir(path) else Path(path)
 
 
@@ -191,22 +186,9 @@ def parse_plan(text: str, path: PathLike) -> PlanDocument:
             name: restore_placement(slots, placement.fabric, workload.ranks)
             for name, slots in saved.baseline_placements.items()
         }
+    kept = {name: value for name, value in saved if name in PlanDocument.__dataclass_fields__}
+    restored = {"workload": workload, "placement": placement, "baseline_placements": others}
     return PlanDocument(
-        workload=workload,
-        placement=placement,
-        score=saved.score,
-        baselines=saved.baselines,
-        baseline_placements=others,
-        violations=saved.violations,
-        assumptions=saved.assumptions,
-        solver=saved.solver,
-        choices=saved.choices,
-        fewest_bytes=saved.fewest_bytes,
-        launch=saved.launch,
-        spares=saved.spares,
-        repair=saved.repair,
-        failed=saved.failed,
-        worst_failures=saved.worst_failures,
-        verdict=saved.verdict,
+        **(kept | restored),
         saved_what_if=WhatIf(guesses=saved.guesses, advice=saved.advice) if saved.verdict else None,
     )

@@ -14,11 +14,11 @@ from placer.replay.histories.history import History, Submission
 from placer.replay.histories.readers import formats
 from placer.replay.histories.readers.formats import LINGJUN_JOBS, LINGJUN_WORKERS
 from placer.replay.histories.readers.lingjun import Files, read_lingjun
-from placer.replay.histories.readers.listing import ListedJob, Listing, check_job_count
+from placer.replay.histories.readers.listing import Listing, check_job_count
 
 
 def load_history(paths: PathLike | Iterable[PathLike]) -> History:
-    """The jobs in a file, a folder or several of them. docs/histories.md lists the formats."""
+    """Read the jobs in some files or folders. docs/histories.md lists the formats."""
     named = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not named:
         raise InputError("No job history was named; give a file or a folder.")
@@ -30,7 +30,7 @@ def load_history(paths: PathLike | Iterable[PathLike]) -> History:
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Rows hold no cycles, and searching millions of them for some is slow."""
+    """Pause garbage collection, which is slow on millions of rows and finds no cycles in them."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -41,7 +41,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 def _files(named: Sequence[PathLike]) -> tuple[list[PathLike], list[str]]:
-    """Each file once, with folders replaced by their histories, and a note of what is left out."""
+    """List each file once, with folders replaced by their histories, and note what is left out."""
     files: list[PathLike] = []
     notes = []
     for path in named:
@@ -85,13 +85,15 @@ def _unknown(data: bytes, path: PathLike) -> InputError:
     if not data.startswith(b"PAR1"):
         refuse_if_empty(decode(data, path), path)
     missing = ", ".join(formats.missing_columns(data, path))
+    detail = f" (it lacks {missing})" if missing else ""
     return InputError(
-        f"{path} is no job history that placer knows{f' (it lacks {missing})' * bool(missing)}; "
+        f"{path} is no job history that placer knows{detail}; "
         "give sacct output, a public trace, or a table of job_id, submit, duration and gpus."
     )
 
 
 def _beside(path: PathLike, half: str) -> Files:
+    """Read the missing half of a Lingjun history from the folder of the other half."""
     found = [file for file, kind in formats.histories_in(Path(path).parent).items() if kind == half]
     if len(found) != 1:
         raise InputError(
@@ -117,7 +119,7 @@ def _merged(listings: dict[PathLike, Listing], name: str, where: str, notes: lis
         notes.append(f"The jobs of {len(used):,} files share one queue and one clock.")
     rows = [row for listing in used.values() for row in listing.rows]
     count = len(rows) + skipped.total()
-    rows.sort(key=operator.itemgetter(1))
+    rows.sort(key=operator.attrgetter("submit"))
     rows = _distinct(rows, skipped, notes)
     notes += [note for listing in used.values() for note in listing.assumptions]
     is_synthetic = any(listing.is_synthetic for listing in used.values())
@@ -126,7 +128,7 @@ def _merged(listings: dict[PathLike, Listing], name: str, where: str, notes: lis
     first = rows[0].submit
     return History(
         name=name,
-        jobs=tuple(Submission(row[0], row[1] - first, *row[2:]) for row in rows),
+        jobs=tuple(row._replace(submit=row.submit - first) for row in rows),
         rows=count,
         skipped=dict(skipped.most_common()),
         assumptions=tuple(dict.fromkeys(notes)),
@@ -135,8 +137,8 @@ def _merged(listings: dict[PathLike, Listing], name: str, where: str, notes: lis
     )
 
 
-def _distinct(rows: list[ListedJob], skipped: Counter[str], notes: list[str]) -> list[ListedJob]:
-    """Without the repeats of overlapping exports, and with a new id for each later run of a job."""
+def _distinct(rows: list[Submission], skipped: Counter[str], notes: list[str]) -> list[Submission]:
+    """Drop the repeats of overlapping exports, and give each later run of a job a new id."""
     taken = {row.job_id for row in rows}
     if len(taken) == len(rows):
         return rows
@@ -144,7 +146,7 @@ def _distinct(rows: list[ListedJob], skipped: Counter[str], notes: list[str]) ->
     runs: Counter[str] = Counter()
     distinct = []
     for row in rows:
-        if (run := (*row[:4], row.hosts)) in seen:
+        if (run := (row.job_id, row.submit, row.duration, row.gpus, row.hosts)) in seen:
             skipped["repeated an earlier row"] += 1
             continue
         seen.add(run)

@@ -24,23 +24,19 @@ _DEGREES = frozenset({"tp", "pp", "dp", "cp", "ep", "etp", "vpp", "stage_layers"
 
 
 class JobTemplates:
-    """A job's own settings come first, then the user's size ranges, then the default ones."""
+    """Workloads for jobs, from their own settings, else the user's size rules, else ours."""
 
     def __init__(self, fabric: Fabric, rules_path: PathLike | None = None) -> None:
         self.fabric, self._rules_path = fabric, rules_path
         self._rules = () if rules_path is None else load_size_rules(rules_path)
         self._workloads: dict[Hashable, Workload] = {}
-        self._gangs: dict[Hashable, PreparedJob | None] = {}
+        self._prepared: dict[Hashable, PreparedJob | None] = {}
         self._too_big: list[str] = []
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        """The last names the shapes met so far that exceed the GPUs' memory, if any did."""
-        ladder = "; ".join(
-            f"from {counted(rule.min_gpus, 'GPU')} {rule.model.name}"
-            + (f" with up to TP {rule.tp} and PP {rule.pp}" if rule.tp != 1 else "")
-            for rule in default_rules()
-        )
+        """List the models assumed, and the jobs met so far that exceed the GPUs' memory."""
+        ladder = "; ".join(map(_rule_in_words, default_rules()))
         given = f" and {self._rules_path} gives none" if self._rules else ""
         notes = [f"Where the history names no model{given}, one is assumed by size: {ladder}."]
         if self._too_big:
@@ -51,7 +47,7 @@ class JobTemplates:
         return tuple(notes)
 
     def key(self, job: Submission) -> Hashable:
-        """Jobs with equal keys have the same workload."""
+        """Return a key that is equal for jobs with the same workload."""
         return (job.gpus, repr(sorted(job.settings.items()))) if job.settings else job.gpus
 
     def workload(self, job: Submission) -> Workload:
@@ -61,12 +57,14 @@ class JobTemplates:
             self._workloads[key] = Workload(training.model.name, training)
         return self._workloads[key]
 
-    def gang(self, job: Submission) -> PreparedJob | None:
-        """What a job of several hosts needs; None if the whole cluster cannot hold it."""
-        if (key := self.key(job)) not in self._gangs:
+    def prepared(self, job: Submission) -> PreparedJob | None:
+        """Prepare a job of several hosts, or return None if the whole cluster cannot hold it."""
+        if (key := self.key(job)) not in self._prepared:
             could_fit = job.gpus <= self.fabric.free.sum()
-            self._gangs[key] = prepare_job(self.workload(job), self.fabric) if could_fit else None
-        return self._gangs[key]
+            self._prepared[key] = (
+                prepare_job(self.workload(job), self.fabric) if could_fit else None
+            )
+        return self._prepared[key]
 
     def _training(self, job: Submission) -> Job:
         for model, given in self._options(job):
@@ -78,7 +76,7 @@ class JobTemplates:
         return found
 
     def _options(self, job: Submission) -> Iterator[tuple[Model, Mapping[str, Any]]]:
-        """Models and settings, to be tried until one fits in memory."""
+        """Yield the models and settings to try until one fits in memory."""
         own = {name: value for name, value in job.settings.items() if value is not None}
         if model := own.pop("model", None):
             yield model if isinstance(model, Model) else load_model(model), own
@@ -91,14 +89,17 @@ class JobTemplates:
             yield rule.model, assumed | own
 
     def _settings(self, rule: SizeRule, gpus: int) -> dict[str, Any]:
-        """Each degree shrinks to its greatest common divisor with what there is to divide."""
+        """Return a rule's settings, with each degree shrunk until it divides the GPUs left."""
         settings, left = dict(rule.settings), gpus
-        if rule.tp:
-            settings["tp"] = math.gcd(rule.tp, left, self.fabric.gpus_per_host)
-            left //= settings["tp"]
-        if rule.pp:
-            settings["pp"] = math.gcd(rule.pp, left)
-            left //= settings["pp"]
-        if rule.ep:
-            settings["ep"] = math.gcd(rule.ep, left)
+        for axis in ("tp", "pp", "ep"):
+            if axis in settings:
+                room = math.gcd(left, self.fabric.gpus_per_host) if axis == "tp" else left
+                settings[axis] = math.gcd(settings[axis], room)
+                left //= settings[axis]
         return settings
+
+
+def _rule_in_words(rule: SizeRule) -> str:
+    words = f"from {counted(rule.min_gpus, 'GPU')} {rule.model.name}"
+    tp, pp = rule.settings["tp"], rule.settings["pp"]
+    return words if tp == 1 else f"{words} with up to TP {tp} and PP {pp}"

@@ -6,38 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from placer.fabric.graph import Fabric
 from placer.replay.histories.history import Submission
-from placer.replay.scheduling.cluster_policy import ClusterPolicy
 from placer.replay.scheduling.descheduling import Descheduler
 from placer.replay.scheduling.scheduler import QueueScheduler
 from placer.replay.simulation.cluster import Cluster, Event
 from placer.replay.simulation.host_failures import outages
-from placer.replay.simulation.records import JobOutcome, NetworkModel, PlacementPolicy, Timeline
+from placer.replay.simulation.records import JobOutcome, Timeline
 from placer.replay.simulation.tasks import Task
 
 MAX_IDLE_FAILURES = 1_000
 
-Progress = Callable[[int], object]
-
-
-def simulate(
-    jobs: Sequence[Submission],
-    fabric: Fabric,
-    placing: PlacementPolicy,
-    network: NetworkModel,
-    policy: ClusterPolicy,
-    seed: int,
-    progress: Progress | None = None,
-) -> tuple[list[JobOutcome], Timeline]:
-    """Replay the jobs until each has completed or been rejected. Outcomes are in their order.
-
-    `seed` draws the host failures. `progress` is told how many jobs have ended so far.
-    """
-    return Engine(jobs, Cluster(fabric, placing, network, policy), seed).run(progress)
-
 
 class Engine:
+    """Replays jobs until each has completed or been rejected. `seed` draws the host failures."""
+
     def __init__(self, jobs: Sequence[Submission], cluster: Cluster, seed: int) -> None:
         self._cluster = cluster
         self._outcomes = [JobOutcome(job) for job in jobs]
@@ -46,20 +28,23 @@ class Engine:
         self._fits: dict[object, bool] = {}
         self._rows: list[tuple[float, ...]] = []
 
-        def standing(job: Submission) -> tuple[bool, int]:
+        def priority_class(job: Submission) -> tuple[bool, int]:
             return not (job.is_best_effort and cluster.policy.best_effort.enabled), job.priority
 
-        levels = {key: at for at, key in enumerate(sorted(set(map(standing, jobs))))}
+        levels = {key: at for at, key in enumerate(sorted(set(map(priority_class, jobs))))}
         self._scheduler = QueueScheduler(cluster, sum(not is_regular for is_regular, _ in levels))
         self._descheduler = Descheduler(cluster)
         for at, outcome in enumerate(sorted(self._outcomes, key=lambda one: one.job.submit)):
-            job, key = outcome.job, standing(outcome.job)
+            job, key = outcome.job, priority_class(outcome.job)
             quota, level = cluster.quotas.index(job), levels[key]
             task = Task(job, outcome, level, (-level, at), quota, is_best_effort=not key[0])
-            cluster.at(job.submit, Event.SUBMISSION, task)
+            cluster.add_event(job.submit, Event.SUBMISSION, task)
         self._await_failure()
 
-    def run(self, progress: Progress | None = None) -> tuple[list[JobOutcome], Timeline]:
+    def run(
+        self, progress: Callable[[int], None] | None = None
+    ) -> tuple[list[JobOutcome], Timeline]:
+        """Return outcomes in the jobs' order. `progress` is told how many jobs have ended."""
         cluster, events, reported = self._cluster, self._cluster.events, 0
         while events and cluster.ended_jobs < len(self._outcomes):
             cluster.now, has_changed = events[0][0], False
@@ -99,19 +84,19 @@ class Engine:
         elif event is Event.LAUNCH:
             cluster.launch(subject)
         elif event is Event.RECOVERY:
-            cluster.recover(subject)
+            cluster.count_outage(subject, -1)
         elif event is Event.FAILURE:
             self._give_up_if_hopeless()
             cluster.fail(subject.host)
-            cluster.at(subject.end, Event.RECOVERY, subject.host)
+            cluster.add_event(subject.end, Event.RECOVERY, subject.host)
             self._await_failure()
 
     def _await_failure(self) -> None:
         if (outage := next(self._outages, None)) is not None:
-            self._cluster.at(outage.start, Event.FAILURE, outage)
+            self._cluster.add_event(outage.start, Event.FAILURE, outage)
 
     def _refusal(self, job: Submission) -> str:
-        """Why the job could not start even on the empty cluster, if so."""
+        """Say why the job could not start even on the empty cluster, or return ""."""
         placing, usable = self._cluster.placing, self._cluster.gpus.fabric.free
         if job.gpus > (total := np.count_nonzero(usable)):
             return f"needs {job.gpus:,} GPUs, and the cluster has {total:,}"

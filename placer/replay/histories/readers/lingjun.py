@@ -12,8 +12,9 @@ from placer.fabric.state.hostlist import check_host_name
 from placer.files.csv_rows import Columns
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
+from placer.replay.histories.history import Hosts, Submission
 from placer.replay.histories.readers import cells
-from placer.replay.histories.readers.listing import Hosts, ListedJob, Listing, unusable
+from placer.replay.histories.readers.listing import Listing, unusable
 
 _TIMES = ("gmt_job_submitted", "gmt_job_running", "gmt_job_finished")
 JOB_COLUMNS: Columns = dict.fromkeys(("job_name", *_TIMES), ())
@@ -49,7 +50,7 @@ def read_lingjun(job_files: Files, worker_files: Files) -> Listing:
         for at in listing.keep(reasons):
             job = (names[at], float(submit[at]), float(end[at] - start[at]), int(gpus[at]))
             listing.rows.append(
-                ListedJob(*job, priorities[at], quotas[at], hosts=_hosts(pods[job[0]]))
+                Submission(*job, priorities[at], quotas[at], hosts=_hosts(pods[job[0]]))
             )
         listed.update(names)
     if unlisted := len(pods.keys() - listed):
@@ -58,7 +59,7 @@ def read_lingjun(job_files: Files, worker_files: Files) -> Listing:
 
 
 def _pods(files: Files, listing: Listing) -> dict[str, Hosts]:
-    """Each job's pods in rank order, as a host (blank if unknown) and its GPUs."""
+    """Read each job's pods in rank order, as a host (blank if unknown) and its GPUs."""
     jobs: dict[str, dict[str, tuple[str, int]]] = defaultdict(dict)
     for data, path in files:
         table = cells.job_table(data, path, WORKER_COLUMNS, {})
@@ -94,7 +95,7 @@ def _gpus(resources: str) -> int:
 
 
 def _hosts(pods: Hosts) -> Hosts:
-    """The hosts that lent GPUs, each once; none if one of them is unknown."""
+    """Sum the pods' GPUs by host. The result is empty if one of the hosts is unknown."""
     hosts: dict[str, int] = defaultdict(int)
     for host, gpus in pods:
         if gpus:

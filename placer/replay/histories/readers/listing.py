@@ -1,9 +1,9 @@
 """The jobs that a file lists, before they are merged, sorted and given distinct ids."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,34 +13,16 @@ from placer.fabric.state.hostlist import expand_hosts
 from placer.files.tables import Table
 from placer.files.text import unfinished_notes
 from placer.limits import MAX_HISTORY_HOSTS, MAX_HISTORY_JOBS
+from placer.replay.histories.history import Hosts, Submission
 
-Hosts = tuple[tuple[str, int], ...]
-
-NEVER_RAN = "never ran"
 NO_GPU = "used no GPU"
-NOT_ENDED = "had not ended"
 NO_TIME = "ran for no time"
-NO_SETTINGS: Mapping[str, Any] = {}
-
-
-class ListedJob(NamedTuple):
-    """The fields of a Submission, in its order, with `submit` still on the file's clock."""
-
-    job_id: str
-    submit: float
-    duration: float
-    gpus: int
-    priority: int = 0
-    quota: str = ""
-    is_best_effort: bool = False
-    settings: Mapping[str, Any] = NO_SETTINGS
-    hosts: Hosts = ()
 
 
 @dataclass
 class Listing:
     format: str  # as in "x.csv is ..."
-    rows: list[ListedJob] = field(default_factory=list)
+    rows: list[Submission] = field(default_factory=list)  # still on the file's clock
     skipped: Counter[str] = field(default_factory=Counter)
     assumptions: list[str] = field(default_factory=list)
     has_rank_order: bool = False
@@ -52,7 +34,7 @@ class Listing:
         self.assumptions += unfinished_notes(table.last_line, table.path)
 
     def keep(self, reasons: Mapping[str, Any]) -> list[int]:
-        """The rows that no mask marks. Every other row is counted under its first reason."""
+        """Return the rows that no mask marks, and count each other under its first reason."""
         left = np.ones(len(next(iter(reasons.values()))), dtype=bool)
         for reason, marked in reasons.items():
             if count := int((left & marked).sum()):
@@ -62,11 +44,11 @@ class Listing:
 
 
 def unusable(submit: Floats, start: Floats, end: Floats, gpus: Ints) -> dict[str, Any]:
-    """The masks for `Listing.keep`, from times that are NaN where unknown."""
+    """Mark the rows to skip, by reason, for `Listing.keep`. Unknown times are NaN."""
     return {
-        NEVER_RAN: np.isnan(start),
+        "never ran": np.isnan(start),
         NO_GPU: gpus == 0,
-        NOT_ENDED: np.isnan(end),
+        "had not ended": np.isnan(end),
         "had no submission time": np.isnan(submit),
         "started before being submitted": start < submit,
         "ended before starting": end < start,
@@ -82,32 +64,34 @@ def check_job_count(count: int, where: object) -> None:
         )
 
 
-def host_reader() -> Callable[[str, int], Hosts]:
-    """Reads the host lists of one file, each with its job's GPUs, within one limit for all."""
+def read_hosts(table: Table, hostlists: list[str], gpus: list[int], rows: list[int]) -> list[Hosts]:
+    """Expand the host lists of these rows, within one limit for the whole file."""
     known: dict[tuple[str, int], Hosts] = {}
     total = 0
-
-    def read(text: str, gpus: int) -> Hosts:
-        nonlocal total
-        if (hosts := known.get((text, gpus))) is None:
-            hosts = known[text, gpus] = _hosts(text, gpus)
-            total += len(hosts)
-            if total > MAX_HISTORY_HOSTS:
-                raise InputError(
-                    f"the host lists up to here name more than {MAX_HISTORY_HOSTS:,} hosts, the "
-                    "limit; export a shorter period."
-                )
-        return hosts
-
-    return read
+    for at in rows:
+        if (key := (hostlists[at], gpus[at])) in known:
+            continue
+        try:
+            known[key] = _hosts(*key)
+        except InputError as error:
+            raise table.refuse(at, str(error)) from None
+        total += len(known[key])
+        if total > MAX_HISTORY_HOSTS:
+            raise table.refuse(
+                at,
+                f"the host lists up to here name more than {MAX_HISTORY_HOSTS:,} hosts, the "
+                "limit; export a shorter period.",
+            )
+    return [known[hostlists[at], gpus[at]] for at in rows]
 
 
 def _hosts(text: str, gpus: int) -> Hosts:
-    """`n[1-2]` shares the GPUs evenly; `n[1-2]:8 n3:4` gives each host's own."""
+    """Read a job's hosts: `n[1-2]` shares its GPUs evenly, `n[1-2]:8 n3:4` gives each count."""
     if ":" not in text:
         names = expand_hosts(text)
         each, extra = divmod(gpus, len(names) or 1)
-        return tuple((name, each + (at < extra)) for at, name in enumerate(names[:gpus]))
+        used = enumerate(names[:gpus])
+        return tuple((name, each + 1 if at < extra else each) for at, name in used)
     hosts: list[tuple[str, int]] = []
     left = gpus
     for item in text.split():

@@ -10,9 +10,10 @@ from placer.errors import InputError
 from placer.files.tables import Table
 from placer.files.text import PathLike, decode
 from placer.limits import MAX_GPUS
+from placer.replay.histories.history import Submission
 from placer.replay.histories.readers import cells
 from placer.replay.histories.readers.dates import UNKNOWN, moment
-from placer.replay.histories.readers.listing import ListedJob, Listing, host_reader, unusable
+from placer.replay.histories.readers.listing import Listing, read_hosts, unusable
 from placer.replay.histories.readers.sacct_records import EXPORT, find_layout, split_records
 
 # Each needed field, with those that can stand in for it.
@@ -52,14 +53,10 @@ def read_sacct(data: bytes, path: PathLike) -> Listing:
     listing = Listing("sacct output")
     listing.note(table)
     priorities, quotas = cells.converted(table, "priority", cells.priority), _quotas(table)
-    submits, durations, read_hosts = submit.tolist(), duration.tolist(), host_reader()
-    for at in listing.keep(reasons):
-        try:
-            hosts = read_hosts(hostlists[at], gpus[at])
-        except InputError as error:
-            raise table.refuse(at, str(error)) from None
+    submits, durations, kept = submit.tolist(), duration.tolist(), listing.keep(reasons)
+    for at, hosts in zip(kept, read_hosts(table, hostlists, gpus, kept), strict=True):
         job = (ids[at], submits[at], durations[at], gpus[at], priorities[at], quotas[at])
-        listing.rows.append(ListedJob(*job, hosts=hosts))
+        listing.rows.append(Submission(*job, hosts=hosts))
     if any(len(row.hosts) > 1 for row in listing.rows):
         listing.assumptions.append(
             "sacct gives a job's GPUs in all; they are taken as spread evenly over its hosts."
@@ -74,7 +71,7 @@ def _job_id(cell: str) -> str:
 
 
 def _times(table: Table, *names: str) -> list[Floats]:
-    """Timestamps, or the seconds that SLURM_TIME_FORMAT=%s prints."""
+    """Read columns of timestamps, or of the seconds that SLURM_TIME_FORMAT=%s prints."""
     if not _EPOCH.fullmatch(table.columns["submit"][0].as_py()):
         return cells.moments(table, *names)
     return [np.array(cells.converted(table, name, _epoch_seconds)) for name in names]
@@ -87,11 +84,11 @@ def _epoch_seconds(cell: str) -> float:
 def _elapsed(cell: str) -> float:
     if cell in (*UNKNOWN, "INVALID"):
         return math.nan
-    return cells.clock_seconds("0:" * (cell.count(":") == 1) + cell)
+    return cells.clock_seconds(f"0:{cell}" if cell.count(":") == 1 else cell)
 
 
 def _gpu_counts(table: Table) -> list[int]:
-    """What was allocated or, where that is not recorded, what was asked for."""
+    """Read each job's allocated GPUs or, where those are not recorded, its requested ones."""
     allocated, older, asked = (cells.converted(table, name, _gpus) for name in _NEEDED["AllocTRES"])
     return [
         (request or 0) if tres is None and gres is None else tres or gres or 0
@@ -100,7 +97,7 @@ def _gpu_counts(table: Table) -> list[int]:
 
 
 def _gpus(resources: str) -> int | None:
-    """gres/gpu=8 is the total; counts by model, as in gres/gpu:a100=8, repeat it."""
+    """Count the GPUs in a TRES list. gres/gpu=8 is the total, which gres/gpu:a100=8 repeats."""
     if not resources:
         return None
     found = _GPU_COUNT.findall(resources)

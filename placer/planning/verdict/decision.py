@@ -4,13 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from placer.errors import counted
 from placer.launch.files import launch_warnings
-from placer.planning.causes import WARNING, cause_of_gain, cause_of_loss, main_risk
 from placer.planning.plan import Plan
 from placer.planning.results import Segment, Verdict
+from placer.planning.steps import slot_sizes
+from placer.planning.verdict.causes import WARNING, cause_of_gain, cause_of_loss, main_risk
 from placer.score.links.paths import find_paths
 from placer.score.records import Score
 from placer.score.rules import RAIL_RULE, TP_RULE, broken_rules
@@ -33,7 +32,7 @@ _BREACHES = {TP_RULE: "TP leaves NVLink", RAIL_RULE: "DP changes rails"}
 
 
 def rival_in_words(name: str) -> str:
-    """Completes "2.17 s ..."."""
+    """Name a rival in words that follow its time, as in "2.17 s in name order"."""
     return _IN_WORDS.get(name, f"with {name}")
 
 
@@ -42,7 +41,7 @@ def time_in_words(score: Score) -> str:
 
 
 def with_verdict(plan: Plan, others: Baselines) -> Plan:
-    """The plan with these baselines, of which the first is its rival, and the decision."""
+    """Return the plan with these baselines, and a verdict against the first of them."""
     plan = replace(plan, baselines=others.scores(), baseline_placements=others.placements())
     plan = _with_launch_warnings(plan)
     name, rival = next(iter(others.candidates.items()))
@@ -74,18 +73,18 @@ def with_verdict(plan: Plan, others: Baselines) -> Plan:
     return replace(plan, verdict=verdict)
 
 
-def judged_afresh(plan: Plan, baselines: Iterable[str] = USUAL) -> Plan:
-    """For a plan whose surroundings have changed, or whose file holds no verdict."""
+def with_new_verdict(plan: Plan, baselines: Iterable[str] = USUAL) -> Plan:
+    """Decide again for a plan whose cluster state has changed, or whose file has no verdict."""
     if plan.repair and BEFORE in plan.baselines:
         return with_repair_verdict(plan)
-    choices, sizes = plan.choices, np.array([len(gpus) for _, gpus in plan.placement.slots])
+    choices, sizes = plan.choices, slot_sizes(plan.placement)
     scorer = choices.solve_options.scorer(plan.workload, choices.rules)
     others = place_baselines(baselines, plan.placement.fabric, sizes, scorer, with_rival=True)
     return with_verdict(plan, others)
 
 
 def with_repair_verdict(plan: Plan) -> Plan:
-    """A repair is needed whatever it costs, so it is set against the plan before."""
+    """Return the plan with a verdict against the unrepaired plan. A repair is always used."""
     plan = _with_launch_warnings(plan)
     before, changes = plan.baselines[BEFORE], plan.repair.replacements if plan.repair else ()
     saved, error = gain(plan.score, before), gain_error(plan.score, before)
@@ -122,8 +121,9 @@ def _decision(
     times = f"{ours} against {duration(rival.seconds)} {rival_in_words(name)}"
     if use_plan:
         return f"Use this plan: {times}, because {cause_of_gain(plan, rival)}."
-    tie = f", within the model's error of {whole_percent(error)}"
-    evidence = f"The plan takes {times}{tie * (gain(plan.score, rival) >= -error)}."
+    evidence = f"The plan takes {times}."
+    if gain(plan.score, rival) >= -error:
+        evidence = f"The plan takes {times}, within the model's error of {whole_percent(error)}."
     if plan.choices.objective == "bytes":
         # Time was not searched for, so another placement may yet help.
         return f"This plan will not speed the job up; keep your launcher. {evidence}"
@@ -131,7 +131,7 @@ def _decision(
 
 
 def _best_segment(others: Baselines, rival: Candidate, plans_gain: float) -> Segment | None:
-    """The scheduler's flag that brings over half of the plan's gain, if one does."""
+    """Return the scheduler's flag that brings over half of the plan's gain, if one does."""
     found = [
         Segment(flag=flag, seconds=each.score.seconds, gain=gain(each.score, rival.score))
         for flag, each in with_segments(others.pools, others.scorer).items()

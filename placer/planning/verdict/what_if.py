@@ -26,16 +26,7 @@ from placer.score.timing.step_time import (
     schedule_of,
     step_breakdown,
 )
-from placer.solve import (
-    MODEL_ERROR,
-    QUICK,
-    Rules,
-    SolveOptions,
-    gain,
-    gain_error,
-    place,
-    prepare,
-)
+from placer.solve import MODEL_ERROR, QUICK, Rules, SolveOptions, gain, gain_error, place, prepare
 from placer.workload.job import Job
 from placer.workload.model.layers.layer import Recompute
 from placer.workload.model.memory import peak_memory
@@ -54,7 +45,7 @@ def what_if(plan: PlanDocument) -> WhatIf:
     may_score = not is_out_of_time(plan.workload, plan.placement, plan.solver.ended_by)
     advice = _advice(plan, plan.verdict, may_score)
     return WhatIf(
-        guesses=tuple(_tried(plan, plan.verdict, guess, may_score) for guess in guesses),
+        guesses=tuple(_try_guess(plan, plan.verdict, guess, may_score) for guess in guesses),
         advice=tuple(sorted(advice, key=lambda each: (each.is_counted, -each.gain))),
     )
 
@@ -64,7 +55,7 @@ def _scored(plan: PlanDocument, placement: Placement, usual: Score) -> Score:
     return score(plan.workload, placement, seed=plan.choices.seed, samples=samples)
 
 
-def _tried(plan: PlanDocument, verdict: Verdict, guess: Guess, may_score: bool) -> TriedGuess:
+def _try_guess(plan: PlanDocument, verdict: Verdict, guess: Guess, may_score: bool) -> TriedGuess:
     untried = TriedGuess(flag="--" + guess.flag.replace("_", "-"), assumed=guess.assumed)
     if guess.other is None or verdict.gain == 1 or not may_score:
         return untried
@@ -95,7 +86,7 @@ def _can_place(plan: PlanDocument) -> bool:
 
 
 def _gain_on(fabric: Fabric, plan: PlanDocument, verdict: Verdict) -> float:
-    """Of the same placement; or, if that ties where another might gain, of a quick one."""
+    """Return the plan's gain on another fabric, or a quick placement's if the plan only ties."""
     rival = replace(plan.baseline_placements[verdict.against], fabric=fabric)
     theirs, saved = _scored(plan, rival, plan.baselines[verdict.against]), 0.0
     if rival.slots != plan.placement.slots:
@@ -111,7 +102,7 @@ def _gain_on(fabric: Fabric, plan: PlanDocument, verdict: Verdict) -> float:
 
 
 def _lost_to_switches(workload: Workload, fabric: Fabric, found: Score) -> float:
-    """The share of the time that would be saved if only the hosts' own links counted."""
+    """Return the share of the time that would be saved if only the hosts' own links counted."""
     wire = {name: phase.host_seconds for name, phase in found.phases.items()}
     schedule = schedule_of(workload, fabric)
     parts = step_breakdown(schedule, wire, fabric.calibration) if schedule else wire
@@ -119,7 +110,7 @@ def _lost_to_switches(workload: Workload, fabric: Fabric, found: Score) -> float
 
 
 def _advice(plan: PlanDocument, verdict: Verdict, may_score: bool) -> Iterator[Advice]:
-    """For the layout that the verdict recommends, where the gain is beyond the model's error."""
+    """Yield the tunings that speed up the recommended layout by more than the model's error."""
     placement, now = plan.placement, plan.score
     if not (verdict.use_plan or plan.repair):
         placement, now = plan.baseline_placements[verdict.against], plan.baselines[verdict.against]
@@ -136,7 +127,7 @@ def _advice(plan: PlanDocument, verdict: Verdict, may_score: bool) -> Iterator[A
 
 
 def _less_recomputation(job: Job, fabric: Fabric) -> Advice | None:
-    """The least that still fits in memory."""
+    """Suggest the least recomputation that fits in memory, if that is less than the job's."""
     ways: tuple[Recompute, ...] = get_args(Recompute)
     for way in ways[: ways.index(job.recompute)]:
         other = replace(job, recompute=way)
@@ -147,7 +138,7 @@ def _less_recomputation(job: Job, fabric: Fabric) -> Advice | None:
 
 
 def _overlap(job: Job, fabric: Fabric, now: Score) -> Advice:
-    """The constants come from runs that overlap, so the prediction already counts this gain."""
+    """Work out what overlap saves. The prediction counts it, being fitted to runs that overlap."""
     none = fabric.calibration.model_copy(update={"blocking_overlap": 0, "background_overlap": 0})
     wire = {name: phase.seconds for name, phase in now.phases.items()}
     without = sum(step_breakdown(job_schedule(job, fabric), wire, none).values())
@@ -156,5 +147,5 @@ def _overlap(job: Job, fabric: Fabric, now: Score) -> Advice:
 
 
 def is_out_of_time(workload: Workload, placement: Placement, ended_by: str) -> bool:
-    """Whether scores that the plan can do without would overrun the time limit noticeably."""
+    """Return whether optional scoring would overrun the time limit noticeably."""
     return ended_by == "time-limit" and is_costly(workload, placement)
