@@ -1,7 +1,8 @@
-"""bind.sh: a host's GPUs in the planned order, and NCCL kept off its dead NICs."""
+"""rank.sh and bind.sh, which give a rank its variables, its GPU and its working NICs."""
 
 import itertools
 import shlex
+import textwrap
 from collections import defaultdict
 
 import numpy as np
@@ -10,7 +11,8 @@ from placer.fabric.placement import Placement
 from placer.launch import shell
 from placer.launch.environment import nccl_variables
 from placer.launch.frameworks.wrapper import MESSAGES, then_exec
-from placer.launch.probe import HOST_IN_SHELL
+from placer.launch.launchers.launcher import TORCH_VARIABLES
+from placer.launch.launchers.registry import LAUNCHERS
 
 # A list that is already set says which GPUs the rank may use, so it is at most reordered. One that
 # is not ascending was ordered on purpose.
@@ -100,8 +102,8 @@ use_nics() {
 """
 
 
-def unusual_gpu_orders(placement: Placement) -> dict[tuple[int, ...], list[str]]:
-    """The hosts on which local rank i does not run on GPU i, by their GPU order."""
+def _unusual_gpu_orders(placement: Placement) -> dict[tuple[int, ...], list[str]]:
+    """Group the hosts on which local rank i does not run on GPU i by their GPU order."""
     on_host: dict[str, tuple[int, ...]] = defaultdict(tuple)
     for host, gpus in placement.slots:
         on_host[host] += gpus
@@ -112,11 +114,13 @@ def unusual_gpu_orders(placement: Placement) -> dict[tuple[int, ...], list[str]]
     return hosts
 
 
-def _lame_hosts(placement: Placement) -> dict[str, list[str]]:
-    """The hosts with a NIC down, by the call that keeps NCCL off it."""
+def _hosts_with_dead_nics(placement: Placement) -> dict[str, list[str]]:
+    """Group the hosts with a NIC down by the shell call that keeps NCCL off it."""
+    if "NCCL_IB_HCA" not in nccl_variables(placement):
+        return {}
     fabric, hosts = placement.fabric, defaultdict(list)
     names = fabric.description.host.nic_names
-    for host in np.unique(placement.host) if "NCCL_IB_HCA" in nccl_variables(placement) else ():
+    for host in np.unique(placement.host):
         working = dict.fromkeys(itertools.compress(names, fabric.nic_up[host]))
         if dead := [name for name in dict.fromkeys(names) if name not in working]:
             call = shlex.join(["use_nics", "=" + ",".join(working), *dead])
@@ -125,35 +129,65 @@ def _lame_hosts(placement: Placement) -> dict[str, list[str]]:
 
 
 def bind_script(placement: Placement) -> str:
-    """A wrapper that runs inside each task, because Slurm overwrites an inherited GPU list."""
+    """Return bind.sh. It runs inside each task, since Slurm overwrites an inherited GPU list."""
     orders = {
         f"use_gpus {','.join(map(str, gpus))}": hosts
-        for gpus, hosts in unusual_gpu_orders(placement).items()
+        for gpus, hosts in _unusual_gpu_orders(placement).items()
     }
     usual = ",".join(map(str, range(placement.fabric.gpus_per_host)))
     return shell.script(
         "Runs a command with this host's GPUs in the planned order: sh bind.sh COMMAND...",
         then_exec(f"""{MESSAGES}\
 export CUDA_DEVICE_ORDER="${{CUDA_DEVICE_ORDER-PCI_BUS_ID}}"
-host=$(printf %s "{HOST_IN_SHELL}" | tr A-Z a-z)
+host=$(printf %s "{shell.HOST_NAME}" | tr A-Z a-z)
 usual={usual} is_bound=
-{_by_host(_USE_GPUS, orders)}\
+{_case_on_host(_USE_GPUS, orders)}\
 {_CHECK_USUAL_GPUS}\
-{_by_host(_USE_NICS, _lame_hosts(placement))}\
+{_case_on_host(_USE_NICS, _hosts_with_dead_nics(placement))}\
 """),
     )
 
 
-def _by_host(functions: str, hosts_by_call: dict[str, list[str]]) -> str:
+def _case_on_host(functions: str, hosts_by_call: dict[str, list[str]]) -> str:
     cases = "".join(
         f"  ({'|'.join(dict.fromkeys(f.lower() for h in hosts for f in (h, _other_form(h))))})\n"
         f"    {call} ;;\n"
         for call, hosts in hosts_by_call.items()
     )
-    return f"{functions}case $host in\n{cases}esac\n" * bool(cases)
+    return f"{functions}case $host in\n{cases}esac\n" if cases else ""
 
 
 def _other_form(host: str) -> str:
-    """A pattern for the short name of a full one, or for the full name of a short one."""
+    """Return a pattern for the short name of a full one, or the full name of a short one."""
     short = host.split(".")[0]
-    return host if short.isdecimal() else short if "." in host else f"{host}.*"
+    if short.isdecimal():
+        return host
+    return short if "." in host else f"{host}.*"
+
+
+def rank_script() -> str:
+    """Return rank.sh. It is told its launcher, since an outer one leaves its variables behind."""
+    cases = []
+    # The order has no effect on the script. One-line cases come first.
+    for launcher in sorted(LAUNCHERS, key=lambda x: (bool(x.rank_setup), x.is_scheduler)):
+        steps = ""
+        if launcher.variables != TORCH_VARIABLES:
+            pairs = zip(TORCH_VARIABLES, launcher.variables, strict=True)
+            steps += " export " + " ".join(f'{ours}="${its}"' for ours, its in pairs)
+        if launcher.rank_setup:
+            steps += "\n" + textwrap.indent(launcher.rank_setup.rstrip(), "    ")
+        if steps:
+            cases.append(f"  ({launcher.name}){steps} ;;\n")
+    return shell.script(
+        "The launch scripts run this as each rank: sh rank.sh LAUNCHER COMMAND...",
+        then_exec(f"""{shell.FIND_FOLDER}\
+launcher=$1
+shift
+case $launcher in
+{"".join(cases)}\
+esac
+export PLACER_DIR="$here"
+. "$here/nccl.env"
+set -- sh "$here/bind.sh" "$@"
+"""),
+    )

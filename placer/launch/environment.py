@@ -1,4 +1,4 @@
-"""What each rank runs with: NCCL's settings, and the variables that PyTorch reads."""
+"""nccl.env: the NCCL settings that the score assumes."""
 
 import shlex
 from dataclasses import replace
@@ -9,9 +9,6 @@ from placer.errors import counted
 from placer.fabric.placement import Placement
 from placer.fabric.routing.up_down import NO_ROUTE
 from placer.fabric.wiring.hardware import QPS_VARIABLE
-from placer.launch import shell
-from placer.launch.frameworks.wrapper import then_exec
-from placer.launch.probe import VARIABLES
 from placer.score.links.paths import find_paths
 from placer.workload.workload import Workload
 
@@ -37,7 +34,7 @@ def nccl_variables(placement: Placement) -> dict[str, str]:
 
 
 def _has_separate_rails(placement: Placement) -> bool:
-    """Whether two working NICs of a host have no route between them, in a job that uses NICs."""
+    """Return whether the job uses NICs, and two working NICs of a host have no route between."""
     fabric, hosts = placement.fabric, np.unique(placement.host)
     leaves, is_up = fabric.nic_leaf[hosts], fabric.nic_up[hosts]
     first = leaves[np.arange(len(hosts)), is_up.argmax(axis=1)]
@@ -46,7 +43,7 @@ def _has_separate_rails(placement: Placement) -> bool:
 
 
 def relay_warnings(workload: Workload, placement: Placement) -> list[str]:
-    """A sentence if the score sends through GPUs that NCCL would not use."""
+    """Warn if the score relays traffic through GPUs that NCCL would not use."""
     if not placement.fabric.network.relay:
         return []
     fabric = placement.fabric.with_network(relay=False)
@@ -67,44 +64,18 @@ def nccl_env(placement: Placement) -> str:
     return (
         "# The settings that the plan's score assumes. Every rank sources this file.\n"
         "# A variable that is already set stays as it is.\n"
-        + "".join(_default(name, value) for name, value in nccl_variables(placement).items())
+        + "".join(
+            _export_unless_set(name, value) for name, value in nccl_variables(placement).items()
+        )
     )
 
 
-def _default(name: str, value: str) -> str:
+def _export_unless_set(name: str, value: str) -> str:
     word = shlex.quote(value)
     # bind.sh may narrow the plan's own list of NICs, but not the user's.
-    mark = f" PLACER_IB_HCA={word}" * (name == _HCA)
+    mark = f" PLACER_IB_HCA={word}" if name == _HCA else ""
     return f"""\
 [ -n "${{{name}+set}}" ] || export{mark} {name}={word}
 [ "${name}" = {word} ] || [ "${{RANK:-0}}" != 0 ] ||
   printf 'placer: Keeping your {name}=%s; the plan assumes %s.\\n' "${name}" {word} >&2
 """
-
-
-def rank_script() -> str:
-    # The launcher is named, not guessed: an outer one leaves its variables behind.
-    cases = "".join(
-        f"  ({launcher}) export "
-        + " ".join(f'{ours}="${its}"' for ours, its in zip(VARIABLES["torch"], names, strict=True))
-        + " ;;\n"
-        for launcher, names in VARIABLES.items()
-        if launcher != "torch"
-    )
-    return shell.script(
-        "The launch scripts run this as each rank: sh rank.sh LAUNCHER COMMAND...",
-        then_exec(f"""{shell.FIND_FOLDER}\
-launcher=$1
-shift
-case $launcher in
-{cases}\
-  (deepspeed)
-    eval "set -- $(echo "$1" | base64 -d)"
-    # DeepSpeed has just set this to its own slots.
-    unset CUDA_VISIBLE_DEVICES ;;
-esac
-export PLACER_DIR="$here"
-. "$here/nccl.env"
-set -- sh "$here/bind.sh" "$@"
-"""),
-    )

@@ -2,9 +2,10 @@
 
 import shlex
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from placer.launch import binding, environment, preflight
+from placer.launch import binding, environment, preflight, shell
 from placer.launch.frameworks.registry import FRAMEWORKS, plan_flags, start_warnings
 from placer.launch.frameworks.wrapper import framework_script
 from placer.launch.guide import launch_guide
@@ -14,32 +15,29 @@ from placer.launch.kubernetes.manifests import (
     kubernetes_caveats,
     kubernetes_files,
 )
-from placer.launch.launchers import deepspeed, mpi, slurm, torchrun
+from placer.launch.launchable import Launchable
+from placer.launch.launchers import slurm
+from placer.launch.launchers.launcher import Script
+from placer.launch.launchers.registry import LAUNCHERS, SCRIPTS
 from placer.launch.made_up import command_for_real_hosts
 from placer.launch.probe import probe_script
-from placer.launch.settings import Launchable
-from placer.launch.tables import hostfiles
 from placer.launch.tables.paths_table import PATHS, PathsTable
 from placer.launch.tables.ranks_table import ranks_csv
 
+
+def _script_or_refusal(script: Script, job: Launchable) -> str:
+    reason = script.obstacle(job)
+    return shell.refusal(reason) if reason else script.write(job)
+
+
 _WRITERS: dict[str, Callable[[Launchable], str]] = {
     "ranks.csv": lambda job: ranks_csv(job.workload, job.placement),
-    "hosts.txt": lambda job: hostfiles.hosts_txt(job.placement),
-    "slurm.hostfile": lambda job: hostfiles.slurm_hostfile(job.placement),
-    "mpich.hostfile": lambda job: hostfiles.mpich_hostfile(job.placement),
-    "deepspeed.hostfile": lambda job: hostfiles.deepspeed_hostfile(job.placement),
+    **{name: write for launcher in LAUNCHERS for name, write in launcher.hostfiles.items()},
     "nccl.env": lambda job: environment.nccl_env(job.placement),
     "bind.sh": lambda job: binding.bind_script(job.placement),
-    "rank.sh": lambda _: environment.rank_script(),
+    "rank.sh": lambda _: binding.rank_script(),
     "probe.sh": lambda _: probe_script(),
-    slurm.JOB: slurm.job_sbatch,
-    slurm.REPLAN: slurm.replan_sbatch,
-    "srun.sh": slurm.srun_script,
-    "srun-torchrun.sh": slurm.srun_torchrun_script,
-    "torchrun.sh": torchrun.torchrun_script,
-    "openmpi.sh": mpi.openmpi_script,
-    "mpich.sh": mpi.mpich_script,
-    "deepspeed.sh": deepspeed.deepspeed_script,
+    **{script.name: partial(_script_or_refusal, script) for script in SCRIPTS},
 }
 _GUIDE, _PREFLIGHT = "LAUNCH.md", "preflight.sh"
 FILE_NAMES = (
@@ -54,10 +52,11 @@ FILE_NAMES = (
 
 
 def launch_files(job: Launchable) -> dict[str, str]:
-    """Texts by file name. A script that cannot follow the plan says why, and refuses to run."""
+    """Return the text of every launch file, by file name."""
     flags = plan_flags(job.workload.job, job.placement)
     predicted = preflight.prediction(job.placement)
-    paths = PathsTable(job.workload, job.placement) if _is_pinned(job) else None
+    is_pinned = job.placement.fabric.network.routing == "pinned"
+    paths = PathsTable(job.workload, job.placement) if is_pinned else None
     files = {
         **{name: write(job) for name, write in _WRITERS.items()},
         **{f"{name}.sh": framework_script(name, found) for name, found in flags.items()},
@@ -70,7 +69,7 @@ def launch_files(job: Launchable) -> dict[str, str]:
 
 
 def launch_warnings(job: Launchable) -> list[str]:
-    """What may keep the launch from starting, or from running as scored."""
+    """List what may keep the launch from starting, or from running as scored."""
     return [
         *environment.relay_warnings(job.workload, job.placement),
         *(kubernetes_caveats(job) if job.is_for_kubernetes else ()),
@@ -78,12 +77,8 @@ def launch_warnings(job: Launchable) -> list[str]:
     ]
 
 
-def _is_pinned(job: Launchable) -> bool:
-    return job.placement.fabric.network.routing == "pinned"
-
-
 def launch_command(job: Launchable, folder: Path) -> str:
-    """The one that suits where the plan was made; `folder` as the user typed it.
+    """Return the command that launches the plan in `folder`, which is as the user typed it.
 
     No launcher knows made-up hosts, so such a plan's command plans it on the real cluster.
     """

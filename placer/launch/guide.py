@@ -3,34 +3,24 @@
 import shlex
 
 from placer.errors import counted
-from placer.launch import shell
 from placer.launch.frameworks.wrapper import Flags
-from placer.launch.launchers import deepspeed
+from placer.launch.launchable import Launchable
+from placer.launch.launchers.launcher import Script
+from placer.launch.launchers.registry import SCRIPTS
 from placer.launch.made_up import MADE_UP, command_for_real_hosts
-from placer.launch.settings import Launchable
 from placer.launch.tables.paths_table import PATHS, PathsTable
 
 
 def launch_guide(
     job: Launchable, frameworks: dict[str, Flags], predicted: str, paths: PathsTable | None
 ) -> str:
-    placement, split = job.placement, shell.split_host(job)
-    ways = [
-        ("Slurm, waiting for these hosts", 'sbatch "$P"/job.sbatch', None),
-        ("Slurm, planning again on any hosts", 'sbatch "$P"/replan.sbatch', None),
-        ("srun, in an allocation", 'sh "$P"/srun.sh', None),
-        ("torchrun, in an allocation", 'sh "$P"/srun-torchrun.sh', split),
-        ("torchrun, run on every host", 'sh "$P"/torchrun.sh', split),
-        ("Open MPI", 'sh "$P"/openmpi.sh', None),
-        ("MPICH", 'sh "$P"/mpich.sh', split),
-        ("DeepSpeed", 'sh "$P"/deepspeed.sh', deepspeed.obstacle(job)),
-    ]
+    placement, scripts = job.placement, list(SCRIPTS)
     example = ""
     if placement.fabric.has_made_up_hosts:
-        ways = [way for way in ways if "sbatch" not in way[1]]
+        scripts = [script for script in scripts if script.program != "sbatch"]
         again = _code(command_for_real_hosts(job, job.folder))
         example = f"{MADE_UP} The commands further down are only examples.\n\n{again}\n\n"
-    rows = "".join(f"| {way} | {reason or f'`{command}`'} |\n" for way, command, reason in ways)
+    rows = "".join(_row(script, job) for script in scripts)
     spares = f", with {counted(len(job.spares), 'spare')}" if job.spares else ""
     return f"""\
 # Launching this plan
@@ -58,6 +48,11 @@ For Kubernetes, each `k8s-*.yaml` starts with its own instructions.
 
 {predicted}
 {"".join(_framework(name, flags) for name, flags in frameworks.items())}"""
+
+
+def _row(script: Script, job: Launchable) -> str:
+    command = f'`{script.program} "$P"/{script.name}`'
+    return f"| {script.title} | {script.obstacle(job) or command} |\n"
 
 
 def _pinned(paths: PathsTable) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from placer.launch import shell
 from placer.launch.environment import nccl_variables
-from placer.launch.settings import Launchable
+from placer.launch.launchable import Launchable
 
 CHECK = "is-plan.sh"
 _RANK = "rank.sh"
@@ -19,7 +19,7 @@ _LISTS = (".txt", ".hostfile", "ranks.csv")
 
 
 def plan_id(job: Launchable) -> str:
-    """Equal for plans that launch the same job on the same GPUs, whenever they were made."""
+    """Return a hash that is equal for plans that launch the same job on the same GPUs."""
     workload, placement = job.workload, job.placement
     facts = workload.name, workload.job, placement.slots, job.settings, job.spares
     working_nics = placement.fabric.nic_up[sorted(set(placement.host.tolist()))].tobytes()
@@ -28,7 +28,7 @@ def plan_id(job: Launchable) -> str:
 
 
 def sealed(job: Launchable, files: Mapping[str, str]) -> dict[str, str]:
-    """The files with their stamps, the scripts with a check of the folder, and that check."""
+    """Stamp the files with the plan, make each script check its folder, and add that check."""
     own, found = plan_id(job), dict(files)
     stamps, sums = {}, {}
     for name, text in files.items():
@@ -46,7 +46,7 @@ def sealed(job: Launchable, files: Mapping[str, str]) -> dict[str, str]:
 
 
 def is_same_plan(written: bytes, edited: bytes) -> bool:
-    """Whether an edited file still asks for its plan's hosts, and has no other plan's stamp."""
+    """Return whether an edited file asks for the same hosts, and has no other plan's stamp."""
     before, after = ({line.strip() for line in text.splitlines()} for text in (written, edited))
     return not (
         any(line.startswith(_HOST_REQUESTS) for line in before - after)

@@ -4,13 +4,13 @@ import shlex
 from pathlib import Path
 
 from placer.fabric.graph import Fabric
-from placer.launch.settings import Launchable
+from placer.launch.launchable import Launchable
 
 MADE_UP = "These hosts are made up, so plan on your own cluster."
 
 
 def rack_flags(preset: Fabric) -> dict[str, object]:
-    """What a site's topology file would not say of the preset's NVLink racks, if it has any."""
+    """Return the flags that describe a preset's NVLink racks, which no topology file does."""
     if (hosts := preset.domain_gpus // preset.gpus_per_host) == 1:
         return {}
     return {
@@ -21,6 +21,7 @@ def rack_flags(preset: Fabric) -> dict[str, object]:
 
 
 def real_fabric(job: Launchable) -> str:
+    """Return the --fabric that names the user's own cluster."""
     return "nodes.json" if job.is_for_kubernetes else "slurm"
 
 

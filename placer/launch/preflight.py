@@ -11,11 +11,11 @@ _BUFFER_BYTES = 8 * 2**30
 
 
 def bus_bandwidth(placement: Placement) -> tuple[float, float] | None:
-    """GB/s of one all-reduce over all ranks: under the fabric's routing, and evenly spread."""
-    if not (bus := collective_timer(placement, "all_reduce")):
+    """Predict the GB/s of an all-reduce over all ranks: as routed, and if evenly spread."""
+    if not (timer := collective_timer(placement, "all_reduce")):
         return None
-    even_seconds = bus.seconds(_BUFFER_BYTES, even=True)
-    return bus.bandwidth(_BUFFER_BYTES), bus.bandwidth(_BUFFER_BYTES, even_seconds)
+    even_seconds = timer.seconds(_BUFFER_BYTES, even=True)
+    return timer.bandwidth(_BUFFER_BYTES), timer.bandwidth(_BUFFER_BYTES, even_seconds)
 
 
 def prediction(placement: Placement) -> str:

@@ -1,6 +1,6 @@
 """How a process finds out which rank it is and where it runs, in Python and as a shell script.
 
-Thousands of ranks import this at once, so it uses only the standard library.
+Thousands of ranks import this at once, so it loads no third-party library.
 """
 
 import os
@@ -8,25 +8,17 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from placer.launch import shell
+from placer.launch.launchers.launcher import RankVariables
+from placer.launch.launchers.registry import LAUNCHERS
 
-class Variables(NamedTuple):
-    """What a launcher calls a rank, its index on its host, and the number of ranks."""
-
-    rank: str
-    local_rank: str
-    ranks: str
-
-
-# Innermost first: torchrun or mpirun may itself run under srun.
-VARIABLES = {
-    "torch": Variables("RANK", "LOCAL_RANK", "WORLD_SIZE"),
-    "openmpi": Variables(
-        "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE"
-    ),
-    "mpich": Variables("PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE"),
-    "slurm": Variables("SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS"),
+# Each set of rank variables, and those of them that show a process to be a rank. The innermost
+# launcher comes first: torchrun or mpirun may itself run under srun. A scheduler's batch script
+# has a rank too, but only a task has the number of ranks.
+_REQUIRED = {
+    each.variables: each.variables if each.is_scheduler else each.variables[:2]
+    for each in sorted(LAUNCHERS, key=lambda each: each.is_scheduler)
 }
-HOST_IN_SHELL = "${PLACER_HOST:-${SLURMD_NODENAME:-$(uname -n)}}"
 NO_GPU = "none"
 
 # Brackets let a report be found behind any prefix, and keep a torn one from matching.
@@ -52,17 +44,15 @@ def find_reports(text: str) -> Iterator[RankReport]:
     return (RankReport(int(rank), host, gpu) for rank, host, gpu in _REPORT.findall(text))
 
 
-def launcher_variables(environment: Mapping[str, str]) -> Variables | None:
-    """The variables of the launcher that started this process, if one did."""
-    for launcher, names in VARIABLES.items():
-        # A batch script has SLURM_PROCID too, but is not a step's task.
-        needed = names if launcher == "slurm" else names[:2]
-        if all(_NUMBER.fullmatch(environment.get(name, "")) for name in needed):
+def launcher_variables(environment: Mapping[str, str]) -> RankVariables | None:
+    """Return the variables of the launcher that started this process, if one did."""
+    for names, required in _REQUIRED.items():
+        if all(_NUMBER.fullmatch(environment.get(name, "")) for name in required):
             return names
     return None
 
 
-def own_report(environment: Mapping[str, str], names: Variables) -> RankReport:
+def own_report(environment: Mapping[str, str], names: RankVariables) -> RankReport:
     host = environment.get("PLACER_HOST") or environment.get("SLURMD_NODENAME")
     local_rank = int(environment[names.local_rank])
     gpu = _gpu(environment.get("CUDA_VISIBLE_DEVICES"), local_rank)
@@ -70,7 +60,7 @@ def own_report(environment: Mapping[str, str], names: Variables) -> RankReport:
 
 
 def _gpu(visible: str | None, local_rank: int) -> str:
-    """A program takes device LOCAL_RANK, or the only one that it can see."""
+    """Return the GPU that a program takes: device LOCAL_RANK, or the only visible one."""
     if visible is None:
         return str(local_rank)
     gpus = visible.replace(",", " ").split()
@@ -79,12 +69,12 @@ def _gpu(visible: str | None, local_rank: int) -> str:
 
 
 def probe_script() -> str:
-    """`own_report` for hosts without placer."""
+    """Return probe.sh, which prints `own_report` on hosts without placer."""
     branches = "".join(
         f"{'elif' if at else 'if'} "
-        + " && ".join(f'[ -n "${name}" ]' for name in (names if key == "slurm" else names[:2]))
+        + " && ".join(f'[ -n "${name}" ]' for name in required)
         + f"; then\n  rank=${names.rank} index=${names.local_rank}\n"
-        for at, (key, names) in enumerate(VARIABLES.items())
+        for at, (names, required) in enumerate(_REQUIRED.items())
     )
     return f"""\
 #!/bin/sh
@@ -107,6 +97,6 @@ gpu=$index
 set -f
 IFS=', '
 [ -z "${{CUDA_VISIBLE_DEVICES+set}}" ] || pick $CUDA_VISIBLE_DEVICES
-printf '[placer rank=%s host=%s gpu=%s]\\n' "$rank" "{HOST_IN_SHELL}" "$gpu"
+printf '[placer rank=%s host=%s gpu=%s]\\n' "$rank" "{shell.HOST_NAME}" "$gpu"
 exec "$@"
 """

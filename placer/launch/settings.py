@@ -1,24 +1,20 @@
 """What the launch files need besides the placement."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from placer.fabric.placement import Placement
 from placer.files.documents import Schema
 from placer.files.yaml_documents import field
 from placer.keywords import options_from
 from placer.launch.kubernetes.pod_template import read_pod_template, training_container
-from placer.workload.workload import Workload
 
 Word = Annotated[str, Field(pattern=r"^[^\s\x00-\x1f]+$", max_length=255)]
 
 
 class Launch(Schema):
-    """The LAUNCH flags."""
+    """How the job is started: the flags under "Launch" in `placer plan --help`."""
 
     command: Annotated[str, Field(min_length=1)] = "python train.py"
     master_port: Annotated[int, Field(gt=0, lt=65536)] = 29500
@@ -27,7 +23,7 @@ class Launch(Schema):
     pod_template: dict[str, Any] | None = None  # the file's content, so that a repair keeps it
 
     def of_pod(self, *keys: str) -> Any:
-        """The value under these keys of the pod template, or None."""
+        """Return the value under these keys of the pod template, or None."""
         return field(self.pod_template, *keys)
 
     @property
@@ -41,26 +37,8 @@ class Launch(Schema):
 
 
 def launch_settings(arguments: Mapping[str, Any]) -> Launch:
-    """The settings among a call's arguments, with the pod template read from its file."""
+    """Pick the launch settings from a call's arguments, and read the pod template's file."""
     template = arguments.get("pod_template")
     if not (template is None or isinstance(template, dict)):
         template = read_pod_template(template)
     return options_from(Launch, {**arguments, "pod_template": template})
-
-
-@dataclass(frozen=True, eq=False)
-class Launchable:
-    """Everything that a writer may use."""
-
-    workload: Workload
-    placement: Placement
-    settings: Launch
-    spares: tuple[str, ...]
-    folder: Path  # absolute; where the files go
-    failed: tuple[str, ...] = ()
-
-    @property
-    def is_for_kubernetes(self) -> bool:
-        scheduler = self.placement.fabric.description.scheduler
-        is_kueue = scheduler and scheduler.kind == "kueue"
-        return bool(self.settings.image or self.settings.pod_template or is_kueue)

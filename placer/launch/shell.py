@@ -3,8 +3,9 @@
 import shlex
 import textwrap
 
-from placer.launch.settings import Launchable
+from placer.launch.launchable import Launchable
 
+HOST_NAME = "${PLACER_HOST:-${SLURMD_NODENAME:-$(uname -n)}}"
 FIND_FOLDER = 'here=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)\n'
 # Batch scripts export the first host in Slurm's order, where rank 0 may no longer be.
 _USERS_MASTER = """\
@@ -28,12 +29,12 @@ def script(purpose: str, body: str) -> str:
 
 
 def refusal(reason: str) -> str:
-    """A script that stands in for one that would misplace ranks."""
+    """Return a script that prints `reason` and fails, for one that would misplace ranks."""
     return script("This cannot follow the plan.", f"echo {shlex.quote(reason)} >&2\nexit 2\n")
 
 
 def preamble(job: Launchable) -> str:
-    """Sets `$here`, `$master`, `$port`, and an empty `$@` to the plan's command."""
+    """Return shell that sets `$here`, `$master`, `$port`, and an empty `$@` to the command."""
     return (
         f"{FIND_FOLDER}"
         f"master=${{PLACER_MASTER_ADDR:-{job.placement.hosts[0]}}}\n"
@@ -44,7 +45,7 @@ def preamble(job: Launchable) -> str:
 
 
 def launcher(job: Launchable, purpose: str, body: str) -> str:
-    """A script that starts ranks on other hosts."""
+    """Return a script that starts ranks on other hosts: the preamble, and then `body`."""
     forget_host = (
         "# These name this host, and a launcher may copy them to the others.\n"
         "unset PLACER_HOST SLURMD_NODENAME\n"
@@ -53,7 +54,7 @@ def launcher(job: Launchable, purpose: str, body: str) -> str:
 
 
 def split_host(job: Launchable) -> str | None:
-    """Why a launcher that numbers ranks host by host cannot follow the plan, if it cannot."""
+    """Say which host's ranks are not consecutive, if any. Many launchers need them to be."""
     seen = set()
     for host in job.placement.hosts:
         if host in seen:

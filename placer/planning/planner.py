@@ -11,7 +11,7 @@ from placer.files.text import PathLike
 from placer.keywords import given_keywords
 from placer.launch.frameworks.registry import refuse_if_command_cannot_start
 from placer.launch.kubernetes.manifests import check_pod_template
-from placer.launch.settings import Launchable
+from placer.launch.launchable import Launchable
 from placer.parallelize.degrees import refuse_if_too_big
 from placer.planning.cluster_state import Plans, without_shared_hosts
 from placer.planning.options import PlanKeywords, PlanOptions

@@ -8,7 +8,8 @@ from typing import Any, Literal
 from placer.fabric.placement import Placement
 from placer.fabric.state.damage import Damage, damage_of
 from placer.files.documents import Schema
-from placer.launch.settings import Launch, Launchable
+from placer.launch.launchable import Launchable
+from placer.launch.settings import Launch
 from placer.score.background import Background, background_of
 from placer.score.faults import Failure
 from placer.score.links.paths import find_paths

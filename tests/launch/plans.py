@@ -8,7 +8,8 @@ import numpy as np
 
 from placer.fabric.placement import Placement
 from placer.launch.files import launch_files
-from placer.launch.settings import Launch, Launchable
+from placer.launch.launchable import Launchable
+from placer.launch.settings import Launch
 from tests import builders
 
 # Not in name order; n1 and n6 swap their GPUs.

@@ -22,7 +22,8 @@ from placer.launch.kubernetes.manifests import (
     kubernetes_files,
 )
 from placer.launch.kubernetes.pod_template import read_pod_template
-from placer.launch.settings import Launch, Launchable
+from placer.launch.launchable import Launchable
+from placer.launch.settings import Launch
 from tests.builders import fabric, table
 from tests.fabric.importers.test_kubernetes_states import GPU, node, taint
 from tests.fabric.state.test_availability import free

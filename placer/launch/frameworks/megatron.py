@@ -60,14 +60,15 @@ def script_flags(job: Job, hardware: Hardware) -> Flags:
         _tuning_rules(tuning),
     )
     words = *_layout(job), *_rounds(job), *_memory(job)
-    notes += [advice(tuning), *_tp_overlap(job, hardware)]
+    notes += [*advice(tuning), *_tp_overlap(job, hardware)]
     return Flags(words, " ".join(notes), variables, "".join(rules))
 
 
 def complete_flags(job: Job, hardware: Hardware) -> Flags:
     tuning = list(_tuning(job, hardware))
     words = *_layout(job), *_training(job), *_rounds(job), *_memory(job), *tuning
-    notes = [f"{_CONNECTIONS} must not be 1."] * job.shards_gradients + _tp_overlap(job, hardware)
+    notes = [f"{_CONNECTIONS} must not be 1."] if job.shards_gradients else []
+    notes += _tp_overlap(job, hardware)
     return Flags(words, " ".join(notes), _variables(job, hardware.gpu))
 
 
@@ -86,7 +87,7 @@ def _degrees(job: Job) -> dict[str, int]:
 
 def _uneven_layers(job: Job) -> str:
     chunks = job.chunk_layers
-    return "|".join(f"t*{layers}" for layers in chunks) * (len(set(chunks)) > 1)
+    return "|".join(f"t*{layers}" for layers in chunks) if len(set(chunks)) > 1 else ""
 
 
 def _layout(job: Job) -> Iterator[str]:
@@ -101,7 +102,7 @@ def _layout(job: Job) -> Iterator[str]:
 
 def _rounds(job: Job) -> list[str]:
     degrees = job.parallelism
-    return [f"{_ROUND}={job.round_size}"] * (degrees.vpp > 1 and job.round_size > degrees.pp)
+    return [f"{_ROUND}={job.round_size}"] if degrees.vpp > 1 and job.round_size > degrees.pp else []
 
 
 def _training(job: Job) -> Iterator[str]:
@@ -109,17 +110,19 @@ def _training(job: Job) -> Iterator[str]:
     yield f"--seq-length={job.seq_len}"
     if job.precision == "fp16":
         yield "--fp16"
-        yield from ["--accumulate-allreduce-grads-in-fp32"] * (job.grad_dtype == "fp32")
+        if job.grad_dtype == "fp32":
+            yield "--accumulate-allreduce-grads-in-fp32"
     else:
         yield "--bf16"
-        yield from ["--grad-reduce-in-bf16"] * (job.grad_dtype != "fp32")
+        if job.grad_dtype != "fp32":
+            yield "--grad-reduce-in-bf16"
     if job.precision == "fp8":
         # The default recipe, delayed scaling, cannot recompute norms.
         yield from ("--fp8-format=hybrid", "--fp8-recipe=tensorwise")
 
 
 def _memory(job: Job) -> Iterator[str]:
-    """What the plan's memory figure rests on."""
+    """Yield the flags that the plan's memory figure rests on."""
     yield f"--micro-batch-size={job.micro_batch}"
     if job.zero:
         yield _SHARD
@@ -157,7 +160,7 @@ def _tuning(job: Job, hardware: Hardware) -> Iterator[str]:
 
 
 def _tp_overlap(job: Job, hardware: Hardware) -> list[str]:
-    """A sentence if the usual flag for it is no use here."""
+    """Warn if the score hides TP traffic, but --tp-comm-overlap cannot be used."""
     if job.parallelism.tp == 1 or "--tp-comm-overlap" in _tuning(job, hardware):
         return []
     if not job.sequence_parallel:
@@ -169,16 +172,13 @@ def _tp_overlap(job: Job, hardware: Hardware) -> list[str]:
     return [f"The score hides some TP traffic, but --tp-comm-overlap needs {need}."]
 
 
-def _needs_one_connection(job: Job, gpu: Gpu) -> bool:
-    return job.parallelism.tp * job.parallelism.cp > 1 and gpu.generation < _BLACKWELL
-
-
 def one_connection(job: Job, gpu: Gpu) -> dict[str, str]:
-    return {_CONNECTIONS: "1"} if _needs_one_connection(job, gpu) else {}
+    is_needed = job.parallelism.tp * job.parallelism.cp > 1 and gpu.generation < _BLACKWELL
+    return {_CONNECTIONS: "1"} if is_needed else {}
 
 
 def allows_connections(command: str) -> bool:
-    """Whether the command has a flag with which more than one CUDA connection is wanted."""
+    """Return whether a flag of the command calls for more than one CUDA connection."""
     return any(flag in command for flag in (*_FSDP.split(), _EP_OVERLAP))
 
 
@@ -215,7 +215,7 @@ _COUNT_CHUNKS = r"""count_chunks() {
 
 
 def _chunk_rules(job: Job) -> str:
-    """The user may cut the layers in another way, but not into another number of chunks."""
+    """Return rules that accept any cut of the layers into the plan's number of chunks."""
     pp, vpp = job.parallelism.pp, job.parallelism.vpp
     ours = f"add {_CHUNKS}={vpp}" if vpp > 1 else ":"
     planned = f'"pp {pp} x vpp {vpp} = {pp * vpp}"'
@@ -226,9 +226,9 @@ def _chunk_rules(job: Job) -> str:
     # Without a word on the end stages, the flag for the number of chunks makes them all equal.
     can_be_equal = job.model.layers % (pp * vpp) == 0
     uneven = f"""\
-elif [ $ends = 0 ] && ! has {f"{_CHUNKS} " * can_be_equal}\\
+elif [ $ends = 0 ] && ! has {f"{_CHUNKS} " if can_be_equal else ""}\\
     --decoder-first-pipeline-num-layers --decoder-last-pipeline-num-layers; then
-{unequal * (not can_be_equal)}\
+{"" if can_be_equal else unequal}\
   agree --num-layers {job.model.layers}
   mtp=
   ! number --mtp-num-layers || [ "$value" = 0 ] || mtp="m*$value"
@@ -250,7 +250,7 @@ elif positive --num-layers-per-virtual-pipeline-stage; then
   [ $((size * {pp * vpp})) = $((value + ends)) ] ||
     conflict "--num-layers-per-virtual-pipeline-stage $size for $((value + ends)) layers" \\
       {planned}" chunks"
-{uneven * bool(_uneven_layers(job))}\
+{uneven if _uneven_layers(job) else ""}\
 else
   has {_CHUNKS} || {ours}
 fi
@@ -258,7 +258,7 @@ fi
 
 
 def _batch_rules(job: Job) -> str:
-    """Interleaving is checked with the command's own batch, which need not be the plan's."""
+    """Return rules that check interleaving against the command's batch, not the plan's."""
     dp, pp = job.parallelism.dp, job.parallelism.pp
     rules = f"setting --micro-batch-size {job.micro_batch}\n"
     if job.parallelism.vpp == 1:
@@ -334,7 +334,7 @@ if has --recompute-granularity --recompute-activations --recompute-method --reco
   [ "$value" = {job.recompute} ] ||
     tell "Keeping your $flag${{value:+ $value}};" \\
       "the plan's memory is for {job.recompute} recomputation."
-{delayed * (job.recompute == "selective")}\
+{delayed if job.recompute == "selective" else ""}\
 elif to_fit {words}; then
   tell "Adding {job.recompute} recomputation, which the plan's memory counts on."
 fi
@@ -342,7 +342,7 @@ fi
 
 
 def _variable_rules(job: Job, gpu: Gpu) -> str:
-    """These run inside the rank, so they hold under a launcher that forwards no variable."""
+    """Return rules that set variables inside the rank, since a launcher may forward none."""
     no_fsdp = f"""\
 [ "${{{_CONNECTIONS}-}}" != 1 ] || stop "{_CONNECTIONS} is 1, but Megatron-LM's FSDP" \\
     "needs more than 1; unset it."
@@ -354,7 +354,8 @@ elif ! has {_EP_OVERLAP}; then
   [ "${_CONNECTIONS}" = 1 ] || stop "{_CONNECTIONS} is '${_CONNECTIONS}'," \\
     "but with TP or CP on the {gpu.name.upper()} Megatron-LM needs 1; unset it."
 """
-    rules = f'if [ -n "$is_fsdp" ]; then\n  {no_fsdp}{one * _needs_one_connection(job, gpu)}fi\n'
+    otherwise = one if one_connection(job, gpu) else ""
+    rules = f'if [ -n "$is_fsdp" ]; then\n  {no_fsdp}{otherwise}fi\n'
     if gpu.generation < _HOPPER:
         # Without multicast, Transformer Engine stops unless it is told to do without.
         rules += '! has --tp-comm-overlap || export UB_SKIPMC="${UB_SKIPMC-1}"\n'

@@ -24,7 +24,7 @@ _NO_MODEL = Flags(note="This plan was not made from a model, so it has no degree
 
 
 def plan_flags(job: Job | None, placement: Placement) -> dict[str, Flags]:
-    """Those of a plan's scripts, by framework."""
+    """Return the flags that a plan's scripts add to a command, by framework."""
     if not job:
         return dict.fromkeys(FRAMEWORKS, _NO_MODEL)
     domains = placement.domain[job.parallelism.groups("tp")]
@@ -37,7 +37,7 @@ def plan_flags(job: Job | None, placement: Placement) -> dict[str, Flags]:
 
 
 def complete_flags(job: Job, fabric: Fabric) -> dict[str, Flags]:
-    """All that the score counts on, by framework."""
+    """Return every flag that the score counts on, by framework."""
     hardware = megatron.Hardware(fabric.gpu, job.parallelism.tp <= fabric.domain_gpus)
     refusals = _refusals(job)
     return {
@@ -47,7 +47,7 @@ def complete_flags(job: Job, fabric: Fabric) -> dict[str, Flags]:
 
 
 def cannot_start(job: Job | None) -> dict[str, str]:
-    """A sentence for each framework that cannot start the job, and whose script refuses."""
+    """Return the reason of each framework that cannot start the job."""
     if not job:
         return {}
     found = {
@@ -58,7 +58,7 @@ def cannot_start(job: Job | None) -> dict[str, str]:
 
 
 def framework_of(command: str) -> str | None:
-    """The framework that a command shows itself to run, by a script's name or a flag."""
+    """Return the framework that a command runs, if a script's name or a flag shows it."""
     return next((name for name, sign in _SIGNS.items() if sign.search(command)), None)
 
 
@@ -69,7 +69,7 @@ def refuse_if_command_cannot_start(job: Job, command: str) -> None:
 
 
 def start_warnings(job: Job | None, command: str) -> list[str]:
-    """A sentence for each framework that the command may run, and that cannot start the job."""
+    """Warn of each framework that the command may run, and that cannot start the job."""
     own = framework_of(command)
     return [
         f"The script {name}.sh will refuse this plan. {reason}"
@@ -79,7 +79,7 @@ def start_warnings(job: Job | None, command: str) -> list[str]:
 
 
 def pod_variables(job: Job | None, placement: Placement, command: str) -> Mapping[str, str]:
-    """What the command needs in order to start in a pod, which has no script of the plan's."""
+    """Return the variables that the command needs in a pod, which has no plan's scripts."""
     if not job or framework_of(command) != "megatron" or megatron.allows_connections(command):
         return {}
     return megatron.one_connection(job, placement.fabric.gpu)

@@ -30,18 +30,22 @@ class _Split(NamedTuple):
 
 
 def script_flags(job: Job) -> Flags:
-    has_pipeline, is_full = job.parallelism.pp > 1, job.recompute == "full"
-    words = [*_layout(job), *(_micro_batches(job) if has_pipeline else ())]
-    words += [_NO_GRAPHS] * _stops_graphs(job) + ["activation-checkpoint:full"] * is_full
+    words = list(_layout(job))
     notes = [
         f"The score is for micro batch {job.micro_batch}, recomputation {job.recompute}, and "
-        f"{training_in_words(job)}.",
-        *["A pipeline needs micro batches, so a command without batch flags gets that batch."]
-        * has_pipeline,
-        *_differences(job),
-        advice(_tuning(job)),
+        f"{training_in_words(job)}."
     ]
-    return Flags(tuple(words), " ".join(filter(None, notes)), rules=_rules(job))
+    if job.parallelism.pp > 1:
+        words += _micro_batches(job)
+        notes.append(
+            "A pipeline needs micro batches, so a command without batch flags gets that batch."
+        )
+    if _stops_graphs(job):
+        words.append(_NO_GRAPHS)
+    if job.recompute == "full":
+        words.append("activation-checkpoint:full")
+    notes += [*_differences(job), *advice(_tuning(job))]
+    return Flags(tuple(words), " ".join(notes), rules=_rules(job))
 
 
 def complete_flags(job: Job) -> Flags:
@@ -52,7 +56,7 @@ def complete_flags(job: Job) -> Flags:
         f"--training.max_context_length={job.seq_len}",
         f"{_STEP_TOKENS}={job.global_batch * job.seq_len}",
         "--training.mixed_precision_param=bfloat16",
-        *[_NO_GRAPHS] * _stops_graphs(job),
+        *([_NO_GRAPHS] if _stops_graphs(job) else []),
         *_tuning(job),
         # A subcommand, so it comes last.
         f"activation-checkpoint:{job.recompute}",
@@ -121,7 +125,7 @@ def _tuning(job: Job) -> Iterator[str]:
 
 
 def _split(job: Job) -> _Split | None:
-    """One that gives the job's own chunks, or else at least as many."""
+    """Find a split that gives the job's own chunks, or else the same number of chunks."""
     chunks = job.chunk_layers
     if len(chunks) == 1:
         return None
@@ -136,7 +140,7 @@ def _split(job: Job) -> _Split | None:
 
 
 def _exact_split(chunks: tuple[int, ...]) -> _Split | None:
-    """All chunks are equal, or the end ones a layer short."""
+    """Return the split of these chunks, if all are equal or only the end ones a layer short."""
     size = max(chunks)
     first, last = size - chunks[0], size - chunks[-1]
     is_exact = all(layers == size for layers in chunks[1:-1]) and max(first, last) <= 1
@@ -144,14 +148,14 @@ def _exact_split(chunks: tuple[int, ...]) -> _Split | None:
 
 
 def _lacks_chunks(job: Job) -> str:
-    """A sentence if no flag gives the plan's number of chunks."""
+    """Say what to set if no flag gives the plan's number of chunks."""
     vpp = job.parallelism.vpp
     sentence = f"Set {_PARTS} to get {vpp} chunks per stage; torchtitan's default is 2."
-    return sentence * (vpp > 2 and not _split(job))
+    return sentence if vpp > 2 and not _split(job) else ""
 
 
 def _differences(job: Job) -> Iterator[str]:
-    """What keeps every rank in its place, but differs from what was scored."""
+    """Yield how torchtitan will differ from what was scored, though no rank moves."""
     degrees = job.parallelism
     if job.zero in (1, 2) and degrees.dp * degrees.cp > 1:
         yield f"torchtitan shards weights too, but the score is for ZeRO-{job.zero}."
@@ -212,7 +216,7 @@ def _rules(job: Job) -> str:
         rules += f"else\n  to_fit {_RESHARD}=always || :\nfi\n"
     if _stops_graphs(job):
         rules += f"[ $release = 0.2 ] || switch {_NO_GRAPHS} --training.no_disable_cuda_graphs\n"
-    return rules + _ADD_FLAGS + _RECOMPUTE_ALL * (job.recompute == "full")
+    return rules + _ADD_FLAGS + (_RECOMPUTE_ALL if job.recompute == "full" else "")
 
 
 def _schedule_rules(job: Job) -> str:
@@ -257,7 +261,7 @@ fi
 
 
 def _batch_rules(job: Job) -> str:
-    """Micro batches are counted so that a global batch in the command stays as it is."""
+    """Return rules that count micro batches so that a global batch in the command stays."""
     dp, micro = job.parallelism.dp, job.micro_batch
     return f"""\
 has --training.global_batch_size --training.local_batch_size {_BATCHES} \\

@@ -19,7 +19,7 @@ tell() { [ "${RANK:-0}" != 0 ] || printf 'placer: %s\n' "$*" >&2; }
 
 
 class Flags(NamedTuple):
-    """With no `words`, the framework cannot follow the plan, and `note` says why."""
+    """A framework's flags for a job. With no `words`, it cannot run it and `note` says why."""
 
     words: tuple[str, ...] = ()  # for a command that has none of them
     note: str = ""
@@ -28,7 +28,7 @@ class Flags(NamedTuple):
 
 
 def then_exec(body: str) -> str:
-    """Runs `body`, and then its "$@" with whatever the user exported under the body's own names."""
+    """Return shell that runs `body`, restores the variables that it set, and execs "$@"."""
     found = re.findall(r"(?<![\w.-])([a-z_]+)=|\bfor ([a-z_]+) (?:do|in)\b", body)
     names = sorted({assigned or looped for assigned, looped in found})
     return f"""\
@@ -55,10 +55,10 @@ def training_in_words(job: Job) -> str:
     )
 
 
-def advice(words: Iterable[str]) -> str:
-    """A sentence on the tuning that the score counts, and the script leaves to the user."""
+def advice(words: Iterable[str]) -> list[str]:
+    """Name the tuning, if any, that the score counts on and the script leaves to the user."""
     listed = " ".join(words)
-    return f"The score also counts on tuning that is yours to add: `{listed}`." * bool(listed)
+    return [f"The score also counts on tuning that is yours to add: `{listed}`."] if listed else []
 
 
 # A shell's string is expanded later, so this script moves inside it, to where the words are known.

@@ -20,7 +20,7 @@ from placer.launch.kubernetes.pods import (
     shared_pod,
     single_pod,
 )
-from placer.launch.settings import Launchable
+from placer.launch.launchable import Launchable
 
 MOST_HOSTS_WITHOUT_IMAGE = 1024
 _KUEUE_POD_SETS = 8  # the most that every version admits
@@ -48,13 +48,12 @@ def _object(job: Launchable, version: str, kind: str, body: Object, suffix: str 
     metadata = {"name": job_name(job) + suffix} | body.get("metadata", {})
     if namespace := job.settings.of_pod("metadata", "namespace"):
         metadata["namespace"] = Text(namespace)
-    return {"apiVersion": version, "kind": kind, "metadata": metadata} | {
-        key: value for key, value in body.items() if key != "metadata"
-    }
+    rest = {key: value for key, value in body.items() if key != "metadata"}
+    return {"apiVersion": version, "kind": kind, "metadata": metadata, **rest}
 
 
 def _pods(job: Launchable, labels: Object | None = None, spec: Object | None = None) -> str:
-    """A Service that gives the pods their addresses, and a pod for each host."""
+    """Write a Service that gives the pods their addresses, and a pod for each host."""
     name = job_name(job)
     service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {JOB_LABEL: name}}
     texts = [_documents(_object(job, "v1", "Service", {"spec": service}))]
@@ -78,7 +77,7 @@ def _koordinator(job: Launchable) -> str:
 
 
 def _host_sets(job: Launchable, most: float = math.inf) -> list[tuple[str, int, list[str]]]:
-    """Name, GPUs per pod and hosts of each set of pods that share a template.
+    """Return the name, GPUs per pod and hosts of each set of pods that share a template.
 
     Rank 0's host is apart so that its address is known. The others are grouped by their number
     of GPUs, and large groups are cut as far as `most` sets allow.
@@ -92,20 +91,19 @@ def _host_sets(job: Launchable, most: float = math.inf) -> list[tuple[str, int, 
     for count, hosts in sorted(alike.items(), key=lambda group: -len(group[1])):
         parts = int(min(math.ceil(len(hosts) / _HOSTS_PER_TEMPLATE), 1 + spare))
         spare -= parts - 1
-        sets += [
-            (f"gpus{count}" + f"-{at}" * bool(at), count, hosts[at::parts]) for at in range(parts)
-        ]
+        for at in range(parts):
+            sets.append((f"gpus{count}-{at}" if at else f"gpus{count}", count, hosts[at::parts]))
     return sets
 
 
-def _with_hosts_table(job: Launchable, gang: Object) -> str:
-    if (size := len(json.dumps(gang, separators=(",", ":")))) > _MOST_OBJECT_BYTES:
+def _with_hosts_table(job: Launchable, manifest: Object) -> str:
+    if (size := len(json.dumps(manifest, separators=(",", ":")))) > _MOST_OBJECT_BYTES:
         return shell.comment(
-            f"Kubernetes cannot store this {gang['kind']}: it has {size:,} bytes, and etcd takes "
-            f"{_MOST_OBJECT_BYTES:,}. Use k8s-pods.yaml or k8s-koordinator.yaml."
+            f"Kubernetes cannot store this {manifest['kind']}: it has {size:,} bytes, and etcd "
+            f"takes {_MOST_OBJECT_BYTES:,}. Use k8s-pods.yaml or k8s-koordinator.yaml."
         )
     table = _object(job, "v1", "ConfigMap", {"data": {"hosts": hosts_table(job)}}, "-hosts")
-    return _documents(table, gang)
+    return _documents(table, manifest)
 
 
 def _volcano(job: Launchable) -> str:
@@ -131,8 +129,9 @@ def _jobset(job: Launchable) -> str:
             "completionMode": "Indexed",
             "completions": len(hosts),
             "parallelism": len(hosts),
+            "backoffLimit": 0,
+            "template": shared_pod(job, master, hosts, gpus),
         }
-        indexed |= {"backoffLimit": 0, "template": shared_pod(job, master, hosts, gpus)}
         jobs.append({"name": name, "replicas": 1, "template": {"spec": indexed}})
     network = {"enableDNSHostnames": True, "publishNotReadyAddresses": True}
     body = {
@@ -156,7 +155,7 @@ KUBERNETES_FILE_NAMES = tuple(_FORMS)
 
 
 def kubernetes_files(job: Launchable) -> dict[str, str]:
-    """Texts by file name. A very large job gets them only if it names an image."""
+    """Return the manifests by file name. A very large job gets them only if it names an image."""
     if len(job.placement.slots) > MOST_HOSTS_WITHOUT_IMAGE and not job.settings.own_image:
         return {}
     if reason := _refusal(job):
@@ -191,7 +190,7 @@ def _refusal(job: Launchable) -> str | None:
 
 
 def kubernetes_caveats(job: Launchable) -> Iterator[str]:
-    """What may keep the manifests from starting, or from running as scored."""
+    """Yield what may keep the manifests from starting, or from running as scored."""
     if reason := _refusal(job):
         yield reason
         return

@@ -22,7 +22,7 @@ class Text(str):
 
 
 def read_pod_template(path: PathLike) -> Object:
-    """The `metadata` and `spec` of the pod that a YAML or JSON file describes."""
+    """Read the `metadata` and `spec` of the pod that a YAML or JSON file describes."""
     import yaml
 
     text = read_text(path)
@@ -64,7 +64,7 @@ def _plans_own_fields(spec: Object) -> Iterator[str]:
 
 
 def training_container(spec: Object) -> Object:
-    """The first that asks for GPUs, or else the first."""
+    """Return the first container that asks for GPUs, or else the first."""
     containers = mappings(spec, "containers")
     return next((each for each in containers if gpus_asked(each)), next(iter(containers), {}))
 
@@ -75,7 +75,7 @@ def gpus_asked(container: Object) -> str | None:
 
 
 def on_template(template: Object | None, pod: Object) -> Object:
-    """The user's pod with placer's added. Where both give a value, the user's stays."""
+    """Add placer's pod to the user's template. Where both give a value, the user's stays."""
     if not template:
         return pod
     theirs = _quoted(template)

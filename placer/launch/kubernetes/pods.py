@@ -8,7 +8,7 @@ from placer.fabric.importers.kubernetes.states import GPU_RESOURCE
 from placer.launch.environment import nccl_variables
 from placer.launch.frameworks.registry import pod_variables
 from placer.launch.kubernetes.pod_template import REQUIRED, Object, Text, on_template
-from placer.launch.settings import Launchable
+from placer.launch.launchable import Launchable
 
 DEFAULT_IMAGE = "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime"
 JOB_LABEL = "placer-job"
@@ -29,7 +29,7 @@ exec torchrun --node-rank="$rank" "$@"
 
 
 def job_name(job: Launchable) -> str:
-    """Short enough for the 63 characters of a pod's host name."""
+    """Name the job after its folder, briefly enough for the 63 characters of a pod's name."""
     folder = re.sub(r"[^a-z0-9]+", "-", job.folder.name.lower()).strip("-")
     if len(folder) > 24:
         # Jobs of one queue may differ only at the end.
@@ -37,31 +37,31 @@ def job_name(job: Launchable) -> str:
     return f"placer-{folder}".rstrip("-")
 
 
-def gpu_order(job: Launchable, gpus: tuple[int, ...]) -> str:
-    """CUDA_VISIBLE_DEVICES if it is needed and can work: a pod sees only the GPUs it was given."""
+def _gpu_order(job: Launchable, gpus: tuple[int, ...]) -> str:
+    """Return CUDA_VISIBLE_DEVICES, or "" if it is needless or the pod has only part of a host."""
     is_whole = len(gpus) == job.placement.fabric.gpus_per_host
     return ",".join(map(str, gpus)) if is_whole and gpus != tuple(sorted(gpus)) else ""
 
 
 def hosts_table(job: Launchable) -> Text:
-    """The lines in which a pod finds its node rank and GPU order."""
+    """Return the lines in which each pod finds its node rank and GPU order."""
     lines = (
-        f"{host} {rank} {gpu_order(job, gpus)}".rstrip() + "\n"
+        f"{host} {rank} {_gpu_order(job, gpus)}".rstrip() + "\n"
         for rank, (host, gpus) in enumerate(job.placement.slots)
     )
     return Text("".join(lines))
 
 
 def single_pod(job: Launchable, master: str, host: str, rank: str, gpus: tuple[int, ...]) -> Object:
-    """The metadata and spec of a pod for one host."""
+    """Return the metadata and spec of a pod for one host."""
     spec = _spec(job, master, [host], len(gpus), ["torchrun", f"--node-rank={rank}"])
-    if order := gpu_order(job, gpus):
+    if order := _gpu_order(job, gpus):
         spec["containers"][0]["env"].append({"name": "CUDA_VISIBLE_DEVICES", "value": Text(order)})
     return _pod(job, spec)
 
 
 def shared_pod(job: Launchable, master: str, hosts: Sequence[str], gpus: int) -> Object:
-    """A template whose pods take one of these hosts each."""
+    """Return a template whose pods take one of these hosts each."""
     name = job_name(job)
     spec = _spec(job, master, hosts, gpus, ["sh", "-c", Text(_LOOK_UP), "sh"])
     others = {"matchLabels": {JOB_LABEL: name}}
@@ -75,7 +75,7 @@ def shared_pod(job: Launchable, master: str, hosts: Sequence[str], gpus: int) ->
 def _pod(job: Launchable, spec: Object) -> Object:
     ours = {"metadata": {"labels": {JOB_LABEL: job_name(job)}}, "spec": spec}
     pod = on_template(job.settings.pod_template, ours)
-    # A flag is the later word.
+    # --image overrides the template's.
     pod["spec"]["containers"][0]["image"] = Text(job.settings.own_image or DEFAULT_IMAGE)
     return pod
 

@@ -1,8 +1,9 @@
-"""The script for DeepSpeed's launcher."""
+"""DeepSpeed's launcher."""
 
 from placer.launch import shell
+from placer.launch.launchable import Launchable
 from placer.launch.launchers.allocation import CHECK_ALLOCATION
-from placer.launch.settings import Launchable
+from placer.launch.launchers.launcher import Launcher, Script
 
 _BODY = r"""# DeepSpeed hands paths and arguments to a remote shell unquoted.
 case $here$(pwd -P) in (*[!A-Za-z0-9_./+=,:@-]*)
@@ -18,10 +19,14 @@ exec deepspeed --hostfile="$here/deepspeed.hostfile" --launcher=pdsh --force_mul
   --master_addr="$master" --master_port="$port" --no_python --no_local_rank $PLACER_FLAGS \
   sh "$here/rank.sh" deepspeed "$packed"
 """
+_RANK_SETUP = """\
+eval "set -- $(echo "$1" | base64 -d)"
+# DeepSpeed has just set this to its own slots.
+unset CUDA_VISIBLE_DEVICES"""
 
 
-def obstacle(job: Launchable) -> str | None:
-    """Why DeepSpeed cannot follow the plan, if it cannot."""
+def _obstacle(job: Launchable) -> str | None:
+    """Say why DeepSpeed cannot follow the plan, if it cannot."""
     first = 0
     for host, gpus in job.placement.slots:
         if first % len(gpus):
@@ -33,8 +38,18 @@ def obstacle(job: Launchable) -> str | None:
     return shell.split_host(job)
 
 
-def deepspeed_script(job: Launchable) -> str:
-    if reason := obstacle(job):
-        return shell.refusal(reason)
+def _script(job: Launchable) -> str:
     purpose = "Starts the ranks with DeepSpeed and pdsh: sh deepspeed.sh [COMMAND...]"
     return shell.launcher(job, purpose, CHECK_ALLOCATION + _BODY)
+
+
+def _hostfile(job: Launchable) -> str:
+    return "".join(f"{host} slots={len(gpus)}\n" for host, gpus in job.placement.slots)
+
+
+DEEPSPEED = Launcher(
+    name="deepspeed",
+    scripts=(Script("deepspeed.sh", "DeepSpeed", _script, _obstacle),),
+    hostfiles={"deepspeed.hostfile": _hostfile},
+    rank_setup=_RANK_SETUP,
+)

@@ -1,8 +1,9 @@
-"""Scripts for Open MPI and MPICH."""
+"""Open MPI's and MPICH's launchers."""
 
 from placer.launch import shell
+from placer.launch.launchable import Launchable
 from placer.launch.launchers.allocation import CHECK_ALLOCATION
-from placer.launch.settings import Launchable
+from placer.launch.launchers.launcher import Launcher, RankVariables, Script
 
 # The libraries' settings, which must be the same in every rank.
 _FORWARDED = (
@@ -11,7 +12,7 @@ _FORWARDED = (
 )
 
 
-def openmpi_script(job: Launchable) -> str:
+def _openmpi_script(job: Launchable) -> str:
     return shell.launcher(
         job,
         "Starts the ranks with Open MPI: sh openmpi.sh [COMMAND...]",
@@ -29,9 +30,7 @@ exec "${{PLACER_MPIRUN:-mpirun}}" -np {job.placement.ranks} --hostfile "$here/sl
     )
 
 
-def mpich_script(job: Launchable) -> str:
-    if reason := shell.split_host(job):
-        return shell.refusal(reason)
+def _mpich_script(job: Launchable) -> str:
     return shell.launcher(
         job,
         "Starts the ranks with MPICH's Hydra: sh mpich.sh [COMMAND...]",
@@ -48,3 +47,22 @@ exec "${{PLACER_MPIRUN:-mpiexec.hydra}}" -f "$here/mpich.hostfile" $PLACER_FLAGS
   -n {job.placement.ranks} sh "$here/rank.sh" mpich "$@"
 """,
     )
+
+
+def _mpich_hostfile(job: Launchable) -> str:
+    return "".join(f"{host}:{len(gpus)}\n" for host, gpus in job.placement.slots)
+
+
+OPEN_MPI = Launcher(
+    name="openmpi",
+    scripts=(Script("openmpi.sh", "Open MPI", _openmpi_script),),
+    variables=RankVariables(
+        "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE"
+    ),
+)
+MPICH = Launcher(
+    name="mpich",
+    scripts=(Script("mpich.sh", "MPICH", _mpich_script, shell.split_host),),
+    hostfiles={"mpich.hostfile": _mpich_hostfile},  # torchrun.sh reads it too
+    variables=RankVariables("PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE"),
+)

@@ -1,4 +1,4 @@
-"""Scripts for srun and sbatch."""
+"""Slurm's launchers, srun and sbatch."""
 
 import re
 import shlex
@@ -6,9 +6,9 @@ import shlex
 from placer.fabric.state.hostlist import compress, natural_key
 from placer.files.edits import with_edits
 from placer.launch import shell
-from placer.launch.identity import CHECK, plan_id
+from placer.launch.launchable import Launchable
 from placer.launch.launchers.allocation import CHECK_ALLOCATION
-from placer.launch.settings import Launchable
+from placer.launch.launchers.launcher import Launcher, RankVariables, Script
 
 JOB = "job.sbatch"
 REPLAN = "replan.sbatch"
@@ -23,7 +23,7 @@ binding=
 """
 
 
-def srun_script(job: Launchable) -> str:
+def _srun_script(job: Launchable) -> str:
     return shell.launcher(
         job,
         "In a Slurm allocation, starts a task per rank: sh srun.sh [COMMAND...]",
@@ -32,9 +32,7 @@ def srun_script(job: Launchable) -> str:
     )
 
 
-def srun_torchrun_script(job: Launchable) -> str:
-    if reason := shell.split_host(job):
-        return shell.refusal(reason)
+def _srun_torchrun_script(job: Launchable) -> str:
     flags = f'--ntasks={len(job.placement.slots)} --cpu-bind="${{binding:-none}}"'
     return shell.launcher(
         job,
@@ -54,7 +52,7 @@ exec srun --distribution=arbitrary {flags} \\
 """
 
 
-def job_sbatch(job: Launchable) -> str:
+def _job_sbatch(job: Launchable) -> str:
     hosts = compress(sorted(_hosts(job), key=natural_key))
     return (
         _batch_head(job, JOB, "Waits for the planned hosts, and launches", f"--nodelist={hosts}")
@@ -62,7 +60,7 @@ def job_sbatch(job: Launchable) -> str:
     )
 
 
-def replan_sbatch(job: Launchable) -> str:
+def _replan_sbatch(job: Launchable) -> str:
     avoided = []
     if job.failed and not job.placement.fabric.has_made_up_hosts:
         avoided.append(f"--exclude={compress(sorted(job.failed, key=natural_key))}")
@@ -97,6 +95,8 @@ def _hosts(job: Launchable) -> set[str]:
 
 
 def _batch_head(job: Launchable, name: str, purpose: str, *more: str) -> str:
+    from placer.launch.identity import CHECK, plan_id  # loads NumPy
+
     # Whole hosts, so that a GPU's index in the job is its index in the plan.
     flags = [
         f"--nodes={len(_hosts(job))}",
@@ -119,3 +119,31 @@ here=${{submitted%%/{name}*}}
 # The folder may have got another plan while this job waited.
 sh "$here/{CHECK}" {plan_id(job)}
 """
+
+
+def _line_per_host(job: Launchable) -> str:
+    return "".join(f"{host}\n" for host in job.placement.hosts)
+
+
+def _line_per_rank(job: Launchable) -> str:
+    return "".join(f"{host}\n" * len(gpus) for host, gpus in job.placement.slots)
+
+
+SLURM = Launcher(
+    name="slurm",
+    scripts=(
+        Script(JOB, "Slurm, waiting for these hosts", _job_sbatch, program="sbatch"),
+        Script(REPLAN, "Slurm, planning again on any hosts", _replan_sbatch, program="sbatch"),
+        Script("srun.sh", "srun, in an allocation", _srun_script),
+        Script(
+            "srun-torchrun.sh",
+            "torchrun, in an allocation",
+            _srun_torchrun_script,
+            shell.split_host,
+        ),
+    ),
+    # openmpi.sh reads slurm.hostfile too, since Open MPI keeps an order only with a line per rank.
+    hostfiles={"hosts.txt": _line_per_host, "slurm.hostfile": _line_per_rank},
+    variables=RankVariables("SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS"),
+    is_scheduler=True,
+)

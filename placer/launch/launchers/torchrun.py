@@ -1,8 +1,8 @@
-"""The script that starts torchrun on one host."""
+"""PyTorch's launcher, which the user runs on every host."""
 
 from placer.launch import shell
-from placer.launch.probe import HOST_IN_SHELL
-from placer.launch.settings import Launchable
+from placer.launch.launchable import Launchable
+from placer.launch.launchers.launcher import Launcher, Script
 
 # Prints a host's line number from 0 and its ranks. An exact name wins; else one name must match
 # with or without a domain.
@@ -26,13 +26,11 @@ done
 """
 
 
-def torchrun_script(job: Launchable) -> str:
-    if reason := shell.split_host(job):
-        return shell.refusal(reason)
+def _script(job: Launchable) -> str:
     return shell.script(
         "Run this on every host of the plan: sh torchrun.sh [COMMAND...]",
         f"""{shell.preamble(job)}\
-host={HOST_IN_SHELL}
+host={shell.HOST_NAME}
 slot=$(awk -F: -v host="$host" '
 {_FIND_SLOT}' "$here/mpich.hostfile")
 if [ -z "$slot" ]; then
@@ -49,3 +47,9 @@ exec sh "$here/bind.sh" torchrun --rdzv-backend=static --nnodes={len(job.placeme
   "$program" "$@"
 """,
     )
+
+
+TORCHRUN = Launcher(
+    name="torchrun",
+    scripts=(Script("torchrun.sh", "torchrun, run on every host", _script, shell.split_host),),
+)

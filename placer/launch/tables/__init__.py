@@ -1,1 +1,1 @@
-"""Hostfiles and tables of a placement: writing them, and reading them back."""
+"""Tables of a placement, and the reader of tables and hostfiles."""

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class PathsTable:
         return self.flows <= MAX_SAVED_PATHS
 
     def text(self) -> Iterator[str]:
-        """The file in pieces, so that a large one need not fit in memory."""
+        """Yield the CSV in pieces, so that a large one need not fit in memory."""
         hops = max((len(load.hops) for load in self._loads), default=0)
         route = [f"{title}_{hop}" for hop in range(hops + 1) for title in ("cable", "switch")][1:]
         yield ",".join([_TITLES, *route]) + "\n"
@@ -48,11 +48,11 @@ class PathsTable:
             yield from _lines(self._paths, load, hops)
 
     def json_text(self) -> Iterator[str]:
-        """The same as a JSON list, in pieces. A path's unused hops are left out."""
+        """Yield the table as a JSON list, in pieces. A path's unused hops are left out."""
         rows = csv.DictReader(line for piece in self.text() for line in io.StringIO(piece))
         yield "["
         for at, row in enumerate(rows):
-            yield ", " * bool(at) + json.dumps({k: _value(k, x) for k, x in row.items() if x})
+            yield (", " if at else "") + json.dumps({k: _value(k, x) for k, x in row.items() if x})
         yield "]\n"
 
 
@@ -66,13 +66,13 @@ def _lines(paths: Paths, load: PhaseLoad, hops: int) -> Iterator[str]:
 
     cables, flows, traffic = pin(load).cables, load.flows_per_row, paths.traffic
     entries, wires, entry = load.fabric.switches, load.switches, load.flow_entry
-    names, (phase,) = _cells(wires.names), _cells([load.name])
+    names, phase = [_csv_cell(name) for name in wires.names], _csv_cell(load.name)
     numbers = np.arange(len(wires.cables)) - starts(entries.cables)[entries.link_of_cable]
     ends = zip(np.tile(numbers, 2).tolist(), np.append(wires.upper, wires.lower), strict=True)
     # The last step is that of cable -1, past the end of a path.
     steps = np.array([*(f",{number},{names[end]}" for number, end in ends), ",,"], dtype=object)
     ending = ",," * (hops - cables.shape[2]) + "\n"
-    hosts = _cells(load.fabric.hosts)
+    hosts = [_csv_cell(name) for name in load.fabric.hosts]
     used, which = np.unique([paths.sender[entry], paths.receiver[entry]], return_inverse=True)
     places = (divmod(gpu, load.fabric.gpus_per_host) for gpu in used.tolist())
     gpus = np.array([f"{gpu},{hosts[host]}" for host, gpu in places], dtype=object)
@@ -97,10 +97,7 @@ def _lines(paths: Paths, load: PhaseLoad, hops: int) -> Iterator[str]:
         yield "".join(lines)
 
 
-def _cells(names: Iterable[str]) -> list[str]:
-    def cell(name: str) -> str:
-        text = io.StringIO()
-        csv.writer(text).writerow([as_text_cell(name)])
-        return text.getvalue().removesuffix("\r\n")
-
-    return [cell(name) for name in names]
+def _csv_cell(name: str) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerow([as_text_cell(name)])
+    return text.getvalue().removesuffix("\r\n")

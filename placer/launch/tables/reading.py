@@ -1,5 +1,6 @@
 """Reads a placement back from a ranks table or any launcher's hostfile."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,14 +23,17 @@ _NO_GPU_ORDER = "The file gives no GPUs, so each host's ranks take its free GPUs
 def read_placement(
     data: bytes, path: PathLike, fabric: Fabric, ranks: int, per_host: int | None, usual: int
 ) -> tuple[Placement, list[str]]:
-    """The placement and what was assumed. `usual` is how many ranks placer would give a host."""
+    """Parse a ranks table or a hostfile, and return the placement and what was assumed.
+
+    `usual` is how many ranks placer would give a host.
+    """
     if data.startswith(b"PAR1") or has_header(text := decode(data, path), _REQUIRED):
         return _from_table(parse_table(data, path, _REQUIRED, _OPTIONAL), fabric, ranks)
     lines = read_host_file(text, path, len(fabric.hosts))
     if not lines:
         raise InputError(f"{path} lists no hosts; give a ranks.csv or a hostfile.")
     host = find_hosts(fabric, [line.name for line in lines], path)
-    counts, notes = _counts(lines, fabric.free[host], path, ranks, per_host, usual)
+    counts, notes = _ranks_per_line(lines, fabric.free[host], path, ranks, per_host, usual)
     if counts.sum() < ranks:
         raise InputError(
             f"{path} has room for {counted(int(counts.sum()), 'rank')} on "
@@ -59,7 +63,7 @@ def find_hosts(fabric: Fabric, names: Sequence[str], path: PathLike) -> Ints:
     return np.array([found[name] for name in names], dtype=np.int64)
 
 
-def _counts(
+def _ranks_per_line(
     lines: list[HostLine],
     free: Bools,
     path: PathLike,
@@ -67,22 +71,22 @@ def _counts(
     per_host: int | None,
     usual: int,
 ) -> tuple[Ints, list[str]]:
-    """How many ranks each line stands for."""
-    names_repeat = len({line.name for line in lines}) < len(lines)
+    """Return how many ranks each line stands for, and what was assumed."""
     given = [len(line.gpus) if line.gpus and line.slots is None else line.slots for line in lines]
     if any(count is not None for count in given):
         return np.array([1 if count is None else count for count in given]), []
-    if names_repeat:
-        return np.full(len(lines), usual if len(lines) == -(-ranks // usual) else 1), []
-    if per_host or len(lines) <= -(-ranks // usual):
-        size = per_host or min(max(usual, -(-ranks // len(lines))), free.shape[1])
+    num_hosts = math.ceil(ranks / usual)
+    if len({line.name for line in lines}) < len(lines):
+        return np.full(len(lines), usual if len(lines) == num_hosts else 1), []
+    if per_host or len(lines) <= num_hosts:
+        size = per_host or min(max(usual, math.ceil(ranks / len(lines))), free.shape[1])
         return np.full(len(lines), size), []
     room = np.minimum(free.sum(axis=1), usual)
     if room.all() and room[:-1].sum() < ranks <= room.sum():
         return room, ["Each host runs a rank on every GPU that it has free."]
     if ranks % len(lines):
         raise InputError(
-            f"{path} lists {len(lines):,} hosts, but {ranks:,} ranks need {-(-ranks // usual):,} "
+            f"{path} lists {len(lines):,} hosts, but {ranks:,} ranks need {num_hosts:,} "
             "and do not spread evenly over all; give --ranks-per-host to use the first ones."
         )
     size = ranks // len(lines)
