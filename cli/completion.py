@@ -6,7 +6,7 @@ from importlib import resources
 Completer = Callable[[str], list[str]]
 
 
-def _of(names: Callable[[], Iterable[str]]) -> Completer:
+def _completer(names: Callable[[], Iterable[str]]) -> Completer:
     def complete(incomplete: str) -> list[str]:
         return sorted(name for name in names() if name.startswith(incomplete))
 
@@ -14,11 +14,11 @@ def _of(names: Callable[[], Iterable[str]]) -> Completer:
 
 
 def words(*names: str) -> Completer:
-    return _of(lambda: names)
+    return _completer(lambda: names)
 
 
 def _stems(package: str) -> list[str]:
-    """Listing the files is much quicker than loading what they hold."""
+    """List a package's TOML files by name, which is much quicker than loading them."""
     files = resources.files(package).iterdir()
     return [file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml")]
 
@@ -41,7 +41,7 @@ def _policies() -> Iterable[str]:
     return *POLICIES, "all"
 
 
-models = _of(lambda: _stems("placer.models"))
-fabrics = _of(lambda: [*_stems("placer.fabric.presets"), "slurm"])
-gpus, baselines, policies = _of(_gpus), _of(_baselines), _of(_policies)
+models = _completer(lambda: _stems("placer.models"))
+fabrics = _completer(lambda: [*_stems("placer.fabric.presets"), "slurm"])
+gpus, baselines, policies = _completer(_gpus), _completer(_baselines), _completer(_policies)
 routings = words("ecmp", "adaptive", "pinned")

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,6 +14,9 @@ from placer.errors import InputError
 
 from . import completion
 from .completion import words
+
+if TYPE_CHECKING:
+    from placer.fabric.graph import Fabric
 
 
 def option(
@@ -23,7 +26,7 @@ def option(
     complete: completion.Completer | None = None,
     section: str | None = None,
 ) -> Any:
-    """`default` says in words what happens without the flag."""
+    """Declare a flag that takes a value. `default` says in words what happens without it."""
     return typer.Option(
         help=text,
         metavar=metavar,
@@ -37,17 +40,21 @@ def flag_name(keyword: str) -> str:
     return "--" + keyword.replace("_", "-")
 
 
+def given(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Keep the flags that have a value."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
 def refuse_given(values: Mapping[str, object], reason: str) -> None:
-    """Refuses the first of these flags that has a value."""
-    for name, value in values.items():
-        if value is not None:
-            raise InputError(f"{reason}; leave out {flag_name(name)}.")
+    """Raise InputError for the first of these flags that has a value."""
+    if names := list(given(values)):
+        raise InputError(f"{reason}; leave out {flag_name(names[0])}.")
 
 
 _job = functools.partial(option, section="Workload")
 _trace = functools.partial(option, section="Trace")
-_site = functools.partial(option, section="Cluster")
-_run = functools.partial(option, section="Launch")
+_cluster = functools.partial(option, section="Cluster")
+_launch = functools.partial(option, section="Launch")
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
@@ -55,9 +62,7 @@ Force = Annotated[
     bool,
     typer.Option("--force", help="Also replace files that placer did not write, or that changed."),
 ]
-Report = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Also draw the result on an HTML page.")
-]
+Report = Annotated[Path | None, option("Also draw the result on an HTML page.", "FILE")]
 Details = Annotated[
     bool,
     typer.Option(
@@ -66,53 +71,64 @@ Details = Annotated[
 ]
 PlanFile = Annotated[Path, typer.Argument(metavar="PLAN", help="A plan.json, or its folder.")]
 PlanFolder = Annotated[Path, option("Where the plan and its launch files go.", "DIR")]
-SEED = option("Seed of all that is random; a seed repeats its result.", default="0")
-Seed = Annotated[int, SEED]
-OBJECTIVE = option("What to minimise.", "time|bytes", "time", words("time", "bytes"))
-TimeLimit = Annotated[float | None, option("Search for this long.", "SECONDS", "a fixed effort")]
+_SEED = option("Seed of all that is random; a seed repeats its result.", default="0")
+Seed = Annotated[int, _SEED]
 Prices = Annotated[
     str | None,
     option("The price and power of ports and transceivers.", "FILE", "unverified figures"),
 ]
-Samples = Annotated[
-    int | None, typer.Option(metavar="N", help="ECMP hashings to sample.", show_default="by size")
-]
-Baselines = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--baseline",
-        metavar="NAME",
-        help="Also compare with: name-order, best-fit, random, our re-implementations slurm-tree, "
-        "slurm-block, kueue, koordinator and arnold, or all.",
-        autocompletion=completion.baselines,
-    ),
-]
-RanksPerHost = Annotated[
-    int | None, typer.Option(metavar="N", help="Ranks on each host.", show_default="all that fit")
-]
+RanksPerHost = Annotated[int | None, option("Ranks on each host.", default="all that fit")]
 Fail = Annotated[
     list[str] | None,
-    _site(
+    _cluster(
         "Take out a switch, a cable (LOWER:UPPER), or the first leaf, spine, core or link.", "PART"
     ),
 ]
 Background = Annotated[
     list[Path] | None,
-    _site("Another job's plan: it holds its GPUs and loads the links.", "PLAN"),
+    _cluster("Another job's plan: it holds its GPUs and loads the links.", "PLAN"),
 ]
 WorstFailures = Annotated[
     bool, typer.Option("--worst-failures", help="Find the worst single failure at each tier.")
 ]
-AllowCrossRail = Annotated[
-    bool, typer.Option("--allow-cross-rail", help="Let DP change rails if it must.")
-]
-AllowTpAcrossHosts = Annotated[
-    bool, typer.Option("--allow-tp-across-hosts", help="Let TP leave NVLink if it must.")
-]
-Gpus = Annotated[
-    int | None,
-    _job("GPUs in the job; a trace is scaled to them.", default="the allocation's or the trace's"),
-]
+
+
+@dataclass(frozen=True)
+class SearchFlags:
+    objective: Annotated[
+        str | None, option("What to minimise.", "time|bytes", "time", words("time", "bytes"))
+    ] = None
+    time_limit: Annotated[
+        float | None, option("Search for this long.", "SECONDS", "a fixed effort")
+    ] = None
+    seed: Annotated[int | None, _SEED] = None
+
+
+@dataclass(frozen=True)
+class ScoreFlags:
+    baselines: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--baseline",
+            metavar="NAME",
+            help="Also compare with: name-order, best-fit, random, our re-implementations "
+            "slurm-tree, slurm-block, kueue, koordinator and arnold, or all.",
+            autocompletion=completion.baselines,
+        ),
+    ] = None
+    samples: Annotated[int | None, option("ECMP hashings to sample.", default="by size")] = None
+    ranks_per_host: RanksPerHost = None
+
+
+@dataclass(frozen=True)
+class PlacementFlags(ScoreFlags):
+    allow_cross_rail: Annotated[
+        bool | None, typer.Option("--allow-cross-rail", help="Let DP change rails if it must.")
+    ] = None
+    allow_tp_across_hosts: Annotated[
+        bool | None,
+        typer.Option("--allow-tp-across-hosts", help="Let TP leave NVLink if it must."),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -126,7 +142,12 @@ class WorkloadFlags:
             completion.models,
         ),
     ] = None
-    gpus: Gpus = None
+    gpus: Annotated[
+        int | None,
+        _job(
+            "GPUs in the job; a trace is scaled to them.", default="the allocation's or the trace's"
+        ),
+    ] = None
     traffic: Annotated[
         str | None, _job("A CSV or Parquet table: src, dst, bytes; kind, phase.", "FILE")
     ] = None
@@ -182,88 +203,100 @@ class WorkloadFlags:
     ] = None
 
     @property
-    def is_given(self) -> bool:
-        return any(source is not None for source in (self.model, self.trace, self.traffic))
+    def sources(self) -> list[str]:
+        """Which of --model, --trace and --traffic are given."""
+        return [name for name in ("model", "trace", "traffic") if getattr(self, name) is not None]
 
 
 @dataclass(frozen=True)
 class ClusterFlags:
     available: Annotated[
         list[str] | None,
-        _site(
+        _cluster(
             "Free hosts: a hostlist, a host file, Slurm or kubectl output, or `slurm`.",
             "HOSTS",
             "all",
         ),
     ] = None
     exclude: Annotated[
-        list[str] | None, _site("Hosts to avoid: a host file or a hostlist.", "HOSTS")
+        list[str] | None, _cluster("Hosts to avoid: a host file or a hostlist.", "HOSTS")
     ] = None
-    partition: Annotated[str | None, _site("The partition to read from sinfo output.", "NAME")] = (
-        None
-    )
+    partition: Annotated[
+        str | None, _cluster("The partition to read from sinfo output.", "NAME")
+    ] = None
     gpu: Annotated[
-        str | None, _site("a100, h100, h800, h200, b200 or gb200.", "NAME", "h100", completion.gpus)
+        str | None,
+        _cluster("a100, h100, h800, h200, b200 or gb200.", "NAME", "h100", completion.gpus),
     ] = None
-    gpu_memory: Annotated[float | None, _site("Memory per GPU.", "GB", "the GPU's")] = None
-    gpus_per_host: Annotated[int | None, _site("GPUs in a host.", default="8")] = None
-    nics_per_host: Annotated[int | None, _site("NICs in a host.", default="one per GPU")] = None
-    nic_gbps: Annotated[float | None, _site("Speed of a NIC.", "GBPS", "400")] = None
-    hosts: Annotated[int | None, _site("Hosts in a preset.", default="its own, or by the job")] = (
-        None
-    )
+    gpu_memory: Annotated[float | None, _cluster("Memory per GPU.", "GB", "the GPU's")] = None
+    gpus_per_host: Annotated[int | None, _cluster("GPUs in a host.", default="8")] = None
+    nics_per_host: Annotated[int | None, _cluster("NICs in a host.", default="one per GPU")] = None
+    nic_gbps: Annotated[float | None, _cluster("Speed of a NIC.", "GBPS", "400")] = None
+    hosts: Annotated[
+        int | None, _cluster("Hosts in a preset.", default="its own, or by the job")
+    ] = None
     hosts_per_domain: Annotated[
-        int | None, _site("Hosts that share NVLink, as a block or leaf; 18 on NVL72.", default="1")
+        int | None,
+        _cluster("Hosts that share NVLink, as a block or leaf; 18 on NVL72.", default="1"),
     ] = None
-    rails: Annotated[int | None, _site("Leaves that each listed leaf stands for.")] = None
-    uplinks: Annotated[int | None, _site("Spines above each leaf, one cable to each.")] = None
+    rails: Annotated[int | None, _cluster("Leaves that each listed leaf stands for.")] = None
+    uplinks: Annotated[int | None, _cluster("Spines above each leaf, one cable to each.")] = None
     oversubscription: Annotated[
-        str | None, _site("Down:up ratio of each tier, leaves first.", "R,...", "1")
+        str | None, _cluster("Down:up ratio of each tier, leaves first.", "R,...", "1")
     ] = None
     routing: Annotated[
-        str | None, _site("ecmp, adaptive or pinned.", "MODE", "ecmp", completion.routings)
+        str | None, _cluster("ecmp, adaptive or pinned.", "MODE", "ecmp", completion.routings)
     ] = None
     qps: Annotated[
         int | None,
-        _site("Queue pairs per connection.", default="$NCCL_IB_QPS_PER_CONNECTION, or 1"),
+        _cluster("Queue pairs per connection.", default="$NCCL_IB_QPS_PER_CONNECTION, or 1"),
     ] = None
-    channels: Annotated[int | None, _site("NCCL channels per NIC.", default="2")] = None
+    channels: Annotated[int | None, _cluster("NCCL channels per NIC.", default="2")] = None
     efficiency: Annotated[
-        float | None, _site("Share of line rate that congestion control leaves.", "SHARE", "1")
+        float | None, _cluster("Share of line rate that congestion control leaves.", "SHARE", "1")
     ] = None
     relay: Annotated[
-        bool | None, _site("Change rails over NVLink when that is shorter.", "", "the fabric's")
+        bool | None, _cluster("Change rails over NVLink when that is shorter.", "", "the fabric's")
     ] = None
     fail: Fail = None
-    calibration: Annotated[str | None, _site("Constants from `placer calibrate`.", "FILE")] = None
+    calibration: Annotated[str | None, _cluster("Constants from `placer calibrate`.", "FILE")] = (
+        None
+    )
     topology: Annotated[
         str | None,
-        _site("Which topology of a file that has several.", "NAME", "the file's default"),
+        _cluster("Which topology of a file that has several.", "NAME", "the file's default"),
     ] = None
     levels: Annotated[
         str | None,
-        _site("Node labels or columns, widest first; or a Kueue or Koordinator file.", "KEY,..."),
+        _cluster(
+            "Node labels or columns, widest first; or a Kueue or Koordinator file.", "KEY,..."
+        ),
     ] = None
     guid_map: Annotated[
-        str | None, _site("Lines of `GUID host`, for ibnetdiscover output.", "FILE")
+        str | None, _cluster("Lines of `GUID host`, for ibnetdiscover output.", "FILE")
     ] = None
     host_topology: Annotated[
-        list[str] | None, _site("One host's `nvidia-smi topo -m`, ibstat or NCCL XML.", "FILE")
+        list[str] | None, _cluster("One host's `nvidia-smi topo -m`, ibstat or NCCL XML.", "FILE")
     ] = None
-    socket_ifname: Annotated[str | None, _site("The interface for NCCL_SOCKET_IFNAME.", "NAME")] = (
-        None
-    )
+    socket_ifname: Annotated[
+        str | None, _cluster("The interface for NCCL_SOCKET_IFNAME.", "NAME")
+    ] = None
+
+    def load(self, source: str | None, gpus: int | None) -> "Fabric":
+        from placer.fabric.load import load_fabric
+
+        return load_fabric(source, gpus=gpus, **dataclasses.asdict(self))
 
 
 @dataclass(frozen=True)
 class LaunchFlags:
-    command: Annotated[str | None, _run("What each rank runs.", "COMMAND", "python train.py")] = (
-        None
-    )
-    master_port: Annotated[int | None, _run("Rank 0's port.", "PORT", "29500")] = None
-    image: Annotated[str | None, _run("The container image, for Kubernetes.", "IMAGE")] = None
+    command: Annotated[
+        str | None, _launch("What each rank runs.", "COMMAND", "python train.py")
+    ] = None
+    master_port: Annotated[int | None, _launch("Rank 0's port.", "PORT", "29500")] = None
+    image: Annotated[str | None, _launch("The container image, for Kubernetes.", "IMAGE")] = None
     pod_template: Annotated[
-        Path | None, _run("Your pod, with its RDMA devices and volumes, to build on.", "FILE")
+        Path | None, _launch("Your pod, with its RDMA devices and volumes, to build on.", "FILE")
     ] = None
 
 
@@ -272,7 +305,7 @@ FABRIC_HELP = (
     "topology, ibnetdiscover output, Kubernetes nodes or HyperNodes, or a CSV."
 )
 FabricName = Annotated[
-    str | None, _site(FABRIC_HELP, "FABRIC", "rail-optimized", completion.fabrics)
+    str | None, _cluster(FABRIC_HELP, "FABRIC", "rail-optimized", completion.fabrics)
 ]
 
 

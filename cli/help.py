@@ -21,11 +21,11 @@ Rows = list[tuple[str, str]]
 
 class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Refuses a second value of a flag that takes one, which would silently replace it."""
+        """Refuse a second value of a flag that takes one, which would silently replace it."""
         _, _, given = self.make_parser(ctx).parse_args(args=list(args))
-        for flag, count in Counter(given).items() if not ctx.resilient_parsing else ():
+        for flag, count in Counter(given).items():
             is_switch = getattr(flag, "is_flag", False) and not flag.secondary_opts
-            if count > 1 and not (flag.multiple or is_switch):
+            if count > 1 and not (flag.multiple or is_switch or ctx.resilient_parsing):
                 names = " or ".join(flag.opts + flag.secondary_opts)
                 raise InputError(f"{names} is given {count} times, but takes one value; keep one.")
         return super().parse_args(ctx, args)
@@ -59,7 +59,7 @@ def summary(command: Any) -> str:
 
 
 def examples(command: Any) -> str:
-    """The shell lines that end its docstring."""
+    """Return the shell lines that end a command's docstring."""
     return textwrap.dedent(inspect.cleandoc(command.help).partition(_EXAMPLES)[2])
 
 
@@ -69,7 +69,7 @@ def usage(command: Any, path: str) -> str:
 
 
 def flag_sections(command: Any) -> dict[str, Rows]:
-    """Arguments, the command's own flags, and then the shared groups."""
+    """Return the rows of help by section: arguments, own flags, and then the shared groups."""
     sections: dict[str, Rows] = {"Arguments": [], "Flags": []}
     for each in _shown(command):
         if each.param_type_name == "argument":
@@ -86,7 +86,9 @@ def _shown(command: Any) -> Iterator[Any]:
 
 def _meaning(option: Any) -> str:
     default = option.show_default if isinstance(option.show_default, str) else option.default
-    notes = ["Required."] * option.required + ["Repeatable."] * option.multiple
+    notes = ["Required."] if option.required else []
+    if option.multiple:
+        notes.append("Repeatable.")
     if not isinstance(default, bool | None):
         notes.append(f"Default: {default}.")
     return " ".join([option.help, *notes])

@@ -1,26 +1,22 @@
 """Turns the shared flags into a workload and a fabric."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
-from placer.fabric.load import load_fabric
 from placer.fabric.state import live
 from placer.files.documents import validate
 from placer.parallelize.load import count_gpus, given_gpus, load_workload
-from placer.planning.cluster_state import (
-    Plans,
-    fabric_for,
-)
+from placer.planning.cluster_state import Plans, fabric_for
 from placer.solve import Rules
 from placer.tracing.overrides import TraceOptions
 from placer.workload.readers.table import load_traffic
 from placer.workload.settings import TrainingOptions
 from placer.workload.workload import Workload
 
-from .flags import ClusterFlags, WorkloadFlags, flag_name
+from .flags import ClusterFlags, WorkloadFlags, flag_name, given
 from .output import report_reading
 
 _FLAGS_OF = {
@@ -39,17 +35,19 @@ def load(
     is_for_launch: bool = False,
     **rules: int | None,
 ) -> tuple[Workload, Fabric]:
-    """Each needs the other: degrees depend on the hosts, and a preset's size on the job."""
+    """Load the workload and the fabric together.
+
+    Each needs the other: degrees depend on the hosts, and a preset's size on the job.
+    """
 
     def fabric_of_size(gpus: int) -> Fabric:
         return (fabric_to_launch_on if is_for_launch else _fabric)(source, cluster, gpus)
 
-    sources = [name for name in _FLAGS_OF if getattr(job, name) is not None]
-    if len(sources) != 1:
+    if len(job.sources) != 1:
         raise InputError(
             "Give one workload: --model NAME with --gpus N, --trace PATH, or --traffic FILE."
         )
-    refuse_other_flags(job, sources)
+    refuse_other_flags(job)
     if job.model is not None:
         gpus, fabric = size_of(job, fabric_of_size, spares, rules.get("ranks_per_host"))
         settings = flags_of(replace(job, gpus=gpus), "model")
@@ -65,11 +63,11 @@ def load(
 
 def _fabric(source: str | None, cluster: ClusterFlags, gpus: int) -> Fabric:
     # A part that has failed may exist only at the final size.
-    return load_fabric(source, gpus=gpus, **asdict(replace(cluster, fail=None)))
+    return replace(cluster, fail=None).load(source, gpus)
 
 
 def fabric_to_launch_on(source: str | None, cluster: ClusterFlags, gpus: int) -> Fabric:
-    """With no word on what is free, a job that fits in our own allocation stays there."""
+    """Load the fabric. Without --available, a job that fits our Slurm allocation stays in it."""
     fabric = _fabric(source, cluster, gpus)
     if cluster.available or fabric.is_allocated or fabric.is_resizable:
         return fabric
@@ -88,7 +86,7 @@ def size_of(
     spares: int = 0,
     ranks_per_host: int | None = None,
 ) -> tuple[int, Fabric]:
-    """Inside an allocation, a job with no size takes all the hosts but its spares."""
+    """Return the job's GPUs and its fabric. With no size, it takes its allocation less spares."""
     settings = asdict(job)
     if (gpus := given_gpus(settings)) is not None:
         return gpus, fabric_of_size(gpus)
@@ -104,15 +102,16 @@ def _trace(job: WorkloadFlags) -> Workload:
 
 
 def flags_of(job: WorkloadFlags, source: str) -> dict[str, Any]:
-    return {k: v for k, v in asdict(job).items() if k in _FLAGS_OF[source] and v is not None}
+    return {k: v for k, v in given(asdict(job)).items() if k in _FLAGS_OF[source]}
 
 
-def refuse_other_flags(job: WorkloadFlags, sources: Iterable[str]) -> None:
-    allowed = {name for source in sources for name in (source, *_FLAGS_OF[source])}
-    for name, value in asdict(job).items():
-        if value is not None and name not in allowed:
+def refuse_other_flags(job: WorkloadFlags) -> None:
+    """Refuse a flag that describes another kind of workload than those given."""
+    allowed = {name for source in job.sources for name in (source, *_FLAGS_OF[source])}
+    for name in given(asdict(job)):
+        if name not in allowed:
             owner = "model" if name in _FLAGS_OF["model"] else "trace"
             raise InputError(
                 f"{flag_name(name)} describes a {owner}; leave it out when you give "
-                f"--{' and --'.join(sources)}."
+                f"--{' and --'.join(job.sources)}."
             )

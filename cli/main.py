@@ -31,7 +31,7 @@ def tune_process() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """With no `arguments` it is the program, and takes over the process's signals and streams."""
+    """Run a command and exit. With no `arguments`, also take over the signals and streams."""
     sys.exit(_as_program() if arguments is None else _run(arguments))
 
 
@@ -95,7 +95,7 @@ def _run(arguments: list[str] | None) -> int:
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """Readers take Arrow's lack of memory for a damaged file, and keep it as the context."""
+    """Yield an error and its causes, since readers take Arrow's lack of memory for damage."""
     while error is not None:
         yield error
         error = error.__cause__ or error.__context__

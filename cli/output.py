@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, cast
 from placer.progress import announce, listening
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from placer.report.screens.terminal import Screen
 
 _QUIET_SECONDS = 2
 _LONGEST_SILENCE = 10
@@ -23,7 +23,7 @@ _BAR_WIDTH = 30
 _FEW_BYTES = 10**6
 
 
-class _Screen(io.TextIOBase):
+class _UnpaddedOutput(io.TextIOBase):
     """Standard output, without the spaces that Rich pads its lines with."""
 
     @property
@@ -34,27 +34,23 @@ class _Screen(io.TextIOBase):
         return sys.stdout.isatty()
 
     def write(self, text: str) -> int:
-        _print(re.sub(r" +\n", "\n", text))
+        print(re.sub(r" +\n", "\n", text), end="", flush=True)
         return len(text)
 
 
-def console() -> "Console":
-    from rich.console import Console
+def screen() -> "Screen":
+    from placer.report.screens.terminal import Screen
 
-    return Console(file=cast(IO[str], _Screen()), highlight=False, markup=False, emoji=False)
+    return Screen(cast(IO[str], _UnpaddedOutput()))
 
 
 def print_json(value: object) -> None:
-    _print(json.dumps(value) + "\n")
-
-
-def _print(text: str) -> None:
-    sys.stdout.write(text)
-    sys.stdout.flush()
+    # One write, so that the lines of `verify`'s ranks do not interleave.
+    print(json.dumps(value) + "\n", end="", flush=True)
 
 
 def plan_files(paths: list[Path]) -> dict[str, object]:
-    """The JSON keys that say what saving a plan did."""
+    """Return the JSON keys that say which files saving a plan wrote and replaced."""
     from placer.planning.saved.plan_file import replaced_by
 
     replaced = replaced_by(paths)
@@ -71,14 +67,14 @@ def report_reading(done: int, total: int) -> None:
     """Show a bar in the progress line that is open."""
     if total < _FEW_BYTES:
         return
-    share = min(done / max(total, 1), 1)
+    share = min(done / total, 1)
     bar = ("━" * round(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, "·")
     announce(f"Reading the trace {bar} {share:.0%} of {total / 1e6:,.0f} MB")
 
 
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal; in a log, a line now and then once the work is long."""
+    """Show progress: a spinner on a terminal, or else a line now and then in long work."""
     if sys.stderr.isatty():
         from rich.console import Console
 

@@ -1,4 +1,4 @@
-"""Where a command gets its job: from the flags, or from an earlier plan."""
+"""Takes a command's job from an earlier plan."""
 
 import functools
 from dataclasses import asdict, replace
@@ -16,27 +16,12 @@ from placer.planning.cluster_state import (
     with_failures_and_tenants,
 )
 from placer.planning.plan import Plan, load_plan
-from placer.solve import Rules
-from placer.workload.workload import Workload
 
 from .flags import ClusterFlags, WorkloadFlags, refuse_given
-from .loading import fabric_to_launch_on, load
+from .loading import fabric_to_launch_on
 
 # What may have changed since a plan was made.
 _CHANGEABLE = ("available", "exclude", "partition", "fail")
-
-
-def from_flags(
-    job: WorkloadFlags,
-    source: str | None,
-    cluster: ClusterFlags,
-    background: Plans | None,
-    given: dict[str, Any],
-) -> tuple[Workload, Fabric]:
-    rules = {name: given[name] for name in Rules.model_fields if name in given}
-    return load(
-        job, source, cluster, given.get("spares", 0), background, is_for_launch=True, **rules
-    )
 
 
 def from_plan(
@@ -46,7 +31,7 @@ def from_plan(
     cluster: ClusterFlags,
     background: Plans | None = None,
 ) -> tuple[Plan, Fabric, dict[str, Any]]:
-    """The plan, its fabric with the hosts that are free now or another, and its other flags."""
+    """Return a saved plan, the fabric to plan it on now, and the options that it was made with."""
     refuse_given(asdict(job), f"{path} gives the workload")
     if source is None:
         fixed = {name: value for name, value in asdict(cluster).items() if name not in _CHANGEABLE}

@@ -17,7 +17,7 @@ _MAY_BE_REPLACED = ("out", "report", "earlier", "plan", "calibration")
 
 
 def named_inputs(parameters: Mapping[str, Any]) -> list[str]:
-    """The files that the flags name. A folder stands for the plan in it."""
+    """List the input files that the flags name. A folder stands for the plan in it."""
     values = (
         each
         for name, value in parameters.items()
@@ -31,7 +31,7 @@ def named_inputs(parameters: Mapping[str, Any]) -> list[str]:
 def save_unless_worse(
     plan: "Plan", out: Path, force: bool, earlier: Path | None = None
 ) -> list[Path]:
-    """An interrupted search ends here if `out` holds a plan of its problem that is as good."""
+    """Save a plan. If its search was interrupted and `out` holds one as good, exit instead."""
     from placer.planning.saved.plan_file import plan_path
 
     if plan.solver.ended_by == "interrupt":

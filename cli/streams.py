@@ -8,7 +8,7 @@ from typing import Any, TextIO
 _failures: dict[int, OSError] = {}
 
 
-class _Forgiving(io.FileIO):
+class _FailureRecordingFile(io.FileIO):
     def write(self, data: Any) -> int:
         if self.fileno() not in _failures:
             try:
@@ -29,7 +29,7 @@ def guard_streams() -> None:
 def _stream(number: int, old: TextIO | None) -> TextIO:
     # A name that the terminal's encoding lacks must not cost the result.
     return io.TextIOWrapper(
-        io.BufferedWriter(_Forgiving(number, "w", closefd=False)),
+        io.BufferedWriter(_FailureRecordingFile(number, "w", closefd=False)),
         encoding=old.encoding if old else "utf-8",
         errors="backslashreplace",
         line_buffering=number == 2 or os.isatty(number),
@@ -37,7 +37,7 @@ def _stream(number: int, old: TextIO | None) -> TextIO:
 
 
 def lost_output() -> str | None:
-    """Why standard output is incomplete, unless a reader such as `head` had had enough."""
+    """Say why standard output is incomplete, unless a reader such as `head` closed it."""
     sys.stdout.flush()
     error = _failures.get(1)
     return error.strerror if error and not isinstance(error, BrokenPipeError) else None

@@ -22,17 +22,14 @@ def calibrate(
     cluster: flags.ClusterFlags,
     more: Annotated[list[str] | None, typer.Argument(metavar="FILE", hidden=True)] = None,
     nccl_tests: Annotated[
-        list[str] | None, typer.Option(metavar="FILE...", help="What nccl-tests printed.")
+        list[str] | None, flags.option("What nccl-tests printed.", "FILE...")
     ] = None,
     step_seconds: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", help="The measured time of one step of the job."),
+        float | None, flags.option("The measured time of one step of the job.", "SECONDS")
     ] = None,
-    plan: Annotated[
-        str | None, typer.Option(metavar="PLAN", help="The job and its hosts, as they ran.")
-    ] = None,
+    plan: Annotated[str | None, flags.option("The job and its hosts, as they ran.", "PLAN")] = None,
     fabric: flags.FabricName = None,
-    out: Annotated[str, typer.Option(metavar="FILE", help="Where to save.")] = "calibration.toml",
+    out: Annotated[str, flags.option("Where to save.", "FILE")] = "calibration.toml",
     force: flags.Force = False,
     json: flags.Json = False,
 ) -> None:
@@ -60,7 +57,7 @@ def calibrate(
     if json:
         output.print_json(found.to_dict() | {"out": out})
     else:
-        print_calibration(output.console(), found, out)
+        print_calibration(output.screen(), found, out)
 
 
 def _from_flags(
@@ -71,21 +68,20 @@ def _from_flags(
     step_seconds: float | None,
 ) -> "CalibrationResult":
     from placer.fabric.graph import Fabric
-    from placer.fabric.load import load_fabric
     from placer.measuring.fit import calibrate_on
     from placer.planning.evaluating import quick_evaluation
 
     from ..loading import load
 
     def fabric_for(gpus: int) -> Fabric:
-        if site and gpus <= site.free.size:
-            return site
-        return load_fabric(source, gpus=gpus, **asdict(cluster))
+        if fabric and gpus <= fabric.free.size:
+            return fabric
+        return cluster.load(source, gpus)
 
-    site = placed = None
+    fabric = placed = None
     if job != flags.WorkloadFlags():
-        workload, site = load(job, source, cluster)
-        placed = quick_evaluation(workload, site)
+        workload, fabric = load(job, source, cluster)
+        placed = quick_evaluation(workload, fabric)
     found = calibrate_on(fabric_for, files, placed, step_seconds)
     left_open = [name for name in _CHOSEN if getattr(job, name) is None]
     if not (found.step and left_open):
@@ -107,6 +103,6 @@ def _from_plan(
     flags.refuse_given(others, f"{path} gives the job and hosts")
     plan = load_plan(path)
     if earlier is not None:
-        site = plan.placement.fabric.with_calibration(load_calibration(earlier))
-        plan = replace(plan, placement=replace(plan.placement, fabric=site))
+        fabric = plan.placement.fabric.with_calibration(load_calibration(earlier))
+        plan = replace(plan, placement=replace(plan.placement, fabric=fabric))
     return fit.calibrate(plan, step_seconds=step_seconds, nccl_tests=files)

@@ -38,6 +38,7 @@ class SweptFlags(flags.ClusterFlags):
 
 @flags.with_flag_groups
 def compare(
+    *,
     job: flags.WorkloadFlags,
     cluster: SweptFlags,
     fabric: Annotated[
@@ -50,17 +51,11 @@ def compare(
         ),
     ] = None,
     prices: flags.Prices = None,
-    objective: Annotated[str, flags.OBJECTIVE] = "time",
-    time_limit: flags.TimeLimit = None,
-    seed: flags.Seed = 0,
+    search: flags.SearchFlags,
     out: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write the rows to a .csv or .parquet.")
+        str | None, flags.option("Write the rows to a .csv or .parquet.", "FILE")
     ] = None,
-    baseline: flags.Baselines = None,
-    samples: flags.Samples = None,
-    ranks_per_host: flags.RanksPerHost = None,
-    allow_cross_rail: flags.AllowCrossRail = False,
-    allow_tp_across_hosts: flags.AllowTpAcrossHosts = False,
+    placing: flags.PlacementFlags,
     details: Annotated[
         bool, typer.Option("--details", help="Also show each baseline and every assumption.")
     ] = False,
@@ -87,23 +82,12 @@ def compare(
             check(comparison_output(out), force)
         price_list = load_prices(prices)
         workload, entrants = _load(job, fabric, cluster)
-        options = PlanOptions.from_keywords(
-            {
-                "objective": objective,
-                "time_limit": time_limit,
-                "seed": seed,
-                "baselines": baseline,
-                "samples": samples,
-                "ranks_per_host": ranks_per_host,
-                "allow_cross_rail": allow_cross_rail,
-                "allow_tp_across_hosts": allow_tp_across_hosts,
-            }
-        )
+        options = PlanOptions.from_keywords(asdict(search) | asdict(placing))
         result = run_comparison(workload, entrants, price_list, options, progress)
     if json:
         output.print_json(result.to_list())
     else:
-        print_comparison(output.console(), result, details)
+        print_comparison(output.screen(), result, details)
     if result.interrupted:
         # Part of a table must not replace a whole one.
         interrupted(*(f"{path} was not written" for path in (out, report) if path))
@@ -124,10 +108,10 @@ def _load(
 
     from ..loading import flags_of, load, refuse_other_flags
 
-    if job.model is None or job.trace is not None or job.traffic is not None:
+    if job.model is None or len(job.sources) > 1:
         workload, _ = load(job, None, flags.ClusterFlags())
         return workload, line_up(fabrics, workload.ranks, asdict(cluster))
-    refuse_other_flags(job, ["model"])
+    refuse_other_flags(job)
     gpus = count_gpus(asdict(job))
     entrants = line_up(fabrics, gpus, asdict(cluster))
     return common_workload(job.model, entrants, gpus, flags_of(job, "model")), entrants

@@ -3,8 +3,6 @@
 from dataclasses import asdict
 from typing import Annotated
 
-import typer
-
 from .. import flags, output
 
 
@@ -14,7 +12,7 @@ def estimate(
     cluster: flags.ClusterFlags,
     fabric: flags.FabricName = None,
     runs: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Estimate each row of this table instead.")
+        str | None, flags.option("Estimate each row of this table instead.", "FILE")
     ] = None,
     json: flags.Json = False,
 ) -> None:
@@ -32,12 +30,12 @@ def estimate(
 
         from ..loading import load
 
-        workload, site = load(job, fabric, cluster)
-        found = estimating.estimate(workload, site)
+        workload, loaded_fabric = load(job, fabric, cluster)
+        found = estimating.estimate(workload, loaded_fabric)
     if json:
         output.print_json(found.model_dump(mode="json"))
     else:
-        print_estimate(output.console(), workload, site, found)
+        print_estimate(output.screen(), workload, loaded_fabric, found)
 
 
 def _estimate_runs(path: str, others: dict[str, str | None], json: bool) -> None:
@@ -51,4 +49,4 @@ def _estimate_runs(path: str, others: dict[str, str | None], json: bool) -> None
     if json:
         output.print_json([run.model_dump(mode="json") for run in found])
     else:
-        print_runs(output.console(), found)
+        print_runs(output.screen(), found)

@@ -1,6 +1,7 @@
 """`placer evaluate`."""
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -11,19 +12,15 @@ from .. import exits, flags, output
 
 @flags.with_flag_groups
 def evaluate(
+    *,
     job: flags.WorkloadFlags,
     cluster: flags.ClusterFlags,
     ranks: Annotated[
-        str,
-        typer.Option(
-            metavar="FILE", help="A ranks.csv, any hostfile, or a plan.json or its folder."
-        ),
+        str, flags.option("A ranks.csv, any hostfile, or a plan.json or its folder.", "FILE")
     ],
     fabric: flags.FabricName = None,
     seed: flags.Seed = 0,
-    baseline: flags.Baselines = None,
-    samples: flags.Samples = None,
-    ranks_per_host: flags.RanksPerHost = None,
+    scoring: flags.ScoreFlags,
     background: flags.Background = None,
     worst_failures: flags.WorstFailures = False,
     json: flags.Json = False,
@@ -43,28 +40,26 @@ def evaluate(
         from ..loading import load
         from ..plan_inputs import from_plan
 
-        if not job.is_given and (ranks.lower().endswith(".json") or os.path.isdir(ranks)):
+        if not job.sources and (ranks.lower().endswith(".json") or os.path.isdir(ranks)):
             flags.refuse_given({"fabric": fabric}, f"{ranks} gives the workload and the fabric")
-            saved, site, _ = from_plan(Path(ranks), job, None, cluster, background)
+            saved, loaded_fabric, _ = from_plan(Path(ranks), job, None, cluster, background)
             workload = saved.workload
         else:
-            workload, site = load(
-                job, fabric, cluster, background=background, ranks_per_host=ranks_per_host
+            workload, loaded_fabric = load(
+                job, fabric, cluster, background=background, ranks_per_host=scoring.ranks_per_host
             )
         result = evaluating.evaluate(
             workload,
             ranks,
-            site,
+            loaded_fabric,
             seed=seed,
-            baselines=baseline or (),
-            samples=samples,
-            ranks_per_host=ranks_per_host,
             worst_failures=worst_failures,
             progress=progress,
+            **flags.given(asdict(scoring)),
         )
     if json:
         output.print_json(result.to_dict() | {"stops_job": result.stops_job})
     else:
-        print_evaluation(output.console(), result, "yours", result.stops_job)
+        print_evaluation(output.screen(), result)
     if result.violations:
         raise typer.Exit(exits.FAULTS_FOUND)

@@ -12,7 +12,7 @@ Source = Annotated[
 ]
 Size = Annotated[
     int | None,
-    typer.Option(metavar="N", help="GPUs to size a preset for.", show_default="256, or its own"),
+    flags.option("GPUs to size a preset for.", default="256, or its own"),
 ]
 
 
@@ -29,7 +29,7 @@ def list_presets(json: flags.Json = False) -> None:
     if json:
         output.print_json([preset_facts(preset) for preset in presets().values()])
     else:
-        print_presets(output.console(), presets().values())
+        print_presets(output.screen(), presets().values())
 
 
 @flags.with_flag_groups
@@ -44,22 +44,21 @@ def show(
     Examples:
       placer fabric show rail-optimized --gpus 3072
     """
-    from placer.fabric.load import load_fabric
     from placer.report.fabric_facts import fabric_facts
     from placer.report.screens.fabrics import print_fabric
 
-    site = load_fabric(fabric, gpus=gpus, **asdict(cluster))
+    loaded = cluster.load(fabric, gpus)
     if json:
-        output.print_json(fabric_facts(site))
+        output.print_json(fabric_facts(loaded))
     else:
-        print_fabric(output.console(), site)
+        print_fabric(output.screen(), loaded)
 
 
 @flags.with_flag_groups
 def import_fabric(
     fabric: Source,
     cluster: flags.ClusterFlags,
-    out: Annotated[str, typer.Option(metavar="FILE", help="Where to save it.")] = "fabric.toml",
+    out: Annotated[str, flags.option("Where to save it.", "FILE")] = "fabric.toml",
     gpus: Size = None,
     force: flags.Force = False,
     json: flags.Json = False,
@@ -70,17 +69,16 @@ def import_fabric(
       placer fabric import topology.conf --rails 8 --out site.toml
     """
     from placer.fabric.design.saving import save_fabric
-    from placer.fabric.load import load_fabric
     from placer.report.fabric_facts import fabric_facts
     from placer.report.screens.fabrics import print_fabric
 
     refuse_free_hosts(cluster)
-    site = load_fabric(fabric, gpus=gpus, **asdict(cluster))
-    save_fabric(site.description, out, force)
+    loaded = cluster.load(fabric, gpus)
+    save_fabric(loaded.description, out, force)
     if json:
-        output.print_json(fabric_facts(site) | {"out": out})
+        output.print_json(fabric_facts(loaded) | {"out": out})
     else:
-        print_fabric(output.console(), site, out)
+        print_fabric(output.screen(), loaded, out)
 
 
 @flags.with_flag_groups
@@ -95,17 +93,16 @@ def check(
       placer fabric check ib.txt
     """
     from placer.fabric.design.check import check_fabric
-    from placer.fabric.load import load_fabric
     from placer.report.screens.fabrics import print_faults
 
     refuse_free_hosts(cluster)
-    site = load_fabric(fabric, gpus=gpus, **asdict(cluster))
-    faults = check_fabric(site)
+    loaded = cluster.load(fabric, gpus)
+    faults = check_fabric(loaded)
     if json:
         found = [asdict(fault) for fault in faults]
-        output.print_json({"name": site.name, "faults": found, "assumptions": site.assumptions})
+        output.print_json({"name": loaded.name, "faults": found, "assumptions": loaded.assumptions})
     else:
-        print_faults(output.console(), site, faults)
+        print_faults(output.screen(), loaded, faults)
     if faults:
         raise typer.Exit(exits.FAULTS_FOUND)
 

@@ -45,7 +45,7 @@ def size(
     needs: NeedsFlags,
     prices: flags.Prices = None,
     out: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Save the fabric as TOML, for --fabric.")
+        str | None, flags.option("Save the fabric as TOML, for --fabric.", "FILE")
     ] = None,
     force: flags.Force = False,
     json: flags.Json = False,
@@ -58,12 +58,11 @@ def size(
     from placer.fabric.design.bill import Needs, size_fabric
     from placer.fabric.design.bill_wiring import wire_bill
     from placer.fabric.design.saving import save_fabric
-    from placer.files.documents import validate
+    from placer.keywords import options_from
     from placer.report.screens.bills import bill_facts, print_bill
     from placer.score.cost import load_prices
 
-    given = {name: value for name, value in asdict(needs).items() if value is not None}
-    price_list, bill = load_prices(prices), size_fabric(validate(Needs, given, None))
+    price_list, bill = load_prices(prices), size_fabric(options_from(Needs, asdict(needs)))
     description = wire_bill(bill)
     facts = bill_facts(bill, description, price_list)
     if out is not None:
@@ -72,4 +71,4 @@ def size(
     if json:
         output.print_json(facts)
     else:
-        print_bill(output.console(), bill, facts)
+        print_bill(output.screen(), bill, facts)

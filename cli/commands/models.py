@@ -13,7 +13,7 @@ def models(json: flags.Json = False) -> None:
     from placer.workload.model.catalogue import catalogue
 
     if not json:
-        print_models(output.console(), catalogue())
+        print_models(output.screen(), catalogue())
         return
     output.print_json(
         [

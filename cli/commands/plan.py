@@ -33,6 +33,7 @@ _OF_ANY_CLUSTER = (
 
 @flags.with_flag_groups
 def plan(
+    *,
     job: flags.WorkloadFlags,
     cluster: flags.ClusterFlags,
     launch: flags.LaunchFlags,
@@ -46,21 +47,12 @@ def plan(
         ),
     ] = None,
     jobs: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Place the jobs of this table together, a plan each."),
+        Path | None, flags.option("Place the jobs of this table together, a plan each.", "FILE")
     ] = None,
-    objective: Annotated[str | None, flags.OBJECTIVE] = None,
-    time_limit: flags.TimeLimit = None,
-    seed: Annotated[int | None, flags.SEED] = None,
-    spares: Annotated[
-        int | None, typer.Option(metavar="N", help="Keep this many spare hosts.", show_default="0")
-    ] = None,
+    search: flags.SearchFlags,
+    spares: Annotated[int | None, flags.option("Keep this many spare hosts.", default="0")] = None,
     out: flags.PlanFolder = _USUAL_FOLDER,
-    baseline: flags.Baselines = None,
-    samples: flags.Samples = None,
-    ranks_per_host: flags.RanksPerHost = None,
-    allow_cross_rail: flags.AllowCrossRail = False,
-    allow_tp_across_hosts: flags.AllowTpAcrossHosts = False,
+    placing: flags.PlacementFlags,
     background: flags.Background = None,
     worst_failures: flags.WorstFailures = False,
     details: flags.Details = False,
@@ -75,24 +67,14 @@ def plan(
       placer plan --trace sample:moe --gpus 256 --out from-trace
     """
     check_report(report, force)
-    options: dict[str, Any] = {
-        "objective": objective,
-        "seed": seed,
-        "samples": samples,
-        "spares": spares,
-        "ranks_per_host": ranks_per_host,
-        "allow_cross_rail": allow_cross_rail or None,
-        "allow_tp_across_hosts": allow_tp_across_hosts or None,
-        "partition": cluster.partition,
-        **asdict(launch),
-    }
-    given = {name: value for name, value in options.items() if value is not None}
+    # The command that is printed for a real cluster has its flags in this order.
+    options = asdict(search) | {"samples": placing.samples, "spares": spares} | asdict(placing)
+    given = flags.given(options | {"partition": cluster.partition} | asdict(launch))
     if jobs:
         of_one_job = asdict(job) | {"from": earlier, "details": details or None}
         flags.refuse_given(of_one_job, f"{jobs} lists the jobs")
-        given |= {name: value for name, value in asdict(cluster).items() if value is not None}
-        given |= {"time_limit": time_limit, "baselines": baseline, "background": background}
-        given["worst_failures"] = worst_failures
+        given |= flags.given(asdict(cluster))
+        given |= {"background": background, "worst_failures": worst_failures}
         joint = _plan_jobs(jobs, fabric, given, out, force, json)
         also_report(joint, report, force, out)
         if joint.interrupted:
@@ -102,25 +84,24 @@ def plan(
         from placer.planning import planner
         from placer.planning.saved.plan_file import check_folder
         from placer.report.screens.plan import print_plan
+        from placer.solve import Rules
         from placer.studies.search_results import flag_words
 
-        from ..plan_inputs import from_flags, from_plan
+        from ..loading import load
+        from ..plan_inputs import from_plan
 
         check_folder(out, force, earlier)
         failed: tuple[str, ...] = ()
         if earlier:
-            old, site, saved = from_plan(earlier, job, fabric, cluster, background)
+            old, loaded_fabric, saved = from_plan(earlier, job, fabric, cluster, background)
             workload, failed, given = old.workload, old.failed, saved | given
         else:
-            workload, site = from_flags(job, fabric, cluster, background, given)
+            rules = {name: given[name] for name in Rules.model_fields if name in given}
+            workload, loaded_fabric = load(
+                job, fabric, cluster, spares or 0, background, is_for_launch=True, **rules
+            )
         result = planner.plan(
-            workload,
-            site,
-            time_limit=time_limit,
-            baselines=baseline or (),
-            worst_failures=worst_failures,
-            progress=progress,
-            **given,
+            workload, loaded_fabric, worst_failures=worst_failures, progress=progress, **given
         )
         progress("Writing the files")
         result = replace(result, failed=failed)
@@ -128,25 +109,27 @@ def plan(
     if json:
         output.print_json(result.to_dict() | output.plan_files(paths))
     else:
-        again = {} if earlier else _carried_over(job, cluster, site) | given | _other_folder(out)
-        print_plan(output.console(), result, paths, details, flag_words(again))
+        again = {} if earlier else _carried_over(job, cluster, loaded_fabric, given, out)
+        print_plan(output.screen(), result, paths, details, flag_words(again))
     also_report(result, report, force, out)
     if result.solver.ended_by == "interrupt":
         interrupted()
 
 
 def _carried_over(
-    job: flags.WorkloadFlags, cluster: flags.ClusterFlags, preset: "Fabric"
+    job: flags.WorkloadFlags,
+    cluster: flags.ClusterFlags,
+    preset: "Fabric",
+    given: dict[str, Any],
+    out: Path,
 ) -> dict[str, object]:
-    """The flags that still hold when the job is planned on a real cluster instead of a preset."""
+    """Return the flags that still hold when a job moves from a preset to a real cluster."""
     from placer.launch.made_up import rack_flags
 
     of_cluster = {name: getattr(cluster, name) for name in _OF_ANY_CLUSTER}
-    return asdict(job) | of_cluster | rack_flags(preset)
-
-
-def _other_folder(out: Path) -> dict[str, Path]:
-    return {} if out == _USUAL_FOLDER else {"out": out}
+    kept = {name: value for name, value in given.items() if name not in ("time_limit", "baselines")}
+    folder = {} if out == _USUAL_FOLDER else {"out": out}
+    return asdict(job) | of_cluster | rack_flags(preset) | kept | folder
 
 
 def _plan_jobs(
@@ -176,5 +159,5 @@ def _plan_jobs(
             entry |= output.plan_files(written[entry["name"]])
         output.print_json(result)
     else:
-        print_joint_plan(output.console(), joint, written)
+        print_joint_plan(output.screen(), joint, written)
     return joint

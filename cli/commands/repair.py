@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from .. import flags, output
 from ..saving import save_unless_worse
 from .report import also_report, check_report
@@ -13,28 +11,19 @@ from .report import also_report, check_report
 def repair(
     plan: flags.PlanFile,
     failed: Annotated[
-        list[str] | None,
-        typer.Option(metavar="HOSTS", help="Hosts to replace: a hostlist or a file."),
+        list[str] | None, flags.option("Hosts to replace: a hostlist or a file.", "HOSTS")
     ] = None,
     fail: flags.Fail = None,
     out: flags.PlanFolder = Path("repaired"),
     available: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="HOSTS",
-            help="Hosts that are free now, besides the plan's spares.",
-            show_default="none",
-        ),
+        flags.option("Hosts that are free now, besides the plan's spares.", "HOSTS", "none"),
     ] = None,
-    exclude: Annotated[
-        list[str] | None, typer.Option(metavar="HOSTS", help="Hosts to avoid.")
-    ] = None,
+    exclude: Annotated[list[str] | None, flags.option("Hosts to avoid.", "HOSTS")] = None,
     partition: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The Slurm partition of --available.")
+        str | None, flags.option("The Slurm partition of --available.", "NAME")
     ] = None,
-    max_moves: Annotated[
-        int, typer.Option(metavar="RANKS", help="Healthy ranks that may change host.")
-    ] = 0,
+    max_moves: Annotated[int, flags.option("Healthy ranks that may change host.", "RANKS")] = 0,
     details: flags.Details = False,
     report: flags.Report = None,
     force: flags.Force = False,
@@ -66,5 +55,5 @@ def repair(
     if json:
         output.print_json(result.to_dict() | output.plan_files(paths))
     else:
-        print_plan(output.console(), result, paths, details)
+        print_plan(output.screen(), result, paths, details)
     also_report(result, report, force, out)

@@ -18,43 +18,36 @@ def replay(
         typer.Argument(
             metavar="JOBS...",
             help="sacct output, a public trace, a CSV or Parquet table of jobs, or `synthetic`.",
-            show_default=False,
         ),
     ],
     cluster: flags.ClusterFlags,
     fabric: flags.FabricName = None,
     policy: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="placer, binpack, spread, name-order, best-fit, random, our re-implementations "
+        flags.option(
+            "placer, binpack, spread, name-order, best-fit, random, our re-implementations "
             "slurm-tree, slurm-block, kueue, koordinator and arnold, or all.",
-            show_default="placer, slurm-tree, binpack, spread",
-            autocompletion=completion.policies,
+            "NAME",
+            "placer, slurm-tree, binpack, spread",
+            complete=completion.policies,
         ),
     ] = None,
     cluster_policy: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Quotas, preemption, descheduling and host failures."),
+        Path | None, flags.option("Quotas, preemption, descheduling and host failures.", "FILE")
     ] = None,
     shapes: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="The model and degrees of jobs of each size."),
+        Path | None, flags.option("The model and degrees of jobs of each size.", "FILE")
     ] = None,
     load: Annotated[
         float | None,
-        typer.Option(
-            metavar="SHARE",
-            help="Scale the arrivals to offer this load.",
-            show_default="as recorded; 0.9 if synthetic",
+        flags.option(
+            "Scale the arrivals to offer this load.", "SHARE", "as recorded; 0.9 if synthetic"
         ),
     ] = None,
-    jobs: Annotated[
-        int | None, typer.Option(metavar="N", help="Synthetic jobs.", show_default="2,000")
-    ] = None,
+    jobs: Annotated[int | None, flags.option("Synthetic jobs.", default="2,000")] = None,
     seed: flags.Seed = 0,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save each job's outcome, and the timeline.")
+        Path | None, flags.option("Save each job's outcome, and the timeline.", "DIR")
     ] = None,
     report: flags.Report = None,
     force: flags.Force = False,
@@ -87,13 +80,13 @@ def replay(
             **asdict(cluster),
         )
         # Part of a replay must not replace a whole one.
-        held = [path for path in (out and out / SUMMARY, report) if path and path.exists()]
-        spared = held if result.unfinished else []
-        paths = result.save(out, force=force) if out and out / SUMMARY not in spared else []
+        existing = [path for path in (out and out / SUMMARY, report) if path and path.exists()]
+        kept = existing if result.unfinished else []
+        paths = result.save(out, force=force) if out and out / SUMMARY not in kept else []
     if json:
         output.print_json(result.to_dict() | {"files": [str(path) for path in paths]})
     else:
-        print_replay(output.console(), result, paths)
-    also_report(result, None if report in spared else report, force)
+        print_replay(output.screen(), result, paths)
+    also_report(result, None if report in kept else report, force)
     if result.unfinished:
-        interrupted(*(f"{path} is left as it was" for path in spared))
+        interrupted(*(f"{path} is left as it was" for path in kept))

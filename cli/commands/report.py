@@ -15,9 +15,7 @@ def report(
     plans: Annotated[
         list[Path], typer.Argument(metavar="PLAN...", help="Each a plan.json, or its folder.")
     ],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where the page goes.")] = Path(
-        "report.html"
-    ),
+    out: Annotated[Path, flags.option("Where the page goes.", "FILE")] = Path("report.html"),
     force: flags.Force = False,
     json: flags.Json = False,
 ) -> None:
@@ -35,7 +33,7 @@ def report(
 
 
 def check_report(path: Path | None, force: bool, flag: str = "--report") -> None:
-    """Before the work, not after it."""
+    """Refuse a page's path that cannot be written, before the work starts."""
     if path is not None:
         from placer.files.saving import check
         from placer.report.pages.target import report_output
@@ -44,7 +42,7 @@ def check_report(path: Path | None, force: bool, flag: str = "--report") -> None
 
 
 def also_report(subject: "Subject", path: Path | None, force: bool, folder: Path = Path()) -> None:
-    """Comes last, so that the result is out whatever befalls the page."""
+    """Write the page of --report, if given. Call it last, so that a failure loses no result."""
     if path is not None:
         _draw(subject, path, force, folder)
         output.wrote(path, err=True)

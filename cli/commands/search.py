@@ -18,10 +18,10 @@ def search(
     job: flags.WorkloadFlags,
     cluster: flags.ClusterFlags,
     fabric: flags.FabricName = None,
-    top: Annotated[int, typer.Option(metavar="N", help="Configurations to list.")] = 10,
-    show: Annotated[int, typer.Option(metavar="N", help="Print the flags of this row.")] = 1,
+    top: Annotated[int, flags.option("Configurations to list.")] = 10,
+    show: Annotated[int, flags.option("Print the flags of this row.")] = 1,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Plan the best one, and write its files.")
+        Path | None, flags.option("Plan the best one, and write its files.", "DIR")
     ] = None,
     seed: flags.Seed = 0,
     background: flags.Background = None,
@@ -35,7 +35,7 @@ def search(
     Examples:
       placer search --model llama-70b --gpus 256 --top 4
     """
-    if job.model is None or job.trace is not None or job.traffic is not None:
+    if job.model is None or len(job.sources) > 1:
         raise InputError("A search needs a model, not a trace or a table; give --model and --gpus.")
     if top > 0 and not 1 <= show <= top:
         raise InputError(f"--show is {show}; give a row from 1 to {top}, or raise --top.")
@@ -48,7 +48,7 @@ def search(
 
         from ..loading import fabric_to_launch_on, flags_of, refuse_other_flags, size_of
 
-        refuse_other_flags(job, ["model"])
+        refuse_other_flags(job)
         if out is not None:
             check_folder(out, force)
         fabric_for = functools.cache(functools.partial(fabric_to_launch_on, fabric, cluster))
@@ -63,8 +63,8 @@ def search(
             progress=progress,
             **flags_of(replace(job, gpus=gpus), "model"),
         )
-        site = {"fabric": fabric, **asdict(cluster), "background": background, "seed": seed or None}
-        found = replace(found, cluster_flags=site)
+        used = {"fabric": fabric, **asdict(cluster), "background": background, "seed": seed or None}
+        found = replace(found, cluster_flags=used)
         paths = []
         if out is not None:
             best = found.configurations[0]
@@ -73,7 +73,7 @@ def search(
     if json:
         output.print_json(found.to_dict() | output.plan_files(paths))
         return
-    print_search(output.console(), found, show)
+    print_search(output.screen(), found, show)
     if paths:
         typer.echo(f"\nWrote the plan of row 1 to {out}/; LAUNCH.md there says how to start it.")
     if replaced := replaced_by(paths):

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from .. import flags, output
 
 if TYPE_CHECKING:
@@ -18,7 +16,7 @@ def traffic(
     cluster: flags.ClusterFlags,
     fabric: flags.FabricName = None,
     out: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write the matrix to a .csv or .parquet.")
+        str | None, flags.option("Write the matrix to a .csv or .parquet.", "FILE")
     ] = None,
     ranks_per_host: flags.RanksPerHost = None,
     force: flags.Force = False,
@@ -41,8 +39,8 @@ def traffic(
 
         if out is not None:
             check(traffic_output(out), force)
-        workload, formula, site = _load(job, fabric, cluster, ranks_per_host)
-        size = usual_slot_size(workload, site, Rules(ranks_per_host=ranks_per_host))
+        workload, formula, loaded_fabric = _load(job, fabric, cluster, ranks_per_host)
+        size = usual_slot_size(workload, loaded_fabric, Rules(ranks_per_host=ranks_per_host))
         matrix, assumptions = workload.traffic(size), workload.assumptions
         predicted = formula.traffic(size) if formula else None
         if formula:
@@ -53,7 +51,7 @@ def traffic(
         if out is not None:
             write_traffic(matrix, out, parquet_metadata(trace) if trace else None, force)
     if not json:
-        print_traffic(output.console(), workload, matrix, assumptions, out, predicted)
+        print_traffic(output.screen(), workload, matrix, assumptions, out, predicted)
         return
     facts: dict[str, Any] = {
         "ranks": workload.ranks,
@@ -71,19 +69,19 @@ def traffic(
 
 
 def _load(
-    job: flags.WorkloadFlags, fabric: str | None, cluster: flags.ClusterFlags, per_host: int | None
+    job: flags.WorkloadFlags, source: str | None, cluster: flags.ClusterFlags, per_host: int | None
 ) -> "tuple[Workload, Workload | None, Fabric]":
-    """The workload, the model to set beside it if it is a trace, and the fabric."""
+    """Return the workload, the model to set beside it if it is a trace, and the fabric."""
     from placer.parallelize.load import load_workload
 
     from ..loading import flags_of, load, refuse_other_flags
 
-    if job.model is None or job.trace is None or job.traffic is not None:
-        workload, site = load(job, fabric, cluster, ranks_per_host=per_host)
-        return workload, None, site
-    refuse_other_flags(job, ["model", "trace"])
+    if job.model is None or job.sources != ["model", "trace"]:
+        workload, fabric = load(job, source, cluster, ranks_per_host=per_host)
+        return workload, None, fabric
+    refuse_other_flags(job)
     alone = replace(flags.WorkloadFlags(trace=job.trace), **flags_of(job, "trace"))
-    workload, site = load(alone, fabric, cluster, ranks_per_host=per_host)
+    workload, fabric = load(alone, source, cluster, ranks_per_host=per_host)
     recorded = workload.degrees() if workload.parallelism else {}
     settings: dict[str, Any] = recorded | flags_of(job, "model") | {"gpus": workload.ranks}
-    return workload, load_workload(job.model, fabric=site, **settings), site
+    return workload, load_workload(job.model, fabric=fabric, **settings), fabric

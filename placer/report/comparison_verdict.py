@@ -30,7 +30,7 @@ class Contender:
 
     @property
     def dollars(self) -> float:
-        """Per GPU of the whole fabric, as are `watts`."""
+        """The whole fabric's cost per GPU."""
         return self.cost.dollars / self.fabric.free.size
 
     @property
@@ -47,7 +47,7 @@ def ties(one: Contender, other: Contender) -> bool:
 
 
 def yardstick(contenders: Sequence[Contender]) -> Contender:
-    """The fastest with the commonest GPU, since a faster GPU says nothing about a network."""
+    """Return the fastest with the commonest GPU: a faster GPU says nothing of a network."""
     gpu = Counter(each.gpu for each in contenders).most_common(1)[0][0]
     return _fastest([each for each in contenders if each.gpu == gpu])
 
@@ -58,19 +58,19 @@ def _fastest(contenders: Sequence[Contender]) -> Contender:
 
 
 def verdict(contenders: Sequence[Contender]) -> list[str]:
-    """The fastest, and the cheapest that is nearly as fast."""
+    """Name the fastest fabric, and the cheapest that is nearly as fast."""
     if len(contenders) < 2:
         return [f"{each.label}: {duration(each.seconds)}." for each in contenders]
     best, overall = yardstick(contenders), _fastest(contenders)
     peers = [each for each in contenders if each.gpu == best.gpu]
-    among = f" with {best.gpu}s" * (len(peers) < len(contenders))
+    among = f" with {best.gpu}s" if len(peers) < len(contenders) else ""
     sentences = []
     if overall.seconds < best.seconds and not ties(overall, best):
         sentences.append(
             f"Fastest of all: {overall.label}, {duration(overall.seconds)}, with {overall.gpu}s."
         )
     tied = [each.label for each in peers if each is not best and ties(each, best)]
-    tie = f"; tied with {some(tied)}" * bool(tied)
+    tie = f"; tied with {some(tied)}" if tied else ""
     sentences.append(f"Fastest{among}: {best.label}, {duration(best.seconds)}{tie}.")
     near = [each for each in peers if ties(each, best)]
     cheapest = min(near, key=lambda each: (round(each.dollars, 2), each is not best, each.seconds))
@@ -84,9 +84,9 @@ def verdict(contenders: Sequence[Contender]) -> list[str]:
 
 
 def caveats(contenders: Sequence[Contender]) -> list[str]:
-    """How far to trust the differences."""
+    """Say what, besides their design, makes the fabrics differ."""
     best, sentences = yardstick(contenders), []
-    if any(_other_hosts(each, best) for each in contenders):
+    if any(_host_differences(each, best) for each in contenders):
         sentences.append(
             "GPUs or NIC speeds differ where [marked] below, so there the network's design is "
             "not the only cause."
@@ -101,21 +101,23 @@ def caveats(contenders: Sequence[Contender]) -> list[str]:
 
 
 def trade_offs(contenders: Sequence[Contender]) -> list[str]:
-    """What each alternative loses and saves against the yardstick, the fastest first."""
+    """Say what each alternative loses and saves against the yardstick, the fastest first."""
     best = yardstick(contenders)
     found: dict[str, list[str]] = {}
     for each in sorted(contenders, key=lambda each: each.seconds):
         if each is not best:
-            words = f"{_other_hosts(each, best)}: {_time(each, best)}; {_money(each, best)}."
+            words = f"{_host_differences(each, best)}: {_time(each, best)}; {_money(each, best)}."
             found.setdefault(words, []).append(each.label)
     return [", ".join(labels) + words for words, labels in found.items()]
 
 
-def _other_hosts(each: Contender, best: Contender) -> str:
+def _host_differences(each: Contender, best: Contender) -> str:
     speed, domain = nic_gbps_per_gpu(each.fabric), each.fabric.domain_gpus
-    differences = [each.gpu] * (each.gpu != best.gpu)
-    differences += [f"NVLink of {domain}"] * (domain != best.fabric.domain_gpus)
-    differences += [f"{speed:g}G per GPU"] * (speed != nic_gbps_per_gpu(best.fabric))
+    differences = [each.gpu] if each.gpu != best.gpu else []
+    if domain != best.fabric.domain_gpus:
+        differences.append(f"NVLink of {domain}")
+    if speed != nic_gbps_per_gpu(best.fabric):
+        differences.append(f"{speed:g}G per GPU")
     return f" [{', '.join(differences)}]" if differences else ""
 
 
@@ -140,7 +142,7 @@ def _change(ours: float, theirs: float) -> str:
         return "equal"
     if not theirs:
         return "up from none"
-    return "+-"[ours < theirs] + _percent(ours / theirs - 1)
+    return ("-" if ours < theirs else "+") + _percent(ours / theirs - 1)
 
 
 def _percent(share: float) -> str:

@@ -13,13 +13,13 @@ from placer.studies.lineup import queue_pairs, real_ratios
 
 
 def contenders_of(comparison: Comparison) -> dict[Contender, str]:
-    """Those that hold the job, each with its fabric's name. A label adds the routing if needed."""
+    """Map each fabric and routing that holds the job to the fabric's name."""
     labels = _labels(comparison.outcomes)
     variants = Counter(labels[each] for each in comparison.outcomes if each.plan)
     names = {}
     for each, name in labels.items():
         if each.fabric and each.cost and each.plan:
-            routing = f" ({routing_name(each.fabric)})" * (variants[name] > 1)
+            routing = f" ({routing_name(each.fabric)})" if variants[name] > 1 else ""
             names[Contender(name + routing, each.fabric, each.cost, each.plan)] = name
     return names
 
@@ -33,7 +33,7 @@ def trade_offs_title(contenders: Sequence[Contender]) -> str:
 
 
 def baselines_by_time(each: Contender) -> list[tuple[str, Score]]:
-    """What the user would get without placer, and then the others, fastest first."""
+    """Sort the baselines: the one that the user would get first, and the others by time."""
     rival = each.plan.rival
     return sorted(
         each.plan.baselines.items(),
@@ -42,15 +42,15 @@ def baselines_by_time(each: Contender) -> list[tuple[str, Score]]:
 
 
 def dropped_out(comparison: Comparison) -> list[str]:
-    """A sentence that names every fabric with no plan under any routing, if there is one."""
+    """Name the fabrics that have no plan under any routing, if there are any."""
     labels = _labels(comparison.outcomes)
     planned = {labels[each] for each in comparison.outcomes if each.plan}
     names = [name for name in dict.fromkeys(labels.values()) if name not in planned]
-    return [f"Not planned, so not ranked: {', '.join(names)}."] * bool(names)
+    return [f"Not planned, so not ranked: {', '.join(names)}."] if names else []
 
 
 def _labels(outcomes: Sequence[FabricOutcome]) -> dict[FabricOutcome, str]:
-    """Short names: no folders unless they tell files apart, and ratios as people write them."""
+    """Give each fabric a short name, with its folder only if that tells files apart."""
     sources = {os.fspath(each.entrant.source) for each in outcomes}
     uses = Counter(map(os.path.basename, sources))
     labels = {}
@@ -66,7 +66,8 @@ def _labels(outcomes: Sequence[FabricOutcome]) -> dict[FabricOutcome, str]:
     loaded = [each for each in outcomes if each.entrant.flags is None]
     repeats = Counter(labels[each] for each in loaded)
     for at, each in enumerate(loaded):
-        labels[each] += f" #{at + 1}" * (repeats[labels[each]] > 1)
+        if repeats[labels[each]] > 1:
+            labels[each] += f" #{at + 1}"
     return labels
 
 
@@ -80,6 +81,7 @@ def slowdown(score: Score) -> str:
 
 
 def reasons(comparison: Comparison) -> list[str]:
+    """Say why each fabric without a plan has none."""
     labels = _labels(comparison.outcomes)
     outcomes, ranks = comparison.outcomes, comparison.workload.ranks
     names: dict[str, dict[str, None]] = {}
@@ -93,21 +95,21 @@ def reasons(comparison: Comparison) -> list[str]:
                 label += f" ({routing_name(each.fabric)})"
             names.setdefault(each.reason, {})[label] = None
     too_small = f"The job needs {counted(ranks, 'GPU')}; raise --hosts for {', '.join(small)}."
-    return [too_small] * bool(small) + [
+    return ([too_small] if small else []) + [
         reason if reason.startswith(f"{', '.join(who)}: ") else f"{', '.join(who)}: {reason}"
         for reason, who in names.items()
     ]
 
 
 def assumptions(comparison: Comparison, names: dict[Contender, str]) -> tuple[list[str], list[str]]:
-    """Those that all fabrics share, and those that only some have."""
+    """Return the assumptions that all fabrics share, and those that only some have."""
     holders: dict[str, set[Contender]] = {}
     for each in names:
         for note in each.plan.assumptions:
             holders.setdefault(note, set()).add(each)
 
     def who(have: set[Contender]) -> str:
-        """A fabric goes by its name alone if the note holds under all its routings."""
+        """Name the contenders, leaving out the routing if the note holds under all."""
         in_part = {name for each, name in names.items() if each not in have}
         labels = (x.label if name in in_part else name for x, name in names.items() if x in have)
         return some(list(dict.fromkeys(labels)))

@@ -11,7 +11,7 @@ from placer.fabric.state.damage import damage_of
 
 
 def preset_facts(preset: Description) -> dict[str, Any]:
-    """`gpus` is None for a preset that is sized for the job."""
+    """Describe a preset. `gpus` is None for one that is sized for the job."""
     hosts = preset.clos.hosts if preset.clos else None
     return {
         "name": preset.name,

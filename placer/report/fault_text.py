@@ -10,25 +10,22 @@ from placer.score.rules import RAIL_RULE
 def background(result: Evaluation) -> list[str]:
     if not (others := result.background):
         return []
-    sentence = (
+    return [
         f"{counted(others.gpus, 'GPU')} run {some(others.plans)}, which on average fill "
         f"{others.busiest_link_share * 100:.3g}% of their busiest link between switches."
-    )
-    return [sentence]
+    ]
 
 
 def failure_rows(result: Evaluation) -> list[list[str]]:
-    """The tier, the part, the ranks cut off, and the change in wire time and any step time."""
-    return [
-        [
-            failure.tier + " uplink" * (failure.kind == "link"),
-            failure.part,
-            f"{failure.ranks_cut_off:,}",
-            _change(failure.wire_slowdown),
-            *[_change(failure.slowdown)] * (result.score.step_seconds is not None),
-        ]
-        for failure in result.worst_failures or ()
-    ]
+    """Return a row per worst failure: tier, part, ranks cut off, wire time and any step time."""
+    rows = []
+    for failure in result.worst_failures or ():
+        tier = f"{failure.tier} uplink" if failure.kind == "link" else failure.tier
+        row = [tier, failure.part, f"{failure.ranks_cut_off:,}", _change(failure.wire_slowdown)]
+        if result.score.step_seconds is not None:
+            row.append(_change(failure.slowdown))
+        rows.append(row)
+    return rows
 
 
 def failure_remarks(result: Evaluation) -> list[str]:
@@ -41,7 +38,7 @@ def failure_remarks(result: Evaluation) -> list[str]:
 
 
 def other_assumptions(result: Evaluation) -> list[str]:
-    """Those that are not about failures or other jobs."""
+    """Return the assumptions that the list of failures does not already show."""
     shown = damage_notes(result.placement.fabric)
     return [note for note in result.assumptions if note not in shown]
 

@@ -22,25 +22,28 @@ UNSEEN = 5e-5
 
 
 def printable(text: str) -> str:
-    """Names from input files may hold control characters."""
+    """Replace control characters, which names from input files may hold, by "?"."""
     return _CONTROL.sub("?", text)
 
 
 def degrees_in_words(workload: Workload) -> str:
-    degrees = workload.degrees()
+    degrees, job = workload.degrees(), workload.job
     if not workload.parallelism:
         sizes = [f"{kind} {size}" for kind, size in degrees.items() if size and size != 1]
         return f"largest groups: {', '.join(sizes)}" if sizes else "no groups named"
     axes = [
         a for a in str(degrees["order"]).split("-") if a != "ep" and (a != "cp" or degrees[a] != 1)
     ]
-    has_experts = workload.job.model.experts if workload.job else degrees["ep"] != 1
-    extra = [a for a in ("vpp", "ep") if degrees[a] != 1] + ["etp"] * bool(has_experts)
+    has_experts = job.model.experts if job else degrees["ep"] != 1
+    extra = [a for a in ("vpp", "ep") if degrees[a] != 1]
+    if has_experts:
+        extra.append("etp")
     product = " x ".join(f"{axis} {degrees[axis]}" for axis in axes)
     words = [product, *(f"{axis} {degrees[axis]}" for axis in extra)]
-    if job := workload.job:
-        words += ["FSDP"] * (job.zero == 3)
-        words += [f"shards of {job.shard_group}"] * bool(job.shard_group)
+    if job and job.zero == 3:
+        words.append("FSDP")
+    if job and job.shard_group:
+        words.append(f"shards of {job.shard_group}")
     return ", ".join(words)
 
 
@@ -59,7 +62,7 @@ def gigabytes(size: float) -> str:
 
 
 def time_unit(seconds: float) -> tuple[str, int]:
-    """The largest unit of which there are at least two, and its seconds."""
+    """Return the largest unit of which there are at least two, and its seconds."""
     return next((unit for unit in _TIME_UNITS if seconds >= 2 * unit[1]), _TIME_UNITS[-1])
 
 

@@ -24,7 +24,7 @@ def hosts_heading(result: Evaluation) -> str:
     fabric = result.placement.fabric
     is_free = fabric.free.sum(axis=1) > 0
     used = is_free[np.unique(result.placement.host)]
-    others = f", and {(~used).sum():,} more, not free" * (not used.all())
+    others = "" if used.all() else f", and {(~used).sum():,} more, not free"
     return (
         f"{fabric.name}: uses {used.sum():,} of {counted(int(is_free.sum()), 'free host')}{others}"
     )
@@ -38,29 +38,10 @@ def time_name(score: Score) -> str:
     return "wire time" if score.step_seconds is None else "step time"
 
 
-def has_idle_gpus(plan: Plan) -> bool:
-    """Then the bound holds only for this way of sharing the ranks among hosts."""
-    width = plan.placement.fabric.gpus_per_host
-    return any(len(gpus) < width for _, gpus in plan.placement.slots[:-1])
-
-
-def certified_gap(plan: Plan) -> float | None:
-    """The share of this placement's tier bytes that another might save; None with no bound."""
-    size, bound = plan.score.tier_bytes, plan.solver.bound
-    if size and not bound:
-        return None
-    return max(0, size - bound) / size if size else 0
-
-
 def certificate(plan: Plan, timed: bool = True) -> list[str]:
-    gap, proof = certified_gap(plan), "no lower bound is proved"
-    if gap == 0:
-        proof = "proved optimal" + " for these ranks per host" * has_idle_gpus(plan)
-    elif gap:
-        proof = f"lower bound {gigabytes(plan.solver.bound)}, gap {gap_in_words(gap)}"
     sent, seconds = gigabytes(plan.score.tier_bytes), plan.solver.seconds
     took = f", and was found in {seconds:.1f} s" if timed and seconds is not None else ""
-    sentences = [f"The plan sends {sent} tier GB ({proof}){took}."]
+    sentences = [f"The plan sends {sent} tier GB ({_proof(plan)}){took}."]
     if (other := plan.fewest_bytes) and other.phases:
         phase = max(other.phases, key=lambda p: other.phases[p].seconds - _seconds(plan.score, p))
         sentences.append(
@@ -70,6 +51,21 @@ def certificate(plan: Plan, timed: bool = True) -> list[str]:
             f"{duration(_seconds(plan.score, phase))}."
         )
     return sentences
+
+
+def _proof(plan: Plan) -> str:
+    """Say how much of the plan's tier bytes another placement might save."""
+    size, bound = plan.score.tier_bytes, plan.solver.bound
+    if size and not bound:
+        return "no lower bound is proved"
+    if size and size > bound:
+        # Rounded up, so that the claim stays true.
+        gap = math.ceil(round((size - bound) / size * 1000, 6)) / 1000
+        return f"lower bound {gigabytes(bound)}, gap {gap:.1%}"
+    # With idle GPUs, the bound holds only for this way of sharing the ranks among hosts.
+    width = plan.placement.fabric.gpus_per_host
+    has_idle_gpus = any(len(gpus) < width for _, gpus in plan.placement.slots[:-1])
+    return "proved optimal for these ranks per host" if has_idle_gpus else "proved optimal"
 
 
 def early_end(plan: Plan) -> list[str]:
@@ -110,11 +106,6 @@ def replacements(repair: Repair) -> list[str]:
         more = len(changes) - _MOST_CHANGES + 1
         changes[_MOST_CHANGES - 1 :] = [f"and {more:,} more, in plan.json"]
     return changes
-
-
-def gap_in_words(gap: float) -> str:
-    """Rounded up, so that the claim stays true."""
-    return f"{math.ceil(round(gap * 1000, 6)) / 1000:.1%}"
 
 
 def joint_heading(joint: JointPlan) -> str:

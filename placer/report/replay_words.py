@@ -25,13 +25,15 @@ def headings(replay: Replay) -> tuple[str, str]:
 
 
 def reasons(replay: Replay) -> str:
-    """What follows the decision."""
-    cut_off = f"Interrupted before {some(replay.unfinished, 12)} finished."
-    return " ".join([cut_off] * bool(replay.unfinished) + list(replay.judgement.reasons))
+    """Return the sentences that explain the decision."""
+    sentences = list(replay.judgement.reasons)
+    if replay.unfinished:
+        sentences.insert(0, f"Interrupted before {some(replay.unfinished, 12)} finished.")
+    return " ".join(sentences)
 
 
 def ranking_rows(replay: Replay) -> list[list[str]]:
-    """Policy, mean completion and its excess, the waits by job and by GPU, and excess GPU-hours."""
+    """Return a row per policy: its mean times, and how far it is behind the first."""
     ranking = replay.judgement.ranking
     return [
         [
@@ -46,7 +48,7 @@ def ranking_rows(replay: Replay) -> list[list[str]]:
 
 
 def as_run_rows(as_run: AsRun) -> list[list[str]]:
-    """The largest jobs: id, GPUs, leaf groups, then spine GB and step time, as run and ours."""
+    """Return a row for each of the largest jobs, as it ran and in placer's order."""
     return [
         [
             shortened(job.job_id, 18),
@@ -62,17 +64,15 @@ def as_run_rows(as_run: AsRun) -> list[list[str]]:
 def as_run_effect(as_run: AsRun) -> str:
     jobs = as_run.jobs
     change = step_change([(job.gpus, job.as_run.seconds, job.placer.seconds) for job in jobs])
-    largest = f" (the {_MOST_JOBS} largest are shown)" * (len(jobs) > _MOST_JOBS)
+    largest = f" (the {_MOST_JOBS} largest are shown)" if len(jobs) > _MOST_JOBS else ""
     shown = _change(1 + change, 1)
     effect = "saves no time" if shown == "equal" else f"changes step time by {shown}"
-    doubt = ", which is inside the model's error" * (
-        shown != "equal" and abs(change) <= MODEL_ERROR
-    )
-    return f"Over {counted(len(jobs), 'job')}{largest}, placer's order {effect}{doubt}."
+    if shown != "equal" and abs(change) <= MODEL_ERROR:
+        effect += ", which is inside the model's error"
+    return f"Over {counted(len(jobs), 'job')}{largest}, placer's order {effect}."
 
 
-def time_cells(figures: Metrics) -> list[str]:
-    """Jobs done, the mean and p95 of completion and of queueing, and useful GPU-hours."""
+def _time_cells(figures: Metrics) -> list[str]:
     hours = figures.useful_gpu_hours
     return [
         f"{figures.completed:,}",
@@ -82,8 +82,7 @@ def time_cells(figures: Metrics) -> list[str]:
     ]
 
 
-def use_cells(figures: Metrics) -> list[str]:
-    """Utilisation, both fragmentations, cross-spine bytes, and both slowdowns."""
+def _use_cells(figures: Metrics) -> list[str]:
     return [
         *map(percent, (figures.utilisation, figures.fragmentation, figures.group_fragmentation)),
         byte_size(figures.cross_spine_bytes),
@@ -91,8 +90,7 @@ def use_cells(figures: Metrics) -> list[str]:
     ]
 
 
-def event_cells(figures: Metrics) -> list[str]:
-    """Fairness, preemptions, migrations, repairs, and the GPU-hours that they cost."""
+def _event_cells(figures: Metrics) -> list[str]:
     return [
         "-" if figures.fairness is None else f"{figures.fairness:.3f}",
         *(f"{count:,}" for count in (figures.preemptions, figures.migrations, figures.repairs)),
@@ -100,16 +98,21 @@ def event_cells(figures: Metrics) -> list[str]:
     ]
 
 
-def has_events(policies: dict[str, Metrics]) -> bool:
-    return any(
-        x.fairness is not None
-        or any((x.preemptions, x.migrations, x.repairs, x.checkpoint_gpu_hours, x.redone_gpu_hours))
-        for x in policies.values()
-    )
+def policy_tables(policies: dict[str, Metrics]) -> list[list[list[str]]]:
+    """Return the rows of the tables of times, of cluster use and, if there are any, of events."""
+    tables = [_time_cells, _use_cells]
+    if any(map(_has_events, policies.values())):
+        tables.append(_event_cells)
+    return [[[name, *cells(each)] for name, each in policies.items()] for cells in tables]
+
+
+def _has_events(x: Metrics) -> bool:
+    counts = x.preemptions, x.migrations, x.repairs, x.checkpoint_gpu_hours, x.redone_gpu_hours
+    return x.fairness is not None or any(counts)
 
 
 def remarks(replay: Replay) -> dict[str, Sequence[str]]:
-    """Lists by title."""
+    """Return the lists of skipped jobs, rejected jobs and assumptions, by title."""
     history = replay.history
     skipped = [f"{count:,} {reason}" for reason, count in history.skipped.items()]
     unscored = replay.as_run.unscored if replay.as_run else {}
@@ -122,17 +125,18 @@ def remarks(replay: Replay) -> dict[str, Sequence[str]]:
 
 
 def _rejections(policies: dict[str, Metrics]) -> list[str]:
-    """Policies that rejected the same jobs share a line."""
+    """List why jobs were rejected. Policies that rejected the same jobs share a line."""
     under: dict[tuple[str, int], list[str]] = {}
     for name, figures in policies.items():
         for entry in figures.rejected_by_reason.items():
             under.setdefault(entry, []).append(name)
-    lines = [
-        f"{counted(count, 'job')}{f' under {some(names)}' * (len(names) < len(policies))}: {reason}"
-        for (reason, count), names in under.items()
-    ]
-    more = [f"and {len(lines) - _MOST_REASONS:,} more reasons, in --json"]
-    return lines[:_MOST_REASONS] + more * (len(lines) > _MOST_REASONS)
+    lines = []
+    for (reason, count), names in under.items():
+        which = f" under {some(names)}" if len(names) < len(policies) else ""
+        lines.append(f"{counted(count, 'job')}{which}: {reason}")
+    if (more := len(lines) - _MOST_REASONS) > 0:
+        lines[_MOST_REASONS:] = [f"and {more:,} more reasons, in --json"]
+    return lines
 
 
 def _times(times: TimeSummary | None) -> list[str]:

@@ -11,7 +11,7 @@ from placer.units import whole_percent
 
 
 def verdict_notes(plan: Plan, verdict: Verdict) -> dict[str, str]:
-    """By label, the most pressing first."""
+    """Return the notes under a verdict by label, the most pressing first."""
     notes = {
         "Risk": verdict.risk,
         "Guessed": " ".join(_guesses(plan, verdict)),
@@ -22,12 +22,12 @@ def verdict_notes(plan: Plan, verdict: Verdict) -> dict[str, str]:
 
 
 def further_warnings(plan: Plan, verdict: Verdict) -> list[str]:
-    """Those that the main risk is not."""
+    """Return the plan's warnings, except the one that the verdict gives as its risk."""
     return [note for note in warnings_in(plan.assumptions) if not note.endswith(verdict.risk[1:])]
 
 
 def _guesses(plan: Plan, verdict: Verdict) -> list[str]:
-    """Those that could not be tried or that change the answer, and then the rest."""
+    """Describe the guesses: first those that were not tried or that change the answer."""
     guesses = plan.what_if.guesses
     sentences = [f"{x.assumed} ({x.flag})." for x in guesses if x.gain is None]
     sentences += [_changed_answer(each, verdict) for each in guesses if each.changes_answer]
@@ -35,8 +35,8 @@ def _guesses(plan: Plan, verdict: Verdict) -> list[str]:
         sentences.append(f"{', '.join(harmless)} (other values agree).")
     if not plan.repair:
         chosen = (note.partition(":")[0] for note in plan.assumptions if note.startswith(CHOSEN))
-        caveat = "; under another guess it may choose otherwise"
-        caveat *= any(each.changes_answer for each in guesses)
+        is_open = any(each.changes_answer for each in guesses)
+        caveat = "; under another guess it may choose otherwise" if is_open else ""
         sentences += [f"placer chose {note.removeprefix(CHOSEN)}{caveat}." for note in chosen]
     return sentences
 
@@ -49,7 +49,7 @@ def _changed_answer(guess: TriedGuess, verdict: Verdict) -> str:
 
 
 def _network(plan: Plan, verdict: Verdict) -> str:
-    """The plan's cross-spine traffic and ECMP risk, with the rival's in brackets."""
+    """Describe the plan's cross-spine traffic and ECMP risk, with the rival's in brackets."""
     score, rival = plan.score, plan.baselines[verdict.against]
     if not (score.cross_spine_bytes or rival.cross_spine_bytes):
         return "No traffic crosses a spine, so there is no ECMP risk."

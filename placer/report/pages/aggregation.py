@@ -2,7 +2,7 @@
 
 
 def per_cell(things: int, most_cells: int) -> int:
-    """How many share a cell. A power of two keeps most hosts and groups whole."""
+    """Return how many things share a cell: a power of two, to keep hosts and groups whole."""
     return 1 << (-(-things // most_cells) - 1).bit_length()
 
 

@@ -37,12 +37,11 @@ def comparison_page(comparison: Comparison) -> dict[str, Any]:
         return page | {"verdict": ["None of these fabrics can hold the job."]}
     if len(contenders) > 1:
         lists = {words.trade_offs_title(contenders): trade_offs(contenders)} | lists
+    opening = ["The comparison was interrupted."] if comparison.interrupted else []
     usual = yardstick(contenders).gpu
     shared, own = words.assumptions(comparison, names)
     return page | {
-        "verdict": ["The comparison was interrupted."] * comparison.interrupted
-        + verdict(contenders)
-        + words.dropped_out(comparison),
+        "verdict": opening + verdict(contenders) + words.dropped_out(comparison),
         "caveats": caveats(contenders),
         "own_assumptions": own,
         "time_name": time_name(contenders[0].plan.score),
@@ -54,7 +53,7 @@ def comparison_page(comparison: Comparison) -> dict[str, Any]:
 
 
 def is_beaten(each: Contender, contenders: Sequence[Contender]) -> bool:
-    """Whether another with the same GPU is better in time or cost, and no worse in the other."""
+    """Return whether another with its GPU is faster or cheaper, and no worse in either."""
     for other in contenders:
         saving = round(each.dollars - other.dollars, 2)
         is_faster = other.seconds < each.seconds and not ties(each, other)

@@ -31,7 +31,7 @@ class View(NamedTuple):
 
 
 def block_bytes(traffic: Traffic, ranks: int, block: int) -> dict[str, Floats]:
-    """For each kind that the job sends: bytes by sending block, then receiving block."""
+    """Sum the bytes of each kind of traffic by sending block, then receiving block."""
     side = -(-ranks // block)
     shown = (traffic.src < ranks) & (traffic.dst < ranks)
     cell = (traffic.kind * side + traffic.src // block) * side + traffic.dst // block
@@ -41,9 +41,11 @@ def block_bytes(traffic: Traffic, ranks: int, block: int) -> dict[str, Floats]:
 
 
 def matrix_views(traffic: Traffic) -> list[View]:
-    """The whole job; and if that takes blocks, its first ranks one by one."""
+    """Draw the whole job and, if that takes blocks, also its first ranks one by one."""
     block = aggregation.per_cell(traffic.ranks, MOST_BLOCKS)
-    sizes = [(traffic.ranks, block), *[(MOST_BLOCKS, 1)] * (block > 1)]
+    sizes = [(traffic.ranks, block)]
+    if block > 1:
+        sizes.append((MOST_BLOCKS, 1))
     views = [_view(traffic, *size) for size in sizes]
     return [view for view in views if view.most_bytes]
 

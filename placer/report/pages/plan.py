@@ -44,7 +44,7 @@ def joint_page(joint: JointPlan, folder: Path) -> dict[str, Any]:
 
 
 def _section(plan: Plan, folder: Path) -> dict[str, Any]:
-    """`folder` holds the plan's launch files."""
+    """Return what the page shows of a plan whose launch files are in `folder`."""
     has_check = bool(plan.verdict) or (folder / CHECK).exists()
     plan = plan if plan.verdict else judged_afresh(plan)
     assert plan.verdict
@@ -83,14 +83,14 @@ def _section(plan: Plan, folder: Path) -> dict[str, Any]:
             "Warnings": warnings,
             "Failures": damage_notes(plan.placement.fabric),
             "Background": fault_text.background(plan),
-            "Spares": [compress(plan.spares)] * bool(plan.spares),
+            "Spares": [compress(plan.spares)] if plan.spares else [],
             "Assumed": [note for note in others if note not in warnings],
         },
     }
 
 
 def _overview(plans: Saved) -> dict[str, Any]:
-    """A table with a row for each plan."""
+    """Return a table with a row for each plan."""
     rows = [
         [
             shortened(str(folder), 40),

@@ -20,7 +20,7 @@ _LEAST_SLOWDOWN_SHOWN = 1.1  # so that a trifle does not fill the chart
 
 
 def time_chart(scores: Mapping[str, Score]) -> dict[str, Any] | None:
-    """The parts of a step; without compute time, the phases on the wire."""
+    """Chart the parts of a step or, for a job without compute time, its phases on the wire."""
     parts = {name: _parts(score) for name, score in scores.items()}
     known = dict.fromkeys(part for each in parts.values() for part, time in each.items() if time)
     longest = sorted(known, key=lambda part: -max(x.get(part, 0) for x in parts.values()))
@@ -87,7 +87,8 @@ def ecmp_chart(plan: Plan, paths: Mapping[str, Paths]) -> dict[str, Any] | None:
         spreads = ecmp_spreads(plan.workload, each.placement, counts, choices.seed, choices.samples)
         if not spreads and not series:
             return None
-        series += [name] * bool(spreads)
+        if spreads:
+            series.append(name)
         for qps, slowdowns, ecmp in spreads:
             mean, p99 = f"{ecmp.slowdown_mean:.3f}", f"{ecmp.slowdown_p99:.3f}"
             tip = (
@@ -95,7 +96,9 @@ def ecmp_chart(plan: Plan, paths: Mapping[str, Paths]) -> dict[str, Any] | None:
                 f"{slowdowns.min():.3f} to {slowdowns.max():.3f} in {ecmp.samples:,} hashings"
             )
             is_planned = qps == network.qps and network.routing == "ecmp"
-            boxes.setdefault(f"{qps}{' (plan)' * is_planned}", []).append(Box(slowdowns, tip))
+            boxes.setdefault(f"{qps} (plan)" if is_planned else str(qps), []).append(
+                Box(slowdowns, tip)
+            )
             rows.append([name, str(qps), f"{ecmp.samples:,}", mean, p99])
     values = [box.values for each in boxes.values() for box in each]
     low, high = min(x.min() for x in values), max(x.max() for x in values)

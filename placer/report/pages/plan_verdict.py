@@ -23,7 +23,7 @@ _RESCORING_ERROR = 0.001
 
 
 def opening(plan: Plan, verdict: Verdict, folder: Path, has_check: bool) -> dict[str, Any]:
-    """The command fails once another plan has taken the folder."""
+    """Return the verdict, its notes, and a command that fails if the plan has been replaced."""
     job = plan.launchable(folder)
     # Any plan that replaces one without the check brings one.
     guard = (
@@ -40,7 +40,7 @@ def opening(plan: Plan, verdict: Verdict, folder: Path, has_check: bool) -> dict
 
 
 def discrepancy(plan: Plan, paths: Paths) -> str | None:
-    """The charts are worked out afresh, so they must agree with the score that was saved."""
+    """Warn if the plan no longer scores as saved, since the charts are worked out afresh."""
     saved = plan.score
     now = score_paths(plan.workload, paths, plan.choices.seed, plan.choices.samples)
     is_as_fast = abs(gain(now, saved)) <= max(_RESCORING_ERROR, sampling_error(now, saved))

@@ -1,6 +1,6 @@
 """What the page of a replay shows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,7 @@ def replay_page(replay: Replay) -> dict[str, Any]:
 
 
 def interval_means(time: Floats, values: Floats, edges: Floats) -> Floats:
-    """The mean between each two edges, where a value holds from its time until the next."""
+    """Average the values between each two edges. A value holds from its time until the next."""
     if not len(time):
         return np.zeros(len(edges) - 1)
     knots = np.append(time, max(time[-1], edges[-1]) + 1)
@@ -71,7 +71,7 @@ def interval_means(time: Floats, values: Floats, edges: Floats) -> Floats:
 
 
 def _nearly_done(line: Timeline) -> float:
-    """Once the queue is empty and 99% of the GPU-time spent: one long job must not squash it."""
+    """Return when the queue is empty and 99% of the GPU-time spent, which ends the charts."""
     spent = np.cumsum(line.busy_gpus[:-1] * np.diff(line.time))
     if not spent.any():
         return -np.inf
@@ -170,16 +170,12 @@ def _as_run(as_run: AsRun) -> dict[str, Any]:
 
 
 def _tables(policies: dict[str, Metrics]) -> list[dict[str, Any]]:
-    def table(cells: Callable[[Metrics], list[str]], *titles: str) -> dict[str, Any]:
-        rows = [[name, *cells(each)] for name, each in policies.items()]
-        return _table(["policy", *titles], rows)
-
-    times = "completion, mean", "p95", "queue, mean", "p95"
     fragmented = "fragmented hosts", "fragmented leaf groups"
     slowed = "slowed by placement", "slowed by contention"
-    counts = "preemptions", "migrations", "repairs"
-    return [
-        table(words.time_cells, "jobs done", *times, "useful GPU-hours"),
-        table(words.use_cells, "utilisation", *fragmented, "cross-spine bytes", *slowed),
-        table(words.event_cells, "quota fairness", *counts, "GPU-hours lost, failures too"),
-    ][: 2 + words.has_events(policies)]
+    titles = (
+        ["jobs done", "completion, mean", "p95", "queue, mean", "p95", "useful GPU-hours"],
+        ["utilisation", *fragmented, "cross-spine bytes", *slowed],
+        ["quota fairness", "preemptions", "migrations", "repairs", "GPU-hours lost, failures too"],
+    )
+    tables = zip(titles, words.policy_tables(policies), strict=False)
+    return [_table(["policy", *columns], rows) for columns, rows in tables]

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
@@ -39,9 +39,28 @@ def write_report(
     folder: PathLike = "placement",
     force: bool = False,
 ) -> Path:
-    """Write a result, or saved plans, as one HTML file, and return its path.
+    """Write a result, or saved plans, as one HTML file that opens offline.
 
-    `folder` is where a `Plan` or a `JointPlan` was saved, for the launch command.
+    Parameters
+    ----------
+    subject
+        A `Plan`, `JointPlan`, `Comparison` or `Replay`, or the files or folders of saved plans.
+    out
+        The file to write, whose name ends in .html.
+    folder
+        Where a `Plan` or a `JointPlan` was saved, for the launch command.
+    force
+        Also replace a file that placer did not write.
+
+    Returns
+    -------
+    Path
+        The file written.
+
+    Raises
+    ------
+    InputError
+        If a plan cannot be read, or `out` cannot be written.
     """
     output = report_output(out, "--out")
     if isinstance(subject, Comparison):
@@ -59,9 +78,9 @@ def write_report(
     return Path(out)
 
 
-def _load_plans(given: PathLike | Iterable[PathLike]) -> Saved:
-    is_one = isinstance(given, str) or not isinstance(given, Iterable)
-    names: list[Any] = [given] if is_one else list(cast(Iterable[PathLike], given))
+def _load_plans(given: Any) -> Saved:
+    is_several = isinstance(given, Iterable) and not isinstance(given, str)
+    names = list(given) if is_several else [given]
     if not all(isinstance(name, str | os.PathLike) for name in names):
         raise InputError("Give a Plan, a JointPlan, a Comparison, a Replay, or plans' files.")
     files = [file for name in names for file in _plan_files(Path(name))]
@@ -71,7 +90,7 @@ def _load_plans(given: PathLike | Iterable[PathLike]) -> Saved:
 
 
 def _plan_files(path: Path) -> list[Path]:
-    """The folder of several jobs stands for its subfolders' plans."""
+    """Return the plan at a path or, for the folder of a queue, its subfolders' plans."""
     if not os.path.isdir(path):
         return [path]
     inner = [] if os.path.exists(path / NAME) else sorted(path.glob(f"*/{NAME}"))

@@ -2,20 +2,18 @@
 
 from typing import Any
 
-from rich.console import Console
-
 from placer.errors import InputError, counted
 from placer.fabric.description import Description
 from placer.fabric.design.bill import Bill, Needs, size_fabric
 from placer.fabric.design.bill_wiring import wire_bill
 from placer.fabric.graph import compile_fabric
-from placer.report.screens.terminal import plain, print_list, print_table
+from placer.report.screens.terminal import Screen
 from placer.score.cost import Prices, fabric_cost, price_assumptions
 from placer.score.scorer import tier_name
 
 
 def bill_facts(bill: Bill, description: Description, prices: Prices) -> dict[str, Any]:
-    """The keys of --json. A rail-only bill is set against the same hosts with joined rails."""
+    """Return the keys of --json. A rail-only bill is compared with one that joins the rails."""
     needs, cost = bill.needs, fabric_cost(compile_fabric(description), prices)
     facts: dict[str, Any] = {
         "name": description.name,
@@ -44,7 +42,7 @@ def bill_facts(bill: Bill, description: Description, prices: Prices) -> dict[str
 
 
 def _joined(needs: Needs, prices: Prices) -> dict[str, Any] | None:
-    """The cost with the rails joined; None if that cannot be built."""
+    """Return the cost with the rails joined, or None if that cannot be built."""
     try:
         bill = size_fabric(needs.model_copy(update={"rail_only": False}))
     except InputError:
@@ -52,12 +50,12 @@ def _joined(needs: Needs, prices: Prices) -> dict[str, Any] | None:
     return fabric_cost(compile_fabric(wire_bill(bill)), prices).model_dump()
 
 
-def print_bill(console: Console, bill: Bill, facts: dict[str, Any]) -> None:
+def print_bill(screen: Screen, bill: Bill, facts: dict[str, Any]) -> None:
     needs, tiers = bill.needs, counted(len(bill.tiers), "tier")
-    apart = f"{bill.networks:,} networks, each " * (bill.networks > 1)
+    apart = f"{bill.networks:,} networks, each " if bill.networks > 1 else ""
     title = f"{counted(facts['gpus'], 'GPU')} on {counted(needs.hosts, 'host')}: {apart}{tiers}"
-    console.print(plain(f"{title} of {needs.radix}-port switches", "bold"))
-    console.print(plain(f"The most for {tiers} with these flags: {bill.most_gpus:,} GPUs\n"))
+    screen.heading(f"{title} of {needs.radix}-port switches")
+    screen.line(f"The most for {tiers} with these flags: {bill.most_gpus:,} GPUs")
     ratios = [*(f"{ratio:.4g}:1" for ratio in bill.ratios), "-"]
     rows = [
         [
@@ -70,15 +68,14 @@ def print_bill(console: Console, bill: Bill, facts: dict[str, Any]) -> None:
         ]
         for at, tier in enumerate(bill.tiers)
     ]
-    print_table(console, ["tier", "switches", "down", "up", "ratio", "cables below"], rows)
-    console.print()
-    _print_totals(console, facts)
-    print_list(console, "Assumed", facts["assumptions"])
+    screen.table(["tier", "switches", "down", "up", "ratio", "cables below"], rows)
+    _print_totals(screen, facts)
+    screen.bullets("Assumed", facts["assumptions"])
     if "out" in facts:
-        console.print(plain(f"\nWrote {facts['out']}"))
+        screen.line(f"\nWrote {facts['out']}")
 
 
-def _print_totals(console: Console, facts: dict[str, Any]) -> None:
+def _print_totals(screen: Screen, facts: dict[str, Any]) -> None:
     keys = ["switches", "cables", "transceivers", "dollars", "watts"]
     costs = {"rail-only" if "saved" in facts else "in all": facts["cost"]}
     if saved := facts.get("saved"):
@@ -86,6 +83,6 @@ def _print_totals(console: Console, facts: dict[str, Any]) -> None:
     rows = [[name, *(f"{cost[key]:,.0f}" for key in keys)] for name, cost in costs.items()]
     if saved:
         rows.append(["saved", *(f"{saved[key]:.1%}" if key in saved else "" for key in keys)])
-    print_table(console, ["", *keys], rows)
+    screen.table(["", *keys], rows)
     if "saved" in facts and not saved:
-        console.print(plain("\nThese switches cannot build a rail-optimized fabric to compare."))
+        screen.line("\nThese switches cannot build a rail-optimized fabric to compare.")

@@ -2,42 +2,40 @@
 
 from collections.abc import Sequence
 
-from rich.console import Console
-
 from placer.errors import counted
 from placer.report import comparison_words as words
 from placer.report.comparison_verdict import Contender, caveats, trade_offs, verdict
 from placer.report.figures import gigabytes, job_title
 from placer.report.plan_words import time_name
-from placer.report.screens.terminal import plain, print_list, print_table
+from placer.report.screens.terminal import Screen
 from placer.studies.comparison import Comparison, bytes_per_tier, mean_hops, on_rail_share
 from placer.units import duration
 
 _NONE = "-"
 
 
-def print_comparison(console: Console, comparison: Comparison, details: bool) -> None:
-    console.print(plain(job_title(comparison.workload), "bold"))
+def print_comparison(screen: Screen, comparison: Comparison, details: bool) -> None:
+    screen.heading(job_title(comparison.workload))
     names = words.contenders_of(comparison)
     if contenders := list(names):
         sentences = verdict(contenders) + words.dropped_out(comparison) + caveats(contenders)
-        print_list(console, "Verdict", sentences)
-        _print_times(console, names, details)
-        _print_traffic(console, contenders)
-        _print_hardware(console, names)
-    print_list(console, "Not planned", words.reasons(comparison))
-    print_list(console, "Rules relaxed by your flags", words.relaxed_rules(contenders))
+        screen.bullets("Verdict", sentences)
+        _print_times(screen, names, details)
+        _print_traffic(screen, contenders)
+        _print_hardware(screen, names)
+    screen.bullets("Not planned", words.reasons(comparison))
+    screen.bullets("Rules relaxed by your flags", words.relaxed_rules(contenders))
     if len(contenders) > 1:
-        print_list(console, words.trade_offs_title(contenders), trade_offs(contenders))
+        screen.bullets(words.trade_offs_title(contenders), trade_offs(contenders))
     if contenders:
         shared, own = words.assumptions(comparison, names)
         if own and not details:
             more = counted(len(own), "more assumption")
             own = [f"--details and --json list {more} of single fabrics."]
-        print_list(console, "Assumed", shared + own)
+        screen.bullets("Assumed", shared + own)
 
 
-def _print_times(console: Console, names: dict[Contender, str], details: bool) -> None:
+def _print_times(screen: Screen, names: dict[Contender, str], details: bool) -> None:
     rows = []
     for each, name in names.items():
         baselines = words.baselines_by_time(each)
@@ -47,13 +45,12 @@ def _print_times(console: Console, names: dict[Contender, str], details: bool) -
             rows.append([*([""] * len(first) if at else first), duration(score.seconds), baseline])
     time = time_name(next(iter(names)).plan.score).replace(" ", "\n")
     titles = ["predicted", "routing,\nQPs", time, "ECMP\nslowdown"]
-    console.print()
-    print_table(
-        console, [*titles, "baselines" if details else "without\nplacer", ""], rows, words=(0, 1, 5)
+    screen.table(
+        [*titles, "baselines" if details else "without\nplacer", ""], rows, words=(0, 1, 5)
     )
 
 
-def _print_traffic(console: Console, contenders: Sequence[Contender]) -> None:
+def _print_traffic(screen: Screen, contenders: Sequence[Contender]) -> None:
     sizes = [bytes_per_tier(each.plan.score) for each in contenders]
     tiers = list(dict.fromkeys(tier for size in sizes for tier in size))
     rows = []
@@ -67,23 +64,15 @@ def _print_traffic(console: Console, contenders: Sequence[Contender]) -> None:
                 _NONE if hops is None else f"{hops:.2f}",
             ]
         )
-    console.print()
-    print_table(console, ["GB by top tier", *tiers, "on rail", "hops"], rows)
+    screen.table(["GB by top tier", *tiers, "on rail", "hops"], rows)
 
 
-def _print_hardware(console: Console, names: dict[Contender, str]) -> None:
-    rows = {
-        name: [
-            name,
-            *(
-                f"{x:,}"
-                for x in (each.fabric.free.size, each.cost.switches, each.cost.transceivers)
-            ),
-            f"{each.cost.dollars / 1e6:,.2f}",
-            *(f"{x:,.0f}" for x in (each.cost.watts / 1e3, each.dollars, each.watts)),
-        ]
-        for each, name in names.items()
-    }
+def _print_hardware(screen: Screen, names: dict[Contender, str]) -> None:
+    rows = {}
+    for each, name in names.items():
+        cost = each.cost
+        counts = (f"{x:,}" for x in (each.fabric.free.size, cost.switches, cost.transceivers))
+        figures = (f"{x:,.0f}" for x in (cost.watts / 1e3, each.dollars, each.watts))
+        rows[name] = [name, *counts, f"{cost.dollars / 1e6:,.2f}", *figures]
     titles = ["GPUs", "switches", "trans-\nceivers", "$M", "kW", "$ per\nGPU", "W per\nGPU"]
-    console.print()
-    print_table(console, ["whole network", *titles], rows.values())
+    screen.table(["whole network", *titles], rows.values())

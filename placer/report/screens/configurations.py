@@ -2,10 +2,8 @@
 
 import shlex
 
-from rich.console import Console
-
 from placer.errors import InputError, counted
-from placer.report.screens.terminal import plain, print_list, print_table
+from placer.report.screens.terminal import Screen
 from placer.studies.search_results import Configuration, SearchResult
 from placer.units import significant
 from placer.workload.parallelism import DEFAULT_ORDER
@@ -21,42 +19,42 @@ _REASONS = {
 _FRAMEWORKS = {"megatron": "Megatron-LM", "torchtitan": "torchtitan"}
 
 
-def print_search(console: Console, found: SearchResult, shown: int = 1) -> None:
-    """With the commands for row number `shown`."""
+def print_search(screen: Screen, found: SearchResult, shown: int) -> None:
+    """Print the configurations, and the commands for row number `shown`."""
     listed = found.configurations
     if not 1 <= shown <= len(listed):
         raise InputError(f"--show is {shown}, but the list has {counted(len(listed), 'row')}.")
     job, fabric = listed[0].job, listed[0].fabric
     gpus = counted(job.parallelism.world, f"{fabric.gpu.name.upper()} GPU")
     batch = f"{counted(job.global_batch, 'sequence')} of {job.seq_len:,} tokens per step"
-    console.print(plain(f"{job.model.name} on {gpus} of {fabric.name}", "bold"))
-    console.print(plain(f"Predicted after placement, for {batch}\n"))
-    _print_rows(console, listed)
+    screen.heading(f"{job.model.name} on {gpus} of {fabric.name}")
+    screen.line(f"Predicted after placement, for {batch}")
+    _print_rows(screen, listed)
     reasons = [f"{x.count:,} {_REASONS[x.reason]}. Example: {x.example}" for x in found.ruled_out]
-    print_list(console, "Ruled out", reasons)
-    print_list(console, "Assumed", found.assumptions)
+    screen.bullets("Ruled out", reasons)
+    screen.bullets("Assumed", found.assumptions)
 
-    others = " (--show N for another)" * (len(listed) > 1)
-    console.print(plain(f"\nPlan row {shown}{others}", "bold"))
-    console.print(plain(found.plan_command(listed[shown - 1])), soft_wrap=True)
+    others = " (--show N for another)" if len(listed) > 1 else ""
+    screen.heading(f"\nPlan row {shown}{others}")
+    screen.line(found.plan_command(listed[shown - 1]), wrap=False)
     for name, flags in listed[shown - 1].frameworks.items():
-        console.print(plain(f"\nFlags for {_FRAMEWORKS[name]}", "bold"))
+        screen.heading(f"\nFlags for {_FRAMEWORKS[name]}")
         for variable, value in flags.variables.items():
-            console.print(plain(f"export {variable}={value}"))
+            screen.line(f"export {variable}={value}")
         if flags.words:
-            console.print(plain(shlex.join(flags.words)), soft_wrap=True)
+            screen.line(shlex.join(flags.words), wrap=False)
         if flags.note:
-            console.print(plain(flags.note))
+            screen.line(flags.note)
 
 
-def _print_rows(console: Console, listed: tuple[Configuration, ...]) -> None:
+def _print_rows(screen: Screen, listed: tuple[Configuration, ...]) -> None:
     rows = [_cells(number, each) for number, each in enumerate(listed, 1)]
     # A setting that is as usual in every row needs no column.
     usual = {"cp": "1", "vpp": "1", "mb": "1", "ZeRO": "1", "re-\ncomp.": "none"}
     titles = [title for title in rows[0] if any(row[title] != usual.get(title) for row in rows)]
-    print_table(console, titles, ([row[x] for x in titles] for row in rows), stress_first=True)
+    screen.table(titles, ([row[x] for x in titles] for row in rows), stress_first=True)
     if orders := {each.job.parallelism.order for each in listed} - {DEFAULT_ORDER}:
-        console.print(plain(f"* In the rank order {orders.pop()}."))
+        screen.line(f"* In the rank order {orders.pop()}.")
 
 
 def _cells(number: int, each: Configuration) -> dict[str, str]:
@@ -64,7 +62,7 @@ def _cells(number: int, each: Configuration) -> dict[str, str]:
     axes = ["tp", "cp", "pp", "vpp", *(["ep", "etp"] if job.model.experts else ["dp"])]
     rate = figures.tokens_per_second or 0
     return {
-        "": f"{number}{'*' * (degrees.order != DEFAULT_ORDER)}",
+        "": str(number) if degrees.order == DEFAULT_ORDER else f"{number}*",
         **{axis: str(getattr(degrees, axis)) for axis in axes},
         "mb": str(job.micro_batch),
         "ZeRO": str(job.zero),

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable
 
-from rich.console import Console
-
-from placer.report.screens.terminal import print_table
+from placer.report.screens.terminal import Screen
 from placer.workload.model.shape import Model
 
 
-def print_models(console: Console, models: Iterable[Model]) -> None:
+def print_models(screen: Screen, models: Iterable[Model]) -> None:
     rows = [
         [
             model.name,
@@ -22,4 +20,4 @@ def print_models(console: Console, models: Iterable[Model]) -> None:
         for model in models
     ]
     titles = ["model", "parameters", "active", "layers", "hidden", "experts", "tokens"]
-    print_table(console, titles, rows)
+    screen.table(titles, rows, gap=False)

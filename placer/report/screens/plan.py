@@ -4,9 +4,8 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from rich.console import Console
-
 from placer.errors import counted
+from placer.fabric.state.damage import damage_notes
 from placer.fabric.state.hostlist import compress
 from placer.launch.files import launch_command
 from placer.launch.made_up import MADE_UP, real_fabric
@@ -14,20 +13,10 @@ from placer.planning.causes import WARNING
 from placer.planning.plan import Plan
 from placer.planning.results import Evaluation, Repair, Verdict
 from placer.planning.saved.plan_file import NAME, replaced_by
-from placer.report.fault_text import other_assumptions
+from placer.report import fault_text
+from placer.report import plan_words as words
 from placer.report.figures import gigabytes, shortened
-from placer.report.plan_words import (
-    certificate,
-    early_end,
-    hosts_heading,
-    job_heading,
-    own_name,
-    replaced_plan,
-    replacements,
-    risks,
-)
-from placer.report.screens.faults import print_trouble
-from placer.report.screens.terminal import plain, print_labelled, print_list, print_table
+from placer.report.screens.terminal import Screen
 from placer.report.verdict_words import further_warnings, verdict_notes
 from placer.score.records import Score
 from placer.solve.baselines.comparison import broken_rule_note
@@ -38,36 +27,39 @@ _BREAKS_RULE = " *"
 
 
 def print_plan(
-    console: Console, plan: Plan, paths: list[Path], details: bool, job_flags: Sequence[str] = ()
+    screen: Screen, plan: Plan, paths: list[Path], details: bool, job_flags: Sequence[str] = ()
 ) -> None:
-    """`job_flags` describe the job, for planning it again on a real cluster."""
+    """Print a new plan. `job_flags` describe the job, for planning it again on a real cluster."""
     verdict, folder = plan.verdict, paths[0].parent
     assert verdict, "a new plan has one"
-    _print_heading(console, plan)
-    console.print(plain(verdict.sentence, "bold"))
+    _print_heading(screen, plan)
+    screen.heading(f"\n{verdict.sentence}")
     notes = list(verdict_notes(plan, verdict).items())
     notes += [("Warning", x.removeprefix(WARNING)) for x in further_warnings(plan, verdict)]
-    notes += [("Search", sentence) for sentence in early_end(plan)]
-    notes += [("Spares", shortened(compress(plan.spares)))] * bool(plan.spares)
-    print_labelled(console, notes)
+    notes += [("Search", sentence) for sentence in words.early_end(plan)]
+    if plan.spares:
+        notes.append(("Spares", shortened(compress(plan.spares))))
+    screen.labelled(notes)
     if plan.repair:
-        _print_repair(console, plan.repair)
-    print_trouble(console, plan)
-    print_list(console, "Rules relaxed by your flags", plan.violations)
+        _print_repair(screen, plan.repair)
+    _print_failures_and_tenants(screen, plan)
+    screen.bullets("Rules relaxed by your flags", plan.violations)
     if details:
-        _print_evidence(console, plan)
+        _print_evidence(screen, plan)
     hint = "" if details else "; --details shows the evidence"
-    console.print(plain(f"\nWrote {len(paths)} files to {folder}/{hint}."), soft_wrap=True)
+    screen.line(f"\nWrote {len(paths)} files to {folder}/{hint}.", wrap=False)
     if replaced := replaced_by(paths):
-        console.print(plain(replaced_plan(replaced)))
-    why, command = _next(plan, verdict, folder, job_flags)
+        screen.line(words.replaced_plan(replaced))
+    why, command = _next_step(plan, verdict, folder, job_flags)
     if why:
-        console.print(plain(why))
-    console.print(plain(f"Next: {command}", "bold"), soft_wrap=True)
+        screen.line(why)
+    screen.heading(f"Next: {command}", wrap=False)
 
 
-def _next(plan: Plan, verdict: Verdict, folder: Path, job_flags: Sequence[str]) -> tuple[str, str]:
-    """A sentence, if the step needs one, and the command."""
+def _next_step(
+    plan: Plan, verdict: Verdict, folder: Path, job_flags: Sequence[str]
+) -> tuple[str, str]:
+    """Return what to do next: a sentence if one is needed, and the command."""
     job = plan.launchable(folder)
     afresh = f"placer plan --from {shlex.quote(str(folder / NAME))}"
     launch = launch_command(job, folder)
@@ -84,58 +76,66 @@ def _next(plan: Plan, verdict: Verdict, folder: Path, job_flags: Sequence[str]) 
     return "", launch if verdict.use_plan else f"launch as you do now. (The plan's own: {launch})"
 
 
-def _print_evidence(console: Console, plan: Plan) -> None:
-    console.print()
-    _print_scores(console, {own_name(plan): plan.score, **_marked_baselines(plan)})
-    console.print()
-    for sentence in (*certificate(plan), *risks(plan.score)):
-        console.print(plain(sentence))
-    _print_details(console, plan.score)
-    print_list(
-        console, "Assumed", [x for x in other_assumptions(plan) if not x.startswith(WARNING)]
+def _print_evidence(screen: Screen, plan: Plan) -> None:
+    _print_scores(screen, {words.own_name(plan): plan.score, **_marked_baselines(plan)})
+    screen.line()
+    for sentence in (*words.certificate(plan), *words.risks(plan.score)):
+        screen.line(sentence)
+    _print_details(screen, plan.score)
+    screen.bullets(
+        "Assumed", [x for x in fault_text.other_assumptions(plan) if not x.startswith(WARNING)]
     )
 
 
-def print_evaluation(console: Console, evaluation: Evaluation, label: str, stops: bool) -> None:
-    _print_heading(console, evaluation)
-    if stops:
+def print_evaluation(screen: Screen, evaluation: Evaluation) -> None:
+    _print_heading(screen, evaluation)
+    if evaluation.stops_job:
         sentence = "The job stops: some of its traffic has no route, so it has no step time."
-        console.print(plain(sentence, "bold"))
+        screen.heading(f"\n{sentence}")
         if evaluation.baselines:
-            console.print()
-            _print_scores(console, _marked_baselines(evaluation), stress_first=False)
+            _print_scores(screen, _marked_baselines(evaluation), stress_first=False)
     else:
-        _print_scores(console, {label: evaluation.score, **_marked_baselines(evaluation)})
-        console.print()
+        _print_scores(screen, {"yours": evaluation.score, **_marked_baselines(evaluation)})
+        screen.line()
         verdict = [] if evaluation.violations else ["Every hard rule holds."]
-        for sentence in (*verdict, *risks(evaluation.score)):
-            console.print(plain(sentence))
-        _print_details(console, evaluation.score)
-    print_trouble(console, evaluation)
-    print_list(console, "Assumed", other_assumptions(evaluation))
-    print_list(console, "Broken rules", evaluation.violations)
+        for sentence in (*verdict, *words.risks(evaluation.score)):
+            screen.line(sentence)
+        _print_details(screen, evaluation.score)
+    _print_failures_and_tenants(screen, evaluation)
+    screen.bullets("Assumed", fault_text.other_assumptions(evaluation))
+    screen.bullets("Broken rules", evaluation.violations)
 
 
-def _print_repair(console: Console, repair: Repair) -> None:
+def _print_failures_and_tenants(screen: Screen, result: Evaluation) -> None:
+    screen.bullets("Failures", damage_notes(result.placement.fabric))
+    screen.bullets("Background", fault_text.background(result))
+    if rows := fault_text.failure_rows(result):
+        titles = ["worst single\nfailure", "--fail", "ranks\ncut off", "wire\ntime", "step\ntime"]
+        screen.table(titles[: len(rows[0])], rows, words=(0, 1))
+        for sentence in fault_text.failure_remarks(result):
+            screen.line(sentence)
+
+
+def _print_repair(screen: Screen, repair: Repair) -> None:
     moved = repair.healthy_ranks_moved
     ranks = counted(moved, "healthy rank") if moved else "no healthy rank"
-    print_list(console, f"Replaced, moving {ranks}", replacements(repair))
+    screen.bullets(f"Replaced, moving {ranks}", words.replacements(repair))
 
 
-def _print_heading(console: Console, result: Evaluation) -> None:
-    console.print(plain(job_heading(result), "bold"))
-    console.print(plain(f"{hosts_heading(result)}\n"))
+def _print_heading(screen: Screen, result: Evaluation) -> None:
+    screen.heading(words.job_heading(result))
+    screen.line(words.hosts_heading(result))
 
 
 def _marked_baselines(result: Evaluation) -> dict[str, Score]:
-    """A baseline that breaks a hard rule may look better than any valid placement could."""
+    """Star the baselines that break a hard rule, since they may beat any valid placement."""
     return {
         name + (_BREAKS_RULE if broken_rule_note(name) in result.assumptions else ""): score
         for name, score in result.baselines.items()
     }
 
 
-def _print_scores(console: Console, scores: dict[str, Score], stress_first: bool = True) -> None:
+def _print_scores(screen: Screen, scores: dict[str, Score], stress_first: bool = True) -> None:
     has_steps = any(score.step_seconds is not None for score in scores.values())
     titles = [
         "predicted\nper step",
@@ -145,40 +145,29 @@ def _print_scores(console: Console, scores: dict[str, Score], stress_first: bool
         "ECMP slowdown\nmean    p99",
     ]
     rows = [_row(name, score, has_steps) for name, score in scores.items()]
-    print_table(
-        console,
-        [*titles, "wire\ntime", *["step\ntime"] * has_steps],
-        rows,
-        stress_first=stress_first,
-    )
+    titles += ["wire\ntime", "step\ntime"] if has_steps else ["wire\ntime"]
+    screen.table(titles, rows, stress_first=stress_first)
     if any(name.endswith(_BREAKS_RULE) for name in scores):
-        console.print(plain("* breaks a hard rule"))
+        screen.line("* breaks a hard rule")
 
 
 def _row(name: str, score: Score, has_steps: bool) -> list[str]:
     sizes = score.tier_bytes, score.cross_spine_bytes, score.cross_rail_bytes
     step = "stops" if score.step_seconds is None else duration(score.step_seconds)
     slowdown = f"{score.ecmp.slowdown_mean:.2f} {score.ecmp.slowdown_p99:6.2f}"
-    return [
-        name,
-        *map(gigabytes, sizes),
-        slowdown,
-        duration(score.comm_seconds),
-        *[step] * has_steps,
-    ]
+    row = [name, *map(gigabytes, sizes), slowdown, duration(score.comm_seconds)]
+    return [*row, step] if has_steps else row
 
 
-def _print_details(console: Console, score: Score) -> None:
+def _print_details(screen: Screen, score: Score) -> None:
     tiers = score.bytes_by_tier
     kinds = [kind for kind in KINDS if any(sizes[kind] for sizes in tiers.values())]
     if kinds:
-        console.print()
         rows = [
             [tier, *(gigabytes(sizes[kind]) for kind in kinds)] for tier, sizes in tiers.items()
         ]
-        print_table(console, ["GB by top tier", *kinds], rows)
+        screen.table(["GB by top tier", *kinds], rows)
     if score.busiest_links:
-        console.print()
         rows = [
             [
                 f"{x.src} > {x.dst}",
@@ -189,7 +178,7 @@ def _print_details(console: Console, score: Score) -> None:
             ]
             for x in score.busiest_links
         ]
-        print_table(console, ["busiest links", "phase", "cables", "GB", "time"], rows, words=(0, 1))
+        screen.table(["busiest links", "phase", "cables", "GB", "time"], rows, words=(0, 1))
     if score.step_breakdown:
         parts = [f"{name} {duration(time)}" for name, time in score.step_breakdown.items() if time]
-        console.print(plain(f"\nStep, less what overlap hides: {', '.join(parts)}."))
+        screen.line(f"\nStep, less what overlap hides: {', '.join(parts)}.")

@@ -2,30 +2,28 @@
 
 from pathlib import Path
 
-from rich.console import Console
-
 from placer.errors import counted
 from placer.planning.queue.joint_results import JointPlan
 from placer.planning.saved.plan_file import replaced_by
 from placer.report.figures import UNSEEN, degrees_in_words, gigabytes, shortened
 from placer.report.plan_words import joint_heading, replaced_plan, waiting
-from placer.report.screens.terminal import plain, print_list, print_table
+from placer.report.screens.terminal import Screen
 from placer.solve import step_change
 from placer.units import duration
 
 
-def print_joint_plan(console: Console, joint: JointPlan, written: dict[str, list[Path]]) -> None:
+def print_joint_plan(screen: Screen, joint: JointPlan, written: dict[str, list[Path]]) -> None:
     plans, fabric = joint.plans, joint.fabric
     gpus = sum(plan.placement.ranks for plan in plans.values())
-    console.print(plain(joint_heading(joint), "bold"))
-    console.print(plain(f"{fabric.name}: uses {gpus:,} of {int(fabric.free.sum()):,} free GPUs\n"))
+    screen.heading(joint_heading(joint))
+    screen.line(f"{fabric.name}: uses {gpus:,} of {int(fabric.free.sum()):,} free GPUs")
     rows = [
         [
             shortened(name, 24),
             f"{plan.placement.ranks:,}",
             f"{len(plan.placement.slots):,}",
             gigabytes(plan.score.tier_bytes),
-            duration(plan.score.seconds) + "*" * (plan.score.step_seconds is None),
+            duration(plan.score.seconds) + ("*" if plan.score.step_seconds is None else ""),
             duration(joint.one_by_one[name].seconds) if name in joint.one_by_one else "waits",
         ]
         for name, plan in plans.items()
@@ -38,28 +36,28 @@ def print_joint_plan(console: Console, joint: JointPlan, written: dict[str, list
         "step\ntime",
         "if placed\none by one",
     ]
-    print_table(console, titles, rows)
+    screen.table(titles, rows)
     if any(plan.score.step_seconds is None for plan in plans.values()):
-        console.print(plain("* wire time: the job gives no compute time"))
+        screen.line("* wire time: the job gives no compute time")
     if len(plans) > 1:
-        console.print(plain(f"\n{_verdict(joint)}"))
+        screen.line(f"\n{_verdict(joint)}")
     if joint.interrupted:
-        console.print(plain("The search was interrupted; these are the best plans it had found."))
+        screen.line("The search was interrupted; these are the best plans it had found.")
     jobs = (
         f"{name} ({degrees_in_words(plan.workload)}): {plan.verdict.sentence}"
         for name, plan in plans.items()
         if plan.verdict
     )
-    print_list(console, "Jobs", jobs)
-    print_list(console, "Waiting, lowest priority first", waiting(joint))
+    screen.bullets("Jobs", jobs)
+    screen.bullets("Waiting, lowest priority first", waiting(joint))
     relaxed = (f"{name}: {rule}" for name, plan in plans.items() for rule in plan.violations)
-    print_list(console, "Rules relaxed by your flags", relaxed)
-    print_list(console, "Assumed (each plan.json has the rest)", joint.assumptions)
-    console.print(plain(f"\nWrote {counted(len(plans), 'plan')}", "bold"))
+    screen.bullets("Rules relaxed by your flags", relaxed)
+    screen.bullets("Assumed (each plan.json has the rest)", joint.assumptions)
+    screen.heading(f"\nWrote {counted(len(plans), 'plan')}")
     for paths in written.values():
-        console.print(plain(f"{paths[0].parent}/"), soft_wrap=True)
+        screen.line(f"{paths[0].parent}/", wrap=False)
         if replaced := replaced_by(paths):
-            console.print(plain(replaced_plan(replaced)))
+            screen.line(replaced_plan(replaced))
 
 
 def _verdict(joint: JointPlan) -> str:

@@ -1,58 +1,54 @@
 """The screen that `replay` prints."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-
-from rich.console import Console
 
 from placer.replay.as_run import AsRun
 from placer.replay.metrics import Metrics
 from placer.replay.results import Replay
 from placer.report import replay_words as words
-from placer.report.screens.terminal import plain, print_list, print_table
+from placer.report.screens.terminal import Screen
 
 
-def print_replay(console: Console, replay: Replay, paths: Sequence[Path]) -> None:
-    _print_verdict(console, replay)
+def print_replay(screen: Screen, replay: Replay, paths: Sequence[Path]) -> None:
+    _print_verdict(screen, replay)
     jobs, cluster = words.headings(replay)
-    console.print(plain(f"\n{jobs}", "bold"))
-    console.print(plain(cluster))
-    _print_policies(console, replay.policies)
+    screen.heading(f"\n{jobs}")
+    screen.line(cluster)
+    _print_policies(screen, replay.policies)
     if replay.as_run and replay.as_run.jobs:
-        _print_as_run(console, replay.as_run)
+        _print_as_run(screen, replay.as_run)
     for title, items in words.remarks(replay).items():
-        print_list(console, title, items)
+        screen.bullets(title, items)
     if paths:
         names = ", ".join(path.name for path in paths)
-        console.print(plain(f"\nWrote {names} to {paths[0].parent}/"), soft_wrap=True)
+        screen.line(f"\nWrote {names} to {paths[0].parent}/", wrap=False)
 
 
-def _print_verdict(console: Console, replay: Replay) -> None:
-    console.print(plain(replay.judgement.decision, "bold"))
+def _print_verdict(screen: Screen, replay: Replay) -> None:
+    screen.heading(replay.judgement.decision)
     if reasons := words.reasons(replay):
-        console.print(plain(reasons))
+        screen.line(reasons)
     if rows := words.ranking_rows(replay):
-        console.print()
         times = ["completion\nmean", "against\nfirst", "mean wait\nby job", "\nby GPU"]
-        print_table(console, ["\nranked", *times, "GPU-h against\nfirst"], rows)
+        screen.table(["\nranked", *times, "GPU-h against\nfirst"], rows)
 
 
-def _print_policies(console: Console, policies: dict[str, Metrics]) -> None:
-    def table(cells: Callable[[Metrics], list[str]], *titles: str) -> None:
-        console.print()
-        print_table(console, titles, [[name, *cells(each)] for name, each in policies.items()])
+def _print_policies(screen: Screen, policies: dict[str, Metrics]) -> None:
+    times = "completion\nmean", "\np95", "queue\nmean", "\np95"
+    use = "utili-\nsation", "fragmented\nhosts", "\ngroups", "cross-\nspine"
+    counts = "preemptions", "migrations", "repairs"
+    titles = (
+        ["\npredicted", "jobs\ndone", *times, "useful\nGPU-h"],
+        ["", *use, "slowed by\nplacement", "slowed by\ncontention"],
+        ["", "quota\nfairness", *counts, "GPU-h lost,\nfailures too"],
+    )
+    for columns, rows in zip(titles, words.policy_tables(policies), strict=False):
+        screen.table(columns, rows)
 
-    times = ["completion\nmean", "\np95", "queue\nmean", "\np95"]
-    table(words.time_cells, "\npredicted", "jobs\ndone", *times, "useful\nGPU-h")
-    use = ["utili-\nsation", "fragmented\nhosts", "\ngroups", "cross-\nspine"]
-    table(words.use_cells, "", *use, "slowed by\nplacement", "slowed by\ncontention")
-    if words.has_events(policies):
-        counts = ["preemptions", "migrations", "repairs"]
-        table(words.event_cells, "", "quota\nfairness", *counts, "GPU-h lost,\nfailures too")
 
-
-def _print_as_run(console: Console, as_run: AsRun) -> None:
-    console.print(plain(f"\n{words.AS_RUN_TITLE}", "bold"))
+def _print_as_run(screen: Screen, as_run: AsRun) -> None:
+    screen.heading(f"\n{words.AS_RUN_TITLE}")
     pairs = ["spine GB\nas run", "\nplacer", "step time\nas run", "\nplacer"]
-    print_table(console, ["job", "GPUs", "leaf\ngroups", *pairs], words.as_run_rows(as_run))
-    console.print(plain(words.as_run_effect(as_run)))
+    screen.table(["job", "GPUs", "leaf\ngroups", *pairs], words.as_run_rows(as_run))
+    screen.line(words.as_run_effect(as_run))

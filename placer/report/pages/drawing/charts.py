@@ -33,14 +33,14 @@ class Bar(NamedTuple):
 
 
 def bar_chart(rows: Mapping[str, Sequence[Bar]], axis_title: str, summary: str) -> Markup:
-    """A row for each key, with a bar for each series."""
+    """Draw a row for each key, with a bar for each series."""
     return at_widths(lambda width: _bars(rows, axis_title, summary, width))
 
 
 def _bars(rows: Mapping[str, Sequence[Bar]], axis_title: str, summary: str, width: int) -> Element:
-    """A narrow chart has its names above the bars, and a wider one beside them."""
+    """Draw the bars, with their names above them in a narrow chart and else beside them."""
     names = [shortened(name, 28) for name in rows]
-    series, above = max(map(len, rows.values())), _NAME * (width == NARROW)
+    series, above = max(map(len, rows.values())), _NAME if width == NARROW else 0
     pitch = above + series * _BAR + _ROW_GAP
     left = 6 if above else max(map(len, names)) * LETTER + 12
     frame = Frame(left, 4, width - 70, 4 + pitch * len(rows))
@@ -59,15 +59,8 @@ def _bars(rows: Mapping[str, Sequence[Bar]], axis_title: str, summary: str, widt
             add(group, "rect", kind="bar", x=frame.left, y=y, width=end - frame.left, height=12)
             add(group, "text", bar.label, kind="tick", x=end + 5, y=y + 10)
             if bar.mark:
-                add(
-                    group,
-                    "rect",
-                    kind="ink",
-                    x=frame.x(axis, bar.mark) - 1,
-                    y=y,
-                    width=2,
-                    height=12,
-                )
+                x = frame.x(axis, bar.mark) - 1
+                add(group, "rect", kind="ink", x=x, y=y, width=2, height=12)
     return root
 
 
@@ -77,7 +70,7 @@ class Box(NamedTuple):
 
 
 def box_chart(columns: Mapping[str, Sequence[Box]], x_title: str, y: Axis, summary: str) -> Markup:
-    """The whisker spans all values, the box their middle half, and the dot is their mean."""
+    """Draw a box plot: whiskers span all values, boxes the middle half, and dots are means."""
     return at_widths(lambda width: _boxes(columns, x_title, y, *_framed(y, summary, width)))
 
 
@@ -107,35 +100,29 @@ def _boxes(
 def line_chart(
     xs: Floats, lines: Sequence[Floats], x: Axis, y: Axis, tips: Sequence[str], rule: float | None
 ) -> Markup:
-    """All lines share `xs`, and each of those has a tip. `rule` is an x to mark."""
-    return at_widths(lambda width: _lines(xs, lines, x, y, tips, rule, width))
+    """Draw lines over shared `xs`, with a tip at each x. `rule` is an x to mark."""
 
+    def draw(width: int) -> Element:
+        frame, root = _framed(y, f"{y.title}, against {x.title}", width)
+        frame.draw_x(root, x)
+        if rule is not None:
+            place = frame.x(x, rule)
+            add(root, "line", kind="rule", x1=place, x2=place, y1=frame.top, y2=frame.bottom)
+        places = [frame.x(x, value) for value in xs]
+        # The first series is drawn last, on top.
+        for at, values in reversed(list(enumerate(lines))):
+            known = zip(places, values, strict=True)
+            points = " ".join(f"{place:.1f},{frame.y(y, value):.1f}" for place, value in known)
+            add(root, "polyline", kind=f"line series-{at}", points=points)
+        strip, height = (places[-1] - places[0]) / max(len(places) - 1, 1), frame.bottom - frame.top
+        for place, tip in zip(places, tips, strict=True):
+            left = place - strip / 2
+            add(
+                root, "rect", kind="strip", x=left, y=frame.top, width=strip, height=height, tip=tip
+            )
+        return root
 
-def _lines(
-    xs: Floats,
-    lines: Sequence[Floats],
-    x: Axis,
-    y: Axis,
-    tips: Sequence[str],
-    rule: float | None,
-    width: int,
-) -> Element:
-    frame, root = _framed(y, f"{y.title}, against {x.title}", width)
-    frame.draw_x(root, x)
-    if rule is not None:
-        place = frame.x(x, rule)
-        add(root, "line", kind="rule", x1=place, x2=place, y1=frame.top, y2=frame.bottom)
-    places = [frame.x(x, value) for value in xs]
-    # The first series is drawn last, on top.
-    for at, values in reversed(list(enumerate(lines))):
-        known = zip(places, values, strict=True)
-        points = " ".join(f"{place:.1f},{frame.y(y, value):.1f}" for place, value in known)
-        add(root, "polyline", kind=f"line series-{at}", points=points)
-    strip, height = (places[-1] - places[0]) / max(len(places) - 1, 1), frame.bottom - frame.top
-    for place, tip in zip(places, tips, strict=True):
-        left = place - strip / 2
-        add(root, "rect", kind="strip", x=left, y=frame.top, width=strip, height=height, tip=tip)
-    return root
+    return at_widths(draw)
 
 
 def _framed(y: Axis, summary: str, width: int) -> tuple[Frame, Element]:

@@ -9,7 +9,7 @@ _RAMP = np.array([(65, 68, 135), (42, 120, 142), (34, 168, 132), (122, 209, 81),
 
 
 def ramp(count: int) -> list[str]:
-    """From dark to light."""
+    """Return colours that run from dark to light."""
     at, stops = np.linspace(0, 1, count), np.linspace(0, 1, len(_RAMP))
     channels = np.array([np.interp(at, stops, channel) for channel in _RAMP.T]).round()
     return ["#" + "".join(f"{int(part):02x}" for part in colour) for colour in channels.T]

@@ -60,14 +60,14 @@ def _scatter(points: Sequence[Point], x: Axis, y: Axis, summary: str, width: int
         names = [f"{each.number} {shortened(each.name, 40)}" for each in members]
         numbers = [str(each.number) for each in members]
         texts = some(names, 2), some(names, 1), some(numbers, 4), some(numbers, 1)
-        places = [(text, area) for text in texts for area in _around(cx, cy, text)]
+        places = [(text, area) for text in texts for area in _label_areas(cx, cy, text)]
         inside = [each for each in places if _is_inside(each[1], frame)] or places
-        others = [_about(*spot) for spot in spots if spot != (cx, cy)]
+        others = [_mark_area(*spot) for spot in spots if spot != (cx, cy)]
         clear = (each for each in inside if _is_clear(each[1], labels + others))
         text, area = next(clear, min(inside, key=lambda each: len(each[0])))
         labels.append(area)
         _draw_label(group, text, area, cx, cy)
-        kind = "point" + " hollow" * (not members[0].is_filled)
+        kind = "point" if members[0].is_filled else "point hollow"
         if members[0].is_square:
             add(group, "rect", kind=kind, x=cx - 5.5, y=cy - 5.5, width=11, height=11)
         else:
@@ -75,13 +75,13 @@ def _scatter(points: Sequence[Point], x: Axis, y: Axis, summary: str, width: int
     return root
 
 
-def _about(x: float, y: float) -> Area:
+def _mark_area(x: float, y: float) -> Area:
     reach = _RADIUS + 2
     return x - reach, y - reach, x + reach, y + reach
 
 
-def _around(x: float, y: float, text: str) -> list[Area]:
-    """Where a label might go, the nearest to its point first."""
+def _label_areas(x: float, y: float, text: str) -> list[Area]:
+    """List where a label might go, the nearest to its point first."""
     width = len(text) * LETTER
     return [
         (left, top, left + width, top + _LINE)
@@ -92,12 +92,12 @@ def _around(x: float, y: float, text: str) -> list[Area]:
 
 
 def _draw_label(group: Element, text: str, area: Area, x: float, y: float) -> None:
-    """A line ties it to its point, since other points may be as near."""
+    """Draw a label with a line to its point, since other points may be as near."""
     left, top, right, bottom = area
     near, middle = left if left > x else right, (top + bottom) / 2
     end = near - math.copysign(2, near - x)
     add(group, "line", kind="leader", x1=x, y1=y, x2=end, y2=middle)
-    add(group, "text", text, kind="halo" + " end" * (left < x), x=near, y=bottom - 3)
+    add(group, "text", text, kind="halo end" if left < x else "halo", x=near, y=bottom - 3)
 
 
 def _is_inside(area: Area, frame: Frame) -> bool:

@@ -17,13 +17,13 @@ _TICKS = 5
 
 
 def drawing(height: float, summary: str, width: float) -> Element:
-    """`summary` is what a screen reader says."""
+    """Start an SVG drawing. `summary` is what a screen reader says."""
     box = f"0 0 {width:g} {height:g}"
     return Element("svg", _attributes(viewBox=box, role="img", aria_label=summary))
 
 
 def add(parent: Element, tag: str, text: str | None = None, **values: float | str) -> Element:
-    """`kind` is the class, `tip` what hovering shows, and `_` in other names stands for `-`."""
+    """Add an element. `kind` is its class and `tip` its hover text; `_` in a name becomes `-`."""
     child = SubElement(parent, tag, _attributes(**values))
     child.text = text and printable(text)
     return child
@@ -34,7 +34,7 @@ def markup(root: Element) -> Markup:
 
 
 def at_widths(draw: Callable[[int], Element], widths: Sequence[int] = (NARROW, WIDTH)) -> Markup:
-    """A chart drawn once for each width, since shrinking one drawing would shrink its text."""
+    """Draw a chart once for each width, since shrinking one drawing would shrink its text."""
     chart = Element("div", {"class": "chart"})
     for width in widths:
         chart.append(root := draw(width))
@@ -54,7 +54,7 @@ def _attributes(**values: float | str) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Axis:
-    """`title` names the unit. The first and last ticks are the ends of the axis."""
+    """An axis that runs from its first tick to its last. `title` names the unit."""
 
     title: str
     ticks: Sequence[float]
@@ -62,7 +62,7 @@ class Axis:
     is_log: bool = False
 
     def share(self, value: float) -> float:
-        """How far along the axis a value lies, from 0 to 1."""
+        """Return how far along the axis a value lies, from 0 to 1."""
         low, high = self.ticks[0], self.ticks[-1]
         if self.is_log:
             return math.log(max(value, low) / low) / math.log(high / low)
@@ -70,7 +70,7 @@ class Axis:
 
 
 def linear_axis(title: str, low: float, high: float, least_step: float = 0) -> Axis:
-    """Round ticks that cover the range."""
+    """Return an axis whose round ticks cover the range."""
     high = high if high > low else low + 1
     rough = max((high - low) / _TICKS, least_step)
     power = 10.0 ** math.floor(math.log10(rough))
@@ -82,7 +82,7 @@ def linear_axis(title: str, low: float, high: float, least_step: float = 0) -> A
 
 
 def log_axis(title: str, low: float, high: float) -> Axis:
-    """Powers of ten that cover the range, with 2 and 5 between them if there are few."""
+    """Return an axis of powers of ten, with 2 and 5 between them if there are few."""
     first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
     factors = (1, 2, 5) if last - first <= 3 else (1,)
     ticks = [factor * 10.0**power for power in range(first - 1, last + 2) for factor in factors]
@@ -130,8 +130,5 @@ class Frame:
             y = self.y(axis, tick)
             add(root, "line", kind="grid", x1=self.left, x2=self.right, y1=y, y2=y)
             add(root, "text", label, kind="tick end", x=self.left - 6, y=y + 4)
-        self.title_y(root, axis.title)
-
-    def title_y(self, root: Element, title: str) -> None:
         turned = f"translate(12 {(self.top + self.bottom) / 2:g}) rotate(-90)"
-        add(root, "text", title, kind="axis middle", transform=turned)
+        add(root, "text", axis.title, kind="axis middle", transform=turned)

@@ -36,7 +36,7 @@ def span(first: int, last: int) -> str:
 
 
 def colourings(workload: Workload) -> list[Colouring]:
-    """Those that tell some ranks apart, and always the ranks' own order."""
+    """Return the colourings that tell some ranks apart, and lastly the one by rank."""
     if degrees := workload.parallelism:
         index = degrees.coordinates()
         found = [

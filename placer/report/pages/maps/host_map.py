@@ -33,8 +33,8 @@ def hostlist(fabric: Fabric, hosts: Iterable[int]) -> str:
     return printable(compress(fabric.hosts[host] for host in hosts))
 
 
-def fabric_facts(fabric: Fabric, layout: MapLayout) -> dict[str, Any]:
-    """What holds under any placement. Hosts are listed cell by cell."""
+def layout_facts(fabric: Fabric, layout: MapLayout) -> dict[str, Any]:
+    """Return what the page's script needs under any placement. Hosts are listed by cell."""
     levels = []
     for title, level in layout.levels.items():
         parts, of_cell = np.unique(layout.of_cell(title), return_inverse=True)
@@ -56,7 +56,7 @@ def host_map(
     colourings: Sequence[Colouring],
     marks: Mapping[str, Sequence[str]],
 ) -> HostMap:
-    """`marks` gives the hosts that are "spare" or "failed"."""
+    """Fill the cells with a placement. `marks` gives the hosts that are "spare" or "failed"."""
     placement, fabric = paths.placement, paths.placement.fabric
     cell_of_rank = layout.cell_of_host[placement.host]
     ranks = {cell: each for cell, each in enumerate(members_of(cell_of_rank)) if len(each)}
@@ -89,7 +89,7 @@ def host_map(
 
 
 def _cell(ranks: Ints, colourings: Sequence[Colouring], gpus: float, busy: float) -> Cell:
-    """The job fills a cell from the bottom and others from the top, by their shares of GPUs."""
+    """Fill a cell by shares of its GPUs: the job from the bottom, and others from the top."""
     if not len(ranks) and busy in (0, 1):
         return Cell("busy" if busy else "free", "", [])
     shades = [
@@ -107,7 +107,7 @@ def _commonest(values: Ints) -> int:
 
 
 def _slots(host_of_rank: Ints, layout: MapLayout) -> list[list[int]]:
-    """Hosts in launch order, as runs of the page's list: the first, how many, and ranks on each."""
+    """Encode the hosts in launch order as runs: the first, how many, and the ranks on each."""
     listed = np.concatenate(layout.hosts_of_cell)
     position = np.full(len(layout.cell_of_host), -1)
     position[listed] = np.arange(len(listed))
@@ -123,10 +123,10 @@ def _slots(host_of_rank: Ints, layout: MapLayout) -> list[list[int]]:
 
 
 def _ranks_in_words(ranks: Ints, colourings: Sequence[Colouring]) -> str:
-    """A line for the ranks, and one for their stages and groups."""
+    """Return a line for the ranks, and one for their stages and groups."""
     *groups, _ = colourings
     places = "; ".join(f"{each.title} {_runs(np.unique(each.value[ranks]))}" for each in groups)
-    return f"rank{'s' * (len(ranks) > 1)} {_runs(ranks)}\n{places}".strip()
+    return f"{'ranks' if len(ranks) > 1 else 'rank'} {_runs(ranks)}\n{places}".strip()
 
 
 def _runs(values: Ints) -> str:

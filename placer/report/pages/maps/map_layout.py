@@ -52,7 +52,7 @@ class MapLayout:
     rows: int  # of a block, at most
 
     def total(self, by_host: Ints) -> Floats:
-        """For each cell, over its hosts."""
+        """Sum a value over each cell's hosts."""
         shown = self.cell_of_host >= 0
         return sum_by(self.cell_of_host[shown], by_host[shown].astype(np.float64), 0)
 
@@ -64,7 +64,7 @@ class MapLayout:
 
 
 def lay_out(fabric: Fabric, used: Sequence[Sequence[int]]) -> MapLayout:
-    """`used` has the hosts of each map.
+    """Lay out the cells that several maps share. `used` has the hosts of each map.
 
     A large job gets several hosts to a cell, and loses a level that has too many parts.
     """
@@ -103,7 +103,7 @@ def lay_out(fabric: Fabric, used: Sequence[Sequence[int]]) -> MapLayout:
 
 
 def _blocks(by_name: Mapping[str, Level], hosts: int) -> Ints:
-    """Numbered pod by pod. The hosts of a leaf group that are in no rack share a block."""
+    """Number each host's block, pod by pod. A leaf group's hosts in no rack share a block."""
     block = np.zeros(hosts, dtype=np.int64)
     for of_host, names in reversed(list(by_name.values())):
         part = np.where(np.array(list(map(bool, names)))[of_host], of_host, len(names))
@@ -112,13 +112,13 @@ def _blocks(by_name: Mapping[str, Level], hosts: int) -> Ints:
 
 
 def _near(used: Sequence[Sequence[int]], block: Ints) -> Bools:
-    """For each map, the hosts of the blocks that it uses."""
+    """Mark, for each map, the hosts of the blocks that it uses."""
     stretch = block * len(block) + occurrence(block) // _STRETCH
     return np.array([np.isin(stretch, stretch[list(hosts)]) for hosts in used])
 
 
 def _widened(hosts: Bools, more: Bools) -> Bools:
-    """A few idle hosts are not worth hiding."""
+    """Return `more` if it adds only a few idle hosts, which are not worth hiding."""
     return hosts if np.count_nonzero(more & ~hosts) > _MOST_IDLE_HOSTS else more
 
 
@@ -128,7 +128,7 @@ def _columns(block: Block, rows: int, pitch: int) -> int:
 
 
 def _pitch(pods: Sequence[Pod], which: int, rows: int) -> int:
-    """The largest that keeps the map short. Where labels set its height, tiny cells gain little."""
+    """Return the largest cell size that keeps the map short, or nearly as short as can be."""
     shown = [x._replace(blocks=[y for y in x.blocks if y.is_in_map[which]]) for x in pods]
     heights = {pitch: _height(shown, rows, pitch) for pitch in _PITCHES}
     wanted = max(_WANTED_HEIGHT, 1.2 * min(heights.values()))
@@ -138,19 +138,19 @@ def _pitch(pods: Sequence[Pod], which: int, rows: int) -> int:
 def _height(pods: Sequence[Pod], rows: int, pitch: int) -> float:
     def block_size(block: Block) -> Size:
         columns = _columns(block, rows, pitch)
-        height = -(-len(block.cells) // columns) * pitch + _LABEL * bool(block.name)
+        height = -(-len(block.cells) // columns) * pitch + (_LABEL if block.name else 0)
         return max(columns * pitch, len(block.name) * LETTER), height
 
     def pod_size(pod: Pod) -> Size:
         width, height = _flow([block_size(block) for block in pod.blocks], WIDTH - 2 * _PADDING)
-        title = (len(pod.name) + _REMARK * bool(len(pod.left_out))) * LETTER
+        title = (len(pod.name) + (_REMARK if len(pod.left_out) else 0)) * LETTER
         return max(width, title) + 2 * _PADDING, height + _LABEL + _PADDING
 
     return _flow([pod_size(pod) for pod in pods if pod.blocks], WIDTH)[1]
 
 
 def _flow(sizes: Sequence[Size], room: float) -> Size:
-    """The size of boxes that are set like words in lines."""
+    """Return the size of boxes that are set like words in lines."""
     x = y = right = bottom = 0.0
     for width, height in sizes:
         if x and x + width > room:

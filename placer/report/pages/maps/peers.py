@@ -11,7 +11,7 @@ from placer.workload.traffic.matrix import KINDS, Traffic
 
 
 class Peers(NamedTuple):
-    """Cells share what they have in common: the cells of an EP group have one circle."""
+    """Each cell's peers and loads. Equal ones are stored once, as for the cells of an EP group."""
 
     # A circle is a cell and its peers in one kind of traffic: first cell, count, first, count...
     circles: list[tuple[int, ...]]
@@ -22,9 +22,10 @@ class Peers(NamedTuple):
 
 
 def find_peers(traffic: Traffic, cell_of_rank: Ints, parts: Sequence[Ints]) -> Peers:
-    """`parts` labels the cells at each level, the smallest parts first.
+    """Find the cells that each cell exchanges traffic with, and how much at each distance.
 
-    The distance between two cells is the first level at which they share a part.
+    `parts` labels the cells at each level, the smallest parts first. The distance between two
+    cells is the first level at which they share a part.
     """
     cells, kinds, distances = int(cell_of_rank.max()) + 1, len(KINDS), len(parts) + 1
     src, dst = cell_of_rank[traffic.src], cell_of_rank[traffic.dst]

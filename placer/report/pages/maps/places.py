@@ -18,14 +18,14 @@ _LONGEST_NAME = 40
 
 
 class Level(NamedTuple):
-    """One way to part the hosts."""
+    """One way to divide the hosts, such as into racks."""
 
     of_host: Ints
     names: list[str]  # of each part; empty for a host that is in no rack
 
 
 def levels(fabric: Fabric) -> dict[str, Level]:
-    """Those that the fabric has, the smallest parts first. A rack is an NVLink domain."""
+    """Return the levels that the fabric has, the smallest first. A rack is an NVLink domain."""
     switches, groups = fabric.switches, fabric.host_groups
     found = {RACK: _racks(fabric)} if fabric.domain_gpus > fabric.gpus_per_host else {}
 
@@ -52,7 +52,7 @@ def _racks(fabric: Fabric) -> Level:
 
 
 def _own_leaves(fabric: Fabric, part_of_host: Ints) -> list[list[int]]:
-    """A leaf goes with most of its NICs, so that one odd cable does not rename a part."""
+    """List each part's leaves. A leaf goes with most of its NICs, whatever one odd cable does."""
     parts = int(part_of_host.max()) + 1
     pairs, nics = np.unique(fabric.nic_leaf * parts + part_of_host[:, None], return_counts=True)
     leaf, part = np.divmod(pairs[np.argsort(-nics, kind="stable")], parts)
@@ -61,7 +61,7 @@ def _own_leaves(fabric: Fabric, part_of_host: Ints) -> list[list[int]]:
 
 
 def _joint_name(switches: Iterable[str]) -> str:
-    """Switches that differ only in their rail share a name; others make a hostlist."""
+    """Name some switches as a hostlist. Those that differ only in their rail share a name."""
     names = set(switches)
     if len(names) > 1:
         names = {_RAIL.sub("", name) for name in names}
@@ -69,5 +69,5 @@ def _joint_name(switches: Iterable[str]) -> str:
 
 
 def _label(name: str) -> str:
-    """Long names are mostly paths, which differ at their ends."""
+    """Shorten a name from its start: long ones are mostly paths, which differ at their ends."""
     return printable(name if len(name) <= _LONGEST_NAME else "..." + name[3 - _LONGEST_NAME :])

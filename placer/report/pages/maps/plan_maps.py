@@ -11,7 +11,7 @@ from placer.planning.plan import Plan
 from placer.report import plan_words as words
 from placer.report.figures import shortened
 from placer.report.pages.maps.colourings import colourings
-from placer.report.pages.maps.host_map import fabric_facts, host_map, hostlist
+from placer.report.pages.maps.host_map import host_map, hostlist, layout_facts
 from placer.report.pages.maps.map_layout import MapLayout, lay_out
 from placer.report.pages.maps.places import POD
 from placer.score.links.paths import Paths
@@ -39,13 +39,13 @@ def maps_section(plan: Plan, paths: Mapping[str, Paths]) -> dict[str, Any]:
         "cells": {name: each.cells for name, each in drawn.items()},
         "differ": not all(all(x.is_in_map) for pod in layout.pods for x in pod.blocks),
         "left_out": _left_out(fabric, layout),
-        "facts": fabric_facts(fabric, layout)
+        "facts": layout_facts(fabric, layout)
         | {"maps": [{"name": name, **each.facts} for name, each in drawn.items()]},
     }
 
 
 def _left_out(fabric: Fabric, layout: MapLayout) -> dict[str, Any] | None:
-    """A sentence, and a table with a row for each pod."""
+    """Describe the hosts that no map shows, in a sentence and a table by pod."""
     pods = [pod for pod in layout.pods if len(pod.left_out)]
     if not pods:
         return None
@@ -61,12 +61,11 @@ def _left_out(fabric: Fabric, layout: MapLayout) -> dict[str, Any] | None:
         ]
         for pod in pods
     ]
-    first = int(POD not in layout.levels)
+    first = 0 if POD in layout.levels else 1
     return {
         "summary": f"Left out: {hidden.sum():,} of {counted(len(hidden), 'host')} "
         f"({is_free[hidden].sum():,} free), where no rank runs"
-        + f", among them {counted(whole, 'whole pod')}"
-        * bool(whole),
+        + (f", among them {counted(whole, 'whole pod')}" if whole else ""),
         "titles": ["pod", "hosts", "left out", "free"][first:],
         "rows": [row[first:] for row in rows],
         "words": 2 - first,
