@@ -1,4 +1,4 @@
-"""Checks the published directions at full size, and prints the tables of docs/published.md.
+"""Checks the published directions at full size. docs/concepts/evidence.md sums them up.
 
 Run it as `python -m benchmarks.fabrics`. It exits with 1 if a direction does not hold.
 """

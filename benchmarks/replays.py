@@ -1,4 +1,4 @@
-"""Times replays and compares the policies. docs/replay-results.md has the results.
+"""Times replays and compares the policies. docs/concepts/evidence.md has the results.
 
     python -m benchmarks.replays --itp cluster04.csv --lingjun FOLDER [PART ...]
 

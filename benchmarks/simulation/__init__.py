@@ -1,1 +1,1 @@
-"""Replays placer's flows and routes in SimGrid; see docs/simulation.md."""
+"""Replays placer's flows and routes in SimGrid; see docs/concepts/evidence.md."""

@@ -1,4 +1,4 @@
-"""Prints the table of docs/simulation.md: python -m benchmarks.simulation [WORD ...]
+"""Prints placer's times against SimGrid's: python -m benchmarks.simulation [WORD ...]
 
 Words choose the cases that have one of them in their names. It exits with 1 if a row misses.
 """

@@ -62,7 +62,7 @@ def test_an_earlier_calibration_is_the_starting_point(cli):
 
 
 def test_the_documented_file_is_read(tmp_path):
-    (tmp_path / "shown.toml").write_text(blocks("docs/calibration.md", "toml")[0])
+    (tmp_path / "shown.toml").write_text(blocks("docs/tasks/calibration.md", "toml")[0])
     assert load_calibration(tmp_path / "shown.toml").network_share < 1
 
 

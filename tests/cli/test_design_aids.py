@@ -41,14 +41,19 @@ def test_a_job_can_be_planned_on_a_sized_fabric(placer_cli):
 
 
 def test_the_examples_of_the_manual_run(placer_cli):
-    page = "docs/design-aids.md"
+    page = "docs/tasks/networks.md"
     Path("prices.toml").write_text(blocks(page, "toml")[0])
-    lines = "".join(blocks(page, "sh")).splitlines()
+    lines = blocks(page, "sh")[1].splitlines()
     runs = [placer_cli(line.removeprefix("placer")) for line in lines]
     assert {run.code for run in runs} == {0}
     assert runs[0].out.startswith(blocks(page, "text")[0])
     rows = Path("cables.csv").read_text().splitlines()
-    assert set(blocks(page, "csv")[0].splitlines()) <= set(rows)
+    assert {
+        "lower_device,lower_port,upper_device,upper_port,tier,gbps,rail,plane,assumed,state",
+        "gpu0000,nic0,leaf0-rail0,1,0,400,0,0,False,active",
+        "leaf0-rail0,33,pod0/0,1,1,400,0,0,False,active",
+        "pod3/31,64,core/63,64,2,400,,0,False,active",
+    } <= set(rows)
 
 
 @pytest.mark.parametrize(

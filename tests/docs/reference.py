@@ -1,4 +1,4 @@
-"""Writes docs/commands.md from the commands' own help: python -m tests.docs.reference"""
+"""Writes docs/reference/commands.md from the commands' help: python -m tests.docs.reference"""
 
 import typer.main
 
@@ -6,7 +6,7 @@ from placer.cli import help as helps
 from placer.cli.app import app
 from tests.docs.pages import ROOT
 
-PAGE = ROOT / "docs/commands.md"
+PAGE = ROOT / "docs/reference/commands.md"
 _SHARED = ("Workload", "Trace", "Cluster", "Launch")
 _OPENING = """\
 # Commands
@@ -22,9 +22,11 @@ Only the progress spinner has a colour, and `NO_COLOR` removes it.
 | 2 | Bad input |
 | 3 | The job does not fit |
 | 4 | A check found faults |
-| 130 | [Interrupted](output.md#interrupts) |
+| 130 | Interrupted |
 
-[Output](output.md) says which files a command replaces, and what `--force` does.
+Commands that write files take `--force`, to [replace](formats.md#what-is-replaced) files that
+placer did not write or that changed. A flag that several commands share is explained where it
+first appears.
 
 `placer --install-completion` makes bash, zsh, fish or PowerShell complete commands, flags, and the
 names of models, fabrics and policies. `--show-completion` prints the script instead.
@@ -48,10 +50,10 @@ def _table(rows):
 
 
 def reference():
-    """Flags that a command takes just as `plan` does are listed once, at the end."""
+    """Return the page, with each flag explained once and `plan`'s groups of flags at the end."""
     found = dict(commands())
     of_plan = helps.flag_sections(found["placer plan"])
-    parts = [_OPENING.strip()]
+    parts, explained = [_OPENING.strip()], set()
     for path, command in found.items():
         own, groups = [], []
         for title, rows in helps.flag_sections(command).items():
@@ -61,14 +63,19 @@ def reference():
                     term for each in helps.flag_sections(command).values() for term, _ in each
                 }
                 lacks = [f"`{term.split()[0]}`" for term, _ in shared if term not in others]
-                but = f" (but {', '.join(lacks)})" * bool(lacks)
-                groups.append(f"[{title.lower()}](#{title.lower()}-flags){but}")
+                but = f" (except {', '.join(lacks)})" if lacks else ""
+                groups.append(f"[{title.lower()} flags](#{title.lower()}-flags){but}")
                 rows = [row for row in rows if row not in shared]
-            own += [row for row in rows if row[0] != "--json"]
+            own += [row for row in rows if row[0] not in ("--json", "--force")]
+        groups = [f"`{row[0]}`" for row in own if row in explained] + groups
+        own = [row for row in own if row not in explained]
+        explained.update(own)
         parts += [f"## {path}", helps.description(command)]
         parts.append(f"```sh\n{helps.examples(command)}\n```")
-        parts += [_table(own)] * bool(own)
-        parts += [f"It takes these flags too: {', '.join(groups)}."] * bool(groups)
+        if own:
+            parts.append(_table(own))
+        if groups:
+            parts.append(f"It {'also takes' if own else 'takes'} {', '.join(groups)}.")
     for title in _SHARED:
         parts += [f"## {title} flags", _table(of_plan[title])]
     return "\n\n".join(parts) + "\n"

@@ -118,7 +118,10 @@ def test_the_wheel_is_what_runs(env, tmp_path):
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)])
 def test_a_page(page, env, warm_env, tmp_path, request):
     env = env if page == "README.md" else warm_env
-    shown = {"queue.csv": ("docs/queue.md", "csv"), "prices.toml": ("docs/design-aids.md", "toml")}
+    shown = {
+        "queue.csv": ("docs/tasks/slurm.md", "csv"),
+        "prices.toml": ("docs/tasks/networks.md", "toml"),
+    }
     for name, text in (site.files() | {k: blocks(*at)[0] for k, at in shown.items()}).items():
         (tmp_path / name).write_text(text)
     printed = ""

@@ -8,8 +8,10 @@ from tests.cli.test_faults import hosts
 from tests.docs.pages import blocks
 
 
-def run_first_block(placer_cli, page):
-    runs = [placer_cli(line.removeprefix("placer")) for line in blocks(page, "sh")[0].splitlines()]
+def run_block(placer_cli, page, flag):
+    """Run the page's one example that uses this flag."""
+    (block,) = [text for text in blocks(page, "sh") if flag in text]
+    runs = [placer_cli(line.removeprefix("placer")) for line in block.splitlines()]
     assert {run.code for run in runs} == {0}
     return runs
 
@@ -17,7 +19,7 @@ def run_first_block(placer_cli, page):
 def test_the_python_example_scores_its_own_plan_alike(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec(blocks("docs/python.md", "python")[0], names)
+    exec(blocks("docs/reference/python.md", "python")[0], names)
     assert len(names["plan"].placement.hosts) == 256 // 8
     assert (names["check"].score, names["check"].violations) == (names["plan"].score, ())
 
@@ -28,17 +30,14 @@ def test_the_readme_shows_the_degrees_and_times_that_its_commands_print(placer_c
     assert blocks("README.md", "text")[at].splitlines()[:5] == printed.splitlines()[:5]
 
 
-def test_the_repair_drops_the_failed_hosts(placer_cli):
-    run_first_block(placer_cli, "docs/repair.md")
-    assert not {"gpu0007", "gpu0100"} & hosts("repaired")
-
-
-def test_a_job_keeps_off_its_backgrounds_hosts(placer_cli):
-    run_first_block(placer_cli, "docs/faults.md")
-    assert not hosts("first") & hosts("second")
+def test_the_repair_drops_the_failed_hosts_and_a_second_job_keeps_off_its_hosts(placer_cli):
+    run_block(placer_cli, "docs/tasks/failures.md", "--failed")
+    assert hosts("placement") - hosts("repaired") == {"gpu0002", "gpu0007"}
+    run_block(placer_cli, "docs/tasks/failures.md", "--background")
+    assert not hosts("repaired") & hosts("second")
 
 
 def test_the_queue_is_placed(placer_cli):
-    Path("queue.csv").write_text(blocks("docs/queue.md", "csv")[0])
-    (run,) = run_first_block(placer_cli, "docs/queue.md")
+    Path("queue.csv").write_text(blocks("docs/tasks/slurm.md", "csv")[0])
+    (run,) = run_block(placer_cli, "docs/tasks/slurm.md", "--jobs")
     assert run.out.startswith("Placed 3 of 3 jobs together")

@@ -38,5 +38,5 @@ def test_the_command_reference_is_up_to_date():
 
 
 def test_the_python_page_names_the_whole_api():
-    page = (ROOT / "docs/python.md").read_text("utf-8")
+    page = (ROOT / "docs/reference/python.md").read_text("utf-8")
     assert [name for name in placer.__all__ if not re.search(rf"`{name}\b", page)] == []

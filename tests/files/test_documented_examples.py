@@ -3,7 +3,7 @@ from pathlib import Path
 
 from placer import load_fabric, load_model, load_traffic
 
-PAGE = Path(__file__).parents[2] / "docs/formats.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/formats.md"
 
 
 def test_the_examples_in_the_format_reference_load(tmp_path):

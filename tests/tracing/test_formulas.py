@@ -1,4 +1,4 @@
-"""The figures of docs/formula-checks.md: every difference between a sample and the formulas."""
+"""Every difference between the formulas and the samples that docs/concepts/evidence.md names."""
 
 from pathlib import Path
 
@@ -12,23 +12,20 @@ from placer.workload.traffic.calls import stage_calls
 from tests.tracing.readers.reader_checks import read_files, sample_files
 
 MODELS = Path(__file__).parent / "models"
-PAGE = Path(__file__).parents[2] / "docs" / "formula-checks.md"
 
 
 @pytest.fixture
 def check(shared, placer_cli):
-    """Checks bytes per GPU, as {kind: (sample, formula)}, against the command and the page."""
+    """Checks bytes per GPU, as {kind: (sample, formula)}, against the command and GB figures."""
 
-    def run(sample, model, flags, figures):
+    def run(sample, model, flags, figures, gigabytes):
         trace = shared / "data/comm-traces/aicb" / sample
         result = placer_cli("traffic --json --trace", trace, "--model", MODELS / model, flags).json
-        page = PAGE.read_text()
-        assert f"{model} {flags}" in " ".join(page.replace("\\\n", "").split())
         for kind in ("tp", "cp", "dp", "pp", "ep", "other"):
             found = [result[key][kind] / result["ranks"] for key in ("bytes", "predicted_bytes")]
             assert found == pytest.approx(figures.get(kind, (0, 0)), rel=1e-12), kind
-        for kind, (written, predicted) in figures.items():
-            assert f"| {kind} | {written / 1e9:,.2f} | {predicted / 1e9:,.2f} |" in page
+        for kind, pair in figures.items():
+            assert tuple(round(size / 1e9, 2) for size in pair) == gigabytes[kind]
 
     return run
 
@@ -47,7 +44,8 @@ def test_gpt_13b(check):
         "dp": (4 * weights * 15 / 16, (4 + 2) * (weights + 81 * hidden) * 15 / 16),
     }
     flags = "--gpus 128 --global-batch 16 --recompute none --zero 1"
-    check("gpt13b-tp8-sp.txt", "gpt-13b.toml", flags, figures)
+    gigabytes = {"tp": (15.05, 7.43), "dp": (6.09, 9.14)}
+    check("gpt13b-tp8-sp.txt", "gpt-13b.toml", flags, figures, gigabytes)
 
 
 def test_simai_moe(check):
@@ -71,7 +69,13 @@ def test_simai_moe(check):
         "ep": (all_to_all, all_to_all),
     }
     flags = "--vpp 1 --global-batch 9216 --recompute none --zero 1"
-    check("moe-9216gpu.txt.gz", "simai-moe.toml", flags, figures)
+    gigabytes = {
+        "tp": (103.63, 101.72),
+        "dp": (63.97, 59.40),
+        "pp": (2.21, 1.11),
+        "ep": (72.48, 72.48),
+    }
+    check("moe-9216gpu.txt.gz", "simai-moe.toml", flags, figures, gigabytes)
 
 
 def test_llama_65b(check):
@@ -87,7 +91,8 @@ def test_llama_65b(check):
         "pp": (sends * a, sends * a / 2),
     }
     flags = "--vpp 1 --global-batch 64 --recompute none --zero 1"
-    check("llama65b-tp2-pp8.csv.gz", "llama-65b.toml", flags, figures)
+    gigabytes = {"tp": (86.44, 13.51), "dp": (0, 21.42), "pp": (0.47, 0.23)}
+    check("llama65b-tp2-pp8.csv.gz", "llama-65b.toml", flags, figures, gigabytes)
 
 
 @pytest.fixture

@@ -43,7 +43,7 @@ def matrix(workload, kind=None):
 
 
 def test_a_gloo_run_recorded_as_the_docs_say_gives_the_arithmetic(python, tmp_path):
-    python(Path(__file__).with_name("gloo_run.py"), blocks("docs/recording.md", "python")[0])
+    python(Path(__file__).with_name("gloo_run.py"), blocks("docs/tasks/traces.md", "python")[0])
     expected = np.zeros((4, 4))
 
     def ring(members, each_sends):

@@ -40,7 +40,7 @@ def test_refusals(fabric_from, text, levels, words):
 
 
 def test_the_documented_table_has_three_leaves(fabric_from):
-    (text,) = blocks("docs/clusters.md", "csv")
+    (text,) = blocks("docs/tasks/clusters.md", "csv")
     assert fabric_from(text).counts() == ((3, 2), 3)
 
 

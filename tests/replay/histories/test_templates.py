@@ -104,6 +104,6 @@ def test_a_bad_file_is_refused_by_name(tmp_path, old, new, words):
 
 
 def test_the_file_in_the_docs_loads(tmp_path):
-    page = (Path(__file__).parents[3] / "docs/replay-placement.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs/tasks/replay.md").read_text("utf-8")
     (path := tmp_path / "shapes.toml").write_text(page.split("```toml")[1].split("```")[0])
     assert plan_of(JobTemplates(FABRIC, path), job(512))[0] == "mixtral-8x22b"

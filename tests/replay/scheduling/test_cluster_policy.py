@@ -15,7 +15,7 @@ def load(tmp_path):
 
 
 def test_the_documented_example_loads(load):
-    policy = load(blocks("docs/cluster-policies.md", "toml")[0])
+    policy = load(blocks("docs/tasks/replay.md", "toml")[1])
     assert [(quota.name, quota.parent, quota.max) for quota in policy.quotas] == [
         ("research", "", 768),
         ("vision", "research", None),
