@@ -8,10 +8,12 @@ import argparse
 import resource
 import sys
 import tempfile
+from pathlib import Path
 
 import pandas as pd
 
 from benchmarks.measuring import measure
+from benchmarks.step_times import PUBLISHED_RUNS
 from placer.fabric.load import load_fabric
 from placer.parallelize.layouts import layout_in_words
 from placer.solve import QUICK, Rules, SolveOptions, place, prepare
@@ -59,7 +61,7 @@ def timed(command: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.searches", description=__doc__)
-    parser.add_argument("table", metavar="RUNS.csv")
+    parser.add_argument("table", nargs="?", type=Path, default=PUBLISHED_RUNS, metavar="RUNS.csv")
     path = parser.parse_args().table
     is_wanted = pd.read_csv(path).model.str.contains("llama3|175b", case=False, na=False)
     print("| Run | Published | Step, s | Search's best | Step, s | Gap |")

@@ -2,10 +2,17 @@
 
 The table is one for `placer estimate --runs`, with two more columns: `target_step_time_s`, and
 `source`, by which rows are left out of the fit together.
+
+The default table, published_runs.csv, links each run to its publication. A blank setting is one
+that the publication does not give. The times of korthikanti, megascale and dgxc are as published.
+Those of bridge, torchtitan and foundry are worked out from tokens per second, and those of sc21 and
+megatron-h100 from FLOP/s, by each source's way of counting. Five runs have no time, because their
+sources do not say how they count.
 """
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +22,7 @@ from placer.calibration import Calibration
 from placer.score.timing.step_time import estimate_seconds
 from placer.studies.runs import PublishedRun, load_runs
 
+PUBLISHED_RUNS = Path(__file__).with_name("published_runs.csv")
 # For each fitted constant: what we would assume with no data, how unsure that is, and its range.
 PRIORS = {
     "matmul_share": (0.9, 0.1, 0.5, 1),
@@ -53,7 +61,7 @@ def fit(runs: Sequence[PublishedRun], targets: np.ndarray) -> Calibration:
     return constants(values)
 
 
-def measured_runs(path: str) -> tuple[list[PublishedRun], pd.DataFrame]:
+def measured_runs(path: Path) -> tuple[list[PublishedRun], pd.DataFrame]:
     table = pd.read_csv(path)
     has_target = table.target_step_time_s.notna()
     runs = [run for run, wanted in zip(load_runs(path), has_target, strict=True) if wanted]
@@ -72,7 +80,7 @@ def left_out_errors(runs: Sequence[PublishedRun], table: pd.DataFrame) -> np.nda
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.step_times", description=__doc__)
-    parser.add_argument("table", metavar="RUNS.csv")
+    parser.add_argument("table", nargs="?", type=Path, default=PUBLISHED_RUNS, metavar="RUNS.csv")
     runs, table = measured_runs(parser.parse_args().table)
     targets = table.target_step_time_s.to_numpy()
     fitted = fit(runs, targets)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import placer
-from benchmarks.step_times import PRIORS, fit, measured_runs
+from benchmarks.step_times import PRIORS, PUBLISHED_RUNS, fit, measured_runs
 from placer.calibration import Calibration
 from placer.studies.runs import load_runs
 
@@ -31,17 +31,11 @@ LLAMA_8B = {
     "sharding": "zero1",
     "gpu": "H100-80GB",
 }
-MEASUREMENTS = ["step_time_s", "tokens_per_s_per_gpu", "tflops_per_gpu", "mfu_pct", "flop_basis"]
 
 
 def table(folder, *changes):
     pd.DataFrame([LLAMA_8B | each for each in changes]).to_csv(folder / "runs.csv", index=False)
     return folder / "runs.csv"
-
-
-@pytest.fixture(scope="module")
-def published(shared):
-    return shared / "data/published-runs/runs.csv"
 
 
 def test_a_row_is_estimated_as_the_same_flags_are(placer_cli):
@@ -124,10 +118,10 @@ def test_jobs_that_cannot_fit_are_refused(placer_cli, flags):
     assert (refusal.code, "GB per GPU" in refusal.err) == (3, True)
 
 
-def test_published_runs_are_predicted_from_their_settings_alone(placer_cli, published):
-    runs = pd.read_csv(published, dtype=str)
-    hidden = [*MEASUREMENTS, "target_step_time_s", "target_from", "source", "framework", "notes"]
-    runs.drop(columns=[*hidden, "run_id", "model"]).to_csv("bare.csv", index=False)
+def test_published_runs_are_predicted_from_their_settings_alone(placer_cli):
+    runs = pd.read_csv(PUBLISHED_RUNS, dtype=str)
+    hidden = ["target_step_time_s", "source", "url", "run_id", "model"]
+    runs.drop(columns=hidden).to_csv("bare.csv", index=False)
     found = pd.DataFrame(placer_cli("estimate --json --runs bare.csv").json)
     assert found.fits.all()
     error = (found.step_seconds / runs.target_step_time_s.astype(float) - 1).abs()
@@ -137,8 +131,8 @@ def test_published_runs_are_predicted_from_their_settings_alone(placer_cli, publ
     assert error[runs.source == "korthikanti"].mean() <= 0.0365
 
 
-def test_the_shipped_constants_are_those_of_the_fit(published):
-    runs, rows = measured_runs(published)
+def test_the_shipped_constants_are_those_of_the_fit():
+    runs, rows = measured_runs(PUBLISHED_RUNS)
     fitted = fit(runs, rows.target_step_time_s.to_numpy())
     for name in PRIORS:
         assert getattr(Calibration(), name) == pytest.approx(getattr(fitted, name), rel=0.02)
