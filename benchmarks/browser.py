@@ -27,6 +27,15 @@ _QUIET_FIREFOX: dict[str, str | float | bool] = {
     "network.trr.mode": 5,
     "services.settings.server": "data:,#remote-settings-dummy/v1",
 }
+# One page of one site needs no spare processes, and nobody watches it scroll.
+_LEAN_FIREFOX: dict[str, str | float | bool] = {
+    "browser.newtab.preload": False,
+    "dom.ipc.keepProcessesAlive.file": 1,
+    "dom.ipc.processPrelaunch.enabled": False,
+    "fission.autostart": False,
+    "general.smoothScroll": False,
+    "ui.prefersReducedMotion": 1,
+}
 # Firefox then accepts that settings server, and stops rather than connect to another host.
 _OFFLINE_FIREFOX = {"MOZ_DISABLE_NONLOCAL_CONNECTIONS": "1"}
 # Resolves once the page has been laid out and painted.
@@ -48,7 +57,7 @@ def launch_browser(name: str) -> Iterator[Browser]:
             browser = playwright.firefox.launch(
                 channel="moz-firefox",
                 executable_path=path,
-                firefox_user_prefs=_QUIET_FIREFOX,
+                firefox_user_prefs=_QUIET_FIREFOX | _LEAN_FIREFOX,
                 env={**os.environ, **_OFFLINE_FIREFOX},
             )
         with contextlib.closing(browser):

@@ -71,10 +71,11 @@ def tree_cost(rows, path_of_rank):
 def brute_force(rows, ranks, host_paths, per_host=1):
     """The least tree cost over every way to give each run of `per_host` ranks its own host."""
     slots = -(-ranks // per_host)
-    return min(
-        tree_cost(rows, [paths[rank // per_host] for rank in range(ranks)])
-        for paths in set(itertools.permutations(host_paths, slots))
-    )
+    paths = sorted(set(host_paths))
+    tiers = np.array([[tiers_between(one, other) for other in paths] for one in paths])
+    ways = np.array(list(set(itertools.permutations(map(paths.index, host_paths), slots))))
+    leaves = ways.T[np.arange(ranks) // per_host]  # by rank, then by way
+    return int(sum(row[2] * tiers[leaves[row[0]], leaves[row[1]]] for row in rows).min())
 
 
 def grid_rows(stages, columns, dp, pp, ep=0, ep_size=1, wrap=0):

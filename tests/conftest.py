@@ -1,11 +1,16 @@
+import functools
 import json
 import os
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import typer.main
 from hypothesis import HealthCheck, settings
+from threadpoolctl import ThreadpoolController
 
+from placer import blas
 from placer.cli.main import main, tune_process
 
 tune_process()
@@ -20,6 +25,29 @@ settings.register_profile(
 settings.load_profile("placer")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _start_up_once():
+    """Keep two results that a real run computes once, and tests would on every call."""
+    # Only an import can load another BLAS.
+    libraries = functools.lru_cache(1)(lambda _modules: ThreadpoolController())
+
+    def threadpool_limits(limits, user_api):
+        return libraries(len(sys.modules)).limit(limits=limits, user_api=user_api)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blas, "threadpool_limits", threadpool_limits)
+        patch.setattr(typer.main, "get_command", functools.cache(typer.main.get_command))
+        yield
+
+
+@pytest.fixture(scope="module")
+def few_samples():
+    """Cap the default ECMP samples, thousands for a small job, in a module on other matters."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("placer.score.links.ecmp._MOST_SAMPLES", 100)
+        yield
 
 
 @pytest.fixture(scope="session")

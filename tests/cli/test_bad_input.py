@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 JOB = "--model llama-8b --gpus 16"
 LONG = "x" * 5000
 

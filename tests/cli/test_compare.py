@@ -5,6 +5,8 @@ import pytest
 from placer.fabric.load import presets
 from placer.planning import planner
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 JOB = "compare --model llama-8b --gpus 16 --tp 8 --pp 1"
 TWO = "--fabric dgx-h100-32 --fabric dgx-h100-32-rail-only"
 

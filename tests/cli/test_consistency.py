@@ -14,6 +14,8 @@ from placer.fabric.load import presets
 from placer.workload.model.catalogue import catalogue
 from tests.docs.reference import commands
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 COMMANDS = dict(commands())
 SCREENS = [
     "models",

@@ -7,6 +7,8 @@ import pytest
 
 from tests.docs.pages import blocks
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 
 @pytest.mark.parametrize(
     ("radix", "switches", "transceivers", "saved"),

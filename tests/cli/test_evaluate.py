@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 SITE = "--traffic t.csv --fabric t.conf --gpus-per-host 2"
 
 

@@ -5,6 +5,8 @@ import pytest
 from placer import load_fabric
 from tests.fabric import samples
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 
 def test_list(placer_cli):
     names = [preset["name"] for preset in placer_cli("fabric list --json").json]

@@ -9,6 +9,8 @@ import placer
 from placer.fabric.state.availability import restrict
 from tests.builders import GB, on_hosts, table
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 JOB = "--model llama-8b --gpus 256 --tp 8 --pp 1 --cp 1 --samples 4"
 PAIR = "--traffic pair.csv --gpus-per-host 1"
 

@@ -11,6 +11,8 @@ import pytest
 import placer
 from tests.builders import GB, table
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 TOPOLOGY = "SwitchName=a Level=0 Nodes=n[1-8]\n"
 
 

@@ -10,6 +10,8 @@ import yaml
 import placer
 from tests.launch.plans import shell
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 JOB = "plan --model llama-8b --gpus 16 --tp 8 --pp 1"
 POD = """
 metadata:

@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import os
 import re
@@ -72,26 +73,28 @@ def test_json_has_the_promised_keys(placer_cli):
         assert {"collision_probability", "slowdown_mean", "slowdown_p99"} <= score["ecmp"].keys()
 
 
-@pytest.mark.parametrize("objective", ["bytes", "time"])
-def test_another_process_writes_the_same_placement(objective, tmp_path):
-    flags = busy_cluster(tmp_path)
+PLAN_BOTH_WAYS = """
+import sys
+from placer.cli.main import main
+
+for objective in "bytes", "time":
+    try:
+        main([*sys.argv[2:], "--objective", objective, "--out", f"{sys.argv[1]}/{objective}"])
+    except SystemExit as stop:
+        assert stop.code == 0
+"""
+
+
+def test_another_process_writes_the_same_placement(tmp_path):
+    words = ["plan", *busy_cluster(tmp_path), "--samples", "20"]
     for hash_seed in "12":
-        command = [
-            *PLACER,
-            "plan",
-            *flags,
-            "--objective",
-            objective,
-            "--samples",
-            "20",
-            "--out",
-            tmp_path / hash_seed,
-        ]
+        command = [sys.executable, "-c", PLAN_BOTH_WAYS, tmp_path / hash_seed, *words]
         subprocess.run(
             command, env=os.environ | {"PYTHONHASHSEED": hash_seed}, check=True, capture_output=True
         )
-    for name in FILES[1:]:
-        assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
+    for objective, name in itertools.product(["bytes", "time"], FILES[1:]):
+        one, other = (tmp_path / hash_seed / objective / name for hash_seed in "12")
+        assert one.read_bytes() == other.read_bytes()
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
@@ -158,18 +161,13 @@ def test_help_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        "70b-3k-empty",
-        "70b-3k-busy",
-        "70b-3k-small-leaves",
-        "175b-6k-busy",
-        "moe-2k-busy",
-        "405b-16k-racks",
-        "405b-98k-busy",
-    ],
-)
+# One of each kind of cluster and job. `python -m benchmarks.placement` has the larger ones.
+CASES = ["70b-3k-empty", "70b-3k-busy", "70b-3k-small-leaves", "moe-2k-busy"]
+if os.environ.get("PLACER_EVERY_PLAN"):
+    CASES += ["175b-6k-busy", "405b-16k-racks", "405b-98k-busy"]
+
+
+@pytest.mark.parametrize("case", CASES)
 def test_the_referee_accepts_the_placement_at_our_cost(case, shared, placer_cli):
     referee = [sys.executable, "-B", shared / "bench/referee.py"]
     subprocess.run([*referee, "make", case, "."], check=True)

@@ -6,6 +6,8 @@ import pytest
 import placer
 from tests.fabric.importers.test_kubernetes_states import listed, node
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 JOB = "--model llama-8b --gpus 64 --tp 4 --pp 2 --fabric fat-tree --hosts 16"
 
 

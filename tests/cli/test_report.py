@@ -9,6 +9,8 @@ import pytest
 
 import placer
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 JOB = "--model llama-8b --gpus 64 --tp 8 --pp 2 --fabric fat-tree --hosts 12 --samples 5"
 V1 = Path(__file__).parents[1] / "data/v1"
 

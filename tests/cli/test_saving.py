@@ -14,6 +14,8 @@ import placer
 from placer.planning import planner
 from tests.launch.plans import shell
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 JOB = "--model llama-8b --gpus 16 --tp 2 --pp 1 --hosts 8"
 V1 = Path(__file__).parents[1] / "data/v1"
 ACCOUNT, DEBUG = "#SBATCH --account=lab\n", "export NCCL_DEBUG=INFO\n"

@@ -8,6 +8,8 @@ import placer
 from tests.tracing.generated import entries, one_per_stage, record
 from tests.tracing.inference.test_restoring import JOBS, SHAPE
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 RUN = JOBS["3D"]
 
 

@@ -8,6 +8,8 @@ import pytest
 
 from tests.launch.plans import shell
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 PLACEMENT = [{"host": "n5", "gpus": [0, 1]}, {"host": "n1.lab", "gpus": [1, 0]}]
 GOOD = [(0, "n5", 0), (1, "n5", 1), (2, "n1.lab", 1), (3, "n1.lab", 0)]
 

@@ -20,6 +20,8 @@ from placer.fabric.routing.up_down import NO_ROUTE
 from placer.fabric.shape import count_paths, oversubscription, reaches
 from placer.report.fabric_facts import fabric_facts, preset_facts
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 # GPUs, switches per tier, cables between switches, and down:up per tier.
 SIZES = {
     "three-tier": (16 * 8, (8, 8, 2), 8 * 2 + 8 * 2, [2, 2]),

@@ -13,6 +13,8 @@ from benchmarks.browser import PAINTED, PROGRAMS, find_browser, launch_browser
 from placer.fabric.state.hostlist import expand
 from tests import builders
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'&amp;{{7*7}}<!--"
 WHITE, NEARLY_BLACK = "rgb(255, 255, 255)", "rgb(20, 23, 28)"
 # Okabe and Ito's blue and orange.

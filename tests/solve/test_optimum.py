@@ -81,7 +81,8 @@ def two_leaf_optimum(rows, ranks, capacities):
     """Every subset of the ranks in the first leaf, at once."""
     side = np.arange(2**ranks)[:, None] >> np.arange(ranks) & 1
     fits = (side.sum(axis=1) <= capacities[0]) & (ranks - side.sum(axis=1) <= capacities[1])
-    return sum(row[2] * (side[fits, row[0]] != side[fits, row[1]]) for row in rows).min()
+    sides = side[fits].T.astype(bool, order="C")
+    return sum(row[2] * (sides[row[0]] != sides[row[1]]) for row in rows).min()
 
 
 @settings(max_examples=40)

@@ -13,6 +13,8 @@ from placer.workload.model.memory import peak_memory
 from placer.workload.settings import TrainingOptions
 from placer.workload.workload import Workload
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 JOB = {"cp": 1, "micro_batch": 1, "global_batch": 64, "order": "tp-dp-pp"}
 JOB_FLAGS = "--model llama-8b --gpus 32 --cp 1 --micro-batch 1 --global-batch 64 --order tp-dp-pp"
 NARROW = {"hosts": 128, "oversubscription": "32", "routing": "adaptive", "nic_gbps": 200}

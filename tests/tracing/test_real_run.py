@@ -20,18 +20,38 @@ from tests.docs.pages import blocks
 # As in traces/tiny_moe.py, which only imports with PyTorch.
 HIDDEN, INNER, TOKENS, MICRO_BATCHES, FLOAT, STEPS = 512, 2048, 1024, 2, 4, 2
 MOE = Path(resolve("sample:moe"))
+# One process imports PyTorch for all the scripts. Each forks ranks of its own.
+RECORD_ALL = """
+import contextlib, json, os, runpy, sys
+from placer.traces import record, tiny_moe
+
+tiny_moe.TOKENS = 16
+for folder, words in json.loads(sys.argv[1]).items():
+    os.mkdir(folder)
+    sys.argv = list(map(str, words))
+    with contextlib.chdir(folder):
+        if words[0] == "record":
+            record.main()
+        else:
+            runpy.run_path(words[0], run_name="__main__")
+"""
 
 
-@pytest.fixture
-def python(needs, tmp_path):
+@pytest.fixture(scope="module")
+def recorded(needs, tmp_path_factory):
+    """The folder in which each of the scripts has run, in a subfolder of its own."""
     needs(importlib.util.find_spec("torch"), "PyTorch")
-
-    def run(*arguments):
-        command = [sys.executable, *map(str, arguments)]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
-        assert done.returncode == 0, done.stderr
-
-    return run
+    folder, here = tmp_path_factory.mktemp("recorded"), Path(__file__).parent
+    scripts = {
+        "docs": [here / "gloo_run.py", blocks("docs/recording.md", "python")[0]],
+        "ranks-2": [here / "gloo_profiles.py", 2],
+        "ranks-4": [here / "gloo_profiles.py", 4],
+        "moe": ["record", "moe", "small", "--tp=1", "--pp=2", "--dp=2", "--ep=2"],
+    }
+    command = [sys.executable, "-c", RECORD_ALL, json.dumps(scripts, default=str)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    return folder
 
 
 def matrix(workload, kind=None):
@@ -42,8 +62,7 @@ def matrix(workload, kind=None):
     return found
 
 
-def test_a_gloo_run_recorded_as_the_docs_say_gives_the_arithmetic(python, tmp_path):
-    python(Path(__file__).with_name("gloo_run.py"), blocks("docs/recording.md", "python")[0])
+def test_a_gloo_run_recorded_as_the_docs_say_gives_the_arithmetic(recorded):
     expected = np.zeros((4, 4))
 
     def ring(members, each_sends):
@@ -63,22 +82,23 @@ def test_a_gloo_run_recorded_as_the_docs_say_gives_the_arithmetic(python, tmp_pa
     expected[2, 0] += 320 * 4
     expected[2, 3] += 330 * 4
 
-    np.testing.assert_allclose(matrix(placer.load_trace(tmp_path / "trace")), expected, rtol=1e-12)
+    found = matrix(placer.load_trace(recorded / "docs/trace"))
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
-def test_all_reduces_on_one_group_are_read_or_accounted_for(python, tmp_path, ranks):
-    python(Path(__file__).with_name("gloo_profiles.py"), ranks)
+def test_all_reduces_on_one_group_are_read_or_accounted_for(recorded, ranks):
+    folder = recorded / f"ranks-{ranks}"
     ring = np.roll(np.eye(ranks), 1, axis=1) * 2 * 1000 * FLOAT * (ranks - 1) / ranks
     for path in "plain", "plain/rank1.json", "async", "ddp", "tensorboard":
-        np.testing.assert_allclose(matrix(placer.load_trace(tmp_path / path)), ring, err_msg=path)
+        np.testing.assert_allclose(matrix(placer.load_trace(folder / path)), ring, err_msg=path)
     for path, words in {
         "no-shapes": f"skipped {3 * ranks} because their sizes were not recorded",
         "event-list": f"skipped {3 * ranks} because their sizes were not recorded",
         "next-cycle": "Give its schedule repeat=1",
         "thread": "on the thread that makes the calls",
     }.items():
-        assert words in " ".join(placer.load_trace(tmp_path / path).assumptions), path
+        assert words in " ".join(placer.load_trace(folder / path).assumptions), path
 
 
 def moe_bytes(tp, pp, dp, ep, tokens=TOKENS):
@@ -180,9 +200,7 @@ def test_the_samples_are_small_and_name_no_machine():
     assert sum(path.stat().st_size for path in files) < 300_000
 
 
-def test_the_script_still_records(python, tmp_path):
-    smaller = "from placer.traces import record, tiny_moe; tiny_moe.TOKENS = 16; record.main()"
-    python("-c", smaller, "moe", "small", "--tp=1", "--pp=2", "--dp=2", "--ep=2")
-    assert_scrubbed(list((tmp_path / "small").iterdir()))
-    found = degrees_and_bytes(placer.load_trace(tmp_path / "small"))
+def test_the_script_still_records(recorded):
+    assert_scrubbed(list((recorded / "moe/small").iterdir()))
+    found = degrees_and_bytes(placer.load_trace(recorded / "moe/small"))
     assert found == ((1, 2, 2, 2), moe_bytes(1, 2, 2, 2, tokens=16))

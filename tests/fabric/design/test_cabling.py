@@ -7,6 +7,8 @@ from placer.fabric.design.cabling import cabling_table
 from placer.fabric.graph import compile_fabric
 from placer.fabric.load import load_fabric, presets
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 
 def described_graph(fabric):
     """The cables that the format's rules give, counted from the description alone."""

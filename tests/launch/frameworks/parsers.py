@@ -7,8 +7,11 @@ of its own because it stands in for the GPU libraries and data loaders that are 
 
 import contextlib
 import dataclasses
+import functools
+import gc
 import importlib.abc
 import importlib.machinery
+import inspect
 import json
 import os
 import sys
@@ -169,10 +172,13 @@ def outcome(framework, launch):
 
 
 if __name__ == "__main__":
+    gc.disable()
     # PyTorch must not take a stand-in for the real Triton.
     import torch._dynamo
     import torch._inductor.runtime.triton_compat  # noqa: F401
 
+    # Both frameworks read their flags' help from source files, anew for every launch.
+    inspect.getsource = functools.cache(inspect.getsource)
     # All that Megatron-Core's arguments need of Python 3.12.
     typing.override = typing_extensions.override
     loaders = "datasets", "grain", "tokenizers", "torchdata", "PIL", "safetensors", "wandb"
@@ -182,4 +188,5 @@ if __name__ == "__main__":
     framework = {"megatron": megatron, "torchtitan": torchtitan}[sys.argv[1]]
     with contextlib.redirect_stdout(sys.stderr):
         outcomes = [outcome(framework, launch) for launch in json.load(sys.stdin)]
-    print(json.dumps(outcomes))
+    print(json.dumps(outcomes), flush=True)
+    os._exit(0)  # unloading PyTorch takes a second

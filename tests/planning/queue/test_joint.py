@@ -11,6 +11,8 @@ import placer
 from placer.planning.queue.queue_folder import folder_names
 from tests.builders import GB, table, tree
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 RATE = 50 * GB  # a 400 Gb/s link
 
 

@@ -6,6 +6,8 @@ import pytest
 import placer
 from placer import InputError
 
+pytestmark = pytest.mark.usefixtures("few_samples")
+
 V1 = Path(__file__).parents[2] / "data/v1"
 
 

@@ -67,9 +67,9 @@ def test_a_repair_keeps_the_rules_and_its_move_limit(data):
     pool = roomy(
         data.draw(st.sampled_from(["rail-optimized", "fat-tree"])), hosts=48, gpus_per_host=4
     )
-    plan = plan_for(
-        pool, flags={"time_limit": 1e-6}, tp=data.draw(st.sampled_from([2, 4])), pp=4, dp=6
-    )
+    # Twelve hosts, which is more than a leaf of the fat tree has.
+    tp = data.draw(st.sampled_from([2, 4]))
+    plan = plan_for(pool, flags={"time_limit": 1e-6}, tp=tp, pp=4, dp=12 // tp)
     failed = sorted(data.draw(st.sets(st.sampled_from(plan.placement.hosts), min_size=1)))
     most = data.draw(st.integers(0, 20))
     still, moving = repair_anywhere(plan, failed), repair_anywhere(plan, failed, max_moves=most)
