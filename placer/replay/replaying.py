@@ -12,8 +12,7 @@ from placer.blas import one_blas_thread
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
 from placer.fabric.keywords import FabricKeywords
-from placer.fabric.load import presets
-from placer.fabric.load import fabric_loader
+from placer.fabric.load import fabric_loader, presets
 from placer.files.documents import validate
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS

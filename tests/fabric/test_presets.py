@@ -384,5 +384,5 @@ def test_a_mesh_of_separate_rails_can_have_separate_rails_above_it(tmp_path):
     tier = "[[clos.tiers]]\nseparate_rails = true\n"
     recipe = f"[clos]\nhosts = 64\nports = 8\n{tier}joins = 2\nmesh = true\n{tier}"
     (tmp_path / "mesh.toml").write_text(recipe)
-    names = [each.name for each in placer.load_fabric(tmp_path / "mesh.toml").description.switches]
+    names = [each.name for each in load_fabric(tmp_path / "mesh.toml").description.switches]
     assert [x for x in names if x.startswith("core")] == [f"core-rail{x}" for x in range(8)]

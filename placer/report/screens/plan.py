@@ -12,6 +12,7 @@ from placer.launch.made_up import MADE_UP, real_fabric
 from placer.planning.plan import Plan
 from placer.planning.results import Evaluation, Repair, Verdict
 from placer.planning.saved.plan_file import NAME, replaced_by
+from placer.planning.verdict.causes import WARNING
 from placer.report import fault_text
 from placer.report import plan_words as words
 from placer.report.figures import gigabytes, shortened
