@@ -1,4 +1,4 @@
-"""The constants of the step-time model. docs/step-time.md says where each comes from."""
+"""The constants of the step-time model. docs/concepts/scoring.md says where each comes from."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""GPU figures for SXM parts. docs/step-time.md gives the source."""
+"""GPU figures for SXM parts. docs/concepts/scoring.md gives the source."""
 
 import re
 from dataclasses import dataclass, replace

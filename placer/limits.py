@@ -1,4 +1,4 @@
-"""Size limits, checked before memory is allocated. docs/formats.md lists them."""
+"""Size limits, checked before memory is allocated. docs/reference/formats.md lists them."""
 
 from placer.errors import InputError
 

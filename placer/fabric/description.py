@@ -1,4 +1,4 @@
-"""The fabric file format. Presets and importers produce it too. docs/formats.md explains it."""
+"""The fabric format, which presets and importers produce too; see docs/reference/formats.md."""
 
 import os
 import re

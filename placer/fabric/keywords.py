@@ -8,7 +8,7 @@ from placer.files.text import PathLike
 
 
 class UnsweptKeywords(TypedDict, total=False):
-    """The cluster flags that `compare` does not sweep. docs/commands.md explains each."""
+    """The cluster flags that `compare` does not sweep. docs/reference/commands.md explains each."""
 
     available: HostSource | None
     exclude: HostSource | None

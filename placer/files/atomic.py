@@ -1,4 +1,4 @@
-"""Changes many files at once, however the process ends. docs/output.md states the limits.
+"""Changes many files at once, however the process ends; see docs/reference/formats.md.
 
 One rename changes one name. So each name first becomes a link, through `now`, to its old content.
 One rename turns `now` to the new contents, and each link then becomes a plain file again. At every

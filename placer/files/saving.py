@@ -1,4 +1,4 @@
-"""Writes every file that placer makes, and replaces only its own. docs/output.md has the rules."""
+"""Writes placer's files, and replaces only its own. docs/reference/formats.md has the rules."""
 
 import contextlib
 import enum

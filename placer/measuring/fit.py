@@ -1,4 +1,4 @@
-"""Fits the step-time model to a cluster's own measurements. docs/calibration.md has the rules."""
+"""Fits the step-time model to a cluster's own measurements; see docs/tasks/calibration.md."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence

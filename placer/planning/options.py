@@ -16,7 +16,7 @@ from placer.solve.baselines.registry import USUAL, baseline_names
 
 
 class SolveKeywords(TypedDict, total=False):
-    """The keywords that `plan` and `compare` share. docs/commands.md explains each."""
+    """The keywords that `plan` and `compare` share. docs/reference/commands.md explains each."""
 
     objective: str
     time_limit: float | None

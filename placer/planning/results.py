@@ -74,7 +74,7 @@ class Segment(Schema):
 
 
 class Verdict(Schema):
-    """Whether to use a plan. Gains are shares of the rival's time; docs/verdict.md has the rest."""
+    """Whether to use a plan. Gains are shares of the rival's time; see docs/concepts/verdict.md."""
 
     use_plan: bool
     against: str  # the rival's key in `baselines`

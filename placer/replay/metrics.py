@@ -1,4 +1,4 @@
-"""Sums up one policy's replay. docs/replay.md defines each figure."""
+"""Sums up one policy's replay. docs/tasks/replay.md defines each figure."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

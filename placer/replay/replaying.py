@@ -1,4 +1,4 @@
-"""Replays a job history under several placement policies. docs/replay.md explains it."""
+"""Replays a job history under several placement policies. docs/tasks/replay.md explains it."""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""What a fabric's switches and optics cost and draw. docs/design-aids.md gives the rules."""
+"""What a fabric's switches and optics cost and draw. docs/tasks/networks.md gives the rules."""
 
 from typing import Annotated, Self
 

@@ -29,7 +29,7 @@ Kind = Literal["switch", "link"]
 
 
 class Failure(Schema):
-    """What the loss of one part does to a placement. docs/faults.md defines each field."""
+    """What the loss of one part does to a placement. docs/tasks/failures.md defines each field."""
 
     kind: Kind
     tier: str  # of a link, that of its lower end

@@ -37,7 +37,7 @@ class Phase(Schema):
 
 
 class Score(Schema):
-    """What the network does to one placement. docs/scoring.md defines each field."""
+    """What the network does to one placement. docs/concepts/scoring.md defines each field."""
 
     tier_bytes: int
     cross_spine_bytes: int

@@ -18,7 +18,7 @@ from placer.arrays import Bools
 from placer.score.records import Score, rounded_seconds
 from placer.solve.candidates import Candidate, Objective
 
-# A share of the time. docs/verdict.md says where it comes from.
+# A share of the time. docs/concepts/verdict.md says where it comes from.
 MODEL_ERROR = 0.02
 # Fewer extra tier bytes than this share need only a like part of that error.
 _FEW_BYTES = 0.1

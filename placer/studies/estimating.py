@@ -17,7 +17,7 @@ from placer.workload.workload import Workload
 
 
 class Estimate(Schema):
-    """A job's predicted speed and memory, as docs/step-time.md defines them.
+    """A job's predicted speed and memory, as docs/concepts/scoring.md defines them.
 
     A trace has no memory, tokens or MFU.
     """

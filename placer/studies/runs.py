@@ -1,4 +1,4 @@
-"""Tables of training runs, as they are published. docs/step-time.md has the columns."""
+"""Tables of training runs, as they are published. docs/reference/formats.md has the columns."""
 
 import itertools
 import re

@@ -1,4 +1,4 @@
-"""Searches over parallelism and placement together. docs/search.md describes how."""
+"""Searches over parallelism and placement together. docs/tasks/search.md describes how."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Unpack

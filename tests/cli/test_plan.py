@@ -161,10 +161,9 @@ def test_help_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
-# One of each kind of cluster and job. `python -m benchmarks.placement` has the larger ones.
-CASES = ["70b-3k-empty", "70b-3k-busy", "70b-3k-small-leaves", "moe-2k-busy"]
+CASES = ["70b-3k-empty", "70b-3k-busy", "70b-3k-small-leaves", "moe-2k-busy", "405b-16k-racks"]
 if os.environ.get("PLACER_EVERY_PLAN"):
-    CASES += ["175b-6k-busy", "405b-16k-racks", "405b-98k-busy"]
+    CASES += ["175b-6k-busy", "405b-98k-busy"]
 
 
 @pytest.mark.parametrize("case", CASES)

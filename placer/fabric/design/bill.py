@@ -1,4 +1,4 @@
-"""Sizes a Clos network from its GPUs and its switch. docs/design-aids.md gives the rule."""
+"""Sizes a Clos network from its GPUs and its switch. docs/tasks/networks.md gives the rule."""
 
 import math
 from dataclasses import dataclass

@@ -17,7 +17,7 @@ _TIERS = ("leaves", "spines", "cores")
 
 
 class Damage(Schema):
-    """What is down, and what the whole fabric has lost by it. docs/faults.md defines each field."""
+    """What is down, and what the whole fabric has lost by it; see docs/tasks/failures.md."""
 
     switches: tuple[str, ...]
     cables: tuple[str, ...]

@@ -1,4 +1,4 @@
-"""Places several waiting jobs together. docs/queue.md explains the method."""
+"""Places several waiting jobs together. docs/tasks/slurm.md explains the method."""
 
 import contextlib
 from collections.abc import Iterable, Mapping

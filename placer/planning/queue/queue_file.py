@@ -1,4 +1,4 @@
-"""The table of waiting jobs that `placer plan --jobs` reads. docs/queue.md explains it."""
+"""The table of waiting jobs that `placer plan --jobs` reads. docs/tasks/slurm.md explains it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

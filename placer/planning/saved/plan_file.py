@@ -1,4 +1,4 @@
-"""plan.json: a plan with everything that it was made from. docs/formats.md explains it."""
+"""plan.json: a plan with everything that it was made from; see docs/reference/formats.md."""
 
 import json
 import os
@@ -186,9 +186,7 @@ def parse_plan(text: str, path: PathLike) -> PlanDocument:
             name: restore_placement(slots, placement.fabric, workload.ranks)
             for name, slots in saved.baseline_placements.items()
         }
-    kept = {name: value for name, value in saved if name in PlanDocument.__dataclass_fields__}
-    restored = {"workload": workload, "placement": placement, "baseline_placements": others}
-    return PlanDocument(
-        **(kept | restored),
-        saved_what_if=WhatIf(guesses=saved.guesses, advice=saved.advice) if saved.verdict else None,
-    )
+    fields = {name: value for name, value in saved if name in PlanDocument.__dataclass_fields__}
+    fields.update(workload=workload, placement=placement, baseline_placements=others)
+    what_if = WhatIf(guesses=saved.guesses, advice=saved.advice) if saved.verdict else None
+    return PlanDocument(**fields, saved_what_if=what_if)

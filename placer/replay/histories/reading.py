@@ -18,7 +18,7 @@ from placer.replay.histories.readers.listing import Listing, check_job_count
 
 
 def load_history(paths: PathLike | Iterable[PathLike]) -> History:
-    """Read the jobs in some files or folders. docs/histories.md lists the formats."""
+    """Read the jobs in some files or folders. docs/tasks/replay.md lists the formats."""
     named = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not named:
         raise InputError("No job history was named; give a file or a folder.")

@@ -1,1 +1,1 @@
-"""Reports as single HTML files. docs/report.md says how to read them."""
+"""Reports as single HTML files. docs/concepts/scoring.md says how to read them."""

@@ -1,4 +1,4 @@
-"""Puts the bounds together. docs/placement.md argues why each is valid."""
+"""Puts the bounds together. docs/concepts/placement.md argues why each is valid."""
 
 import logging
 from dataclasses import dataclass

@@ -37,7 +37,7 @@ class LatentAttention(Schema):
 
 
 class Model(Schema):
-    """A decoder-only transformer. docs/formats.md explains each field."""
+    """A decoder-only transformer. docs/reference/formats.md explains each field."""
 
     name: str
     description: str = ""

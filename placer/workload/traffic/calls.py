@@ -1,4 +1,4 @@
-"""What a Megatron-style job sends in one step. docs/workloads.md gives the formulas."""
+"""What a Megatron-style job sends in one step. docs/concepts/workloads.md gives the formulas."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""What a mixture-of-experts layer sends. docs/workloads.md gives the formulas."""
+"""What a mixture-of-experts layer sends. docs/concepts/workloads.md gives the formulas."""
 
 from collections.abc import Iterator
 
