@@ -50,5 +50,5 @@ def _print_policies(screen: Screen, policies: dict[str, Metrics]) -> None:
 def _print_as_run(screen: Screen, as_run: AsRun) -> None:
     screen.heading(f"\n{words.AS_RUN_TITLE}")
     pairs = ["spine GB\nas run", "\nplacer", "step time\nas run", "\nplacer"]
-    screen.table(["job", "GPUs", "leaf\ngroups", *pairs], words.as_run_rows(as_run))
+    screen.table(["job", "GPUs", "leaf\ngroups", *pairs], words.as_run_rows(as_run), gap=False)
     screen.line(words.as_run_effect(as_run))
