@@ -11,12 +11,15 @@ from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
 from placer.files.documents import lower_case
 from placer.files.text import PathLike
+from placer.gpus import GB
 from placer.keywords import given_keywords, options_from
 from placer.parallelize.degrees import Decision, choose_job
 from placer.parallelize.ranking import MEMORY_SHARE
 from placer.workload.job import Job
 from placer.workload.model.catalogue import load_model
+from placer.workload.model.memory import peak_memory
 from placer.workload.model.shape import Model
+from placer.workload.readers.configs.completing import MODEL, CompletedJob
 from placer.workload.settings import TrainingKeywords, TrainingOptions
 from placer.workload.workload import Workload
 
@@ -76,6 +79,17 @@ def _sized(model: Model, settings: TrainingOptions, fabric: Fabric, may_place: b
     job = decision.choice.job
     notes = [*_reasons(decision, settings, fabric), *default_notes(job, settings)]
     return Workload.of_job(job, notes)
+
+
+def workload_as_written(completed: CompletedJob, fabric: Fabric) -> Workload:
+    job, notes = completed.job, list(completed.notes)
+    if MODEL not in completed.assumed:
+        size, capacity = peak_memory(job) / GB, fabric.gpu.memory_gb
+        memory = f"about {size:,.0f} of {capacity:g} GB per GPU"
+        too_big = f"Warning: without offloading, the job would need {memory}."
+        notes.append(too_big if size > capacity else f"The job needs {memory}.")
+    workload = Workload.of_job(job, [*notes, *default_notes(job, completed.settings)])
+    return replace(workload, is_as_written=True)
 
 
 def given_gpus(settings: Mapping[str, Any]) -> int | None:

@@ -104,7 +104,7 @@ def make_plan(
 
 def _prepare(workload: Workload, fabric: Fabric, options: PlanOptions) -> PlacementProblem:
     """Fit the job to the free hosts, and refuse now whatever would fail after the search."""
-    if workload.job:
+    if workload.job and not workload.is_as_written:
         refuse_if_too_big(workload.job, fabric)
         refuse_if_command_cannot_start(workload.job, options.launch.command)
     if isinstance(workload.source, Trace):

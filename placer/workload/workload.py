@@ -25,6 +25,8 @@ class Workload:
     assumptions: tuple[str, ...] = ()
     # What the user gave, while the rest has yet to be chosen for the fabric that it will run on.
     unsized: TrainingOptions | None = field(default=None, repr=False)
+    # Read from a job that exists, which placer's own view of memory or frameworks must not refuse.
+    is_as_written: bool = field(default=False, repr=False)
     _last_lowered: dict[bytes, Traffic] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod

@@ -33,6 +33,7 @@ class SavedWorkload(Schema):
     settings: TrainingOptions | None = None
     traffic_parquet: Base64Bytes | None = None
     trace: SavedTrace | None = None
+    is_as_written: bool = False
 
 
 class SavedSlot(Schema):
@@ -63,7 +64,7 @@ def dump_slots(slots: Iterable[tuple[str, tuple[int, ...]]]) -> list[dict[str, A
 
 
 def dump_workload(workload: Workload) -> dict[str, Any]:
-    common = {"name": workload.name, "assumptions": workload.assumptions}
+    common: dict[str, Any] = {"name": workload.name, "assumptions": workload.assumptions}
     if isinstance(workload.source, Trace):
         return common | {"trace": dump_trace(workload.source)}
     if not (job := workload.job):
@@ -71,6 +72,8 @@ def dump_workload(workload: Workload) -> dict[str, Any]:
         return common | {"traffic_parquet": base64.b64encode(parquet).decode()}
     known = asdict(job.parallelism) | vars(job) | {"gpus": workload.ranks}
     settings = {name: known[name] for name in TrainingOptions.model_fields}
+    if workload.is_as_written:
+        common["is_as_written"] = True
     return common | {"model": job.model.model_dump(mode="json"), "settings": settings}
 
 
@@ -110,7 +113,7 @@ def restore_workload(saved: SavedWorkload) -> Workload:
         raise InputError("the workload has neither a model nor traffic; plan again.")
     given = {axis: getattr(saved.settings, axis) or 1 for axis in asdict(Parallelism())}
     job = saved.settings.job(saved.model, Parallelism(**given))  # type: ignore[arg-type]
-    return Workload(saved.name, job, saved.assumptions)
+    return Workload(saved.name, job, saved.assumptions, is_as_written=saved.is_as_written)
 
 
 def restore_fabric(saved: SavedFabric) -> Fabric:

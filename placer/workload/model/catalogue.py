@@ -1,4 +1,4 @@
-"""Finds a model by catalogue name, TOML file or Hugging Face config.json."""
+"""Finds a model by catalogue name, TOML file, Hugging Face name or config.json."""
 
 import functools
 from importlib import resources
@@ -8,6 +8,7 @@ from placer.errors import InputError, quoted, suggest
 from placer.files.documents import fold_keys, parse_document, validate, without_version
 from placer.files.text import PathLike, exists, read_text
 from placer.workload.model.shape import Model
+from placer.workload.readers import hub
 from placer.workload.readers.hugging_face import is_hugging_face, model_fields
 
 FORMAT = "placer-model"
@@ -28,7 +29,8 @@ def load_model(source: PathLike) -> Model:
     Parameters
     ----------
     source
-        A name in the catalogue, a TOML file, a Hugging Face config.json, or the folder of one.
+        A name in the catalogue, a TOML file, a Hugging Face config.json, the folder of one, or a
+        Hugging Face name. That is taken from the cache, or downloaded by `huggingface_hub`.
 
     Returns
     -------
@@ -39,18 +41,40 @@ def load_model(source: PathLike) -> Model:
     InputError
         If there is no such model, or its file is wrong.
     """
+    if model := local_model(source):
+        return model
+    if isinstance(source, str) and hub.is_hub_name(source):
+        return _from_hub(source, hub.download_config(source))
+    raise InputError(
+        f"--model {quoted(str(source))} is neither a file nor in the catalogue; "
+        + suggest(str(source), [model.name for model in catalogue()])
+    )
+
+
+def find_model(source: str) -> Model:
+    """Load a model without the network."""
+    if not (model := local_model(source)):
+        raise InputError(
+            f"{quoted(source)} is not a file, nor in the catalogue or the Hugging Face cache; "
+            "give the model's config.json."
+        )
+    return model
+
+
+def local_model(source: PathLike) -> Model | None:
     known = {name: model for model in catalogue() for name in (model.name, *model.aliases)}
-    path = Path(source)
     if isinstance(source, str) and source.lower() in known:
         return known[source.lower()]
-    if not exists(source):
-        raise InputError(
-            f"--model {quoted(str(source))} is neither a file nor in the catalogue; "
-            + suggest(str(source), [model.name for model in catalogue()])
-        )
-    if path.is_dir():
-        path /= "config.json"
-    return _parse(read_text(path), path)
+    if exists(source):
+        path = Path(source, "config.json") if Path(source).is_dir() else Path(source)
+        return _parse(read_text(path), path)
+    is_named = isinstance(source, str) and hub.is_hub_name(source)
+    cached = hub.cached_config(str(source)) if is_named else None
+    return _from_hub(str(source), cached) if cached else None
+
+
+def _from_hub(name: str, path: Path) -> Model:
+    return _parse(read_text(path), path).model_copy(update={"name": name.partition("/")[2]})
 
 
 def _parse(text: str, path: Path) -> Model:

@@ -1,0 +1,1 @@
+"""Reads a job as its framework is given it, one module per framework."""

@@ -1,0 +1,188 @@
+"""Megatron-LM's arguments, from a command, a log or a test case. Its forks share most of them."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from placer.errors import InputError
+from placer.workload.parallelism import PIPELINE_INSIDE
+from placer.workload.readers.configs import megatron_model
+from placer.workload.readers.configs.entries import Entries, UnknownValueError
+from placer.workload.readers.configs.written import Framework, JobConfig, Rule, WrittenJob, sized
+
+DEGREES = {
+    "tp": "--tensor-model-parallel-size",
+    "pp": "--pipeline-model-parallel-size",
+    "cp": "--context-parallel-size",
+    "ep": "--expert-model-parallel-size",
+    "etp": "--expert-tensor-parallel-size",
+}
+MAPPING = "--use-tp-pp-dp-mapping"
+COPIES = "--num-distributed-optimizer-instances"
+SHARD = "--use-distributed-optimizer"
+STRATEGY = "--data-parallel-sharding-strategy"
+_IN_FORKS = {
+    "tp": "model_parallel_size",
+    "cp": "ds_sequence_parallel_size",
+    "ep": "moe_expert_parallel_size",
+}
+_ZERO_OF = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
+_SCRIPT = re.compile(r"pretrain_(gpt|mamba|hybrid|bert|t5)\.py$")
+_UNCOUNTED = (
+    "mtp_num_layers",
+    "dynamic_context_parallel",
+    "hybrid_context_parallel",
+    "hierarchical_context_parallel_sizes",
+    "experimental_attention_variant",
+    "fp4",
+    "fp4_format",
+    "fp8_param_gather",
+    "rampup_batch_size",
+    "step_batch_size_schedule",
+    "enable_full_sharding_in_hsdp",
+    "expert_data_parallel_sharding_strategy",
+    "freeze_all_layers",
+    "peft._target_",
+)
+_UNCOUNTED_OF_EXPERTS = ("moe_router_group_topk", "moe_latent_size", "moe_expert_capacity_factor")
+_LOG_START, _LOG_END = "- arguments -", "- end of arguments -"
+_LOG_LINE = re.compile(r"(?<!\S)([A-Za-z]\w*+) (?:\.++ |(?<=\w{48} ) ?)(.*)")
+
+
+def is_megatron(args: Entries, words: list[str]) -> bool:
+    has_model = args.has("num_layers") and args.has("seq_length", "num_attention_heads")
+    return has_model or args.has(*DEGREES.values()) or any(map(_SCRIPT.search, words))
+
+
+def megatron_config(args: Entries) -> JobConfig:
+    """Return the job of these arguments, unless its ranks form groups that placer lacks."""
+    if args.has("yaml_cfg"):
+        raise InputError(
+            f"{args.where} has --yaml-cfg, with which Megatron-LM ignores its flags; give the "
+            "job's log."
+        )
+    for name, usual in (
+        ("tensor_parallel_num_weight_shards", DEGREES["tp"]),
+        ("expert_tensor_parallel_num_weight_shards", DEGREES["etp"]),
+        ("encoder_pipeline_model_parallel_size", ""),
+    ):
+        if args.in_use(name) and args.number(name) != (args.number(usual) or int(bool(usual))):
+            raise InputError(
+                f"{args.where} sets {name}, which adds rank groups that placer does not know; "
+                "plan from a trace of the job with --trace."
+            )
+    return JobConfig(MEGATRON, args)
+
+
+def logged_arguments(text: str, where: str) -> Entries | None:
+    """Return the last complete list of arguments in a log."""
+    end = text.rfind(_LOG_END)
+    start = text.rfind(_LOG_START, 0, max(end, 0))
+    if start < 0:
+        if f"-----{_LOG_START}-----" in text:
+            raise InputError(f"{where} ends within Megatron-LM's arguments; copy all of the log.")
+        return None
+    lines = (_LOG_LINE.search(line) for line in text[start:end].splitlines())
+    return Entries({line[1]: line[2] for line in lines if line}, where)
+
+
+def _zero(args: Entries, _: WrittenJob) -> int | None:
+    if args.switch("use_megatron_fsdp") or args.switch("use_custom_fsdp"):
+        stage = args.choice(_ZERO_OF, STRATEGY)
+        return 3 if stage is None else stage
+    if args.switch("use_torch_fsdp2"):
+        keeps = args.switch("torch_fsdp2_reshard_after_forward") is False
+        return 2 if keeps or args.switch("torch_fsdp2_no_reshard_after_forward") else 3
+    if args.in_use("deepspeed"):
+        return args.number("zero_stage")
+    is_sharded = args.switch(SHARD)
+    return None if is_sharded is None else int(is_sharded)
+
+
+def _precision(args: Entries, _: WrittenJob) -> str | None:
+    if args.switch("fp8_format", "fp8") or args.in_use("fp8_hybrid", "fp8_e4m3"):
+        return "fp8"
+    return next((name for name in ("bf16", "fp16") if args.switch(name)), None)
+
+
+def _grad_dtype(args: Entries, _: WrittenJob) -> str | None:
+    in_fp32 = args.switch("accumulate_allreduce_grads_in_fp32", "grad_reduce_in_fp32")
+    if args.switch("fp16"):
+        return "fp32" if in_fp32 else "fp16"
+    if not args.switch("bf16"):
+        return None
+    return "bf16" if in_fp32 is False or args.switch("grad_reduce_in_bf16") else "fp32"
+
+
+def _recompute(args: Entries, _: WrittenJob) -> str | None:
+    if args.switch("checkpoint_activations"):
+        return "full"
+    if args.switch("recompute_activations"):
+        return "selective"
+    return args.choice({"full": "full", "selective": "selective"}, "recompute_granularity")
+
+
+def _global_batch(args: Entries, _: WrittenJob) -> int | None:
+    """Return the batch, which for one that grows is the last."""
+    if batch := args.size("global_batch_size"):
+        return batch
+    if args.has("step_batch_size_schedule"):
+        last = re.search(r":(\d{1,9})$", args.text("step_batch_size_schedule") or "")
+        if not last:
+            raise args.wrong(["step_batch_size_schedule"], "a list of THRESHOLD:BATCH")
+        return int(last[1])
+    return None
+
+
+def _one_unless_hidden(args: Entries, _: WrittenJob) -> int:
+    if args.unread and not args.has(*DEGREES.values()):
+        raise UnknownValueError(f"the degrees may be in {args.unread[0]}")
+    return 1
+
+
+def uncounted(args: Entries, job: WrittenJob) -> Iterator[str]:
+    yield from args.in_use(*_UNCOUNTED)
+    if (args.number(_IN_FORKS["cp"]) or 1) > 1:
+        yield f"the all-to-alls of {_IN_FORKS['cp']}"
+    if job.degree("cp") > 1 and re.search("a2a|all_?gather", args.text("cp_comm_type") or ""):
+        yield "cp_comm_type"
+    if job.get("recompute") == "full" and args.text("recompute_method") == "block":
+        yield "recompute_method block"
+    if args.has("num_layers") and not job.get("precision"):
+        yield "training in FP32"
+    if job.degree("ep") > 1:
+        yield from args.in_use(*_UNCOUNTED_OF_EXPERTS)
+        if (dispatcher := args.text("moe_token_dispatcher_type")) in ("allgather", "flex"):
+            yield f"the {dispatcher} token dispatcher"
+    if job.model and job.model.experts and args.has("num_layers") and "model" not in job.flags:
+        pattern = megatron_model.expert_layers(args, job.model.layers)
+        if pattern != sorted(pattern):
+            yield "the order of dense and expert layers"
+
+
+STATED: dict[str, Rule] = {
+    **{axis: sized(flag, _IN_FORKS.get(axis, flag)) for axis, flag in DEGREES.items()},
+    "model": megatron_model.model_fields,
+    "vocab": sized("vocab_size", "padded_vocab_size"),
+    "gpus": sized("world_size"),
+    "vpp": megatron_model.interleaving,
+    "stage_layers": megatron_model.chunk_layers,
+    "order": lambda args, _: PIPELINE_INSIDE if args.switch(MAPPING) else None,
+    "seq_len": sized("seq_length", "encoder_seq_length"),
+    "global_batch": _global_batch,
+    "micro_batch": sized("micro_batch_size"),
+    "zero": _zero,
+    "shard_group": lambda args, job: job.shard_group(args.size(COPIES)),
+    "recompute": _recompute,
+    "precision": _precision,
+    "grad_dtype": _grad_dtype,
+    "sequence_parallel": lambda args, _: args.switch("sequence_parallel"),
+}
+_USUAL: dict[str, Any] = {
+    "tp": _one_unless_hidden,
+    "pp": _one_unless_hidden,
+    "accumulation": 1,
+    "zero": lambda args, _: None if args.in_use("deepspeed") else 0,
+    "sequence_parallel": False,
+}
+MEGATRON = Framework(STATED, _USUAL, uncounted)

@@ -1,0 +1,148 @@
+"""Combines the user's flags, what the files state, and what their frameworks do by default."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from placer.errors import InputError
+from placer.files.documents import validate
+from placer.workload.model.catalogue import catalogue, find_model
+from placer.workload.model.shape import Model
+from placer.workload.readers.configs.entries import Entries, UnknownValueError
+
+# Gives one setting, or None. Besides the fields of `TrainingOptions`, the settings are `model` (a
+# name, or a `Model`'s fields), `vocab`, `accumulation` and `ranks_per_host`.
+Rule = Callable[[Entries, "WrittenJob"], Any]
+
+_GPT2_VOCAB = 50_304
+
+
+class Framework(NamedTuple):
+    """How to find a job's settings among one framework's entries."""
+
+    stated: Mapping[str, Rule]
+    usual: Mapping[str, Any]  # the defaults: values or rules
+    # Lists the settings that change the traffic in a way that placer does not count.
+    uncounted: Callable[[Entries, "WrittenJob"], Iterable[str]] = lambda _entries, _job: ()
+
+
+class JobConfig(NamedTuple):
+    framework: Framework
+    entries: Entries
+
+
+class OpenValue(NamedTuple):
+    """Why a setting could not be read."""
+
+    reason: str
+    is_stated: bool  # the file sets it, but not to a value that placer can tell
+
+
+def sized(*names: str) -> Rule:
+    return lambda entries, _: entries.size(*names)
+
+
+def hidden_by(reason: str, *settings: str) -> Framework:
+    """Stand for a source that placer cannot read, which would give these settings."""
+
+    def refuse(_entries: Entries, _job: "WrittenJob") -> None:
+        raise UnknownValueError(reason)
+
+    return Framework({}, dict.fromkeys(settings, refuse))
+
+
+class WrittenJob:
+    """A job's settings, each worked out on first use, since one may follow from others."""
+
+    def __init__(
+        self, configs: Sequence[JobConfig], flags: Mapping[str, Any], notes: Sequence[str] = ()
+    ) -> None:
+        self.configs, self.flags, self.notes = configs, flags, notes
+        self.values = dict(flags)
+        self.open: dict[str, OpenValue] = {}
+
+    @property
+    def where(self) -> str:
+        return " and ".join(dict.fromkeys(x.entries.where for x in self.configs)) or "the command"
+
+    def get(self, name: str) -> Any:
+        """Return a setting, or None if nothing gives it or it is among `open`."""
+        if name not in self.values:
+            self.values[name] = self._stated(name)
+            if self.values[name] is None and name not in self.open:
+                self.values[name] = self._usual(name)
+        return self.values[name]
+
+    def _stated(self, name: str) -> Any:
+        found, reasons = list[tuple[Any, str]](), []
+        for framework, entries in self.configs:
+            try:
+                rule = framework.stated.get(name)
+                if rule and (value := rule(entries, self)) is not None:
+                    found.append((value, entries.where))
+            except UnknownValueError as error:
+                reasons.append(f"in {entries.where}, {error}")
+        # What one file cannot tell, another may: a script and its log.
+        if not found:
+            self.open |= {name: OpenValue(reason, True) for reason in reasons[:1]}
+            return None
+        if other := next((each for each in found if each[0] != found[0][0]), None):
+            self.open[name] = OpenValue(_conflict(name, found[0], other), True)
+            return None
+        return found[0][0]
+
+    def _usual(self, name: str) -> Any:
+        for framework, entries in self.configs:
+            rule = framework.usual.get(name)
+            try:
+                if (value := rule(entries, self) if callable(rule) else rule) is not None:
+                    return value
+            except UnknownValueError as error:
+                self.open[name] = OpenValue(f"in {entries.where}, {error}", False)
+                break
+        return None
+
+    def degree(self, name: str) -> int:
+        return int(self.get(name) or 1)
+
+    @property
+    def replica_gpus(self) -> int:
+        return math.prod(map(self.degree, ("tp", "pp", "cp")))
+
+    @property
+    def dp(self) -> int:
+        return max(1, self.degree("gpus") // self.replica_gpus)
+
+    def shard_group(self, copies: int | None) -> int | None:
+        """Return how many ranks share one of so many copies of the sharded state."""
+        replicas = self.dp * self.degree("cp")
+        if copies and replicas % copies:
+            raise UnknownValueError(f"{copies:,} copies do not divide {replicas:,} replicas")
+        return replicas // copies if copies and copies > 1 else None
+
+    @functools.cached_property
+    def model(self) -> Model | None:
+        """The model. One that a file names is looked for on this machine only."""
+        source = self.get("model")
+        try:
+            if isinstance(source, dict):
+                return self._model_of(source)
+            return find_model(source) if isinstance(source, str) else source
+        except InputError as error:
+            self.open["model"] = OpenValue(str(error).partition(";")[0].rstrip("."), True)
+            return None
+
+    def _model_of(self, fields: dict[str, Any]) -> Model:
+        shape = [fields.get(key) for key in ("layers", "hidden", "ffn")]
+        alike = (x.vocab for x in catalogue() if [x.layers, x.hidden, x.ffn] == shape)
+        vocab = self.get("vocab") or next(alike, _GPT2_VOCAB)
+        model = validate(Model, fields | {"name": "", "vocab": vocab}, self.where)
+        return model.model_copy(update={"name": f"model-{model.parameters / 1e9:.3g}b"})
+
+
+def _conflict(name: str, *sides: tuple[Any, str]) -> str:
+    (first, here), (second, there) = sides
+    if isinstance(first, dict) or isinstance(second, dict):
+        return f"{here} and {there} describe different models"
+    return f"{name} is {first} in {here}, but {second} in {there}"
