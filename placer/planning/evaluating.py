@@ -107,7 +107,7 @@ def evaluate(
 def quick_evaluation(workload: Workload, fabric: Fabric | PathLike | None) -> Evaluation:
     """Score the best-fit placement, or failing that any valid one, without a search."""
     workload, cluster = read_inputs(workload, fabric, Rules())
-    if workload.job:
+    if workload.job and not workload.is_as_written:
         refuse_if_too_big(workload.job, cluster)
     announce("Fitting the job to the free hosts")
     problem = prepare(workload, cluster, Rules(), 0, is_thorough=True)

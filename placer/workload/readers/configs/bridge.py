@@ -1,0 +1,53 @@
+"""Megatron-Bridge's run_config.yaml, its copy in a log, and overrides of a recipe."""
+
+import re
+from dataclasses import replace
+
+from placer.errors import InputError
+from placer.workload.readers.configs import megatron
+from placer.workload.readers.configs.entries import Entries
+from placer.workload.readers.configs.written import Framework, JobConfig, hidden_by
+
+_LOG_START, _LOG_END = "- Task Configuration -", "-" * 20
+_SECTIONS = ("mixed_precision", "optimizer", "ddp", "dist", "train", "tokenizer", "model")
+_IN_RECIPE = hidden_by("the recipe, which is Python, sets the degrees", "tp", "pp")
+
+
+def is_bridge(entries: Entries) -> bool:
+    is_saved = str(entries.values.get("_target_")).strip().endswith("ConfigContainer")
+    return is_saved or entries.under("model").has(*megatron.DEGREES.values())
+
+
+def bridge_config(entries: Entries) -> JobConfig:
+    """Spell the settings as Megatron-LM's arguments, which most of them already are."""
+    model, values = entries.under("model"), dict(entries.under(*_SECTIONS).values)
+    # Several sections have these switches, and one that is on holds for all.
+    for name in ("use_distributed_optimizer", "use_megatron_fsdp", "use_custom_fsdp", "bf16"):
+        if any(entries.under(section).in_use(name) for section in _SECTIONS):
+            values[name] = True
+    is_tied = model.values.get("share_embeddings_and_output_weights", True)
+    lengths = "dataset.seq_length", "dataset.sequence_length", "model.seq_length"
+    values |= {
+        "seq_length": next((entries.values[name] for name in lengths if entries.has(name)), None),
+        "group_query_attention": model.has("num_query_groups"),
+        "untie_embeddings_and_output_weights": str(is_tied).lower() == "false",
+        "peft._target_": entries.values.get("peft._target_"),
+    }
+    found = megatron.megatron_config(replace(entries, values=values))
+    # A saved config states everything, and only overrides leave settings to the recipe.
+    usual = {} if entries.has("_target_") else _IN_RECIPE.usual
+    return found._replace(framework=Framework(megatron.STATED, usual, megatron.uncounted))
+
+
+def logged_config(text: str, where: str) -> str | None:
+    """Return the YAML of the last configuration in a log."""
+    if (start := text.rfind(_LOG_START)) < 0:
+        return None
+    if (end := text.find(_LOG_END, text.find("\n", start) % len(text))) < 0:
+        raise InputError(f"{where} ends within its Task Configuration; copy all of the log.")
+    lines = text[start:end].split("\n")[1:-1]
+    # A launcher puts the same rank or host before each line, and the other ranks' lines between.
+    first = next((line for line in lines if "_target_" in line), "")
+    prefix = re.sub(r"\d\d:\d\d\S*", "", first.partition("_target_")[0])
+    plain = (re.sub(r"^(.{0,40}?)\d\d:\d\d\S*", r"\1", line) if prefix else line for line in lines)
+    return "\n".join(line.removeprefix(prefix) for line in plain if line.startswith(prefix))

@@ -1,0 +1,146 @@
+"""verl's overrides, YAML and log. The job that is planned is the actor's update."""
+
+import ast
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from placer.errors import InputError
+from placer.limits import MAX_SCRIPT_BYTES
+from placer.workload.readers.configs import megatron
+from placer.workload.readers.configs.entries import Entries, UnknownValueError
+from placer.workload.readers.configs.written import (
+    Framework,
+    JobConfig,
+    Rule,
+    WrittenJob,
+    hidden_by,
+)
+
+_ROOT = "actor_rollout_ref"
+_OWN_CONFIGS = ("ppo_trainer", "ppo_megatron_trainer")
+_FROM_MEGATRON = (*megatron.DEGREES, "vpp", "stage_layers", "recompute", "sequence_parallel")
+_RAY_PREFIX = re.compile(r"^.*?\(\w+ pid=[^)]*\) ")
+_LOG_START = f"{{'{_ROOT}': {{"
+
+
+def is_verl(entries: Entries) -> bool:
+    return any(key.startswith(f"{_ROOT}.") for key in entries.values)
+
+
+def verl_config(entries: Entries) -> JobConfig:
+    name = str(entries.values.get("config_name", "ppo_trainer")).removesuffix(".yaml")
+    actor = entries.under(f"{_ROOT}.actor")
+    signs = name, actor.values.get("strategy"), entries.values.get("defaults")
+    is_megatron = "megatron" in str(signs) or bool(actor.under("megatron").values)
+    values = {**entries.values, **entries.under(_ROOT).values}
+    if is_megatron:
+        values |= actor.under("megatron", "megatron.override_transformer_config").values
+    framework = _WITH_MEGATRON if is_megatron else _WITH_FSDP
+    if name not in _OWN_CONFIGS:
+        reason = "--config-name names a YAML file that placer was not given"
+        hidden = hidden_by(reason, "tp", "pp", "seq_len", "global_batch")
+        usual = {**framework.usual, **hidden.usual}
+        if not is_megatron:
+            usual |= {"tp": 1, "pp": 1}
+        framework = framework._replace(usual=usual)
+    return JobConfig(framework, replace(entries, values=values))
+
+
+def logged_config(text: str, where: str) -> dict[str, Any] | None:
+    """Return the last tree of settings that the log prints."""
+    if (start := text.rfind(_LOG_START)) < 0:
+        return None
+    prefix = _RAY_PREFIX.match(text[text.rfind("\n", 0, start) + 1 : start])
+    owner = prefix[0][prefix[0].rfind("(") :] if prefix else ""
+    first, *rest = text[start : start + MAX_SCRIPT_BYTES].split("\n")
+    own = (line.partition(owner)[2] if owner else line for line in rest if owner in line)
+    lines = [first, *itertools.takewhile(lambda line: line.startswith(" ") or not line, own)]
+    try:
+        return dict(ast.literal_eval("\n".join(lines)))
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise InputError(
+            f"verl's settings in {where} are cut short or mixed with other lines; give the script."
+        ) from None
+
+
+def _gpus(config: Entries, _: WrittenJob) -> int | None:
+    hosts, each = config.size("trainer.nnodes"), config.size("trainer.n_gpus_per_node")
+    return (hosts or 1) * (each or 8) if hosts or each else None
+
+
+def _seq_len(config: Entries, _: WrittenJob) -> int | None:
+    lengths = [config.size(f"data.max_{part}_length") for part in ("prompt", "response")]
+    return sum(length or 512 for length in lengths) if any(lengths) else None
+
+
+def _responses(config: Entries, prompts: int | None) -> int | None:
+    return prompts and prompts * (config.size("rollout.n") or 1)
+
+
+def _micro_batch(config: Entries, job: WrittenJob) -> int | None:
+    if not config.switch("actor.use_dynamic_bsz"):
+        return config.size("actor.ppo_micro_batch_size_per_gpu")
+    tokens = (config.size("actor.ppo_max_token_len_per_gpu") or 16384) * job.degree("cp")
+    batch, most = job.degree("global_batch") // job.dp, tokens // job.degree("seq_len")
+    if job.degree("vpp") > 1:
+        most = min(most, batch // job.degree("pp"))
+    return next((size for size in range(min(most, 4096), 1, -1) if batch % size == 0), 1)
+
+
+def _shard_group(config: Entries, job: WrittenJob) -> int | None:
+    size = config.number("actor.fsdp_config.fsdp_size") or -1
+    if 0 < size < job.degree("gpus") and job.degree("gpus") % size:
+        raise UnknownValueError(f"fsdp_size {size} does not divide {job.degree('gpus'):,} GPUs")
+    return size if 0 < size < job.degree("gpus") else None
+
+
+def _uncounted(config: Entries, job: WrittenJob) -> Iterator[str]:
+    tp = config.size("rollout.tensor_model_parallel_size") or 2
+    yield f"the rollout (tp {tp}) or any role but the actor"
+    if (config.size("actor.ulysses_sequence_parallel_size") or 1) > 1:
+        yield "the all-to-alls of ulysses_sequence_parallel_size"
+    yield from config.in_use("model.lora_rank", "model.lora.rank")
+
+
+def _unless_off(name: str, on: Any, off: Any) -> Rule:
+    return lambda config, _: off if config.switch(name) is False else on
+
+
+_STATED: dict[str, Rule] = {
+    "model": lambda config, _: config.text("model.path"),
+    "gpus": _gpus,
+    "ranks_per_host": lambda config, _: config.size("trainer.n_gpus_per_node"),
+    "seq_len": _seq_len,
+    "global_batch": lambda config, _: _responses(config, config.size("actor.ppo_mini_batch_size")),
+    "micro_batch": _micro_batch,
+}
+_USUAL: dict[str, Any] = {
+    "tp": 1,
+    "pp": 1,
+    "seq_len": 1024,
+    "global_batch": lambda config, _: _responses(config, 256),
+    "precision": "bf16",
+    "grad_dtype": "fp32",
+}
+_WITH_MEGATRON = Framework(
+    _STATED | {name: megatron.STATED[name] for name in _FROM_MEGATRON},
+    _USUAL | {"zero": _unless_off(megatron.SHARD, 1, 0), "sequence_parallel": True},
+    _uncounted,
+)
+_WITH_FSDP = Framework(
+    _STATED
+    | {
+        "cp": lambda config, _: config.size("actor.ulysses_sequence_parallel_size"),
+        "shard_group": _shard_group,
+    },
+    _USUAL
+    | {
+        "zero": _unless_off("actor.fsdp_config.reshard_after_forward", 3, 2),
+        "recompute": _unless_off("model.enable_gradient_checkpointing", "full", "none"),
+        "sequence_parallel": False,
+    },
+    _uncounted,
+)
