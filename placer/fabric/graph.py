@@ -23,7 +23,7 @@ from placer.fabric.description import (
 )
 from placer.fabric.grouping import usual_groups
 from placer.fabric.routing.routes import Routes
-from placer.fabric.state.hostlist import expand_hosts, natural_key
+from placer.fabric.state.hostlist import expand_hosts, natural_key, short_name
 from placer.fabric.switches import Switches, compile_switches, find_switch
 from placer.gpus import Gpu, find_gpu
 from placer.limits import MAX_GPUS, MAX_NICS, check_fabric_size
@@ -141,6 +141,32 @@ class Fabric:
     @functools.cached_property
     def host_index(self) -> dict[str, int]:
         return {name: at for at, name in enumerate(self.hosts)}
+
+    def find_host(self, name: str) -> int | None:
+        """Find a host by exact name, or else by a unique match in any case or without domain."""
+        if name in self.host_index:
+            return self.host_index[name]
+        by_lower_case, by_short_name = self._hosts_by_loose_name
+        # Two full names that share a short one are different hosts.
+        others = by_lower_case if "." in name else by_short_name
+        found = by_lower_case.get(name.lower()) or others.get(short_name(name))
+        return found[0] if found and len(found) == 1 else None
+
+    @functools.cached_property
+    def _hosts_by_loose_name(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+        by_lower_case, by_short_name = defaultdict(list), defaultdict(list)
+        for at, name in enumerate(self.hosts):
+            by_lower_case[name.lower()].append(at)
+            by_short_name[short_name(name)].append(at)
+        return by_lower_case, by_short_name
+
+    def rack_names(self) -> dict[int, str]:
+        """Return the names of the NVLink domains that have one, by their labels in `domain`."""
+        return {
+            int(self.domain[self.host_index[expand_hosts(entry.names)[0]]]): entry.domain
+            for entry in self.description.hosts
+            if entry.domain
+        }
 
     @functools.cached_property
     def router(self) -> Routes:

@@ -27,7 +27,6 @@ from placer.fabric.keywords import FabricKeywords
 from placer.fabric.state import live
 from placer.fabric.state.availability import Offers, read_offers, with_offers
 from placer.fabric.state.failures import take_out
-from placer.fabric.state.names import HostFinder
 from placer.fabric.wiring.assumed_cables import is_imported_tree, resized_links
 from placer.fabric.wiring.clos import wire_clos
 from placer.fabric.wiring.hardware import (
@@ -131,14 +130,14 @@ def fabric_loader(
 
 def _scheduler_states(fabric: Fabric, offers: Offers, is_preset: bool) -> list[HostState]:
     """Return the hosts' states from --available, or else from the Slurm job that we run in."""
-    finder, reports = HostFinder(fabric), offers.reports
+    reports = offers.reports
     # A preset's host names are made up, even if they equal real ones.
     is_in_job = not (reports or is_preset) and live.is_running_on(fabric)
     if is_in_job:
         reports = (live.slurm_hosts(None),)
     listed = (pair for report in reports for pair in report.hosts.items())
-    states = [state for name, state in listed if finder.find(name) is not None]
-    if is_in_job and not offers.is_allocation(finder):
+    states = [state for name, state in listed if fabric.find_host(name) is not None]
+    if is_in_job and not offers.is_allocation(fabric):
         # The job may hold one GPU of a host, which says nothing of the hosts outside it.
         return [state._replace(gpus=None) for state in states]
     return states

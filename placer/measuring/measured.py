@@ -11,7 +11,6 @@ from placer.arrays import Ints, members_of, occurrence, relabel
 from placer.errors import InputError, counted, located
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.fabric.state.names import HostFinder
 from placer.gpus import GPUS
 from placer.limits import MAX_MATRIX_ENTRIES
 from placer.measuring.nccl_tests import OPERATIONS, NcclTest
@@ -94,8 +93,8 @@ def _check_gpus(test: NcclTest, fabric: Fabric, notes: list[str]) -> None:
 
 
 def _placement(test: NcclTest, fabric: Fabric, notes: list[str]) -> Placement:
-    names, finder = test.hosts, HostFinder(fabric)
-    hosts = [at for at in map(finder.find, names) if at is not None]
+    names = test.hosts
+    hosts = [at for at in map(fabric.find_host, names) if at is not None]
     if len(set(hosts)) < len(names):
         hosts = first_hosts(fabric, len(names)).tolist()
         notes.append(f"The tests' hosts are not in {fabric.name}, so its first ones stand in.")

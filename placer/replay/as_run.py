@@ -9,7 +9,6 @@ import numpy as np
 from placer.arrays import occurrence
 from placer.errors import DoesNotFitError
 from placer.fabric.placement import Placement
-from placer.fabric.state.names import HostFinder
 from placer.files.documents import Schema
 from placer.replay.histories.history import History, Submission
 from placer.replay.histories.templates import JobTemplates
@@ -67,7 +66,7 @@ def score_as_run(history: History, templates: JobTemplates, seed: int = 0) -> As
 
 class _Scorer:
     def __init__(self, templates: JobTemplates, seed: int) -> None:
-        self._templates, self._seed, self._finder = templates, seed, HostFinder(templates.fabric)
+        self._templates, self._seed = templates, seed
         # Jobs are often started again on the same hosts.
         self._reordered: dict[Hashable, _Order] = {}
 
@@ -100,12 +99,13 @@ class _Scorer:
     def _placement(self, job: Submission) -> Placement:
         if not job.hosts:
             raise _UnscoredError("named no hosts")
-        found, counts = [self._finder.find(x) for x, _ in job.hosts], [n for _, n in job.hosts]
+        fabric = self._templates.fabric
+        found, counts = [fabric.find_host(x) for x, _ in job.hosts], [n for _, n in job.hosts]
         if None in found:
             raise _UnscoredError("ran on a host that the fabric does not have")
         if sum(counts) != job.gpus:
             raise _UnscoredError("named hosts for another number of GPUs than it used")
-        fabric, host = self._templates.fabric, np.repeat(np.array(found, dtype=np.int64), counts)
+        host = np.repeat(np.array(found, dtype=np.int64), counts)
         if (gpu := occurrence(host)).max() >= fabric.gpus_per_host:
             raise _UnscoredError("used more GPUs on a host than the fabric's hosts have")
         if host.min() == host.max():

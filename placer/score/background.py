@@ -9,7 +9,6 @@ from placer.arrays import Floats, Ints
 from placer.errors import InputError, counted, some
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.fabric.state.names import HostFinder
 from placer.files.documents import Schema
 from placer.score.links.loads import BYTES_PER_GIGABIT, phase_loads, step_bytes
 from placer.score.links.paths import find_paths
@@ -46,7 +45,7 @@ class Neighbour:
         return Placement(fabric, np.repeat(hosts, [len(gpus) for _, gpus in self.slots]), gpu)
 
     def find_hosts(self, fabric: Fabric) -> Ints:
-        found = list(map(HostFinder(fabric).find, self.hosts))
+        found = list(map(fabric.find_host, self.hosts))
         if unknown := [name for name, at in zip(self.hosts, found, strict=True) if at is None]:
             raise InputError(
                 f"--background {self.name} uses {counted(len(unknown), 'host')} that {fabric.name} "

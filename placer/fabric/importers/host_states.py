@@ -7,7 +7,6 @@ from placer.errors import InputError, counted, some
 from placer.fabric.graph import Fabric
 from placer.fabric.importers.host_file import HostLine
 from placer.fabric.state.hostlist import expand_hosts
-from placer.fabric.state.names import HostFinder, no_such_hosts
 
 _MOST_NAMES = 131_072  # a host counts once for each row that names it
 _LONGEST_LIST = 262_144
@@ -41,11 +40,11 @@ class Free(NamedTuple):
     notes: list[str]
 
 
-def free_gpus(report: HostReport, fabric: Fabric, finder: HostFinder) -> Free:
+def free_gpus(report: HostReport, fabric: Fabric) -> Free:
     free, size = Free([], {}, []), fabric.gpus_per_host
     is_known, other_size = False, []
     for name, state in report.hosts.items():
-        host = finder.find(name)
+        host = fabric.find_host(name)
         is_known |= host is not None
         gpus = size if state.gpus is None else state.gpus
         if reason := _why_busy(state, gpus):
@@ -67,6 +66,14 @@ def free_gpus(report: HostReport, fabric: Fabric, finder: HostFinder) -> Free:
             f"{some(other_size)}; check --gpus-per-host."
         )
     return free
+
+
+def no_such_hosts(names: list[str], fabric: Fabric) -> InputError:
+    return InputError(
+        f"--available names {some(names)}, but {fabric.name} has only hosts such as "
+        f"{fabric.hosts[0]}; check the file name or the list, or describe your cluster with "
+        "--fabric."
+    )
 
 
 def _why_busy(state: HostState, gpus: int) -> str:

@@ -18,7 +18,7 @@ from placer.fabric.importers.host_file import (
     read_host_file,
     read_host_line,
 )
-from placer.fabric.importers.host_states import HostReport, free_gpus
+from placer.fabric.importers.host_states import HostReport, free_gpus, no_such_hosts
 from placer.fabric.importers.kubernetes.states import (
     Object,
     is_kubernetes,
@@ -30,7 +30,6 @@ from placer.fabric.importers.slurm.sinfo import is_sinfo, read_sinfo
 from placer.fabric.importers.slurm.states import report
 from placer.fabric.state.hostlist import compress, count_names
 from placer.fabric.state.live import SLURM, allocated_names, slurm_hosts
-from placer.fabric.state.names import HostFinder, no_such_hosts
 from placer.fabric.state.scheduler_states import OUTSIDE, is_down
 from placer.files.text import PathLike, exists, read_text, refuse_if_empty
 from placer.limits import MAX_NAMES
@@ -47,12 +46,12 @@ class Offers(NamedTuple):
     reports: tuple[HostReport, ...]
     notes: tuple[str, ...]
 
-    def is_allocation(self, finder: HostFinder) -> bool:
+    def is_allocation(self, fabric: Fabric) -> bool:
         """Return whether these hosts all belong to the Slurm job that we run in."""
         if self.reports:
             return any(each.is_allocation for each in self.reports)
-        held = {finder.find(name) for name in allocated_names()} - {None}
-        return bool(self.lines) and all(finder.find(line.name) in held for line in self.lines)
+        held = {fabric.find_host(name) for name in allocated_names()} - {None}
+        return bool(self.lines) and all(fabric.find_host(line.name) in held for line in self.lines)
 
 
 def restrict(
@@ -70,29 +69,29 @@ def with_offers(
     fabric: Fabric, offers: Offers, is_complete: bool, exclude: HostSource | None
 ) -> Fabric:
     """Apply the offers and exclusions. If `is_complete`, only offered hosts stay free."""
-    finder = HostFinder(fabric)
     lines, reports, notes = list(offers.lines), offers.reports, list(offers.notes)
     busy: dict[int, str] = {}
     down: dict[int, str] = {}
     for each in reports:
-        found = free_gpus(each, fabric, finder)
+        found = free_gpus(each, fabric)
         lines += found.lines
         busy |= found.busy
         down |= {host: state for host, state in found.busy.items() if is_down(state)}
         notes += [*each.notes, *found.notes]
-    fabric = replace(fabric, assumptions=(*fabric.assumptions, *notes))
+    noted = replace(fabric, assumptions=(*fabric.assumptions, *notes))
     if is_complete:
         # Sources add up, so a host that one of them offers is not busy, unless it is down.
-        lines = [line for line in lines if finder.find(line.name) not in down] if down else lines
+        if down:
+            lines = [line for line in lines if fabric.find_host(line.name) not in down]
         busy |= down
-        is_allocated = offers.is_allocation(finder)
+        is_allocated = offers.is_allocation(fabric)
         if is_allocated and reports:
             busy = dict.fromkeys(range(len(fabric.hosts)), OUTSIDE) | busy
-        offered = {finder.find(line.name) for line in lines} if busy else set()
+        offered = {fabric.find_host(line.name) for line in lines} if busy else set()
         states = {host: reason for host, reason in busy.items() if host not in offered}
         reasons = dict(Counter(states.values()).most_common())
-        fabric = replace(keep(fabric, lines, reasons), states=states, is_allocated=is_allocated)
-    return fabric if exclude is None else without(fabric, exclude, "--exclude")
+        noted = replace(keep(noted, lines, reasons), states=states, is_allocated=is_allocated)
+    return noted if exclude is None else without(noted, exclude, "--exclude")
 
 
 def _each(sources: HostSource | None) -> Iterable[PathLike]:
@@ -100,7 +99,7 @@ def _each(sources: HostSource | None) -> Iterable[PathLike]:
 
 
 def read_offers(fabric: Fabric, sources: HostSource | None, partition: str | None) -> Offers:
-    finder, hosts = HostFinder(fabric), len(fabric.hosts)
+    hosts = len(fabric.hosts)
     lines: list[HostLine] = []
     reports: list[HostReport] = []
     kubernetes: dict[str, list[Object]] = {}
@@ -117,7 +116,7 @@ def read_offers(fabric: Fabric, sources: HostSource | None, partition: str | Non
         elif is_scontrol_nodes(text):
             reports.append(report(read_scontrol_nodes(text, source), source, partition))
         elif is_sinfo(text):
-            rows = read_sinfo(text, source, lambda name: finder.find(name) is not None)
+            rows = read_sinfo(text, source, lambda name: fabric.find_host(name) is not None)
             reports.append(report(rows, source, partition))
         else:
             lines += read_host_file(text, source, hosts)
@@ -175,12 +174,11 @@ def free_lines(fabric: Fabric) -> list[str]:
 
 def keep(fabric: Fabric, lines: list[HostLine], busy: dict[str, int]) -> Fabric:
     """Return the fabric with only these lines' GPUs free. `busy` counts other hosts by reason."""
-    finder = HostFinder(fabric)
     free, nic_up = np.zeros_like(fabric.free), fabric.nic_up.copy()
     unknown: dict[str, None] = {}
     has_only_counts = False
     for line in lines:
-        host = finder.find(line.name)
+        host = fabric.find_host(line.name)
         if host is None:
             unknown[line.name] = None
             continue
@@ -208,10 +206,9 @@ def keep(fabric: Fabric, lines: list[HostLine], busy: dict[str, int]) -> Fabric:
 
 def without(fabric: Fabric, sources: HostSource, flag: str) -> Fabric:
     """Return the fabric less the hosts, GPUs or NICs that a flag names."""
-    finder = HostFinder(fabric)
     free, nic_up = fabric.free.copy(), fabric.nic_up.copy()
     for line in read_named(sources, flag, len(fabric.hosts)):
-        host = finder.find(line.name)
+        host = fabric.find_host(line.name)
         if host is None:
             raise InputError(
                 f"{line.where}: {quoted(line.name)} is neither a file nor a host of "

@@ -134,3 +134,9 @@ def natural_key(name: str) -> tuple[str | int, ...]:
     """Return a sort key that puts n2 before n10."""
     parts = re.split(r"([0-9]+)", name)
     return tuple(int(part) if at % 2 else part for at, part in enumerate(parts))
+
+
+def short_name(name: str) -> str:
+    """Return a host's name in lower case and without its domain. An IP address stays whole."""
+    head = name.lower().split(".")[0]
+    return name if head.isdecimal() else head

@@ -11,7 +11,6 @@ from placer.fabric.importers.host_states import HostReport, HostState
 from placer.fabric.importers.slurm.scontrol_nodes import read_scontrol_nodes
 from placer.fabric.importers.slurm.states import find_partition, gpu_type, gpus_in, report
 from placer.fabric.state.hostlist import expand_hosts
-from placer.fabric.state.names import HostFinder
 from placer.gpus import gpu_in_product
 
 SLURM = "slurm"
@@ -89,8 +88,7 @@ def allocated_names() -> list[str]:
 
 def is_running_on(fabric: Fabric) -> bool:
     """Return whether we run in a job that has hosts of this fabric."""
-    finder = HostFinder(fabric)
-    return any(finder.find(name) is not None for name in allocated_names())
+    return any(fabric.find_host(name) is not None for name in allocated_names())
 
 
 def _own_gpus(gres_type: str) -> tuple[int | None, str]:

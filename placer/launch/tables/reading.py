@@ -10,7 +10,6 @@ from placer.errors import InputError, counted, quoted
 from placer.fabric.graph import Fabric
 from placer.fabric.importers.host_file import HostLine, check_indexes, read_host_file
 from placer.fabric.placement import Placement, in_gpu_order
-from placer.fabric.state.names import HostFinder
 from placer.files.tables import Table, has_header, parse_table
 from placer.files.text import PathLike, decode
 from placer.limits import MAX_GPUS
@@ -52,8 +51,7 @@ def read_placement(
 
 
 def find_hosts(fabric: Fabric, names: Sequence[str], path: PathLike) -> Ints:
-    finder = HostFinder(fabric)
-    found = {name: finder.find(name) for name in dict.fromkeys(names)}
+    found = {name: fabric.find_host(name) for name in dict.fromkeys(names)}
     if unknown := [name for name, host in found.items() if host is None]:
         raise InputError(
             f"{path} names {counted(len(unknown), 'host')} that {fabric.name} does not have, "

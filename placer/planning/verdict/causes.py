@@ -6,7 +6,6 @@ import numpy as np
 
 from placer.arrays import Floats
 from placer.errors import counted, some
-from placer.fabric.state.names import rack_names
 from placer.planning.results import PlanDocument
 from placer.score.records import Phase, Score
 from placer.solve import MODEL_ERROR, gain
@@ -108,7 +107,7 @@ def _racks_with_no_spare(plan: PlanDocument) -> list[str]:
     if not relies_on_racks:
         return []
     unused = np.setdiff1d(np.flatnonzero(fabric.free.all(axis=1)), placement.host)
-    names = rack_names(fabric)
+    names = fabric.rack_names()
     return [names[rack] for rack in np.setdiff1d(placement.domain, fabric.domain[unused])]
 
 

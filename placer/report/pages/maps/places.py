@@ -9,7 +9,6 @@ import numpy as np
 from placer.arrays import Ints, members_of, occurrence
 from placer.fabric.graph import Fabric
 from placer.fabric.state.hostlist import compress, natural_key
-from placer.fabric.state.names import rack_names
 from placer.report.figures import printable
 
 RACK, LEAF_GROUP, POD = "rack", "leaf group", "pod"
@@ -46,7 +45,7 @@ def levels(fabric: Fabric) -> dict[str, Level]:
 
 
 def _racks(fabric: Fabric) -> Level:
-    named = rack_names(fabric)
+    named = fabric.rack_names()
     names = [_label(named.get(rack, "")) for rack in range(fabric.domain.max() + 1)]
     return Level(fabric.domain, names)
 
