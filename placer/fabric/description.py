@@ -254,6 +254,11 @@ class Description(Schema):
     hosts: tuple[Hosts, ...] = ()
     listed: ListedCabling | None = None
 
+    @property
+    def is_imported_tree(self) -> bool:
+        """Whether the source said only what is under what, so that every cable is assumed."""
+        return self.listed is not None and all(link.assumed for link in self.links)
+
     @model_validator(mode="after")
     def _check_one_form(self) -> Self:
         listed = self.switches or self.links or self.hosts

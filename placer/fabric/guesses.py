@@ -7,7 +7,6 @@ from placer.fabric.description import Description, FabricOptions
 from placer.fabric.graph import Fabric, Guess
 from placer.fabric.shape import oversubscription
 from placer.fabric.state.failures import take_out
-from placer.fabric.wiring.assumed_cables import is_imported_tree
 from placer.fabric.wiring.tree import SwitchTree
 
 _OTHER_NIC_GBPS = 200
@@ -53,7 +52,7 @@ def find_guesses(
 def _is_ratio_unstated(fabric: Fabric, found: Description | SwitchTree) -> bool:
     if isinstance(found, SwitchTree):
         return True
-    is_silent = not found.clos.oversubscription if found.clos else is_imported_tree(found)
+    is_silent = not found.clos.oversubscription if found.clos else found.is_imported_tree
     # A recipe's port counts may imply a ratio.
     return is_silent and all(ratio is None or ratio <= 1 for ratio in oversubscription(fabric))
 

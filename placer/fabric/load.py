@@ -27,7 +27,7 @@ from placer.fabric.keywords import FabricKeywords
 from placer.fabric.state import live
 from placer.fabric.state.availability import Offers, read_offers, with_offers
 from placer.fabric.state.failures import take_out
-from placer.fabric.wiring.assumed_cables import is_imported_tree, resized_links
+from placer.fabric.wiring.assumed_cables import resized_links
 from placer.fabric.wiring.clos import wire_clos
 from placer.fabric.wiring.hardware import (
     exported_qps,
@@ -184,7 +184,7 @@ def _build(found: Description | SwitchTree, name: str, gpus: int, options: Fabri
             description = wire_clos(description, found.clos, options, found.host, gpus)
         else:
             fixed = list(Clos.model_fields)
-            if is_imported_tree(found):
+            if found.is_imported_tree:
                 fixed.remove("oversubscription")
                 links = resized_links(found, host, options.oversubscription)
                 description = description.model_copy(update={"links": links})

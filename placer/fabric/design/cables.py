@@ -7,7 +7,6 @@ import numpy as np
 from placer.arrays import Floats, Ints, starts
 from placer.fabric.graph import Fabric
 from placer.fabric.state.hostlist import expand_hosts
-from placer.fabric.wiring.assumed_cables import is_imported_tree
 from placer.limits import MAX_CABLES, MAX_GPUS, check_fabric_size
 
 
@@ -41,7 +40,7 @@ def _nic_gbps(fabric: Fabric) -> Floats:
 
 def has_assumed_cabling(fabric: Fabric) -> bool:
     """Return whether placer made up some cables, because the source gave none."""
-    return is_imported_tree(fabric.description) or any(x.assumed for x in fabric.description.links)
+    return fabric.description.is_imported_tree or any(x.assumed for x in fabric.description.links)
 
 
 def switch_ports(fabric: Fabric) -> Ints:

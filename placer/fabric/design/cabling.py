@@ -12,7 +12,6 @@ from placer.errors import InputError, quoted
 from placer.fabric.design.cables import host_cables, switch_ports
 from placer.fabric.graph import Fabric
 from placer.fabric.switches import Switches
-from placer.fabric.wiring.assumed_cables import is_imported_tree
 
 _MIXED = -1
 
@@ -36,7 +35,7 @@ def cabling_table(fabric: Fabric) -> pd.DataFrame:
     rail = fabric.nic_rail[hosts.host, hosts.nic]
     host_is_up = fabric.nic_up[hosts.host, hosts.nic] & switches.switch_is_up[hosts.leaf]
     # A bare tree does not say where each NIC is cabled.
-    host_is_assumed = np.full(len(rail), is_imported_tree(fabric.description))
+    host_is_assumed = np.full(len(rail), fabric.description.is_imported_tree)
     is_assumed = np.array([link.assumed for link in fabric.description.links], dtype=np.bool_)
     state = np.select(
         [switches.cable_forwards, switches.cable_works], ["active", "standby"], "failed"

@@ -7,11 +7,6 @@ from placer.fabric.graph import compile_fabric
 from placer.fabric.shape import oversubscription
 
 
-def is_imported_tree(description: Description) -> bool:
-    """Return whether the source said only what is under what, so that every cable is assumed."""
-    return description.listed is not None and all(link.assumed for link in description.links)
-
-
 def resized_links(
     saved: Description, host: HostType, ratios: tuple[float, ...] | None
 ) -> tuple[Link, ...]:

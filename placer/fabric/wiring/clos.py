@@ -17,8 +17,7 @@ from placer.fabric.description import (
     ratio_at,
     ratios_in_words,
 )
-from placer.fabric.wiring.tiers import ListedTiers
-from placer.fabric.wiring.uplinks import trimming_note, uplink_choices, whole_cables
+from placer.fabric.wiring.tiers import ListedTiers, trimming_note, uplink_choices, whole_cables
 from placer.limits import MAX_CABLES, MAX_GPUS, MAX_LEAVES, check_fabric_size
 
 
