@@ -1,6 +1,6 @@
 """Array types, and the few array idioms that several packages share."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,12 @@ def relabel(labels: Ints) -> Ints:
     """Renumber the labels from 0, in order of first appearance."""
     _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[inverse]
+
+
+def labels_of(keys: Iterable[Hashable]) -> Ints:
+    """Number the keys from 0, in order of first appearance. Equal keys get the same number."""
+    known: dict[Hashable, int] = {}
+    return np.array([known.setdefault(key, len(known)) for key in keys], dtype=np.int64)
 
 
 def occurrence(labels: Ints) -> Ints:

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from placer.files.documents import Schema, fold_keys, parse_document, validate, without_version
-from placer.files.text import PathLike, read_text
+from placer.files.documents import Schema, read_record
+from placer.files.text import PathLike
 
 FORMAT = "placer-calibration"
 VERSION = 1
@@ -33,5 +33,4 @@ class Calibration(Schema):
 
 
 def load_calibration(path: PathLike) -> Calibration:
-    document = fold_keys(parse_document(read_text(path), path), path)
-    return validate(Calibration, without_version(document, FORMAT, VERSION, path), path)
+    return read_record(Calibration, path, FORMAT, VERSION)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placer.arrays import Bools, Floats, Ints, occurrence, relabel, sum_by
+from placer.arrays import Bools, Floats, Ints, labels_of, occurrence, sum_by
 from placer.calibration import Calibration
 from placer.errors import InputError, quoted
 from placer.fabric.description import (
@@ -310,15 +310,13 @@ def compile_fabric(description: Description) -> Fabric:
     wiring = [_wiring(entry, host, switches, switch_index) for entry in description.hosts]
     nic_leaf, nic_up, nearest_nic = (np.array(part)[entries] for part in zip(*wiring, strict=True))
     nic_up &= switches.entry_is_up[nic_leaf]
-    named: dict[str, int] = {}
-    rack = np.array(
-        [named.setdefault(e.domain, len(named)) if e.domain else -1 for e in description.hosts]
-    )[entries]
+    # A host in no named NVLink domain is a domain of its own.
+    racks = (description.hosts[entry].domain or at for at, entry in enumerate(entries.tolist()))
     return Fabric(
         description=description,
         switches=switches,
         hosts=hosts,
-        domain=relabel(np.where(rack >= 0, rack, len(named) + np.arange(len(hosts)))),
+        domain=labels_of(racks),
         nic_leaf=nic_leaf,
         nic_up=nic_up,
         nearest_nic=nearest_nic,

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from placer.errors import InputError, PlacerError, quoted
-from placer.files.text import PathLike, refuse_if_empty
+from placer.files.text import PathLike, read_text, refuse_if_empty
 from placer.limits import MAX_NESTING
 
 Document = dict[str, Any]
@@ -27,6 +27,12 @@ SchemaT = TypeVar("SchemaT", bound=Schema)
 
 _MAX_LENIENT_CHARACTERS = 2**18  # characters of JSON with comments; json5 takes seconds on as many
 _JSON_OPENING = re.compile(r"\s*+(?://[^\n]*+\n\s*+|/\*.*?\*/\s*+)*+(?:\{|\[\s*+\{)", re.DOTALL)
+
+
+def read_record(schema: type[SchemaT], path: PathLike, kind: str, newest: int) -> SchemaT:
+    """Read a TOML or JSON file whose `format` is `kind`, up to version `newest`."""
+    document = fold_keys(parse_document(read_text(path), path), path)
+    return validate(schema, without_version(document, kind, newest, path), path)
 
 
 def looks_like_json(text: str) -> bool:

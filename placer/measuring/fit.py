@@ -11,7 +11,7 @@ from pydantic import Field
 from placer.calibration import Calibration
 from placer.errors import InputError, counted
 from placer.fabric.graph import Fabric
-from placer.fabric.load import load_fabric
+from placer.fabric.load import fabric_loader
 from placer.files.documents import Schema, validate
 from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
@@ -69,12 +69,8 @@ def calibrate(
     if isinstance(workload, Plan) and fabric is not None:
         raise InputError("A plan gives the fabric; leave out `fabric`.")
     given = workload.placement.fabric if isinstance(workload, Plan) else fabric
-
-    def fabric_for(gpus: int) -> Fabric:
-        return given if isinstance(given, Fabric) else load_fabric(given, gpus=gpus)
-
     job = quick_evaluation(workload, fabric) if isinstance(workload, Workload) else workload
-    return calibrate_on(fabric_for, nccl_tests, job, step_seconds)
+    return calibrate_on(fabric_loader(given, {}), nccl_tests, job, step_seconds)
 
 
 def calibrate_on(

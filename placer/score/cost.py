@@ -10,15 +10,8 @@ from placer.errors import InputError
 from placer.fabric.description import Gbps
 from placer.fabric.design.cables import has_assumed_cabling, host_cables, switch_ports
 from placer.fabric.graph import Fabric
-from placer.files.documents import (
-    Schema,
-    fold_keys,
-    not_boolean,
-    parse_document,
-    validate,
-    without_version,
-)
-from placer.files.text import PathLike, read_text
+from placer.files.documents import Schema, not_boolean, read_record
+from placer.files.text import PathLike
 
 FORMAT = "placer-prices"
 VERSION = 1
@@ -81,8 +74,7 @@ def load_prices(path: PathLike | None = None) -> Prices:
     """Read the prices in a file, with defaults for those that it leaves out."""
     if path is None:
         return Prices()
-    document = fold_keys(parse_document(read_text(path), path), path)
-    return validate(Prices, without_version(document, FORMAT, VERSION, path), path)
+    return read_record(Prices, path, FORMAT, VERSION)
 
 
 def fabric_cost(fabric: Fabric, prices: Prices) -> Cost:

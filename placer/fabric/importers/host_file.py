@@ -41,7 +41,7 @@ def check_plausible(names: int, known_hosts: int, where: PathLike) -> None:
         )
 
 
-def read_host_file(text: str, path: PathLike, known_hosts: int = MAX_NAMES) -> list[HostLine]:
+def read_host_file(text: str, path: PathLike, known_hosts: int) -> list[HostLine]:
     """Return every mention of a host, in order."""
     check_plausible(len(set(text.split("\n"))), known_hosts, path)
     found: list[HostLine] = []

@@ -8,11 +8,10 @@ and moves no NIC to another leaf entry.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from placer.arrays import Ints, components, members_of, occurrence, relabel
+from placer.arrays import Ints, components, labels_of, members_of, occurrence, relabel
 from placer.fabric.switches import Switches
 
 _Marks = dict[tuple[int, int], list[int]]  # by level and node, a code for each failed part
@@ -48,8 +47,8 @@ def alike_parts(switches: Switches) -> tuple[Ints, Ints]:
                 orbit[by_entry[member]] = orbits[copies[member]]
     # Outside a tree, only cables between the same two switches are alike.
     other = np.where(is_tree[entry[owner]], 0, wires.lower + wires.upper - owner)
-    switch_labels = _labels(zip(entry, orbit, strict=True))
-    return switch_labels, _labels(zip(link, orbit[owner], other, strict=True))
+    switch_labels = labels_of(zip(entry, orbit, strict=True))
+    return switch_labels, labels_of(zip(link, orbit[owner], other, strict=True))
 
 
 def _orbits(levels: list[int], marks: _Marks) -> dict[int, Ints]:
@@ -58,14 +57,10 @@ def _orbits(levels: list[int], marks: _Marks) -> dict[int, Ints]:
     below = np.zeros(levels[-1], dtype=np.int64)
     for level in reversed(levels):
         children = np.sort(below.reshape(level, -1)).tolist()
-        below = shape[level] = _labels(
+        below = shape[level] = labels_of(
             (tuple(sorted(marks.get((level, node), ()))), *children[node]) for node in range(level)
         )
     for fewer, more in itertools.pairwise(levels):
-        shape[more] = _labels(zip(np.repeat(shape[fewer], more // fewer), shape[more], strict=True))
+        of_parent = np.repeat(shape[fewer], more // fewer)
+        shape[more] = labels_of(zip(of_parent, shape[more], strict=True))
     return shape
-
-
-def _labels(keys: Iterable[Hashable]) -> Ints:
-    known: dict[Hashable, int] = {}
-    return np.array([known.setdefault(key, len(known)) for key in keys], dtype=np.int64)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from placer.arrays import Bools, Ints, ranges, starts
+from placer.arrays import Bools, Ints, labels_of, ranges, starts
 from placer.errors import InputError
 from placer.fabric.routing.router import NO_ROUTE, Hop
 from placer.fabric.switches import Switches
@@ -28,13 +28,9 @@ class UpDownRouter:
     def _families(self) -> Ints:
         """Label leaves by their parents. Until the last hop, one label's routes are the same."""
         parents = np.split(self.switches.upper[self._by_ends], np.cumsum(self._parents)[:-1])
-        known: dict[bytes, int] = {}
-        return np.array(
-            [
-                0 if tier else known.setdefault(above.tobytes(), len(known))
-                for above, tier in zip(parents, self.switches.tier, strict=True)
-            ]
-        )
+        family, leaves = np.zeros_like(self.switches.tier), np.flatnonzero(self.switches.tier == 0)
+        family[leaves] = labels_of(parents[leaf].tobytes() for leaf in leaves)
+        return family
 
     def _tables(self) -> tuple[Bools, np.typing.NDArray[np.int8]]:
         """Tabulate whether each switch is above each family, and what tier it must climb to."""

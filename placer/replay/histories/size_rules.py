@@ -10,15 +10,8 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from placer.errors import InputError, located
-from placer.files.documents import (
-    Schema,
-    fold_keys,
-    not_boolean,
-    parse_document,
-    validate,
-    without_version,
-)
-from placer.files.text import PathLike, exists, read_text
+from placer.files.documents import Schema, not_boolean, read_record, validate
+from placer.files.text import PathLike, exists
 from placer.limits import MAX_GPUS
 from placer.workload.model.catalogue import load_model
 from placer.workload.model.shape import Model
@@ -75,8 +68,7 @@ def default_rules() -> tuple[SizeRule, ...]:
 
 
 def load_size_rules(path: PathLike) -> tuple[SizeRule, ...]:
-    document = fold_keys(parse_document(read_text(path), path), path)
-    entries = validate(_File, without_version(document, FORMAT, VERSION, path), path).sizes
+    entries = read_record(_File, path, FORMAT, VERSION).sizes
     rules = [_rule(x, f"{path}, [[sizes]] {at}", path) for at, x in enumerate(entries, 1)]
     rules.sort(key=lambda rule: rule.min_gpus)
     for lower, upper in itertools.pairwise(rules):

@@ -5,16 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from placer.errors import InputError, quoted, suggest
-from placer.files.documents import (
-    Schema,
-    fold_keys,
-    lower_case,
-    not_boolean,
-    parse_document,
-    validate,
-    without_version,
-)
-from placer.files.text import PathLike, read_text
+from placer.files.documents import Schema, lower_case, not_boolean, read_record
+from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
 
 FORMAT = "placer-cluster-policy"
@@ -156,5 +148,4 @@ def parents_first(quotas: tuple[Quota, ...]) -> list[Quota]:
 
 def load_cluster_policy(path: PathLike) -> ClusterPolicy:
     """Read a cluster policy from TOML or JSON."""
-    document = fold_keys(parse_document(read_text(path), path), path)
-    return validate(ClusterPolicy, without_version(document, FORMAT, VERSION, path), path)
+    return read_record(ClusterPolicy, path, FORMAT, VERSION)
