@@ -3,15 +3,20 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from placer.arrays import Ints
+from placer.errors import DoesNotFitError
 from placer.fabric.graph import Fabric
-from placer.fabric.placement import Placement
+from placer.fabric.placement import Placement, in_gpu_order
 from placer.score.records import Score
-from placer.solve.baselines.plain import plain_pools
 from placer.solve.baselines.registry import run_baselines
 from placer.solve.baselines.rival import find_rival
 from placer.solve.candidates import Candidate, CandidateScorer
-from placer.solve.problem.host_pool import HostPool
+from placer.solve.problem.host_pool import HostPool, roomy_islands
+from placer.solve.problem.link_strain import island_options
+from placer.solve.problem.slots import Slots
+from placer.workload.workload import Workload
 
 
 class Baselines(NamedTuple):
@@ -40,7 +45,7 @@ def place_baselines(
     with_rival: bool = False,
 ) -> Baselines:
     """Place the named baselines, after the rival if asked. `sizes` are each host's ranks."""
-    pools = plain_pools(scorer.workload, fabric, sizes)
+    pools = _plain_pools(scorer.workload, fabric, sizes)
     rival = find_rival(pools, scorer) if with_rival else None
     found: dict[str, Candidate | None] = {rival.origin: rival} if rival else {}
     found |= run_baselines([name for name in names if name not in found], pools, scorer)
@@ -52,3 +57,24 @@ def place_baselines(
 
 def broken_rule_note(baseline: str) -> str:
     return f"{baseline} breaks a hard rule."
+
+
+class _PlainPool(HostPool):
+    """The cluster as a job meets it without placer: whole hosts, with GPUs in the usual order.
+
+    A place is one host. Nothing keeps a group in its rack, or a ring on its rail.
+    """
+
+    def in_places(self, place_of_unit: Ints) -> Placement:
+        return in_gpu_order(self.fabric, self.hosts[place_of_unit, 0][self.slots.slot_of_rank])
+
+
+def _plain_pools(workload: Workload, fabric: Fabric, sizes: Ints) -> list[HostPool]:
+    """Return the islands that have hosts for slots of these sizes, tightest first."""
+    room = np.minimum(fabric.free.sum(axis=1), sizes.max())
+    slots = Slots(sizes, np.arange(len(sizes)), (), room)
+    rail = fabric.gpu_rail[room.argmax(), slots.position_of_rank]
+    for labels in island_options(fabric):
+        if islands := sorted(roomy_islands(fabric, slots, labels), key=lambda x: len(x[1])):
+            return _PlainPool.on_islands(workload, fabric, slots, rail, islands)
+    raise DoesNotFitError(f"{fabric.name} has too few free hosts for this job; plan it again.")

@@ -5,19 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, sum_by
+from placer.arrays import Floats, Ints, occurrence, sum_by
 from placer.solve.bounds.knapsack import InnerCosts, share_out
 from placer.solve.bounds.layers import least_cuts
 from placer.solve.bounds.tiles import Tiles, best_prices
-from placer.solve.bounds.unstructured import MOST_SPECTRAL_VERTICES, by_degrees, spectrum
 from placer.solve.control import SearchControl
 from placer.solve.problem.grid import Grid
-from placer.solve.problem.partition import PartitionProblem
+from placer.solve.problem.partition import PartitionProblem, laplacian
 from placer.workload.traffic.matrix import KINDS
 
 _log = logging.getLogger(__name__)
 
 _RING_KINDS = ("tp", "dp", "other")
+_MOST_DEGREE_CELLS = 20_000_000
+_MOST_SPECTRAL_VERTICES = 1536
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,7 @@ def _level_costs(
     if not reroutes:
         graph = problem.size, problem.a, problem.b
         together = least_cuts(*graph, [(weights, False)])
-        whole = np.max([whole, together, by_degrees(*graph, weights)], axis=0)
+        whole = np.max([whole, together, _by_degrees(*graph, weights)], axis=0)
     return [_SizeCosts(whole[: largest + 1] / 2)]
 
 
@@ -124,11 +125,30 @@ def _tiles(
     return Tiles(np.array(row_cost) / 2, table.reshape(rows, columns).min(axis=1) / 2, largest)
 
 
+def _by_degrees(size: int, a: Ints, b: Ints, weight: Floats) -> Floats:
+    """Bound the cut of k = 0..size vertices: each keeps at most its k - 1 heaviest edges."""
+    least = np.zeros(size + 1)
+    ends, weight = np.concatenate([a, b]), np.tile(weight, 2)
+    degree = np.bincount(ends, minlength=size)
+    if not len(ends) or size * degree.max() > _MOST_DEGREE_CELLS:
+        return least
+    order = np.lexsort((-weight, ends))
+    table = np.zeros((size, degree.max()))
+    table[ends[order], occurrence(ends[order])] = weight[order]
+    lost = np.sort(np.cumsum(table[:, ::-1], axis=1)[:, ::-1], axis=0)
+    least[1 : degree.max() + 1] = np.diagonal(np.cumsum(lost, axis=0))
+    return np.maximum(least, least[::-1])
+
+
 def _spectral(problem: PartitionProblem, capacity: Ints) -> float:
     """Return Donath and Hoffman's bound: half the sum of group sizes times eigenvalues."""
-    if problem.size > MOST_SPECTRAL_VERTICES or not problem.strength.any():
+    if problem.size > _MOST_SPECTRAL_VERTICES or not problem.strength.any():
         return 0
-    values = spectrum(problem.size, problem.a, problem.b, problem.strength)
+    values = np.linalg.eigvalsh(laplacian(problem.size, problem.a, problem.b, problem.strength))
+    # Lower each past its rounding error. Single precision then hides the last digits, which vary
+    # with the number of threads.
+    lowered = (values - 1e-6 * values[-1]).astype(np.float32)
+    values = np.maximum(lowered.astype(np.float64), 0)
     total, used = 0.0, problem.strength > 0
     for weights, totals in zip(problem.weights, problem.bins.totals(capacity), strict=True):
         filled = np.minimum(np.cumsum(np.sort(totals)[::-1]), problem.size)

@@ -1,4 +1,4 @@
-"""The graph problem around a placement that already exists, with one unit per slot."""
+"""Builds and solves the graph problem around an existing placement, with one unit per slot."""
 
 import itertools
 from collections.abc import Iterator
@@ -6,15 +6,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from placer.arrays import Bools, Floats, Ints, occurrence, starts, sum_by
+from placer.arrays import Bools, Floats, Ints, blocks, occurrence, starts, sum_by
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
+from placer.solve.control import SearchControl
+from placer.solve.problem.grid import neighbours
 from placer.solve.problem.host_pool import HostPool, roomy_islands
 from placer.solve.problem.link_strain import island_options
 from placer.solve.problem.partition import PartitionProblem
 from placer.solve.problem.rails import gpus_for_ranks
 from placer.solve.problem.slots import Slots, room_on_rails
+from placer.solve.search.overflow import place_the_rest
 from placer.workload.workload import Workload
+
+_WINDOW_UNITS = 16
+_BINS_PER_UNIT = 4
+_ROOMY_BINS = 3
+_MOST_WINDOWS = 12
+_WORK = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +78,52 @@ def in_place(
                 place = np.searchsorted(pool.hosts[:, 0], host)
                 yield RepairProblem(old, pool, np.where(lost, -1, place))
                 break
+
+
+def place_lost_slots(problem: PartitionProblem, home: Ints, control: SearchControl) -> Ints:
+    """Place the units whose home is -1: greedily, then by CP-SAT, a few at a time."""
+    from placer.solve.exact.windows import solve_window
+
+    lost = np.flatnonzero(home < 0)
+    assignment = place_the_rest(problem, home.copy())
+    for batch in itertools.islice(blocks(len(lost), _WINDOW_UNITS), _MOST_WINDOWS):
+        units = lost[batch]
+        open_bins = _promising_bins(problem, assignment, units)
+        found = solve_window(problem, assignment, units, _WORK, control, open_bins)
+        assignment = min(assignment, found, key=problem.cost)
+    return assignment
+
+
+def move_healthy_slots(
+    problem: PartitionProblem, home: Ints, start: Ints, most_ranks: int, control: SearchControl
+) -> Ints:
+    """Also move healthy units near the lost ones, up to this many ranks, where that saves."""
+    from placer.solve.exact.windows import MoveLimit, nearest, solve_window
+
+    graph = neighbours(problem.size, problem.a, problem.b, problem.strength)
+    assignment = start
+    for unit in np.flatnonzero(home < 0)[:_MOST_WINDOWS].tolist():
+        units = nearest(graph, [unit], _WINDOW_UNITS)
+        moved: Bools = (home >= 0) & (assignment != home)
+        moved[units] = False
+        limit = MoveLimit(home, most_ranks - int(problem.need[moved].sum()))
+        open_bins = _promising_bins(problem, assignment, units[home[units] < 0])
+        open_bins = np.union1d(open_bins, home[units][home[units] >= 0])
+        found = solve_window(problem, assignment, units, _WORK, control, open_bins, limit)
+        assignment = min(assignment, found, key=problem.cost)
+    return assignment
+
+
+def _promising_bins(problem: PartitionProblem, assignment: Ints, units: Ints) -> Ints:
+    """Return bins with room near each unit's neighbours, and a few where many could gather."""
+    bins, without = problem.bins, assignment.copy()
+    without[units] = -1
+    left = bins.capacity - np.bincount(without[without >= 0], minlength=len(bins.max_ranks))
+    open_bins = np.flatnonzero((left > 0) & (bins.max_ranks >= problem.need[units].min()))
+    saved = attraction(problem, without, units, open_bins)
+    roomiest_first = np.argsort(-left[open_bins], kind="stable")
+    near = np.argsort(-saved[:, roomiest_first], axis=1, kind="stable")[:, :_BINS_PER_UNIT]
+    return np.union1d(open_bins[roomiest_first[near]], open_bins[roomiest_first[:_ROOMY_BINS]])
 
 
 def attraction(problem: PartitionProblem, assignment: Ints, units: Ints, bins: Ints) -> Floats:

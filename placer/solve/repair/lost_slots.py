@@ -19,8 +19,12 @@ from placer.solve.effort import SolveOptions
 from placer.solve.problem import weightings
 from placer.solve.problem.fitting import UNDECIDED, pool_of
 from placer.solve.problem.slots import Rules, tp_groups
-from placer.solve.repair.in_place import RepairProblem, in_place
-from placer.solve.repair.replacing import move_healthy_slots, place_lost_slots
+from placer.solve.repair.in_place import (
+    RepairProblem,
+    in_place,
+    move_healthy_slots,
+    place_lost_slots,
+)
 from placer.workload.workload import Workload
 
 _log = logging.getLogger(__name__)
