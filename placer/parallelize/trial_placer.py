@@ -145,9 +145,6 @@ class TrialPlacer:
         if not self._slowed and placed.seconds > placed.choice.seconds * _NOTICEABLE:
             phases = placed.score.phases.values()
             slowdown = max((x.seconds / x.host_seconds for x in phases), default=1)
-            self._slowed = _with_slower_nics(fabric, slowdown)
-
-
-def _with_slower_nics(fabric: Fabric, slowdown: float) -> Fabric:
-    share = fabric.calibration.network_share / slowdown
-    return fabric.with_calibration(fabric.calibration.model_copy(update={"network_share": share}))
+            share = fabric.calibration.network_share / slowdown
+            slower = fabric.calibration.model_copy(update={"network_share": share})
+            self._slowed = fabric.with_calibration(slower)

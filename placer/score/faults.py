@@ -22,7 +22,7 @@ from placer.score.links.loads import phase_loads, step_bytes
 from placer.score.links.paths import Paths, find_paths
 from placer.score.rules import broken_rules
 from placer.score.scorer import tier_name
-from placer.score.timing.step_time import schedule_of, step_breakdown
+from placer.score.timing.step_time import schedule_of, step_seconds
 from placer.workload.workload import Workload
 
 Kind = Literal["switch", "link"]
@@ -151,10 +151,9 @@ class _Trial:
     def _run(self, paths: Paths) -> _Run:
         loads = list(phase_loads(paths))
         up, down = step_bytes(paths.placement.fabric, loads).reshape(2, -1)
-        step = wire = {load.name: load.seconds for load in loads}
-        if self.schedule:
-            step = step_breakdown(self.schedule, wire, self.fabric.calibration)
-        return _Run(sum(wire.values()), sum(step.values()), up + down > 0)
+        wire = {load.name: load.seconds for load in loads}
+        seconds = step_seconds(self.schedule, wire, self.fabric.calibration)
+        return _Run(sum(wire.values()), seconds, up + down > 0)
 
 
 def _ratio(after: float, before: float) -> float:

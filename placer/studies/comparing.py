@@ -1,5 +1,6 @@
 """Optimises one job on each of several fabrics."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
@@ -85,13 +86,11 @@ def run_comparison(
     sized = with_real_ratios(_sized(entrant, workload, options.rules) for entrant in entrants)
     outcomes = [_unplanned(entrant, prices) for entrant in sized]
     waiting = [at for at, outcome in enumerate(outcomes) if outcome.reason == INTERRUPTED]
-    try:
+    with contextlib.suppress(KeyboardInterrupt):
         for done, at in enumerate(waiting):
             where = f"{outcomes[at].name} ({done + 1} of {len(waiting)})"
             with listening(_prefixed(report, where)):
                 outcomes[at] = _planned(outcomes[at], workload, options)
-    except KeyboardInterrupt:
-        pass
     notes = [
         note for each in outcomes if each.plan for note in price_assumptions(prices, each.fabric)
     ]
@@ -120,9 +119,8 @@ def _sized(entrant: Entrant, workload: Workload, rules: Rules) -> Entrant:
 def _unplanned(entrant: Entrant, prices: Prices) -> FabricOutcome:
     if not entrant.fabric:
         return FabricOutcome(entrant, None, None, reason=entrant.refusal)
-    return FabricOutcome(
-        entrant, entrant.fabric, fabric_cost(entrant.fabric, prices), reason=INTERRUPTED
-    )
+    cost = fabric_cost(entrant.fabric, prices)
+    return FabricOutcome(entrant, entrant.fabric, cost, reason=INTERRUPTED)
 
 
 def _planned(outcome: FabricOutcome, workload: Workload, options: PlanOptions) -> FabricOutcome:

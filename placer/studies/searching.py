@@ -8,7 +8,7 @@ from pydantic import Field
 from placer.blas import one_blas_thread
 from placer.errors import DoesNotFitError, counted
 from placer.fabric.graph import Fabric
-from placer.fabric.load import load_fabric
+from placer.fabric.load import fabric_loader
 from placer.files.documents import Schema, validate
 from placer.files.text import PathLike
 from placer.limits import MAX_LISTED
@@ -117,12 +117,7 @@ def _hosts(
     background: Plans | None,
 ) -> tuple[Fabric, Callable[[Workload], Fabric]]:
     """Return a fabric to rank on, and a function that gives the one `plan` would use for a job."""
-
-    def load(size: int) -> Fabric:
-        if isinstance(source, Fabric):
-            return source
-        return source(size) if callable(source) else load_fabric(source, gpus=size)
-
+    load = source if callable(source) else fabric_loader(source, {})
     first, others, by_size = load(gpus), read_plans(background), dict[int, Fabric]()
 
     def hosts_for(workload: Workload) -> Fabric:

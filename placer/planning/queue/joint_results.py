@@ -66,40 +66,37 @@ class JointPlan:
         }
 
     def save(self, folder: PathLike = "placement", *, force: bool = False) -> dict[str, list[Path]]:
-        """Write a subfolder for each plan, all or none, and return each job's files."""
-        return _save_queue(self, Path(folder), force)
+        """Write a subfolder for each plan, all or none, and return each job's files.
+
+        The earlier plans of jobs that wait or have left are withdrawn, as their GPUs may be given
+        away.
+        """
+        folder = Path(folder)
+        outputs = {name: plan_output(folder / self.folders[name]) for name in self.plans}
+        placed = {self.folders[name] for name in self.plans}
+        earlier, taken = _plans_in(folder, placed), _given_away(self)
+        queued = {*read_ledger(folder).jobs, *self.folders.values()} & earlier.keys()
+        stale = [
+            name
+            for name, gpus in earlier.items()
+            if (name in queued and not _is_running(self, name, gpus))
+            # Nothing says whether a queue wrote a plan that has no ledger.
+            or (gpus & taken and not read_ledger(folder / name).files)
+        ]
+        contents = {x: plan_contents(self.plans[name], x.folder) for name, x in outputs.items()}
+        contents |= {plan_output(folder / name): {} for name in stale}
+        written = save(contents, force, queue=(folder, [*placed, *queued - {*stale}]))
+        if stale:
+            logging.getLogger("placer").warning(
+                f"Withdrew the plans of jobs that wait or are no longer listed: {some(stale)}."
+            )
+        return {name: written[output] for name, output in outputs.items()}
 
 
 def check_queue_folder(folder: Path, jobs: Iterable[str], force: bool) -> None:
     check(Output("queue", folder, ()))
     for name in folder_names(jobs).values():
         check_folder(folder / name, force)
-
-
-def _save_queue(joint: JointPlan, folder: Path, force: bool) -> dict[str, list[Path]]:
-    """Save each plan in its subfolder.
-
-    The earlier plans of jobs that wait or have left are withdrawn, as their GPUs may be given away.
-    """
-    outputs = {name: plan_output(folder / joint.folders[name]) for name in joint.plans}
-    placed = {joint.folders[name] for name in joint.plans}
-    earlier, taken = _plans_in(folder, placed), _given_away(joint)
-    queued = {*read_ledger(folder).jobs, *joint.folders.values()} & earlier.keys()
-    stale = [
-        name
-        for name, gpus in earlier.items()
-        if (name in queued and not _is_running(joint, name, gpus))
-        # Nothing says whether a queue wrote a plan that has no ledger.
-        or (gpus & taken and not read_ledger(folder / name).files)
-    ]
-    contents = {x: plan_contents(joint.plans[name], x.folder) for name, x in outputs.items()}
-    contents |= {plan_output(folder / name): {} for name in stale}
-    written = save(contents, force, queue=(folder, [*placed, *queued - {*stale}]))
-    if stale:
-        logging.getLogger("placer").warning(
-            f"Withdrew the plans of jobs that wait or are no longer listed: {some(stale)}."
-        )
-    return {name: written[output] for name, output in outputs.items()}
 
 
 def other_plans(joint: JointPlan, folder: Path) -> list[str]:

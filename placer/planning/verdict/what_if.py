@@ -20,12 +20,7 @@ from placer.score.links.queue_pairs import with_queue_pairs
 from placer.score.records import Score
 from placer.score.scorer import score
 from placer.score.timing.sampling import is_costly
-from placer.score.timing.step_time import (
-    estimate_seconds,
-    job_schedule,
-    schedule_of,
-    step_breakdown,
-)
+from placer.score.timing.step_time import estimate_seconds, job_schedule, schedule_of, step_seconds
 from placer.solve import MODEL_ERROR, QUICK, Rules, SolveOptions, gain, gain_error, place, prepare
 from placer.workload.job import Job
 from placer.workload.model.layers.layer import Recompute
@@ -104,9 +99,8 @@ def _gain_on(fabric: Fabric, plan: PlanDocument, verdict: Verdict) -> float:
 def _lost_to_switches(workload: Workload, fabric: Fabric, found: Score) -> float:
     """Return the share of the time that would be saved if only the hosts' own links counted."""
     wire = {name: phase.host_seconds for name, phase in found.phases.items()}
-    schedule = schedule_of(workload, fabric)
-    parts = step_breakdown(schedule, wire, fabric.calibration) if schedule else wire
-    return 1 - sum(parts.values()) / found.seconds if found.seconds else 0
+    unhindered = step_seconds(schedule_of(workload, fabric), wire, fabric.calibration)
+    return 1 - unhindered / found.seconds if found.seconds else 0
 
 
 def _advice(plan: PlanDocument, verdict: Verdict, may_score: bool) -> Iterator[Advice]:
@@ -141,8 +135,7 @@ def _overlap(job: Job, fabric: Fabric, now: Score) -> Advice:
     """Work out what overlap saves. The prediction counts it, being fitted to runs that overlap."""
     none = fabric.calibration.model_copy(update={"blocking_overlap": 0, "background_overlap": 0})
     wire = {name: phase.seconds for name, phase in now.phases.items()}
-    without = sum(step_breakdown(job_schedule(job, fabric), wire, none).values())
-    saved = 1 - now.seconds / without
+    saved = 1 - now.seconds / step_seconds(job_schedule(job, fabric), wire, none)
     return Advice(kind="overlap", setting=_OVERLAP_FLAGS, gain=saved, is_counted=True)
 
 

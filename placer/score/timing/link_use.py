@@ -25,7 +25,7 @@ from placer.score.links.sharing import Sharing
 from placer.score.records import WireTimes
 from placer.score.timing.phases import time_phases
 from placer.score.timing.sampling import SampleBudget
-from placer.score.timing.step_time import schedule_of, step_breakdown
+from placer.score.timing.step_time import schedule_of, step_seconds
 from placer.workload.schedule import Schedule
 from placer.workload.workload import Workload
 
@@ -50,7 +50,7 @@ class LinkUse:
     @property
     def unhindered_seconds(self) -> float:
         """Return the time of a step with no switch in the way."""
-        return self._step(self.host_seconds)
+        return step_seconds(self.schedule, self.host_seconds, self.constants)
 
     def seconds(self, slowdown: Floats | float = 1) -> float:
         """Return the time of a step when each link takes this many times as long."""
@@ -59,10 +59,7 @@ class LinkUse:
             * self.stretch.get(phase, 1)
             for phase, seconds in self.cable_seconds.items()
         }
-        return self._step(self.host_seconds | wire)
-
-    def _step(self, wire: WireTimes) -> float:
-        return sum(step_breakdown(self.schedule, wire, self.constants).values())
+        return step_seconds(self.schedule, self.host_seconds | wire, self.constants)
 
     def shares(self, fabric: Fabric, seconds: float) -> Floats:
         """Return the job's mean rate over each link's live capacity, at this step time."""

@@ -98,6 +98,12 @@ def step_breakdown(
     }
 
 
+def step_seconds(schedule: Schedule | None, wire: WireTimes, constants: Calibration) -> float:
+    """Return the time of a step, or with no schedule, the time on the wire."""
+    parts = step_breakdown(schedule, wire, constants) if schedule else wire
+    return sum(parts.values())
+
+
 def estimate_breakdown(job: Job, fabric: Fabric) -> dict[str, float]:
     """Split a step into parts, with hosts filled in rank order and no switch in the way."""
     wire = in_order.wire_seconds(job, fabric)

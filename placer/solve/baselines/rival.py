@@ -22,9 +22,8 @@ def find_rival(pools: list[HostPool], scorer: CandidateScorer) -> Candidate:
     else name order.
     """
     fabric = pools[0].fabric
-    if (scheduler := _scheduler_that_chooses(pools)) and (
-        granted := _fastest_grant(f"{scheduler.kind}-default", pools, scorer, None)
-    ):
+    scheduler = _scheduler_that_chooses(pools)
+    if scheduler and (granted := _fastest_grant(scheduler, pools[0], scorer)):
         return granted
     name = LAUNCHER_ORDER if fabric.is_allocated else NAME_ORDER
     return scorer.examine(name, name_order(first_by_name(pools)))
@@ -41,7 +40,7 @@ def with_segments(pools: list[HostPool], scorer: CandidateScorer) -> dict[str, C
     request = SchedulerRequest(pools[0], workload=scorer.workload)
     hosts = request.needed
     sizes = [size for size in request.group_sizes if 1 < size < hosts and hosts % size == 0]
-    found = {flag.format(size): _fastest_grant("segment", pools, scorer, size) for size in sizes}
+    found = {flag.format(size): _fastest_grant(scheduler, pools[0], scorer, size) for size in sizes}
     return {name: candidate for name, candidate in found.items() if candidate}
 
 
@@ -51,11 +50,10 @@ def _scheduler_that_chooses(pools: list[HostPool]) -> SiteScheduler | None:
 
 
 def _fastest_grant(
-    name: str, pools: list[HostPool], scorer: CandidateScorer, segment: int | None
+    scheduler: SiteScheduler, pool: HostPool, scorer: CandidateScorer, segment: int | None = None
 ) -> Candidate | None:
     """Return the fastest grant among the scheduler's versions; None if the job would wait."""
-    scheduler, pool = pools[0].fabric.description.scheduler, pools[0]
-    assert scheduler
+    name = "segment" if segment else f"{scheduler.kind}-default"
     grants = _grants(scheduler, SchedulerRequest(pool), segment)
     distinct = {places.tobytes(): places for places in grants}
     found = [scorer.examine(name, pool.in_order(places)) for places in distinct.values()]

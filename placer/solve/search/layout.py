@@ -45,9 +45,9 @@ class Builder:
         problem = self.problem
         fitting = np.argsort(-problem.need, kind="stable")[: problem.full_capacity.sum()]
         everything = Region(np.arange(problem.size), problem.a, problem.b, problem.weights)
-        return next(everything.parts(np.isin(everything.units, fitting, invert=True).astype(int)))[
-            1
-        ]
+        is_left_out = np.isin(everything.units, fitting, invert=True)
+        _, region = next(everything.parts(is_left_out.astype(int)))
+        return region
 
     def top_splits(self, most: int) -> list[Ints]:
         """Return the most promising ways to share the units among the top level's groups."""

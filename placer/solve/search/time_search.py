@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from placer.fabric.placement import Placement
 from placer.score.links.loads import BYTES_PER_GIGABIT
 from placer.score.links.paths import find_paths
 from placer.score.records import Score
-from placer.score.timing.step_time import schedule_of, step_breakdown
+from placer.score.timing.step_time import schedule_of, step_seconds
 from placer.solve.candidates import Candidate
 from placer.solve.control import SearchControl
 from placer.solve.preference import fastest
@@ -40,21 +41,17 @@ def is_uncontended(score: Score) -> bool:
     return sum(lost_seconds(score).values()) <= _NEGLIGIBLE * score.comm_seconds
 
 
+@dataclass(eq=False)
 class TimeSearch:
     """Starts from the layouts of the fewest-bytes search, and hands each new one to `examine`."""
 
-    def __init__(
-        self,
-        pool: HostPool,
-        main: Search,
-        examine: Examine,
-        control: SearchControl,
-        threads: Executor,
-    ) -> None:
-        self.pool, self.main, self.examine = pool, main, examine
-        self.control, self.threads = control, threads
-        self._known: dict[int, tuple[Candidate, Ints]] = {}
-        self._searches: list[Search] = []
+    pool: HostPool
+    main: Search
+    examine: Examine
+    control: SearchControl
+    threads: Executor
+    _known: dict[int, tuple[Candidate, Ints]] = field(default_factory=dict)
+    _searches: list[Search] = field(default_factory=list)
 
     def _try(self, stage: str, assignment: Ints) -> Candidate:
         candidate = self.examine(stage, self.pool.in_bins(assignment))
@@ -177,5 +174,5 @@ def _step_seconds_per_second(candidate: Candidate, phase: str) -> float:
     if not (schedule := schedule_of(candidate.workload, fabric)):
         return 1
     wire = {name: each.seconds for name, each in candidate.score.phases.items()}
-    longer = step_breakdown(schedule, wire | {phase: wire[phase] * 1.1}, fabric.calibration)
-    return (sum(longer.values()) - candidate.score.seconds) / (wire[phase] * 0.1)
+    longer = step_seconds(schedule, wire | {phase: wire[phase] * 1.1}, fabric.calibration)
+    return (longer - candidate.score.seconds) / (wire[phase] * 0.1)
