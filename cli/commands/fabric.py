@@ -23,8 +23,7 @@ def list_presets(json: flags.Json = False) -> None:
       placer fabric list
     """
     from placer.fabric.load import presets
-    from placer.report.fabric_facts import preset_facts
-    from placer.report.screens.fabrics import print_presets
+    from placer.report.screens.fabrics import preset_facts, print_presets
 
     if json:
         output.print_json([preset_facts(preset) for preset in presets().values()])
@@ -44,8 +43,7 @@ def show(
     Examples:
       placer fabric show rail-optimized --gpus 3072
     """
-    from placer.report.fabric_facts import fabric_facts
-    from placer.report.screens.fabrics import print_fabric
+    from placer.report.screens.fabrics import fabric_facts, print_fabric
 
     loaded = cluster.load(fabric, gpus)
     if json:
@@ -69,8 +67,7 @@ def import_fabric(
       placer fabric import topology.conf --rails 8 --out site.toml
     """
     from placer.fabric.design.saving import save_fabric
-    from placer.report.fabric_facts import fabric_facts
-    from placer.report.screens.fabrics import print_fabric
+    from placer.report.screens.fabrics import fabric_facts, print_fabric
 
     refuse_free_hosts(cluster)
     loaded = cluster.load(fabric, gpus)

@@ -18,7 +18,7 @@ from placer.fabric.load import presets
 from placer.fabric.routing.router import NO_ROUTE
 from placer.fabric.routing.routes import Routes
 from placer.fabric.shape import count_paths, oversubscription, reaches
-from placer.report.fabric_facts import fabric_facts, preset_facts
+from placer.report.screens.fabrics import fabric_facts, preset_facts
 
 pytestmark = pytest.mark.usefixtures("few_samples")
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from placer.report.pages.comparison import is_beaten
-from placer.report.pages.drawing.colours import ramp
+from placer.report.pages.drawing.cells import ramp
 from placer.report.pages.drawing.svg import linear_axis, log_axis
 from placer.report.pages.replay import interval_means
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import placer
 from placer.planning import planner
-from placer.report.comparison_verdict import Contender, caveats, trade_offs, verdict
+from placer.report.comparison_words import Contender, caveats, trade_offs, verdict
 from placer.studies.comparing import common_workload
 from placer.studies.lineup import line_up
 from tests.builders import GB, table, tree

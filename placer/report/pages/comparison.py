@@ -6,14 +6,7 @@ from typing import Any
 from markupsafe import Markup
 
 from placer.report import comparison_words as words
-from placer.report.comparison_verdict import (
-    Contender,
-    caveats,
-    ties,
-    trade_offs,
-    verdict,
-    yardstick,
-)
+from placer.report.comparison_words import Contender
 from placer.report.figures import gigabytes, job_title
 from placer.report.pages.drawing.scatter import Point, scatter_chart
 from placer.report.pages.drawing.svg import linear_axis, log_axis
@@ -26,8 +19,7 @@ _LEAST_SPAN = 0.02  # of the time, so that a trifle does not fill the chart
 
 
 def comparison_page(comparison: Comparison) -> dict[str, Any]:
-    names = words.contenders_of(comparison)
-    contenders = sorted(names, key=lambda each: each.seconds)
+    contenders = sorted(words.contenders_of(comparison), key=lambda each: each.seconds)
     lists = {
         "Not planned": words.reasons(comparison),
         "Rules relaxed by your flags": words.relaxed_rules(contenders),
@@ -36,18 +28,18 @@ def comparison_page(comparison: Comparison) -> dict[str, Any]:
     if not contenders:
         return page | {"verdict": ["None of these fabrics can hold the job."]}
     if len(contenders) > 1:
-        lists = {words.trade_offs_title(contenders): trade_offs(contenders)} | lists
+        lists = {words.trade_offs_title(contenders): words.trade_offs(contenders)} | lists
     opening = ["The comparison was interrupted."] if comparison.interrupted else []
-    usual = yardstick(contenders).gpu
-    shared, own = words.assumptions(comparison, names)
+    usual = words.yardstick(contenders).gpu
+    shared, own = words.assumptions(comparison)
     return page | {
-        "verdict": opening + verdict(contenders) + words.dropped_out(comparison),
-        "caveats": caveats(contenders),
+        "verdict": opening + words.verdict(contenders) + words.dropped_out(comparison),
+        "caveats": words.caveats(contenders),
         "own_assumptions": own,
         "time_name": time_name(contenders[0].plan.score),
         "chart": _chart(contenders, usual),
         "usual_gpu": usual if any(each.gpu != usual for each in contenders) else None,
-        "table": _table(names, contenders),
+        "table": _table(contenders),
         "lists": lists | {"Assumed": shared},
     }
 
@@ -56,8 +48,8 @@ def is_beaten(each: Contender, contenders: Sequence[Contender]) -> bool:
     """Return whether another with its GPU is faster or cheaper, and no worse in either."""
     for other in contenders:
         saving = round(each.dollars - other.dollars, 2)
-        is_faster = other.seconds < each.seconds and not ties(each, other)
-        is_better = saving >= 0 if is_faster else saving > 0 and ties(each, other)
+        is_faster = other.seconds < each.seconds and not words.ties(each, other)
+        is_better = saving >= 0 if is_faster else saving > 0 and words.ties(each, other)
         if other.gpu == each.gpu and is_better:
             return True
     return False
@@ -90,7 +82,7 @@ def _chart(contenders: Sequence[Contender], usual_gpu: str) -> Markup:
     return scatter_chart(points, x, y, "Each fabric's cost against its time")
 
 
-def _table(names: dict[Contender, str], contenders: Sequence[Contender]) -> dict[str, Any]:
+def _table(contenders: Sequence[Contender]) -> dict[str, Any]:
     rows = []
     for number, each in enumerate(contenders, 1):
         score, (baseline, other) = each.plan.score, words.baselines_by_time(each)[0]
@@ -98,7 +90,7 @@ def _table(names: dict[Contender, str], contenders: Sequence[Contender]) -> dict
         rows.append(
             [
                 str(number),
-                names[each],
+                each.name,
                 words.routing_name(each.fabric),
                 each.gpu,
                 duration(each.seconds),

@@ -7,8 +7,7 @@ import numpy as np
 from markupsafe import Markup
 
 from placer.arrays import Floats, sum_by
-from placer.report.pages import aggregation
-from placer.report.pages.drawing.colours import ramp
+from placer.report.pages.drawing.cells import per_cell, ramp, tip_gigabytes
 from placer.report.pages.drawing.svg import Frame, add, drawing, markup
 from placer.workload.traffic.matrix import KINDS, Traffic
 
@@ -42,7 +41,7 @@ def block_bytes(traffic: Traffic, ranks: int, block: int) -> dict[str, Floats]:
 
 def matrix_views(traffic: Traffic) -> list[View]:
     """Draw the whole job and, if that takes blocks, also its first ranks one by one."""
-    block = aggregation.per_cell(traffic.ranks, MOST_BLOCKS)
+    block = per_cell(traffic.ranks, MOST_BLOCKS)
     sizes = [(traffic.ranks, block)]
     if block > 1:
         sizes.append((MOST_BLOCKS, 1))
@@ -65,9 +64,7 @@ def _heat_map(kind: str, table: Floats, most: float, ranks: int, block: int) -> 
     sent = table[src, dst]
     below = np.log10(most / sent) * _LEVELS / _DECADES
     level = _LEVELS - 1 - np.minimum(below.astype(np.int64), _LEVELS - 1)
-    cells = {
-        int(at): aggregation.tip_gigabytes(x) for at, x in zip(src * side + dst, sent, strict=True)
-    }
+    cells = {int(at): tip_gigabytes(x) for at, x in zip(src * side + dst, sent, strict=True)}
     facts = {"kind": kind, "ranks": ranks, "block": block, "side": side, "gigabytes": cells}
     plot = add(
         root,

@@ -1,5 +1,7 @@
 """What the page of a plan shows."""
 
+import math
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,22 +9,37 @@ from typing import Any
 from placer.errors import counted
 from placer.fabric.state.damage import damage_notes
 from placer.fabric.state.hostlist import compress
-from placer.launch.identity import CHECK
+from placer.launch.files import launch_command
+from placer.launch.identity import CHECK, check_command
+from placer.launch.made_up import MADE_UP
 from placer.planning.plan import Plan
 from placer.planning.queue.joint_results import JointPlan
+from placer.planning.results import Verdict
 from placer.planning.verdict.causes import warnings_in
 from placer.planning.verdict.decision import with_new_verdict
-from placer.report import fault_text
 from placer.report import plan_words as words
-from placer.report.figures import gigabytes, shortened
-from placer.report.pages import plan_charts, plan_verdict
+from placer.report.figures import UNSEEN, gigabytes, shortened
+from placer.report.pages import plan_charts
 from placer.report.pages.maps.plan_maps import maps_section
 from placer.report.pages.matrix import matrix_views
-from placer.score.links.paths import find_paths
+from placer.score.links.paths import Paths, find_paths
 from placer.score.records import Score
+from placer.score.rules import broken_rules
+from placer.score.scorer import score_paths
+from placer.solve import gain, sampling_error
 from placer.units import duration
 
 Saved = list[tuple[Path, Plan]]  # each with the folder of its launch files
+_RESCORING_ERROR = 0.001
+_SCORE_TITLES = (
+    "step time",
+    "wire time",
+    "tier GB",
+    "cross-spine GB",
+    "cross-rail GB",
+    "ECMP slowdown, mean",
+    "p99",
+)
 
 
 def plans_page(plans: Saved) -> dict[str, Any]:
@@ -56,14 +73,14 @@ def _section(plan: Plan, folder: Path) -> dict[str, Any]:
     # The plan before a repair was scored on the fabric as it then was.
     on_this_fabric = {own: paths[own]} if plan.repair else paths
     scores = {own: plan.score, **plan.baselines}
-    others = fault_text.other_assumptions(plan)
+    others = words.other_assumptions(plan)
     warnings = warnings_in(tuple(others))
     return {
         "title": words.job_heading(plan),
         "subtitle": words.hosts_heading(plan),
         "folder": str(folder),
-        **plan_verdict.opening(plan, plan.verdict, folder, has_check),
-        "discrepancy": plan_verdict.discrepancy(plan, paths[own]),
+        **_opening(plan, plan.verdict, folder, has_check),
+        "discrepancy": _discrepancy(plan, paths[own]),
         "worst_failures": _worst_failures(plan),
         "remarks": [
             *words.certificate(plan, timed=False),
@@ -82,7 +99,7 @@ def _section(plan: Plan, folder: Path) -> dict[str, Any]:
             "Replaced": words.replacements(plan.repair) if plan.repair else [],
             "Warnings": warnings,
             "Failures": damage_notes(plan.placement.fabric),
-            "Background": fault_text.background(plan),
+            "Background": words.background(plan),
             "Spares": [compress(plan.spares)] if plan.spares else [],
             "Assumed": [note for note in others if note not in warnings],
         },
@@ -104,17 +121,6 @@ def _overview(plans: Saved) -> dict[str, Any]:
     return {"titles": ["plan", "job", "fabric", "GPUs", *_SCORE_TITLES], "rows": rows, "words": 3}
 
 
-_SCORE_TITLES = (
-    "step time",
-    "wire time",
-    "tier GB",
-    "cross-spine GB",
-    "cross-rail GB",
-    "ECMP slowdown, mean",
-    "p99",
-)
-
-
 def _score_cells(score: Score) -> list[str]:
     return [
         "-" if score.step_seconds is None else duration(score.step_seconds),
@@ -130,8 +136,42 @@ def _score_table(scores: Mapping[str, Score]) -> dict[str, Any]:
 
 
 def _worst_failures(plan: Plan) -> dict[str, Any] | None:
-    if not (rows := fault_text.failure_rows(plan)):
+    if not (rows := words.failure_rows(plan)):
         return None
     titles = ["tier", "--fail", "ranks cut off", "wire time", "step time"][: len(rows[0])]
-    remarks = fault_text.failure_remarks(plan)
+    remarks = words.failure_remarks(plan)
     return {"titles": titles, "rows": rows, "words": 2, "remarks": remarks}
+
+
+def _opening(plan: Plan, verdict: Verdict, folder: Path, has_check: bool) -> dict[str, Any]:
+    """Return the verdict, its notes, and a command that fails if the plan has been replaced."""
+    job = plan.launchable(folder)
+    # Any plan that replaces one without the check brings one.
+    guard = (
+        check_command(job, folder) if has_check else f"[ ! -e {shlex.quote(str(folder / CHECK))} ]"
+    )
+    caption = "Launch it" if verdict.use_plan else "To launch this plan all the same"
+    caption = f"{caption} (LAUNCH.md has other launchers):"
+    return {
+        "verdict": verdict.sentence,
+        "notes": words.verdict_notes(plan, verdict),
+        "launch_caption": MADE_UP if job.placement.fabric.has_made_up_hosts else caption,
+        "launch": f"{guard} && {launch_command(job, folder)}",
+    }
+
+
+def _discrepancy(plan: Plan, paths: Paths) -> str | None:
+    """Warn if the plan no longer scores as saved, since the charts are worked out afresh."""
+    saved = plan.score
+    now = score_paths(plan.workload, paths, plan.choices.seed, plan.choices.samples)
+    is_as_fast = abs(gain(now, saved)) <= max(_RESCORING_ERROR, sampling_error(now, saved))
+    is_same = is_as_fast and math.isclose(saved.tier_bytes, now.tier_bytes, rel_tol=UNSEEN)
+    broken = len(broken_rules(paths))
+    if is_same and broken <= len(plan.violations):
+        return None
+    return (
+        f"Do not trust the verdict and the scores below: this plan now scores "
+        f"{duration(now.seconds)} and {gigabytes(now.tier_bytes)} tier GB, and breaks "
+        f"{counted(broken, 'hard rule')}. It was edited, or made by another version of placer; "
+        "use `placer evaluate`, or plan again."
+    )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from placer.errors import counted
 from placer.report import comparison_words as words
-from placer.report.comparison_verdict import Contender, caveats, trade_offs, verdict
+from placer.report.comparison_words import Contender
 from placer.report.figures import gigabytes, job_title
 from placer.report.plan_words import time_name
 from placer.report.screens.terminal import Screen
@@ -16,34 +16,33 @@ _NONE = "-"
 
 def print_comparison(screen: Screen, comparison: Comparison, details: bool) -> None:
     screen.heading(job_title(comparison.workload))
-    names = words.contenders_of(comparison)
-    if contenders := list(names):
-        sentences = verdict(contenders) + words.dropped_out(comparison) + caveats(contenders)
-        screen.bullets("Verdict", sentences)
-        _print_times(screen, names, details)
+    if contenders := words.contenders_of(comparison):
+        sentences = words.verdict(contenders) + words.dropped_out(comparison)
+        screen.bullets("Verdict", sentences + words.caveats(contenders))
+        _print_times(screen, contenders, details)
         _print_traffic(screen, contenders)
-        _print_hardware(screen, names)
+        _print_hardware(screen, contenders)
     screen.bullets("Not planned", words.reasons(comparison))
     screen.bullets("Rules relaxed by your flags", words.relaxed_rules(contenders))
     if len(contenders) > 1:
-        screen.bullets(words.trade_offs_title(contenders), trade_offs(contenders))
+        screen.bullets(words.trade_offs_title(contenders), words.trade_offs(contenders))
     if contenders:
-        shared, own = words.assumptions(comparison, names)
+        shared, own = words.assumptions(comparison)
         if own and not details:
             more = counted(len(own), "more assumption")
             own = [f"--details and --json list {more} of single fabrics."]
         screen.bullets("Assumed", shared + own)
 
 
-def _print_times(screen: Screen, names: dict[Contender, str], details: bool) -> None:
+def _print_times(screen: Screen, contenders: Sequence[Contender], details: bool) -> None:
     rows = []
-    for each, name in names.items():
+    for each in contenders:
         baselines = words.baselines_by_time(each)
-        first = [name, words.routing_name(each.fabric), duration(each.seconds)]
+        first = [each.name, words.routing_name(each.fabric), duration(each.seconds)]
         first.append(words.slowdown(each.plan.score))
         for at, (baseline, score) in enumerate(baselines if details else baselines[:1]):
             rows.append([*([""] * len(first) if at else first), duration(score.seconds), baseline])
-    time = time_name(next(iter(names)).plan.score).replace(" ", "\n")
+    time = time_name(contenders[0].plan.score).replace(" ", "\n")
     titles = ["predicted", "routing,\nQPs", time, "ECMP\nslowdown"]
     screen.table(
         [*titles, "baselines" if details else "without\nplacer", ""], rows, words=(0, 1, 5)
@@ -67,12 +66,12 @@ def _print_traffic(screen: Screen, contenders: Sequence[Contender]) -> None:
     screen.table(["GB by top tier", *tiers, "on rail", "hops"], rows)
 
 
-def _print_hardware(screen: Screen, names: dict[Contender, str]) -> None:
+def _print_hardware(screen: Screen, contenders: Sequence[Contender]) -> None:
     rows = {}
-    for each, name in names.items():
+    for each in contenders:
         cost = each.cost
         counts = (f"{x:,}" for x in (each.fabric.free.size, cost.switches, cost.transceivers))
         figures = (f"{x:,.0f}" for x in (cost.watts / 1e3, each.dollars, each.watts))
-        rows[name] = [name, *counts, f"{cost.dollars / 1e6:,.2f}", *figures]
+        rows[each.name] = [each.name, *counts, f"{cost.dollars / 1e6:,.2f}", *figures]
     titles = ["GPUs", "switches", "trans-\nceivers", "$M", "kW", "$ per\nGPU", "W per\nGPU"]
     screen.table(["whole network", *titles], rows.values())

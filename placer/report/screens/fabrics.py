@@ -1,17 +1,19 @@
-"""The screens of `fabric list`, `show` and `check`."""
+"""What `fabric list`, `show` and `check` print: the facts of --json, and the screens."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from placer.errors import counted
+from placer.errors import InputError, counted
 from placer.fabric.description import Description, Network
 from placer.fabric.design.check import CablingFault
 from placer.fabric.graph import Fabric
+from placer.fabric.shape import oversubscription, reaches
+from placer.fabric.state.damage import damage_of
 from placer.fabric.state.hostlist import compress
-from placer.report.fabric_facts import fabric_facts, preset_facts
 from placer.report.figures import shortened
 from placer.report.screens.terminal import Screen
 from placer.score.scorer import tier_name
@@ -27,6 +29,50 @@ _FAULT_TITLES = {
     "island": "Islands",
 }
 _MOST_FAULTS_SHOWN = 20
+
+
+def preset_facts(preset: Description) -> dict[str, Any]:
+    """Describe a preset. `gpus` is None for one that is sized for the job."""
+    hosts = preset.clos.hosts if preset.clos else None
+    return {
+        "name": preset.name,
+        "description": preset.description,
+        "gpus": hosts and hosts * preset.host.gpus,
+        "nic_gbps": preset.host.nic_gbps,
+        **_design_facts(preset),
+    }
+
+
+def _design_facts(description: Description) -> dict[str, Any]:
+    return {
+        "planes": description.host.nic_ports,
+        **description.network.model_dump(),
+        "sources": description.sources,
+    }
+
+
+def fabric_facts(fabric: Fabric) -> dict[str, Any]:
+    switches, links = fabric.counts()
+    try:
+        paths = [asdict(reach) for reach in reaches(fabric)]
+    except InputError:  # too large to route, which need not stop it from being described
+        paths = []
+    return {
+        "name": fabric.name,
+        "hosts": len(fabric.hosts),
+        "gpus": fabric.free.size,
+        "switches": switches,
+        "links": links,
+        "free_hosts": int(fabric.free.any(axis=1).sum()),
+        "free_gpus": int(fabric.free.sum()),
+        "leaf_groups": int(fabric.host_groups[0].max()) + 1,
+        "islands": int(fabric.host_groups[-1].max()) + 1,
+        "oversubscription": oversubscription(fabric),
+        "paths": paths,
+        "damage": (damage := damage_of(fabric)) and damage.model_dump(mode="json"),
+        **_design_facts(fabric.description),
+        "assumptions": fabric.assumptions,
+    }
 
 
 def print_presets(screen: Screen, presets: Iterable[Description]) -> None:

@@ -10,14 +10,12 @@ from placer.fabric.state.hostlist import compress
 from placer.launch.files import launch_command
 from placer.launch.made_up import MADE_UP, real_fabric
 from placer.planning.plan import Plan
-from placer.planning.results import Evaluation, Repair, Verdict
+from placer.planning.results import Evaluation, Verdict
 from placer.planning.saved.plan_file import NAME, replaced_by
 from placer.planning.verdict.causes import WARNING
-from placer.report import fault_text
 from placer.report import plan_words as words
 from placer.report.figures import gigabytes, shortened
 from placer.report.screens.terminal import Screen
-from placer.report.verdict_words import further_warnings, verdict_notes
 from placer.score.records import Score
 from placer.solve.baselines.comparison import broken_rule_note
 from placer.units import duration
@@ -34,14 +32,16 @@ def print_plan(
     assert verdict, "a new plan has one"
     _print_heading(screen, plan)
     screen.heading(f"\n{verdict.sentence}")
-    notes = list(verdict_notes(plan, verdict).items())
-    notes += [("Warning", x.removeprefix(WARNING)) for x in further_warnings(plan, verdict)]
+    notes = list(words.verdict_notes(plan, verdict).items())
+    notes += [("Warning", x.removeprefix(WARNING)) for x in words.further_warnings(plan, verdict)]
     notes += [("Search", sentence) for sentence in words.early_end(plan)]
     if plan.spares:
         notes.append(("Spares", shortened(compress(plan.spares))))
     screen.labelled(notes)
     if plan.repair:
-        _print_repair(screen, plan.repair)
+        moved = plan.repair.healthy_ranks_moved
+        ranks = counted(moved, "healthy rank") if moved else "no healthy rank"
+        screen.bullets(f"Replaced, moving {ranks}", words.replacements(plan.repair))
     _print_failures_and_tenants(screen, plan)
     screen.bullets("Rules relaxed by your flags", plan.violations)
     if details:
@@ -83,7 +83,7 @@ def _print_evidence(screen: Screen, plan: Plan) -> None:
         screen.line(sentence)
     _print_details(screen, plan.score)
     screen.bullets(
-        "Assumed", [x for x in fault_text.other_assumptions(plan) if not x.startswith(WARNING)]
+        "Assumed", [x for x in words.other_assumptions(plan) if not x.startswith(WARNING)]
     )
 
 
@@ -102,24 +102,18 @@ def print_evaluation(screen: Screen, evaluation: Evaluation) -> None:
             screen.line(sentence)
         _print_details(screen, evaluation.score)
     _print_failures_and_tenants(screen, evaluation)
-    screen.bullets("Assumed", fault_text.other_assumptions(evaluation))
+    screen.bullets("Assumed", words.other_assumptions(evaluation))
     screen.bullets("Broken rules", evaluation.violations)
 
 
 def _print_failures_and_tenants(screen: Screen, result: Evaluation) -> None:
     screen.bullets("Failures", damage_notes(result.placement.fabric))
-    screen.bullets("Background", fault_text.background(result))
-    if rows := fault_text.failure_rows(result):
+    screen.bullets("Background", words.background(result))
+    if rows := words.failure_rows(result):
         titles = ["worst single\nfailure", "--fail", "ranks\ncut off", "wire\ntime", "step\ntime"]
         screen.table(titles[: len(rows[0])], rows, words=(0, 1))
-        for sentence in fault_text.failure_remarks(result):
+        for sentence in words.failure_remarks(result):
             screen.line(sentence)
-
-
-def _print_repair(screen: Screen, repair: Repair) -> None:
-    moved = repair.healthy_ranks_moved
-    ranks = counted(moved, "healthy rank") if moved else "no healthy rank"
-    screen.bullets(f"Replaced, moving {ranks}", words.replacements(repair))
 
 
 def _print_heading(screen: Screen, result: Evaluation) -> None:

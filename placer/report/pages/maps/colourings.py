@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from placer.arrays import Ints, components, relabel
-from placer.report.pages.drawing.colours import palette
+from placer.report.pages.drawing.cells import palette
 from placer.workload.traffic.matrix import KINDS
 from placer.workload.workload import Workload
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from placer.arrays import Bools, Floats, Ints, members_of, occurrence, starts, sum_by
 from placer.fabric.graph import Fabric
-from placer.report.pages import aggregation
+from placer.report.pages.drawing.cells import per_cell
 from placer.report.pages.drawing.svg import LETTER, WIDTH
 from placer.report.pages.maps.places import LEAF_GROUP, POD, RACK, Level, levels
 
@@ -78,10 +78,10 @@ def lay_out(fabric: Fabric, used: Sequence[Sequence[int]]) -> MapLayout:
     }
     hosts = np.flatnonzero(is_shown)
     block = np.unique(_blocks(kept, len(is_shown))[hosts], return_inverse=True)[1]
-    per_cell = aggregation.per_cell(len(hosts), MOST_CELLS)
-    cells = -(-np.bincount(block) // per_cell)
+    sharing = per_cell(len(hosts), MOST_CELLS)
+    cells = -(-np.bincount(block) // sharing)
     cell_of_host = np.full(len(is_shown), -1)
-    cell_of_host[hosts] = starts(cells)[block] + occurrence(block) // per_cell
+    cell_of_host[hosts] = starts(cells)[block] + occurrence(block) // sharing
     hosts_of_cell = members_of(cell_of_host + 1)[1:]
 
     pod_of_host, pod_names = kept.get(POD) or Level(np.zeros_like(cell_of_host), [""])
@@ -99,7 +99,7 @@ def lay_out(fabric: Fabric, used: Sequence[Sequence[int]]) -> MapLayout:
     # Blocks of one height line up, whatever their widths.
     rows = 1 << int(math.log2(cells.max()) / 2)
     pitch = min(_pitch(pods, at, rows) for at in range(len(used)))
-    return MapLayout(cell_of_host, hosts_of_cell, per_cell, kept, pods, pitch, rows)
+    return MapLayout(cell_of_host, hosts_of_cell, sharing, kept, pods, pitch, rows)
 
 
 def _blocks(by_name: Mapping[str, Level], hosts: int) -> Ints:

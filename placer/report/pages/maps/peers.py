@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from placer.arrays import Ints, sum_by
-from placer.report.pages.aggregation import tip_gigabytes
+from placer.report.pages.drawing.cells import tip_gigabytes
 from placer.workload.traffic.matrix import KINDS, Traffic
 
 
