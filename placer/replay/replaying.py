@@ -18,8 +18,7 @@ from placer.files.text import PathLike
 from placer.limits import MAX_GPUS
 from placer.progress import Progress
 from placer.replay.as_run import score_as_run
-from placer.replay.histories.history import History
-from placer.replay.histories.load import at_load, offered_load
+from placer.replay.histories.history import History, at_load, offered_load
 from placer.replay.histories.reading import load_history
 from placer.replay.histories.synthetic import synthetic_history
 from placer.replay.histories.templates import JobTemplates

@@ -7,8 +7,7 @@ import numpy as np
 from placer.arrays import Floats, Ints
 from placer.errors import InputError
 from placer.limits import MAX_HISTORY_JOBS, check_gpus
-from placer.replay.histories.history import History, Submission
-from placer.replay.histories.load import check_load
+from placer.replay.histories.history import History, Submission, check_load
 
 _DAY = 86_400.0
 _DAILY_SWING = 0.6  # of the arrival rate, either side of its mean

@@ -3,7 +3,6 @@
 import heapq
 import math
 from collections.abc import Callable, Iterator, Mapping, Set
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,16 +11,15 @@ from placer.fabric.placement import Placement
 from placer.replay.policies.policy import PlacementPolicy
 from placer.replay.simulation.cluster import Cluster
 from placer.replay.simulation.occupancy import Occupancy
-from placer.replay.simulation.tasks import JobRun, Task
+from placer.replay.simulation.records import JobRun, Task
 
 MAX_CHOICES = 2_000  # sets of groups that one search looks at
 
 Moves = list[tuple[JobRun, Placement]]
-Tenant = TypeVar("Tenant")
 
 
 def cheapest_first(
-    tenants: Mapping[int, Set[Tenant]], count: int, most: int
+    tenants: Mapping[int, Set[JobRun]], count: int, most: int
 ) -> Iterator[tuple[int, ...]]:
     """Yield sets of `count` groups, by rising number of distinct tenants, up to `most`."""
     groups = sorted(group for group in tenants if len(tenants[group]) <= most)

@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Callable
 
 from placer.replay.histories.history import Submission
-from placer.replay.simulation.tasks import Task
+from placer.replay.simulation.records import Task
 
 
 class Lane:

@@ -8,7 +8,7 @@ import numpy as np
 from placer.arrays import Bools, Ints
 from placer.replay.simulation.cluster import Cluster
 from placer.replay.simulation.occupancy import LEVEL, NOBODY
-from placer.replay.simulation.tasks import Task
+from placer.replay.simulation.records import Task
 
 
 def needed_victims(worth: Ints, eligible: Bools, suffices: Callable[[Bools], bool]) -> list[int]:

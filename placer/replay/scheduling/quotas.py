@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from placer.errors import InputError, quoted
 from placer.replay.histories.history import Submission
 from placer.replay.scheduling.cluster_policy import ClusterPolicy, Quota, parents_first
-from placer.replay.simulation.tasks import Task
+from placer.replay.simulation.records import Task
 
 ROOT = 0
 UNLISTED = 1

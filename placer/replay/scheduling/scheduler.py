@@ -10,7 +10,7 @@ from placer.arrays import Bools
 from placer.replay.scheduling.preemption import Evictions
 from placer.replay.scheduling.reservation import Reservation, reserve
 from placer.replay.simulation.cluster import Cluster
-from placer.replay.simulation.tasks import Task
+from placer.replay.simulation.records import Task
 
 
 class Round(enum.IntEnum):
@@ -34,16 +34,11 @@ class QueueScheduler:
         quotas, keeps_turns = cluster.quotas, rules.reserve or not rules.backfill
         self.head = self._reservation = None
         self._refresh()
-        turns = [
-            (
-                Round.BEST_EFFORT if task.is_best_effort else Round.WITHIN_SHARE,
-                task.turn,
-                task,
-                lane,
-            )
-            for lane in cluster.queue.lanes.values()
-            for task in [lane.first]
-        ]
+        turns = []
+        for lane in cluster.queue.lanes.values():
+            task = lane.first
+            round_ = Round.BEST_EFFORT if task.is_best_effort else Round.WITHIN_SHARE
+            turns.append((round_, task.turn, task, lane))
         heapq.heapify(turns)
         beyond_share: set[int] = set()
         held_back: set[int] = set()

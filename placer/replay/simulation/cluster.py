@@ -15,8 +15,7 @@ from placer.replay.scheduling.job_queue import JobQueue
 from placer.replay.scheduling.quotas import Quotas
 from placer.replay.simulation.network import SharedNetwork
 from placer.replay.simulation.occupancy import Occupancy
-from placer.replay.simulation.records import JobSpeed
-from placer.replay.simulation.tasks import JobRun, Task
+from placer.replay.simulation.records import JobRun, JobSpeed, Task
 
 MAX_SETBACKS = 100
 

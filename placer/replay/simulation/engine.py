@@ -11,8 +11,7 @@ from placer.replay.scheduling.descheduling import Descheduler
 from placer.replay.scheduling.scheduler import QueueScheduler
 from placer.replay.simulation.cluster import Cluster, Event
 from placer.replay.simulation.host_failures import outages
-from placer.replay.simulation.records import JobOutcome, Timeline
-from placer.replay.simulation.tasks import Task
+from placer.replay.simulation.records import JobOutcome, Task, Timeline
 
 MAX_IDLE_FAILURES = 1_000
 

@@ -5,7 +5,7 @@ import numpy as np
 from placer.arrays import Bools, Floats, Ints, sum_by
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.replay.simulation.tasks import JobRun
+from placer.replay.simulation.records import JobRun
 
 NOBODY = np.iinfo(np.int64).max
 LEVEL = 2**32  # the worth of one level of priority

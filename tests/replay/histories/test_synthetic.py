@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from placer.errors import InputError
-from placer.replay.histories.history import History, Submission
-from placer.replay.histories.load import at_load, offered_load
+from placer.replay.histories.history import History, Submission, at_load, offered_load
 from placer.replay.histories.synthetic import synthetic_history
 
 

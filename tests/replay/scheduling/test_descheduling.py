@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from placer.fabric.placement import Placement
 from placer.replay.scheduling.descheduling import propose
 from placer.replay.simulation.occupancy import Occupancy
-from placer.replay.simulation.records import JobOutcome
-from placer.replay.simulation.tasks import JobRun, Task
+from placer.replay.simulation.records import JobOutcome, JobRun, Task
 from tests.builders import tree
 from tests.replay.simulation.engine_fakes import FirstFit, job, replay
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from placer.errors import InputError
 from placer.files.csv_rows import Columns, fold_title
 from placer.files.tables import has_header
-from placer.files.text import PathLike, decode, read_bytes
+from placer.files.text import PathLike, damaged_file, decode, read_bytes, unreadable
 from placer.replay.histories.readers import acme, lingjun, philly, plain, sacct
 from placer.replay.histories.readers.listing import Listing
 from placer.replay.histories.readers.sacct_records import find_layout
@@ -57,7 +57,7 @@ def histories_in(folder: Path) -> dict[Path, str | None]:
     try:
         paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:
-        raise InputError(f"Cannot read {folder}: {error.strerror}; check the path.") from None
+        raise unreadable(folder, error) from None
     return {path: _peek(path) for path in paths if os.path.isfile(path)}
 
 
@@ -80,4 +80,4 @@ def _head(data: bytes, path: PathLike) -> str:
     try:
         return ",".join(map(fold_title, parquet.read_schema(pa.BufferReader(data)).names))
     except (pa.ArrowException, OSError, UnicodeDecodeError):
-        raise InputError(f"{path} is a damaged or truncated Parquet file; copy it again.") from None
+        raise damaged_file(path, "Parquet") from None
