@@ -111,8 +111,8 @@ class ScoreFlags:
         typer.Option(
             "--baseline",
             metavar="NAME",
-            help="Also compare with: name-order, best-fit, random, our re-implementations "
-            "slurm-tree, slurm-block, kueue, koordinator and arnold, or all.",
+            help="Also compare with another baseline, such as our re-implementations slurm-tree, "
+            "slurm-block, kueue, koordinator and arnold, or with all.",
             autocompletion=completion.baselines,
         ),
     ] = None

@@ -7,6 +7,11 @@ from placer.launch.launchable import Launchable
 
 HOST_NAME = "${PLACER_HOST:-${SLURMD_NODENAME:-$(uname -n)}}"
 FIND_FOLDER = 'here=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)\n'
+# The variables that must be the same in every rank: the libraries' settings, and the plan's ID.
+FORWARDED = (
+    "^(NCCL|NVTE|NVSHMEM|UB|UCX|FI|GLOO|OMP|TORCH|PYTORCH|CUDA_DEVICE)_[A-Za-z0-9_]*$"
+    "|^(LD_LIBRARY_|PYTHON)?PATH$|^PLACER_PLAN$"
+)
 # Batch scripts export the first host in Slurm's order, where rank 0 may no longer be.
 _USERS_MASTER = """\
 if [ -z "$PLACER_MASTER_ADDR" ] && [ -n "$MASTER_ADDR" ]; then

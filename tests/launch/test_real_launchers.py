@@ -61,6 +61,19 @@ def test_every_mpi_rank_gets_the_users_settings(hosts, needs, save_plan, tmp_pat
     assert run.stdout.count("has a b 1 /opt/x") == 3, run.stdout + run.stderr
 
 
+@pytest.mark.parametrize(("script", "program"), MPIS)
+def test_remote_ranks_refuse_a_plan_that_changed_during_the_launch(
+    hosts, needs, save_plan, tmp_path, script, program
+):
+    needs(shutil.which(program), program)
+    folder, other = save_plan(UNEQUAL, tmp_path / "a"), save_plan(SHUFFLED, tmp_path / "b")
+    late = tmp_path / "late"
+    late.write_text(f'#!/bin/sh\ncp {other}/rank.sh {folder}/rank.sh\nexec {program} "$@"\n')
+    late.chmod(0o755)
+    run = hosts.run(f"PLACER_MPIRUN={late}", "on-host", "n6", "sh", f"{folder}/{script}", "true")
+    assert "changed during the launch" in run.stderr
+
+
 def test_verify_catches_open_mpi_moving_its_own_host_first(hosts, needs, save_plan, tmp_path):
     needs(shutil.which("mpirun.openmpi"), "Open MPI")
     folder = save_plan([("n5", (0, 1)), ("n1", (0, 1)), ("n6", (0, 1))], tmp_path)

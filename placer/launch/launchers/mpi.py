@@ -4,12 +4,7 @@ from placer.launch import shell
 from placer.launch.launchable import Launchable
 from placer.launch.launchers.allocation import CHECK_ALLOCATION
 from placer.launch.launchers.launcher import Launcher, RankVariables, Script
-
-# The libraries' settings, which must be the same in every rank.
-_FORWARDED = (
-    "^(NCCL|NVTE|NVSHMEM|UB|UCX|FI|GLOO|OMP|TORCH|PYTORCH|CUDA_DEVICE)_[A-Za-z0-9_]*$"
-    "|^(LD_LIBRARY_|PYTHON)?PATH$"
-)
+from placer.launch.shell import FORWARDED
 
 
 def _openmpi_script(job: Launchable) -> str:
@@ -19,7 +14,7 @@ def _openmpi_script(job: Launchable) -> str:
         f"""\
 {CHECK_ALLOCATION}\
 # Over ssh, a rank gets only the variables that are named here.
-forwarded=$(awk 'BEGIN {{ for (name in ENVIRON) if (name ~ /{_FORWARDED}/) print "-x", name }}')
+forwarded=$(awk 'BEGIN {{ for (name in ENVIRON) if (name ~ /{FORWARDED}/) print "-x", name }}')
 binding="--bind-to none"
 case $PLACER_FLAGS${{OMPI_MCA_hwloc_base_binding_policy:+-bind-to}} in (*-bind-to*) binding= ;; esac
 # Any mapping but seq may put this host first, or follow a Slurm allocation's order.

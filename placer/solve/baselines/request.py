@@ -18,7 +18,7 @@ from placer.workload.workload import Workload
 
 @dataclass(frozen=True, eq=False)
 class FreePlaceTree:
-    """Equal places under nested domains. Level 0 has the leaves, and the last level one root."""
+    """Equal places under nested domains: NVLink racks if there are any, leaves, and so on up."""
 
     places: Ints  # in switch order
     domain: Ints  # level, place; numbered in switch order
