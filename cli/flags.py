@@ -136,11 +136,15 @@ class WorkloadFlags:
     model: Annotated[
         str | None,
         _job(
-            "A name from `placer models`, a config.json or a TOML file.",
+            "A name from `placer models` or Hugging Face, a config.json or a TOML file.",
             "MODEL",
             None,
             completion.models,
         ),
+    ] = None
+    config: Annotated[
+        list[str] | None,
+        _job("The job's own script, log or config file. Other flags override it.", "FILE"),
     ] = None
     gpus: Annotated[
         int | None,
@@ -204,8 +208,9 @@ class WorkloadFlags:
 
     @property
     def sources(self) -> list[str]:
-        """Which of --model, --trace and --traffic are given."""
-        return [name for name in ("model", "trace", "traffic") if getattr(self, name) is not None]
+        """Which kinds of workload are given. --model with --config is one, "config"."""
+        kinds = "config" if self.config else "model", "trace", "traffic"
+        return [name for name in kinds if getattr(self, name) is not None]
 
 
 @dataclass(frozen=True)

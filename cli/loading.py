@@ -8,10 +8,19 @@ from placer.errors import InputError
 from placer.fabric.graph import Fabric
 from placer.fabric.state import live
 from placer.files.documents import validate
-from placer.parallelize.load import count_gpus, given_gpus, load_workload
+from placer.parallelize.load import (
+    count_gpus,
+    given_gpus,
+    load_workload,
+    read_configs,
+    written_workload,
+)
 from placer.planning.cluster_state import Plans, fabric_for
 from placer.solve import Rules
 from placer.tracing.overrides import TraceOptions
+from placer.workload.model.shape import Model
+from placer.workload.readers.configs.completing import complete, lacking, written_gpus
+from placer.workload.readers.configs.written import WrittenJob
 from placer.workload.readers.table import load_traffic
 from placer.workload.settings import TrainingOptions
 from placer.workload.workload import Workload
@@ -21,9 +30,11 @@ from .output import report_reading
 
 _FLAGS_OF = {
     "model": TrainingOptions.model_fields.keys(),
+    "config": {*TrainingOptions.model_fields, "model"},
     "trace": {*TraceOptions.model_fields, "scheduler"},
     "traffic": {"gpus"},
 }
+_DECIDE_THE_RESULT = ("seq_len", "global_batch", "precision", "grad_dtype")
 
 
 def load(
@@ -33,11 +44,13 @@ def load(
     spares: int = 0,
     background: Plans | None = None,
     is_for_launch: bool = False,
+    needs_model: bool = False,
     **rules: int | None,
 ) -> tuple[Workload, Fabric]:
     """Load the workload and the fabric together.
 
-    Each needs the other: degrees depend on the hosts, and a preset's size on the job.
+    Each needs the other: degrees depend on the hosts, and a preset's size on the job. With
+    `needs_model`, no stand-in takes the place of a model that --config lacks.
     """
 
     def fabric_of_size(gpus: int) -> Fabric:
@@ -45,11 +58,17 @@ def load(
 
     if len(job.sources) != 1:
         raise InputError(
-            "Give one workload: --model NAME with --gpus N, --trace PATH, or --traffic FILE."
+            "Give one workload: --model NAME with --gpus N, --config FILE, --trace PATH, or "
+            "--traffic FILE."
         )
     refuse_other_flags(job)
-    if job.model is not None:
-        gpus, fabric = size_of(job, fabric_of_size, spares, rules.get("ranks_per_host"))
+    per_host = rules.get("ranks_per_host")
+    if job.config:
+        written = written_job(job, needs_model)
+        gpus, fabric = size_of(job, fabric_of_size, spares, per_host, written)
+        workload = written_workload(written, gpus, fabric, per_host)
+    elif job.model is not None:
+        gpus, fabric = size_of(job, fabric_of_size, spares, per_host)
         settings = flags_of(replace(job, gpus=gpus), "model")
         workload = load_workload(job.model, fabric=fabric, **settings)
     else:
@@ -59,6 +78,29 @@ def load(
     return workload, fabric_for(
         [workload], fabric, fabric_of_size, checked, spares, cluster.fail, background
     )
+
+
+def written_job(job: WorkloadFlags, needs_model: bool) -> WrittenJob:
+    written = read_configs(flags_of(job, "config") | {"config": job.config})
+    if needs_model and not written.model:
+        raise lacking(written, "model", "the model")
+    return written
+
+
+def search_settings(
+    job: WorkloadFlags, fabric_of_size: Callable[[int], Fabric]
+) -> tuple[Model | str, dict[str, Any], list[str]]:
+    """Return the model to search for, the settings that stay fixed, and what was assumed."""
+    if not job.config:
+        gpus, _ = size_of(job, fabric_of_size)
+        return str(job.model), flags_of(replace(job, gpus=gpus), "model"), []
+    # The flags for the degrees are the search's, so they need not suit the files' other degrees.
+    own = {name: getattr(job, name) for name in ("model", "config", "gpus", *_DECIDE_THE_RESULT)}
+    written = written_job(WorkloadFlags(**own), needs_model=True)
+    gpus, fabric = size_of(job, fabric_of_size, written=written)
+    found = complete(written, gpus, fabric.gpus_per_host, is_running=False)
+    kept = found.settings.model_dump(include={"gpus", *_DECIDE_THE_RESULT}, exclude_unset=True)
+    return found.job.model, kept | flags_of(job, "model"), list(found.notes)
 
 
 def _fabric(source: str | None, cluster: ClusterFlags, gpus: int) -> Fabric:
@@ -85,14 +127,15 @@ def size_of(
     fabric_of_size: Callable[[int], Fabric],
     spares: int = 0,
     ranks_per_host: int | None = None,
+    written: WrittenJob | None = None,
 ) -> tuple[int, Fabric]:
     """Return the job's GPUs and its fabric. With no size, it takes its allocation less spares."""
-    settings = asdict(job)
+    settings = {"gpus": written_gpus(written)} if written else asdict(job)
     if (gpus := given_gpus(settings)) is not None:
         return gpus, fabric_of_size(gpus)
     fabric = fabric_of_size(1)
     per_host = min(ranks_per_host or fabric.gpus_per_host, fabric.gpus_per_host)
-    return max(count_gpus(settings, fabric, per_host) - spares * per_host, 1), fabric
+    return max(count_gpus(settings, fabric, per_host, written) - spares * per_host, 1), fabric
 
 
 def _trace(job: WorkloadFlags) -> Workload:

@@ -70,6 +70,7 @@ def _from_flags(
     from placer.fabric.graph import Fabric
     from placer.measuring.fit import calibrate_on
     from placer.planning.evaluating import quick_evaluation
+    from placer.planning.verdict.causes import WARNING, warnings_in
 
     from ..loading import load
 
@@ -80,9 +81,12 @@ def _from_flags(
 
     fabric = placed = None
     if job != flags.WorkloadFlags():
-        workload, fabric = load(job, source, cluster)
+        workload, fabric = load(job, source, cluster, needs_model=True)
         placed = quick_evaluation(workload, fabric)
     found = calibrate_on(fabric_for, files, placed, step_seconds)
+    if job.config:
+        doubts = (note.removeprefix(WARNING) for note in warnings_in(workload.assumptions))
+        return found.model_copy(update={"warnings": (*found.warnings, *doubts)})
     left_open = [name for name in _CHOSEN if getattr(job, name) is None]
     if not (found.step and left_open):
         return found

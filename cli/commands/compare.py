@@ -108,10 +108,10 @@ def _load(
 
     from ..loading import flags_of, load, refuse_other_flags
 
-    if job.model is None or len(job.sources) > 1:
-        workload, _ = load(job, None, flags.ClusterFlags())
+    if job.sources != ["model"]:
+        workload, _ = load(job, None, flags.ClusterFlags(), needs_model=True)
         return workload, line_up(fabrics, workload.ranks, asdict(cluster))
     refuse_other_flags(job)
     gpus = count_gpus(asdict(job))
     entrants = line_up(fabrics, gpus, asdict(cluster))
-    return common_workload(job.model, entrants, gpus, flags_of(job, "model")), entrants
+    return common_workload(str(job.model), entrants, gpus, flags_of(job, "model")), entrants

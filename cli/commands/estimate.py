@@ -30,7 +30,7 @@ def estimate(
 
         from ..loading import load
 
-        workload, loaded_fabric = load(job, fabric, cluster)
+        workload, loaded_fabric = load(job, fabric, cluster, needs_model=True)
         found = estimating.estimate(workload, loaded_fabric)
     if json:
         output.print_json(found.model_dump(mode="json"))

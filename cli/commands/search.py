@@ -30,12 +30,12 @@ def search(
 ) -> None:
     """List the fastest ways to run a model on the free hosts.
 
-    Flags that you give stay fixed.
+    Flags that you give stay fixed, as do the model, size, batch and precision of --config.
 
     Examples:
       placer search --model llama-70b --gpus 256 --top 4
     """
-    if job.model is None or len(job.sources) > 1:
+    if job.sources not in (["model"], ["config"]):
         raise InputError("A search needs a model, not a trace or a table; give --model and --gpus.")
     if top > 0 and not 1 <= show <= top:
         raise InputError(f"--show is {show}; give a row from 1 to {top}, or raise --top.")
@@ -46,25 +46,30 @@ def search(
         from placer.report.screens.configurations import print_search
         from placer.studies import searching
 
-        from ..loading import fabric_to_launch_on, flags_of, refuse_other_flags, size_of
+        from ..loading import fabric_to_launch_on, refuse_other_flags, search_settings
 
         refuse_other_flags(job)
         if out is not None:
             check_folder(out, force)
         fabric_for = functools.cache(functools.partial(fabric_to_launch_on, fabric, cluster))
-        gpus, _ = size_of(job, fabric_for)
+        model, settings, notes = search_settings(job, fabric_for)
         found = searching.search(
-            job.model,
+            model,
             fabric=fabric_for,
             top=top,
             seed=seed,
             fail=cluster.fail,
             background=background,
             progress=progress,
-            **flags_of(replace(job, gpus=gpus), "model"),
+            **settings,
         )
         used = {"fabric": fabric, **asdict(cluster), "background": background, "seed": seed or None}
-        found = replace(found, cluster_flags=used)
+        if job.config:
+            # The plan command leaves out what is usual, which the files must not then fill in.
+            fixed = found.configurations[0].settings
+            kept = {name: fixed[name] for name in ("precision", "grad_dtype", "sequence_parallel")}
+            used |= kept | {"model": job.model, "config": job.config}
+        found = replace(found, cluster_flags=used, assumptions=(*notes, *found.assumptions))
         paths = []
         if out is not None:
             best = found.configurations[0]

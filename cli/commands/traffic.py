@@ -76,12 +76,12 @@ def _load(
 
     from ..loading import flags_of, load, refuse_other_flags
 
-    if job.model is None or job.sources != ["model", "trace"]:
+    if job.sources not in (["model", "trace"], ["config", "trace"]):
         workload, fabric = load(job, source, cluster, ranks_per_host=per_host)
         return workload, None, fabric
     refuse_other_flags(job)
     alone = replace(flags.WorkloadFlags(trace=job.trace), **flags_of(job, "trace"))
     workload, fabric = load(alone, source, cluster, ranks_per_host=per_host)
-    recorded = workload.degrees() if workload.parallelism else {}
+    recorded = workload.degrees() if workload.parallelism and not job.config else {}
     settings: dict[str, Any] = recorded | flags_of(job, "model") | {"gpus": workload.ranks}
-    return workload, load_workload(job.model, fabric=fabric, **settings), fabric
+    return workload, load_workload(job.model, config=job.config, fabric=fabric, **settings), fabric

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack, cast
 
@@ -19,7 +19,14 @@ from placer.workload.job import Job
 from placer.workload.model.catalogue import load_model
 from placer.workload.model.memory import peak_memory
 from placer.workload.model.shape import Model
-from placer.workload.readers.configs.completing import MODEL, CompletedJob
+from placer.workload.readers.configs.completing import (
+    MODEL,
+    CompletedJob,
+    complete,
+    lacking,
+    written_gpus,
+)
+from placer.workload.readers.configs.written import WrittenJob
 from placer.workload.settings import TrainingKeywords, TrainingOptions
 from placer.workload.workload import Workload
 
@@ -27,13 +34,14 @@ CHOSEN = "Chose "  # starts the note of what the user left open
 
 
 def load_workload(
-    model: Model | PathLike,
+    model: Model | PathLike | None = None,
     gpus: int | None = None,
     *,
+    config: PathLike | Sequence[PathLike] | None = None,
     fabric: Fabric | PathLike | None = None,
     **keywords: Unpack[TrainingKeywords],
 ) -> Workload:
-    """Build a model's training job, choosing the settings that are left out.
+    """Build a model's training job, choosing the settings that are left out, or read a job.
 
     Parameters
     ----------
@@ -41,6 +49,9 @@ def load_workload(
         A `Model`, or what `load_model` takes.
     gpus
         The job's size. By default the product of the degrees, or the fabric's allocation.
+    config
+        The scripts, logs or configs of a job that exists. Nothing is then chosen, and the other
+        arguments override the files.
     fabric
         A `Fabric`, a file or a preset's name, whose hosts the settings are chosen for. With none,
         they are chosen again for the fabric that the job is planned on.
@@ -58,8 +69,15 @@ def load_workload(
         If a file or an argument is wrong, or no degrees suit the model and the size.
     """
     given = given_keywords(keywords, TrainingKeywords) | {"gpus": gpus}
+    written = read_configs(given | {"model": model, "config": config}) if config else None
+    if written:
+        given["gpus"] = written_gpus(written)
     if fabric is not None and not isinstance(fabric, Fabric):
         fabric = load_fabric(fabric, gpus=given_gpus(given))
+    if written:
+        return written_workload(written, count_gpus(given, fabric, None, written), fabric)
+    if model is None:
+        raise InputError("A workload needs a model or a config; give one.")
     settings = options_from(TrainingOptions, given | {"gpus": count_gpus(given, fabric)})
     shape = model if isinstance(model, Model) else load_model(model)
     if fabric:
@@ -79,6 +97,33 @@ def _sized(model: Model, settings: TrainingOptions, fabric: Fabric, may_place: b
     job = decision.choice.job
     notes = [*_reasons(decision, settings, fabric), *default_notes(job, settings)]
     return Workload.of_job(job, notes)
+
+
+def read_configs(settings: Mapping[str, Any]) -> WrittenJob:
+    """Read the files under the key `config`, which the other settings override."""
+    from placer.workload.readers.configs.load import read_job  # loads the shell parser
+
+    flags = {name: value for name, value in settings.items() if value is not None}
+    if not isinstance(flags.get("model"), Model | None):
+        flags["model"] = load_model(flags["model"])
+    return read_job(flags)
+
+
+def written_workload(
+    written: WrittenJob, gpus: int, fabric: Fabric | None, per_host: int | None = None
+) -> Workload:
+    """Build the job of some config files, to run with up to `per_host` ranks on a host."""
+    hosts = fabric or load_fabric()
+    per_host = per_host or hosts.gpus_per_host
+    workload = workload_as_written(complete(written, gpus, per_host, is_running=False), hosts)
+    if min(own := written.get("ranks_per_host"), gpus) == min(per_host, gpus):
+        return workload
+    flag = "--ranks-per-host" if own < hosts.gpus_per_host else "--gpus-per-host"
+    note = (
+        f"Warning: the job starts {counted(own, 'rank')} on each host, but is planned with "
+        f"{per_host}; give {flag} {own}."
+    )
+    return replace(workload, assumptions=(note, *workload.assumptions))
 
 
 def workload_as_written(completed: CompletedJob, fabric: Fabric) -> Workload:
@@ -103,13 +148,18 @@ def given_gpus(settings: Mapping[str, Any]) -> int | None:
 
 
 def count_gpus(
-    settings: Mapping[str, Any], fabric: Fabric | None = None, per_host: int | None = None
+    settings: Mapping[str, Any],
+    fabric: Fabric | None = None,
+    per_host: int | None = None,
+    written: WrittenJob | None = None,
 ) -> int:
     """Return the job's size: as given, or the allocation's GPUs, up to `per_host` on a host."""
     if (gpus := given_gpus(settings)) is not None:
         return gpus
     if fabric and fabric.is_allocated:
         return int(fabric.free.sum(axis=1).clip(0, per_host).sum())
+    if written:
+        raise lacking(written, "gpus", "the number of GPUs")
     raise InputError("A model needs a size; give --gpus, or all of --tp, --pp and --dp.")
 
 

@@ -7,17 +7,13 @@ from placer.gpus import Gpu
 from placer.launch.frameworks.wrapper import Flags, advice, assignments, calls, training_in_words
 from placer.workload.job import Job
 from placer.workload.parallelism import DEFAULT_ORDER, PIPELINE_INSIDE
+from placer.workload.readers.configs.megatron import COPIES, DEGREES, MAPPING, SHARD, STRATEGY
+from placer.workload.readers.configs.megatron_model import CHUNKS, LAYOUT
 from placer.workload.starting import numbers_ranks_like
 
 _HOPPER, _BLACKWELL = 9, 10
 _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
-_MAPPING = "--use-tp-pp-dp-mapping"
-_LAYOUT = "--pipeline-model-parallel-layout"
-_CHUNKS = "--num-virtual-stages-per-pipeline-rank"
 _ROUND = "--microbatch-group-size-per-virtual-pipeline-stage"
-_COPIES = "--num-distributed-optimizer-instances"
-_SHARD = "--use-distributed-optimizer"
-_STRATEGY = "--data-parallel-sharding-strategy"
 _EP_OVERLAP = "--overlap-moe-expert-parallel-comm"
 _FSDP = "--use-megatron-fsdp --use-torch-fsdp2"
 _RECOMPUTE = {
@@ -73,16 +69,8 @@ def complete_flags(job: Job, hardware: Hardware) -> Flags:
 
 
 def _degrees(job: Job) -> dict[str, int]:
-    degrees = job.parallelism
-    flags = {
-        "--tensor-model-parallel-size": degrees.tp,
-        "--pipeline-model-parallel-size": degrees.pp,
-        "--context-parallel-size": degrees.cp,
-    }
-    if job.model.experts:
-        flags["--expert-model-parallel-size"] = degrees.ep
-        flags["--expert-tensor-parallel-size"] = degrees.etp
-    return flags
+    axes = DEGREES if job.model.experts else ("tp", "pp", "cp")
+    return {DEGREES[axis]: getattr(job.parallelism, axis) for axis in axes}
 
 
 def _uneven_layers(job: Job) -> str:
@@ -93,11 +81,11 @@ def _uneven_layers(job: Job) -> str:
 def _layout(job: Job) -> Iterator[str]:
     yield from assignments(_degrees(job))
     if layers := _uneven_layers(job):
-        yield f"{_LAYOUT}=E{layers}L"
+        yield f"{LAYOUT}=E{layers}L"
     elif job.parallelism.vpp > 1:
-        yield f"{_CHUNKS}={job.parallelism.vpp}"
+        yield f"{CHUNKS}={job.parallelism.vpp}"
     if not numbers_ranks_like(job, DEFAULT_ORDER):
-        yield _MAPPING
+        yield MAPPING
 
 
 def _rounds(job: Job) -> list[str]:
@@ -125,12 +113,12 @@ def _memory(job: Job) -> Iterator[str]:
     """Yield the flags that the plan's memory figure rests on."""
     yield f"--micro-batch-size={job.micro_batch}"
     if job.zero:
-        yield _SHARD
+        yield SHARD
     if job.optimizer_copies > 1:
-        yield f"{_COPIES}={job.optimizer_copies}"
+        yield f"{COPIES}={job.optimizer_copies}"
     if job.shards_gradients:
         yield "--use-megatron-fsdp"
-        yield f"{_STRATEGY}={_strategy(job)}"
+        yield f"{STRATEGY}={_strategy(job)}"
         yield "--ckpt-format=fsdp_dtensor"
     if _splits_sequences(job):
         yield "--sequence-parallel"
@@ -191,9 +179,9 @@ def _degree_rules(job: Job) -> str:
     if not job.model.experts:
         rules += "agree --expert-model-parallel-size 1\n"
     if not numbers_ranks_like(job, DEFAULT_ORDER):
-        rules += f"switch {_MAPPING}\n"
+        rules += f"switch {MAPPING}\n"
     elif not numbers_ranks_like(job, PIPELINE_INSIDE):
-        rules += f'! has {_MAPPING} || conflict {_MAPPING} "the order {DEFAULT_ORDER}"\n'
+        rules += f'! has {MAPPING} || conflict {MAPPING} "the order {DEFAULT_ORDER}"\n'
     return rules
 
 
@@ -217,32 +205,32 @@ _COUNT_CHUNKS = r"""count_chunks() {
 def _chunk_rules(job: Job) -> str:
     """Return rules that accept any cut of the layers into the plan's number of chunks."""
     pp, vpp = job.parallelism.pp, job.parallelism.vpp
-    ours = f"add {_CHUNKS}={vpp}" if vpp > 1 else ":"
+    ours = f"add {CHUNKS}={vpp}" if vpp > 1 else ":"
     planned = f'"pp {pp} x vpp {vpp} = {pp * vpp}"'
     unequal = f"""\
-  ! has {_CHUNKS} || stop "$flag $value needs equal chunks," \\
+  ! has {CHUNKS} || stop "$flag $value needs equal chunks," \\
     "and {pp * vpp} do not divide {job.model.layers} layers; leave it out to get the plan's layout."
 """
     # Without a word on the end stages, the flag for the number of chunks makes them all equal.
     can_be_equal = job.model.layers % (pp * vpp) == 0
     uneven = f"""\
-elif [ $ends = 0 ] && ! has {f"{_CHUNKS} " if can_be_equal else ""}\\
+elif [ $ends = 0 ] && ! has {f"{CHUNKS} " if can_be_equal else ""}\\
     --decoder-first-pipeline-num-layers --decoder-last-pipeline-num-layers; then
 {"" if can_be_equal else unequal}\
   agree --num-layers {job.model.layers}
   mtp=
   ! number --mtp-num-layers || [ "$value" = 0 ] || mtp="m*$value"
-  add "{_LAYOUT}=E{_uneven_layers(job)}${{mtp}}L"
+  add "{LAYOUT}=E{_uneven_layers(job)}${{mtp}}L"
 """
     return f"""\
 {_COUNT_CHUNKS}\
-agree {_CHUNKS} {vpp}
+agree {CHUNKS} {vpp}
 ends=0
 ! has --account-for-embedding-in-pipeline-split || ends=1
 ! has --account-for-loss-in-pipeline-split || ends=$((ends + 1))
-if has {_LAYOUT} --hybrid-layer-pattern --hybrid-override-pattern; then
+if has {LAYOUT} --hybrid-layer-pattern --hybrid-override-pattern; then
   chunks=$(count_chunks "$value")
-  [ "$flag" = {_LAYOUT} ] || [ "$chunks" != 1 ] || chunks={pp}
+  [ "$flag" = {LAYOUT} ] || [ "$chunks" != 1 ] || chunks={pp}
   [ "$chunks" = {pp * vpp} ] || conflict "$chunks chunks in $flag" {planned}
 elif positive --num-layers-per-virtual-pipeline-stage; then
   size=$value
@@ -252,7 +240,7 @@ elif positive --num-layers-per-virtual-pipeline-stage; then
       {planned}" chunks"
 {uneven if _uneven_layers(job) else ""}\
 else
-  has {_CHUNKS} || {ours}
+  has {CHUNKS} || {ours}
 fi
 """
 
@@ -289,7 +277,7 @@ fi
 
 def _sharding_rules(job: Job) -> str:
     pp, copies = job.parallelism.pp, job.optimizer_copies
-    rules = f"{'degree' if copies > 1 else 'agree'} {_COPIES} {copies}\n"
+    rules = f"{'degree' if copies > 1 else 'agree'} {COPIES} {copies}\n"
     if pp > 1:
         rules += f'! has {_FSDP} || conflict "$flag, which allows no pipeline" "pp {pp}"\n'
     rules += f"is_fsdp=\n! has {_FSDP} || is_fsdp=1\n"
@@ -298,15 +286,15 @@ def _sharding_rules(job: Job) -> str:
         rules += f"""\
 has --optimizer || value=adam
 case $value in (adam|sgd)
-  has {_SHARD} {_FSDP} ||
-    {"add" if copies > 1 else "to_fit"} {_SHARD} || : ;;
+  has {SHARD} {_FSDP} ||
+    {"add" if copies > 1 else "to_fit"} {SHARD} || : ;;
 esac
 """
     if job.shards_gradients:
         rules += f"""\
 if ! has --use-torch-fsdp2 && {{ has --use-megatron-fsdp || to_fit --use-megatron-fsdp; }}; then
   is_fsdp=1
-  setting {_STRATEGY} {_strategy(job)}
+  setting {STRATEGY} {_strategy(job)}
   has --ckpt-format || add --ckpt-format=fsdp_dtensor
   [ "${{value:-fsdp_dtensor}}" = fsdp_dtensor ] ||
     conflict "--ckpt-format $value" "ZeRO-{job.zero}, which needs fsdp_dtensor"

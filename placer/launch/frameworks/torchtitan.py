@@ -7,17 +7,21 @@ from typing import NamedTuple
 
 from placer.launch.frameworks.wrapper import Flags, advice, assignments, calls, training_in_words
 from placer.workload.job import Job
+from placer.workload.readers.configs.torchtitan import (
+    BATCHES,
+    CHUNK_SIZE,
+    DEGREES,
+    FIRST,
+    LAST,
+    PARTS,
+    PIPELINE,
+    RESHARD,
+    SCHEDULE,
+    STEP_TOKENS,
+    TOKENS,
+)
 from placer.workload.starting import torchtitan_shards
 
-_PIPELINE = "--parallelism.pipeline_parallel"
-_SCHEDULE = f"{_PIPELINE}_schedule"
-_SIZE = f"{_PIPELINE}_layers_per_stage"
-_FIRST, _LAST = (f"{_PIPELINE}_{end}_stage_less_layers" for end in ("first", "last"))
-_PARTS = "--parallelism.module_fqns_per_model_part"
-_RESHARD = "--parallelism.fsdp_reshard_after_forward"
-_BATCHES = "--parallelism.num_pp_microbatches"
-_TOKENS = "--training.num_tokens_per_microbatch_per_dp_rank"
-_STEP_TOKENS = "--training.num_tokens_per_train_step"
 _NO_GRAPHS = "--training.disable_cuda_graphs"
 
 
@@ -54,7 +58,7 @@ def complete_flags(job: Job) -> Flags:
         words.append("--parallelism.no-enable-sequence-parallel")
     words += [
         f"--training.max_context_length={job.seq_len}",
-        f"{_STEP_TOKENS}={job.global_batch * job.seq_len}",
+        f"{STEP_TOKENS}={job.global_batch * job.seq_len}",
         "--training.mixed_precision_param=bfloat16",
         *([_NO_GRAPHS] if _stops_graphs(job) else []),
         *_tuning(job),
@@ -75,26 +79,26 @@ def complete_flags(job: Job) -> Flags:
 def _degrees(job: Job) -> dict[str, int]:
     degrees, shards = job.parallelism, torchtitan_shards(job)
     sizes = {
-        "tensor_parallel": degrees.tp,
-        "pipeline_parallel": degrees.pp,
-        "context_parallel": degrees.cp,
-        "data_parallel_shard": shards // degrees.cp,
-        "data_parallel_replicate": degrees.dp * degrees.cp // shards,
+        "tp": degrees.tp,
+        "pp": degrees.pp,
+        "cp": degrees.cp,
+        "dp_shard": shards // degrees.cp,
+        "dp_replicate": degrees.dp * degrees.cp // shards,
     }
     if job.model.experts:
-        sizes["expert_parallel"] = degrees.ep
-    return {f"--parallelism.{name}_degree": size for name, size in sizes.items()}
+        sizes["ep"] = degrees.ep
+    return {DEGREES[name]: size for name, size in sizes.items()}
 
 
 def _layout(job: Job) -> Iterator[str]:
     yield from assignments(_degrees(job))
     if job.parallelism.pp > 1:
         # Always named, since a config may hold another.
-        yield f"{_SCHEDULE}={_schedule(job)}"
+        yield f"{SCHEDULE}={_schedule(job)}"
     if split := _split(job):
-        yield from assignments(dict(zip((_SIZE, _FIRST, _LAST), split, strict=True)))
+        yield from assignments(dict(zip((CHUNK_SIZE, FIRST, LAST), split, strict=True)))
     if _reshards(job):
-        yield f"{_RESHARD}=always"
+        yield f"{RESHARD}=always"
 
 
 def _schedule(job: Job) -> str:
@@ -111,13 +115,13 @@ def _stops_graphs(job: Job) -> bool:
 
 def _micro_batches(job: Job) -> Iterator[str]:
     if job.parallelism.pp > 1:
-        yield f"{_BATCHES}={job.micro_batches}"
-    yield f"{_TOKENS}={job.micro_batch * job.seq_len}"
+        yield f"{BATCHES}={job.micro_batches}"
+    yield f"{TOKENS}={job.micro_batch * job.seq_len}"
 
 
 def _tuning(job: Job) -> Iterator[str]:
     if job.zero < 3 and torchtitan_shards(job) > 1:
-        yield f"{_RESHARD}=never"
+        yield f"{RESHARD}=never"
     if job.parallelism.tp > 1 and job.sequence_parallel:
         # A config may compile the loss alone, and asynchronous TP needs the model.
         yield from ("--compile.enable", "--compile.components=model,loss")
@@ -150,7 +154,7 @@ def _exact_split(chunks: tuple[int, ...]) -> _Split | None:
 def _lacks_chunks(job: Job) -> str:
     """Say what to set if no flag gives the plan's number of chunks."""
     vpp = job.parallelism.vpp
-    sentence = f"Set {_PARTS} to get {vpp} chunks per stage; torchtitan's default is 2."
+    sentence = f"Set {PARTS} to get {vpp} chunks per stage; torchtitan's default is 2."
     return sentence if vpp > 2 and not _split(job) else ""
 
 
@@ -212,8 +216,8 @@ def _rules(job: Job) -> str:
     if job.parallelism.pp > 1:
         rules += _schedule_rules(job) + _split_rules(job) + _batch_rules(job)
     if _reshards(job):
-        rules += f"if has {_RESHARD}; then\n  setting {_RESHARD} always\n"
-        rules += f"else\n  to_fit {_RESHARD}=always || :\nfi\n"
+        rules += f"if has {RESHARD}; then\n  setting {RESHARD} always\n"
+        rules += f"else\n  to_fit {RESHARD}=always || :\nfi\n"
     if _stops_graphs(job):
         rules += f"[ $release = 0.2 ] || switch {_NO_GRAPHS} --training.no_disable_cuda_graphs\n"
     return rules + _ADD_FLAGS + (_RECOMPUTE_ALL if job.recompute == "full" else "")
@@ -222,13 +226,13 @@ def _rules(job: Job) -> str:
 def _schedule_rules(job: Job) -> str:
     vpp = job.parallelism.vpp
     return f"""\
-if ! has {_SCHEDULE}_csv || [ -z "$value" ]; then
-  setting {_SCHEDULE} {_schedule(job)}
+if ! has {SCHEDULE}_csv || [ -z "$value" ]; then
+  setting {SCHEDULE} {_schedule(job)}
   case $(printf %s "$value" | tr A-Z a-z) in
     (1f1b|gpipe) [ {vpp} = 1 ] ;;
     (zbvzerobubble|dualpipev) [ {vpp} = 2 ] ;;
     (*) [ {vpp} != 1 ] ;;
-  esac || conflict "{_SCHEDULE} $value" "vpp {vpp}"
+  esac || conflict "{SCHEDULE} $value" "vpp {vpp}"
 fi
 """
 
@@ -240,18 +244,18 @@ def _split_rules(job: Job) -> str:
     ends = "".join(
         f"  number {flag} || {{ value={less}; {f'add {flag}={less}' if split else ':'}; }}\n"
         "  slots=$((slots + value))\n"
-        for flag, less in ((_FIRST, first), (_LAST, last))
+        for flag, less in ((FIRST, first), (LAST, last))
     )
     if split:
         # The user's end stages may call for another size.
-        chosen = f"value=$(((slots + {pp * vpp - 1}) / {pp * vpp})); add {_SIZE}=$value"
+        chosen = f"value=$(((slots + {pp * vpp - 1}) / {pp * vpp})); add {CHUNK_SIZE}=$value"
     else:
         chosen = f'tell "{_lacks_chunks(job)}"' if _lacks_chunks(job) else ":"
     return f"""\
-if ! has {_PARTS}; then
+if ! has {PARTS}; then
   slots={layers}
 {ends}\
-  positive {_SIZE} ||
+  positive {CHUNK_SIZE} ||
     {{ {chosen}; }}
   [ -z "$value" ] || [ $(((slots + value - 1) / value)) = {pp * vpp} ] ||
     conflict "$slots layers, with the end stages' share, in chunks of $value" \\
@@ -264,24 +268,24 @@ def _batch_rules(job: Job) -> str:
     """Return rules that count micro batches so that a global batch in the command stays."""
     dp, micro = job.parallelism.dp, job.micro_batch
     return f"""\
-has --training.global_batch_size --training.local_batch_size {_BATCHES} \\
-  {_STEP_TOKENS} ||
+has --training.global_batch_size --training.local_batch_size {BATCHES} \\
+  {STEP_TOKENS} ||
   tell "A pipeline needs micro batches; using the plan's global batch of {job.global_batch}."
 if [ $release = 0.2 ] || [ $release = 0.3 ]; then
-  setting {_PIPELINE}_microbatch_size {micro}
+  setting {PIPELINE}_microbatch_size {micro}
   positive --training.global_batch_size || value={job.global_batch}
   local_batch=$((value / {dp}))
   has --training.local_batch_size || add --training.local_batch_size=$local_batch
 else
-  setting {_TOKENS} {micro * job.seq_len}
-  positive {_TOKENS} || value={micro * job.seq_len}
+  setting {TOKENS} {micro * job.seq_len}
+  positive {TOKENS} || value={micro * job.seq_len}
   tokens=$value
-  positive {_STEP_TOKENS} || value={job.global_batch * job.seq_len}
+  positive {STEP_TOKENS} || value={job.global_batch * job.seq_len}
   batches=$((value / ({dp} * tokens)))
-  if ! has {_BATCHES}; then
+  if ! has {BATCHES}; then
     [ $batches -ge {job.parallelism.pp} ] || stop "A pipeline needs at least pp =" \\
       "{job.parallelism.pp} micro batches, and a step has $batches of $tokens tokens."
-    add {_BATCHES}=$batches
+    add {BATCHES}=$batches
   fi
 fi
 """

@@ -8,7 +8,14 @@ from placer.errors import InputError, quoted
 from placer.files.documents import parse_document
 from placer.files.text import read_text
 from placer.files.yaml_documents import parse_documents
-from placer.workload.readers.configs import accelerate, bridge, deepspeed, megatron, torchtitan, verl
+from placer.workload.readers.configs import (
+    accelerate,
+    bridge,
+    deepspeed,
+    megatron,
+    torchtitan,
+    verl,
+)
 from placer.workload.readers.configs.entries import Entries, UnknownValueError
 from placer.workload.readers.configs.written import Framework, JobConfig, hidden_by
 from placer.workload.readers.hub import hub_home
@@ -78,7 +85,7 @@ def _named_file(command: ShellCommand, name: str, where: str) -> Entries | None:
     """Read a TOML, JSON or YAML file that the command names, if it is there."""
     if name in command.written:
         # A value that is not known has to be a string for the rest to be read.
-        text = re.sub(rf'(?<=[:=] ){MARK.pattern}', r'"\g<0>"', command.written[name])
+        text = re.sub(rf"(?<=[:=] ){MARK.pattern}", r'"\g<0>"', command.written[name])
         where = f"the file that {where} writes"
     elif path := command.find(name):
         text, where = read_text(path), str(path)
@@ -94,8 +101,12 @@ def _named_file(command: ShellCommand, name: str, where: str) -> Entries | None:
 
 def _missing(name: str, args: Entries, *settings: str) -> JobConfig:
     cause = cause_in(name)
-    file = f"a file whose name depends on {cause}" if cause else f"{quoted(name)}, which is not here"
-    return JobConfig(hidden_by(f"settings come from {file} (add it with --config)", *settings), args)
+    file = (
+        f"a file whose name depends on {cause}" if cause else f"{quoted(name)}, which is not here"
+    )
+    return JobConfig(
+        hidden_by(f"settings come from {file} (add it with --config)", *settings), args
+    )
 
 
 def _torchtitan(command: ShellCommand, args: Entries) -> JobConfig:

@@ -43,10 +43,14 @@ def written_gpus(written: WrittenJob) -> int | None:
     return gpus
 
 
-def no_size(written: WrittenJob) -> InputError:
-    found = written.open.get("gpus")
-    reason = found.reason if found else f"none is given in {written.where}"
-    return InputError(f"The job needs a number of GPUs, and {reason}; give --gpus.")
+def lacking(written: WrittenJob, name: str, thing: str) -> InputError:
+    """Return the error for a setting that a command cannot do without."""
+    return InputError(f"placer needs {thing}, but {_why_missing(written, name)}; give --{name}.")
+
+
+def _why_missing(written: WrittenJob, name: str) -> str:
+    found = written.open.get(name)
+    return found.reason if found else f"there is none in {written.where}"
 
 
 def complete(written: WrittenJob, gpus: int, host_gpus: int, is_running: bool) -> CompletedJob:
@@ -124,11 +128,6 @@ def _job(written: WrittenJob, settings: TrainingOptions) -> Job:
     return settings.model_copy(update={"seq_len": seq_len}).job(model, degrees)
 
 
-def why_no_model(written: WrittenJob) -> str:
-    found = written.open.get("model")
-    return found.reason if found else f"none is given in {written.where}"
-
-
 def _lacks_vocab(written: WrittenJob) -> bool:
     return isinstance(written.get("model"), dict) and not written.get("vocab")
 
@@ -136,8 +135,8 @@ def _lacks_vocab(written: WrittenJob) -> bool:
 def _model_warnings(written: WrittenJob, job: Job) -> Iterator[str]:
     if not written.model:
         yield (
-            f"Warning: the model was assumed, since {why_no_model(written)}. Ranks are ordered by "
-            "the degrees, but times and bytes are a stand-in's; give --model."
+            f"Warning: the model was assumed, since {_why_missing(written, 'model')}. Ranks "
+            "are ordered by the degrees, but times and bytes are a stand-in's; give --model."
         )
     elif _lacks_vocab(written):
         yield (

@@ -51,8 +51,6 @@ def read_job(flags: Mapping[str, Any], command: Sequence[str] | None = None) -> 
         configs += reader.of_words(list(command))
     for path in [files] if isinstance(files, str | os.PathLike) else files:
         configs += reader.of_file(path)
-    # A file that a script names, and that the user supplies, speaks for itself.
-    configs.sort(key=lambda config: not config.framework.stated)
     return WrittenJob(configs, flags, reader.notes)
 
 
@@ -101,7 +99,9 @@ class _Reader:
             return []
         if unread := list(dict.fromkeys(script.unread)):
             self.notes.append(f"placer could not read {some(unread)}, which {where} sources.")
-        merge = functools.partial(either, cause=f"which of {len(script.commands)} launches is meant")
+        merge = functools.partial(
+            either, cause=f"which of {len(script.commands)} launches is meant"
+        )
         words = functools.reduce(merge, [command.words for command in script.commands])
         return list(configs_of_command(script.commands[-1]._replace(words=words), where))
 

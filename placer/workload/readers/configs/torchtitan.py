@@ -150,7 +150,9 @@ def _global_batch(config: Entries, job: WrittenJob) -> int | None:
     if (tokens := config.number(STEP_TOKENS) or -1) > 0 and job.get("seq_len"):
         batches = (config.size(BATCHES) or 1) if job.degree("pp") > 1 else 1
         size = config.size(TOKENS) or (config.size(_RANK_TOKENS) or 0) // batches
-        return tokens // size * job.degree("micro_batch") if size else tokens // job.degree("seq_len")
+        return (
+            tokens // size * job.degree("micro_batch") if size else tokens // job.degree("seq_len")
+        )
     return None
 
 

@@ -85,7 +85,8 @@ class WrittenJob:
                 reasons.append(f"in {entries.where}, {error}")
         # What one file cannot tell, another may: a script and its log.
         if not found:
-            self.open |= {name: OpenValue(reason, True) for reason in reasons[:1]}
+            if reasons:
+                self.open[name] = OpenValue(reasons[0], True)
             return None
         if other := next((each for each in found if each[0] != found[0][0]), None):
             self.open[name] = OpenValue(_conflict(name, found[0], other), True)
@@ -93,14 +94,16 @@ class WrittenJob:
         return found[0][0]
 
     def _usual(self, name: str) -> Any:
+        reasons = []
         for framework, entries in self.configs:
             rule = framework.usual.get(name)
             try:
                 if (value := rule(entries, self) if callable(rule) else rule) is not None:
                     return value
             except UnknownValueError as error:
-                self.open[name] = OpenValue(f"in {entries.where}, {error}", False)
-                break
+                reasons.append(f"in {entries.where}, {error}")
+        if reasons:
+            self.open[name] = OpenValue(reasons[0], False)
         return None
 
     def degree(self, name: str) -> int:
@@ -134,15 +137,19 @@ class WrittenJob:
             return None
 
     def _model_of(self, fields: dict[str, Any]) -> Model:
-        shape = [fields.get(key) for key in ("layers", "hidden", "ffn")]
-        alike = (x.vocab for x in catalogue() if [x.layers, x.hidden, x.ffn] == shape)
-        vocab = self.get("vocab") or next(alike, _GPT2_VOCAB)
-        model = validate(Model, fields | {"name": "", "vocab": vocab}, self.where)
-        return model.model_copy(update={"name": f"model-{model.parameters / 1e9:.3g}b"})
+        model = validate(Model, fields | {"name": "", "vocab": _GPT2_VOCAB}, self.where)
+        alike = (each.vocab for each in catalogue() if _outline(each) == _outline(model))
+        fields = fields | {"vocab": self.get("vocab") or next(alike, _GPT2_VOCAB)}
+        size = validate(Model, fields | {"name": ""}, self.where).parameters
+        return validate(Model, fields | {"name": f"model-{size / 1e9:.3g}b"}, self.where)
+
+
+def _outline(model: Model) -> tuple[object, ...]:
+    return model.layers, model.hidden, model.kv_heads, model.experts or model.ffn
 
 
 def _conflict(name: str, *sides: tuple[Any, str]) -> str:
     (first, here), (second, there) = sides
     if isinstance(first, dict) or isinstance(second, dict):
-        return f"{here} and {there} describe different models"
-    return f"{name} is {first} in {here}, but {second} in {there}"
+        return f"the model differs between {here} and {there}"
+    return f"the {name.replace('_', ' ')} is {first} in {here}, but {second} in {there}"

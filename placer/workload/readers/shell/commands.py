@@ -34,7 +34,9 @@ class ShellCommand(NamedTuple):
         folders = "." if cause_in(working) else working, self.script.parent
         paths = (Path(folder, name) for folder in folders)
         found = next((path for path in paths if os.path.isfile(path)), None)
-        return found.relative_to(here) if found and found.is_relative_to(here := Path.cwd()) else found
+        return (
+            found.relative_to(here) if found and found.is_relative_to(here := Path.cwd()) else found
+        )
 
 
 def batch_variables(text: str) -> dict[str, list[str]]:

@@ -204,7 +204,9 @@ class ScriptReader:
             self.scope.variables[name] = [unknown(f"what {self._line(node)} sets")]
 
     def _arithmetic(self, node: Node) -> _Status:
-        if found := re.fullmatch(r"\(\(\s*(\w+)\s*(?:=(?!=)(.*)|[-+*/]=.*|\+\+|--)\s*\)\)", source_of(node)):
+        if found := re.fullmatch(
+            r"\(\(\s*(\w+)\s*(?:=(?!=)(.*)|[-+*/]=.*|\+\+|--)\s*\)\)", source_of(node)
+        ):
             self.scope.variables[found[1]] = [self.scope.calculated(found[2] or found[0])]
             return None
         value = self.scope.arithmetic(node)
@@ -329,7 +331,9 @@ class ScriptReader:
         outer = {name: self.scope.variables[name] for name in own if name in self.scope.variables}
         self.scope.variables["@"] = arguments
         self._block(body)
-        self.scope.variables = {k: v for k, v in self.scope.variables.items() if k not in own} | outer
+        self.scope.variables = {
+            k: v for k, v in self.scope.variables.items() if k not in own
+        } | outer
 
     def _source(self, name: str) -> None:
         program = None
