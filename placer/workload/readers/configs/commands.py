@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from placer.errors import InputError, quoted
 from placer.files.documents import parse_document
@@ -16,8 +17,8 @@ from placer.workload.readers.configs import (
     torchtitan,
     verl,
 )
-from placer.workload.readers.configs.entries import Entries, UnknownValueError
-from placer.workload.readers.configs.written import Framework, JobConfig, hidden_by
+from placer.workload.readers.configs.entries import Entries
+from placer.workload.readers.configs.written import Framework, JobConfig, WrittenJob, hidden_by, sized
 from placer.workload.readers.hub import hub_home
 from placer.workload.readers.shell.commands import ShellCommand
 from placer.workload.readers.shell.doubt import MARK, cause_in
@@ -25,12 +26,35 @@ from placer.workload.readers.shell.doubt import MARK, cause_in
 _TORCHRUN = re.compile(r"torchrun|ft_launcher|torch\.distributed\.(run|launch)")
 _PROGRAM = re.compile(r"python[\d.]*|.*\.py|-m|bash|sh")
 _ACCELERATE = re.compile(r"accelerate([-.]launch|\.commands\.launch)?")
-# By launcher, the flags for its hosts, its ranks on each, and its ranks in all.
+_SRUN = re.compile("srun")
+_SRUN_DEFAULTS = {
+    "nodes": "SLURM_NNODES",
+    "ntasks": "SLURM_NTASKS",
+    "ntasks_per_node": "SLURM_NTASKS_PER_NODE",
+}
+
+
+class _SizeFlags(NamedTuple):
+    """A launcher's flags for its hosts, its ranks on each, and its ranks in all."""
+
+    hosts: tuple[str, ...]
+    each: tuple[str, ...]
+    total: tuple[str, ...] = ()
+
+    def gpus(self, args: Entries, _: WrittenJob) -> int | None:
+        if total := args.size(*self.total):
+            return total
+        # An elastic job gives a range, which says its size only if both ends are equal.
+        fixed = re.fullmatch(r"(\d{1,7}):\1", args.text(*self.hosts) or "")
+        hosts, each = int(fixed[1]) if fixed else args.size(*self.hosts), args.size(*self.each)
+        return hosts * each if hosts and each else None
+
+
 _SIZE_FLAGS = {
-    _TORCHRUN: (("nnodes",), ("nproc_per_node",), ()),
-    re.compile("deepspeed"): (("num_nodes",), ("num_gpus",), ()),
-    re.compile("mpirun|mpiexec"): ((), ("npernode", "ppn"), ("np", "n")),
-    re.compile("srun"): (("nodes", "N"), ("ntasks_per_node",), ("ntasks", "n")),
+    _TORCHRUN: _SizeFlags(("nnodes",), ("nproc_per_node",)),
+    re.compile("deepspeed"): _SizeFlags(("num_nodes",), ("num_gpus",)),
+    re.compile("mpirun|mpiexec"): _SizeFlags((), ("npernode", "N", "ppn"), ("np", "n")),
+    _SRUN: _SizeFlags(("N", "nodes"), ("ntasks_per_node",), ("n", "ntasks")),
 }
 
 
@@ -145,29 +169,19 @@ def named_by_accelerate(config: Entries, command: ShellCommand) -> Iterator[JobC
 
 def _size(command: ShellCommand, where: str) -> Iterator[JobConfig]:
     """Yield the ranks that the innermost launcher starts."""
-    for launcher, (hosts, each, total) in _SIZE_FLAGS.items():
+    for launcher, flags in _SIZE_FLAGS.items():
         if (own := _after(launcher, command.words)) is None:
             continue
-        args = Entries.of_words(own, where)
-        if launcher is _TORCHRUN:
-            usual = {} if args.unread else {"nnodes": 1}
-        elif "nodes" in hosts and not args.has(*hosts, *each, *total):
+        args, usual = Entries.of_words(own, where), {}
+        if launcher is _TORCHRUN and not args.unread:
+            usual = {"nnodes": "1"}
+        elif launcher is _SRUN:
+            is_sized = args.has(*flags.hosts, *flags.each)
             usual = {
-                name: "".join(command.variables.get(f"SLURM_{name.upper()}", ()))  # type: ignore[misc]
-                for name in ("ntasks", "ntasks_per_node")
+                flag: "".join(command.variables.get(variable, ()))
+                for flag, variable in _SRUN_DEFAULTS.items()
+                if not (flag == "ntasks" and is_sized)
             }
-        else:
-            usual = {}
-        yield JobConfig(_launcher(hosts, each, total), args.over(Entries(usual, where)))
+        rules = {"gpus": flags.gpus, "ranks_per_host": sized(*flags.each)}
+        yield JobConfig(Framework(rules, {}), args.over(Entries(usual, where)))
         return
-
-
-def _launcher(hosts: tuple[str, ...], each: tuple[str, ...], total: tuple[str, ...]) -> Framework:
-    def gpus(args: Entries, _: object) -> int | None:
-        low, _, high = (args.text(*hosts) or "").partition(":")
-        if high and low != high:
-            raise UnknownValueError(f"the job may have {low} to {high} hosts")
-        count = Entries({"nnodes": low}, args.where).size("nnodes")
-        return args.size(*total) or (count and (per := args.size(*each)) and count * per) or None
-
-    return Framework({"gpus": gpus, "ranks_per_host": lambda args, _: args.size(*each)}, {})

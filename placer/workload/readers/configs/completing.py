@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from placer.errors import InputError, located, some
+from placer.errors import InputError, located
 from placer.keywords import options_from
 from placer.workload.job import Job
 from placer.workload.model.stand_in import stand_in
@@ -140,8 +140,8 @@ def _model_warnings(written: WrittenJob, job: Job) -> Iterator[str]:
         )
     elif _lacks_vocab(written):
         yield (
-            f"Warning: a vocabulary of {job.model.vocab:,} was assumed, since {written.where} "
-            "leaves it to the tokenizer; give --model, or the job's log."
+            f"Warning: a vocabulary of {job.model.vocab:,} was assumed, since the job leaves it "
+            "to its tokenizer; give --model, or the job's log."
         )
 
 
@@ -155,10 +155,10 @@ def _warnings(written: WrittenJob, missing: Sequence[str]) -> Iterator[str]:
         except UnknownValueError as error:
             uncounted = [f"what is not known ({error})"]
         if uncounted:
-            yield f"Warning: the traffic does not reflect {_listed(uncounted)} in {entries.where}."
+            yield f"Warning: the traffic takes no account of {_listed(uncounted)} ({entries.where})."
     unread = dict.fromkeys(cause for x in written.configs for cause in x.entries.unread)
-    if unread:
-        yield f"Warning: placer cannot see any flags in {some(list(unread))}."
+    for cause in list(unread)[:3]:
+        yield f"Warning: placer left out a part of the command that depends on {cause}."
 
 
 def _flags(names: Sequence[str]) -> str:

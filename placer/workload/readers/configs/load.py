@@ -31,10 +31,9 @@ from placer.workload.readers.configs.written import JobConfig, WrittenJob
 from placer.workload.readers.hugging_face import is_hugging_face
 from placer.workload.readers.shell.commands import ShellCommand
 from placer.workload.readers.shell.doubt import either
-from placer.workload.readers.shell.script import ScriptReader
+from placer.workload.readers.shell.script import ARGUMENT, ScriptReader
 
 _THE_COMMAND = "the command"
-_ARGUMENT = re.compile(r"--\w|\+{0,2}\w+\.[\w.]+=")
 _TOML_TABLE = re.compile(r"^[ \t]*+\[[\w. ]++\][ \t]*+(#.*)?$", re.MULTILINE)
 _YAML_START = re.compile(r"---$|[\w\"'-][\w.\"'-]*+[ \t]*+:(\s|$)")
 _KINDS = (
@@ -82,9 +81,10 @@ class _Reader:
         if looks_like_json(text) or (_TOML_TABLE.search(text) and "#!" not in text[:2]):
             return list(_of_document(parse_document(text, path), beside))
         if _YAML_START.match(first) and not text.startswith("#!"):
-            documents = [x for x in parse_documents(text, path) if isinstance(x, dict)]
-            return [config for each in documents for config in _of_document(each, beside)]
-        if _ARGUMENT.match(first):
+            documents = parse_documents(megatron.without_repeated_flags(text), path)
+            mappings = (each for each in documents if isinstance(each, dict))
+            return [config for each in mappings for config in _of_document(each, beside)]
+        if ARGUMENT.match(first):
             words = _split(text, path)
             return list(configs_of_command(beside._replace(words=words), str(path)))
         script = ScriptReader(is_training, is_running=False)

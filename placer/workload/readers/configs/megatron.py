@@ -45,6 +45,7 @@ _UNCOUNTED = (
     "peft._target_",
 )
 _UNCOUNTED_OF_EXPERTS = ("moe_router_group_topk", "moe_latent_size", "moe_expert_capacity_factor")
+_YAML_FLAG = re.compile(r"^ ++(--[\w-]++)(?=:)", re.MULTILINE)
 _LOG_START, _LOG_END = "- arguments -", "- end of arguments -"
 _LOG_LINE = re.compile(r"(?<!\S)([A-Za-z]\w*+) (?:\.++ |(?<=\w{48} ) ?)(.*)")
 
@@ -84,6 +85,14 @@ def logged_arguments(text: str, where: str) -> Entries | None:
         return None
     lines = (_LOG_LINE.search(line) for line in text[start:end].splitlines())
     return Entries({line[1]: line[2] for line in lines if line}, where)
+
+
+def without_repeated_flags(text: str) -> str:
+    """Rename all but the last of a flag in a test case's YAML, which Megatron's tests allow."""
+    last = {found[1]: found.start() for found in _YAML_FLAG.finditer(text)}
+    return _YAML_FLAG.sub(
+        lambda x: x[0] if last[x[1]] == x.start() else f"{x[0]}-{x.start()}", text
+    )
 
 
 def _zero(args: Entries, _: WrittenJob) -> int | None:

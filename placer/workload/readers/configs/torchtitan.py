@@ -1,6 +1,7 @@
 """torchtitan's TOML, saved JSON, command line and log."""
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -112,6 +113,10 @@ def _model(config: Entries, _: WrittenJob) -> str | None:
         return None
     if local_model(known := f"{name}-{flavor}".replace("_", "-")):
         return known
+    if os.path.isfile(
+        f"{(assets := config.text('model.hf_assets_path', 'hf_assets_path'))}/config.json"
+    ):
+        return assets
     raise UnknownValueError(f"the model is {name} {flavor}, which is not in the catalogue")
 
 

@@ -99,7 +99,7 @@ def _shard_group(config: Entries, job: WrittenJob) -> int | None:
 
 def _uncounted(config: Entries, job: WrittenJob) -> Iterator[str]:
     tp = config.size("rollout.tensor_model_parallel_size") or 2
-    yield f"the rollout (tp {tp}) or any role but the actor"
+    yield f"the roles besides the actor, such as the rollout with tp {tp}"
     if (config.size("actor.ulysses_sequence_parallel_size") or 1) > 1:
         yield "the all-to-alls of ulysses_sequence_parallel_size"
     yield from config.in_use("model.lora_rank", "model.lora.rank")

@@ -20,6 +20,7 @@ from placer.workload.readers.shell.words import Scope, matches, source_of
 
 _Status = bool | None  # None if only running the script would tell
 
+ARGUMENT = re.compile(r"--\w|\+{0,2}\w+\.[\w.]+=")
 _SHELLS = ("bash", "sh", "zsh", "dash")
 _SCRIPT_ENDINGS = (".sh", ".bash", ".sbatch", ".slurm", ".sub")
 # These take commands and scripts as mere text.
@@ -42,7 +43,7 @@ class ScriptReader:
     """Collects the commands that `is_wanted` accepts. It runs none, and opens only scripts."""
 
     def __init__(self, is_wanted: Callable[[list[str]], bool], is_running: bool) -> None:
-        self.is_wanted = is_wanted
+        self.is_wanted, self._is_running = is_wanted, is_running
         self.commands: list[ShellCommand] = []
         self.unread: list[str] = []  # files that are sourced, but could not be read
         variables = {name: [value] for name, value in os.environ.items()} | {"PWD": [os.getcwd()]}
@@ -64,6 +65,8 @@ class ScriptReader:
         """Keep a command, or what the script or the `bash -c` text in it leads to."""
         before = len(self.commands)
         for at, word in enumerate(words):
+            if word.endswith(".py") or len(self.commands) > before:
+                break
             is_shell = at > 0 and Path(words[at - 1]).name in _SHELLS
             is_text = at > 1 and re.fullmatch(r"-[a-z]*c", words[at - 1]) and _has_shell(words[:at])
             if is_text:
@@ -72,10 +75,9 @@ class ScriptReader:
                     self._block(_parse(word, "the text after -c"))
                 break
             is_script = is_shell or word.endswith(_SCRIPT_ENDINGS)
-            if is_script and (path := self._here(words).find(word)) and _may_be_run(words[:at]):
+            if is_script and (path := self._here(words).find(word)):
                 with self._child(words[:at]):
                     self.read_script(read_text(path, MAX_SCRIPT_BYTES), path, words[at + 1 :])
-                break
         if len(self.commands) == before and self.is_wanted(words):
             self.commands.append(self._here([*self._launcher, *words]))
 
@@ -184,7 +186,7 @@ class ScriptReader:
         if sum(map(len, new)) > MAX_SHELL_VALUE:
             raise InputError(f"{name} grows past {MAX_SHELL_VALUE:,} characters.")
         # `ARGS="$ARGS --flag"` is the usual way to start a list, so there unset means empty.
-        if name not in self.scope.variables:
+        if name not in self.scope.variables and not self.unread:
             own = self.scope.elements(name)
             new = [each.replace(own[0], "") for each in new] if own and " " in "".join(new) else new
         self.scope.variables[name] = new
@@ -277,6 +279,9 @@ class ScriptReader:
             self._written |= {each[0]: text for each in targets if each}
         elif words[:1] == ["read"] and "-d" in words:
             self.scope.variables[words[-1]] = [text.strip()]
+        elif words[:1] == ["sbatch"]:
+            with self._child([]):
+                self.read_script(text, self.scope.script)
         elif _has_shell(words[-2:]):
             self.read_command([*words, "-c", text])
         else:
@@ -317,6 +322,12 @@ class ScriptReader:
             case [name, *rest] if name in _SETS_NAMES and (name != "printf" or "-v" in rest):
                 self._forget(" ".join(word.partition("=")[0] for word in rest), node)
                 return None
+            case [name, *_] if ARGUMENT.match(name):
+                if self.is_wanted(words) and not self._is_running:
+                    raise InputError(
+                        f"Bash would not pass on the arguments from {self._line(node)}; remove "
+                        "the comment or blank line before them, or add the missing backslash."
+                    )
             case [name, *_] if not _PRINTERS.fullmatch(name):
                 outer, self.scope = self.scope, self.scope.copy()
                 self.scope.exported.update(map(self._assign, settings))
@@ -351,11 +362,6 @@ def _has_shell(words: Sequence[str]) -> bool:
     """Return whether the words end with a shell and its options."""
     program = next((word for word in reversed(words) if not word.startswith("-")), "")
     return program.rpartition("/")[2] in _SHELLS
-
-
-def _may_be_run(before: Sequence[str]) -> bool:
-    """Return whether a script after these words is run, and not an argument of Python's."""
-    return not any(word.endswith(".py") for word in before)
 
 
 def _merged(scopes: Sequence[Scope], cause: str) -> Scope:
