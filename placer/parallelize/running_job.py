@@ -26,8 +26,8 @@ def workload_of_command(
     flag is wrong, or that the command sets a degree to something unreadable or impossible.
     """
     given = {name: value for name, value in (flags or {}).items() if value is not None}
-    if "model" in given:
-        given["model"] = find_model(str(given["model"]))
+    if isinstance(given.get("model"), str):
+        given["model"] = find_model(given["model"])
     written = read_job(given | {"gpus": gpus}, words)
     completed = complete(written, gpus, fabric.gpus_per_host, is_running=True)
     return RunningJob(workload_as_written(completed, fabric), completed.assumed)

@@ -16,6 +16,7 @@ import pytest
 
 import placer
 from placer.launch.frameworks.registry import cannot_start, complete_flags
+from placer.parallelize.running_job import workload_of_command
 from tests.launch.frameworks.wrapped import wrapper
 
 # The README's two jobs, and then every kind of model at its default settings.
@@ -107,12 +108,26 @@ def parse(framework, cases):
     return json.loads(run.stdout)
 
 
+def assert_read_back(words, job, fabric, found):
+    """placer's reader must make of a command what the framework's own parser does."""
+    world = job.parallelism.world
+    ours = workload_of_command(words, world, fabric, {"model": job.model}).workload.job
+    read = vars(ours.parallelism) | {
+        "micro_batches": ours.micro_batches,
+        "chunk_layers": list(ours.chunk_layers),
+        "pipeline": ours.parallelism.groups("pp")[0].tolist(),
+    }
+    shared = read.keys() & found.keys()
+    assert {x: read[x] for x in shared} == {x: found[x] for x in shared}, words
+
+
 def assert_as_planned(cases, outcomes):
     errors = [
         (case[2], x["error"]) for case, x in zip(cases, outcomes, strict=True) if "error" in x
     ]
     assert not errors
-    for (job, _, words, _), found in zip(cases, outcomes, strict=True):
+    for (job, fabric, words, _), found in zip(cases, outcomes, strict=True):
+        assert_read_back(words, job, fabric, found)
         axes = found.keys() & {"tp", "pp", "cp", "dp", "ep", "vpp"}
         assert {x: found[x] for x in axes} == {x: getattr(job.parallelism, x) for x in axes}, words
         if job.parallelism.pp > 1:

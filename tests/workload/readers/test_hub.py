@@ -18,7 +18,11 @@ CONFIG = json.dumps(
         "vocab_size": 100,
     }
 ).encode()
-REFUSALS = {"gated": (403, "GatedRepo"), "gone": (404, "RepoNotFound"), "bare": (404, "EntryNotFound")}
+REFUSALS = {
+    "gated": (403, "GatedRepo"),
+    "gone": (404, "RepoNotFound"),
+    "bare": (404, "EntryNotFound"),
+}
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
@@ -70,7 +74,8 @@ def test_a_download_is_then_found_in_the_cache_without_the_library(hub, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("gated", "is gated"), ("gone", "no such model"), ("bare", "no config.json")]
+    ("name", "cause"),
+    [("gated", "is gated"), ("gone", "no such model"), ("bare", "no config.json")],
 )
 def test_the_hub_s_refusals_are_told_apart(hub, name, cause):
     with pytest.raises(InputError, match=cause):

@@ -1,5 +1,6 @@
 """Hugging Face Accelerate's YAML and flags, and the arguments of the Trainer that runs on it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -39,7 +40,10 @@ def as_flags(config: Entries) -> Entries:
 def _kind(config: Entries) -> str:
     if chosen := config.in_use("use_fsdp", "use_deepspeed", "use_megatron_lm", "multi_gpu"):
         return chosen[0].removeprefix("use_")
-    return (config.text("distributed_type") or "").lower()
+    kind = (config.text("distributed_type") or "").lower()
+    if not re.fullmatch(r"fsdp|deepspeed|megatron_lm|multi_[a-z]+|no|tp|xla|", kind):
+        raise config.wrong(["distributed_type"], "one of Accelerate's types")
+    return kind
 
 
 def _strategy(config: Entries) -> str | None:

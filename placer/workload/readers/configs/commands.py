@@ -18,7 +18,13 @@ from placer.workload.readers.configs import (
     verl,
 )
 from placer.workload.readers.configs.entries import Entries
-from placer.workload.readers.configs.written import Framework, JobConfig, WrittenJob, hidden_by, sized
+from placer.workload.readers.configs.written import (
+    Framework,
+    JobConfig,
+    WrittenJob,
+    hidden_by,
+    sized,
+)
 from placer.workload.readers.hub import hub_home
 from placer.workload.readers.shell.commands import ShellCommand
 from placer.workload.readers.shell.doubt import MARK, cause_in

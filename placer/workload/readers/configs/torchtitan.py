@@ -84,6 +84,8 @@ def recipe_config(args: Entries, words: list[str]) -> JobConfig:
             values["activation_checkpoint.mode"] = found[1]
     hidden = hidden_by("the recipe, which is Python, sets the degrees", "tp", "pp")
     usual = {name: _USUAL[name] for name in ("zero", "vpp", "etp")} | dict(hidden.usual)
+    if args.has(_LOCAL_BATCH, TOKENS):
+        usual["global_batch"] = _usual_batch
     return JobConfig(TORCHTITAN._replace(usual=usual), replace(args, values=values))
 
 
@@ -139,22 +141,29 @@ def _seq_len(config: Entries, _: WrittenJob) -> int | None:
     return length and min(length, config.size(TOKENS) or length)
 
 
+def _batches(config: Entries, job: WrittenJob) -> int:
+    """Return the micro batches of one pass through the pipeline, in releases that state them."""
+    return (config.size(BATCHES) or 1) if job.degree("pp") > 1 else 1
+
+
+def _tokens(config: Entries, job: WrittenJob) -> int:
+    """Return the tokens of a micro batch, or 0 in releases that count sequences."""
+    return config.size(TOKENS) or (config.size(_RANK_TOKENS) or 0) // _batches(config, job)
+
+
 def _micro_batch(config: Entries, job: WrittenJob) -> int | None:
-    is_piped = job.degree("pp") > 1
-    batches = (config.size(BATCHES) or 1) if is_piped else 1
-    if tokens := config.size(TOKENS) or (config.size(_RANK_TOKENS) or 0) // batches:
+    if tokens := _tokens(config, job):
         return max(1, tokens // job.get("seq_len")) if job.get("seq_len") else None
-    if is_piped and not config.has(BATCHES):
+    if job.degree("pp") > 1 and not config.has(BATCHES):
         return config.size(f"{PIPELINE}_microbatch_size")
-    return (config.size(_LOCAL_BATCH) or 0) // batches or None
+    return (config.size(_LOCAL_BATCH) or 0) // _batches(config, job) or None
 
 
 def _global_batch(config: Entries, job: WrittenJob) -> int | None:
     if (batch := config.number("training.global_batch_size") or -1) > 0:
         return batch
     if (tokens := config.number(STEP_TOKENS) or -1) > 0 and job.get("seq_len"):
-        batches = (config.size(BATCHES) or 1) if job.degree("pp") > 1 else 1
-        size = config.size(TOKENS) or (config.size(_RANK_TOKENS) or 0) // batches
+        size = _tokens(config, job)
         return (
             tokens // size * job.degree("micro_batch") if size else tokens // job.degree("seq_len")
         )
@@ -163,8 +172,7 @@ def _global_batch(config: Entries, job: WrittenJob) -> int | None:
 
 def _usual_batch(config: Entries, job: WrittenJob) -> int:
     if config.has(TOKENS):
-        batches = (config.size(BATCHES) or 1) if job.degree("pp") > 1 else 1
-        return batches * job.degree("micro_batch") * job.dp
+        return _batches(config, job) * job.degree("micro_batch") * job.dp
     return (config.size(_LOCAL_BATCH) or 8) * job.dp
 
 

@@ -1,7 +1,6 @@
 """verl's overrides, YAML and log. The job that is planned is the actor's update."""
 
 import ast
-import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,7 +21,8 @@ from placer.workload.readers.configs.written import (
 _ROOT = "actor_rollout_ref"
 _OWN_CONFIGS = ("ppo_trainer", "ppo_megatron_trainer")
 _FROM_MEGATRON = (*megatron.DEGREES, "vpp", "stage_layers", "recompute", "sequence_parallel")
-_RAY_PREFIX = re.compile(r"^.*?\(\w+ pid=[^)]*\) ")
+_RAY_PREFIX = re.compile(r"\(\w+ pid=[^)]*\) $")
+_TREE_LINE = re.compile(r"""\s+([-'"{\[\d]|None|True|False)""")
 _LOG_START = f"{{'{_ROOT}': {{"
 
 
@@ -53,11 +53,16 @@ def logged_config(text: str, where: str) -> dict[str, Any] | None:
     """Return the last tree of settings that the log prints."""
     if (start := text.rfind(_LOG_START)) < 0:
         return None
-    prefix = _RAY_PREFIX.match(text[text.rfind("\n", 0, start) + 1 : start])
-    owner = prefix[0][prefix[0].rfind("(") :] if prefix else ""
+    prefix = _RAY_PREFIX.search(text[max(0, start - 100) : start])
+    owner = prefix[0] if prefix else ""
     first, *rest = text[start : start + MAX_SCRIPT_BYTES].split("\n")
     own = (line.partition(owner)[2] if owner else line for line in rest if owner in line)
-    lines = [first, *itertools.takewhile(lambda line: line.startswith(" ") or not line, own)]
+    lines, depth = [], 0
+    # The process's warnings come between the lines of the tree.
+    for line in (first, *filter(_TREE_LINE.match, own)):
+        lines.append(line)
+        if not (depth := depth + line.count("{") - line.count("}")):
+            break
     try:
         return dict(ast.literal_eval("\n".join(lines)))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
@@ -82,7 +87,8 @@ def _responses(config: Entries, prompts: int | None) -> int | None:
 
 def _micro_batch(config: Entries, job: WrittenJob) -> int | None:
     if not config.switch("actor.use_dynamic_bsz"):
-        return config.size("actor.ppo_micro_batch_size_per_gpu")
+        of_all = (config.size("actor.ppo_micro_batch_size") or 0) // job.dp
+        return config.size("actor.ppo_micro_batch_size_per_gpu") or of_all or None
     tokens = (config.size("actor.ppo_max_token_len_per_gpu") or 16384) * job.degree("cp")
     batch, most = job.degree("global_batch") // job.dp, tokens // job.degree("seq_len")
     if job.degree("vpp") > 1:

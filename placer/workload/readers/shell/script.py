@@ -50,6 +50,7 @@ class ScriptReader:
         self.scope = Scope(variables, Path("."), set(variables), is_complete=is_running)
         self._functions: dict[str, Node] = {}
         self._written: dict[str, str] = {}
+        self._hidden: dict[str, list[str]] = {}  # what a function's own variables cover
         self._launcher: list[str] = []
         self._left: list[Scope] = []
         self._steps = self._depth = 0
@@ -195,6 +196,8 @@ class ScriptReader:
     def _declare(self, node: Node) -> None:
         keyword = node.children[0].type
         for part in node.named_children:
+            if keyword == "local" and (local := re.match(r"\w+", source_of(part))):
+                self._hidden.setdefault(local[0], self.scope.elements(local[0]))
             name = self._assign(part) if part.type == "variable_assignment" else source_of(part)
             if keyword == "unset":
                 self.scope.variables[name] = []
@@ -337,14 +340,11 @@ class ScriptReader:
         return True if words[0] in ("echo", "cd", "source", ".", "shift", "mkdir") else None
 
     def _call(self, body: Node, arguments: list[str]) -> None:
-        declared = " ".join(re.findall(r"\blocal (.*)", source_of(body)))
-        own = "@", *re.findall(r"(?<!\S)[A-Za-z_]\w*(?![^\s=;])", declared)
-        outer = {name: self.scope.variables[name] for name in own if name in self.scope.variables}
+        outer, self._hidden = self._hidden, {"@": self.scope.elements("@")}
         self.scope.variables["@"] = arguments
         self._block(body)
-        self.scope.variables = {
-            k: v for k, v in self.scope.variables.items() if k not in own
-        } | outer
+        self.scope.variables |= self._hidden
+        self._hidden = outer
 
     def _source(self, name: str) -> None:
         program = None

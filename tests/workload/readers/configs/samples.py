@@ -174,7 +174,7 @@ def _verl_log():
             node = node.setdefault(section, {})
         node[name] = value
     lines = [f"(TaskRunner pid=7) {line}" for line in pprint.pformat(tree).splitlines()]
-    lines.insert(3, "(WorkerDict pid=9) loading")
+    lines[3:3] = "(WorkerDict pid=9)  'loading'", "(TaskRunner pid=7)   warnings.warn("
     return "\n".join([*lines, "(TaskRunner pid=7) Size of train dataloader: 7\n"])
 
 

@@ -26,7 +26,7 @@ KNOWN = [
     "done; train $T $#",
     'A=1; f() { local A=2; B=$1; [ $1 = x ] && return; B=no; }; f x; (A=3); train $A $B "$@"',
     "A=1; export B=2; C=3 bash -c 'train ${A:-none} $B $C $1' name first",
-    "C=\"train 'a b' c\"; eval $C > /dev/null d; eval \"$C\"",
+    'C="train \'a b\' c"; eval $C > /dev/null d; eval "$C"',
     "echo train no; A=5; read -r -d '' C <<EOF\ntrain $A \\\n b\nEOF\n$C 2>&1 | cat",
     "A=5\nC=$(cat <<EOF\ntrain $A\nEOF\n)\nbash <<EOF\n$C \\${Z:-6}\nEOF",
     'source "$(dirname "$0")/values.sh"; let N=V+1; ((M = N * 2)); bash inner.sh $M; exit; train no',
@@ -36,7 +36,9 @@ KNOWN = [
 def commands(text, folder, is_running=False):
     reader = ScriptReader(lambda words: words[0] == "train", is_running)
     reader.read_script(text, folder / "job.sh")
-    return [each.words[len(each.words) - each.words[::-1].index("train") :] for each in reader.commands]
+    return [
+        each.words[len(each.words) - each.words[::-1].index("train") :] for each in reader.commands
+    ]
 
 
 @pytest.fixture
