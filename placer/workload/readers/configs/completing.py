@@ -155,7 +155,8 @@ def _warnings(written: WrittenJob, missing: Sequence[str]) -> Iterator[str]:
         except UnknownValueError as error:
             uncounted = [f"what is not known ({error})"]
         if uncounted:
-            yield f"Warning: the traffic takes no account of {_listed(uncounted)} ({entries.where})."
+            settings = f"{_listed(uncounted)} ({entries.where})"
+            yield f"Warning: the traffic takes no account of {settings}."
     unread = dict.fromkeys(cause for x in written.configs for cause in x.entries.unread)
     for cause in list(unread)[:3]:
         yield f"Warning: placer left out a part of the command that depends on {cause}."

@@ -41,16 +41,16 @@ _CHUNKS, _RANK_TOKENS = "logged.chunks", "logged.tokens_per_rank"
 _MODES = {"none": "none", "selective": "selective", "memory_budget": "selective", "full": "full"}
 _MESH = re.compile(r"Building (?:device mesh with parallelism:|\d-D device mesh with) (.*)")
 _IN_LOG = {
-    r"Building (\w+) (?!device)([\w.-]*?\d[BM](?:-A\d+B)?|debug\w*?)(?:with|\b)": (
+    r"Building (\w+) (?!device)([\w.-]{0,40}?\d[BM](?:-A\d+B)?|debug\w*?)(?:with|\b)": (
         "model.name",
         "model.flavor",
     ),
-    r"with local batch size (\d+), global batch size (\d+).*sequence length (\d+)": (
+    r"with local batch size (\d+), global batch size (\d+).{0,60}sequence length (\d+)": (
         _LOCAL_BATCH,
         "training.global_batch_size",
         "training.seq_len",
     ),
-    r"with (\d+) tokens per DP rank, (\d+) tokens per train step.*context length (\d+)": (
+    r"with (\d+) tokens per DP rank, (\d+) tokens per train step.{0,60}context length (\d+)": (
         _RANK_TOKENS,
         STEP_TOKENS[2:],
         "training.max_context_length",

@@ -12,11 +12,11 @@ from tree_sitter import Language, Node, Parser
 
 from placer.errors import InputError, quoted
 from placer.files.text import read_text
-from placer.limits import MAX_NESTING, MAX_SCRIPT_BYTES, MAX_SHELL_STEPS, MAX_SHELL_VALUE
+from placer.limits import MAX_NESTING, MAX_SCRIPT_BYTES, MAX_SHELL_STEPS
 from placer.workload.readers.shell.commands import ShellCommand, batch_variables
 from placer.workload.readers.shell.conditions import holds, negated
 from placer.workload.readers.shell.doubt import cause_in, either, unknown
-from placer.workload.readers.shell.words import Scope, matches, source_of
+from placer.workload.readers.shell.words import Scope, check_length, matches, source_of
 
 _Status = bool | None  # None if only running the script would tell
 
@@ -28,6 +28,7 @@ _PRINTERS = re.compile(r"echo|printf|cat|tee|cp|mv|rm|ln|ls|chmod|sed|grep|git|m
 _SETS_NAMES = ("read", "mapfile", "readarray", "getopts", "let", "printf")
 _ASSIGNMENT = re.compile(r"(?:--export=(?:ALL,)?)?([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _MOST_ROUNDS = 256
+_VARIABLES_PER_STEP = 200  # that a branch copies and merges in the time of one statement
 _REPAIRS = (
     (re.compile(r"\\[ \t]++$", re.MULTILINE), r"\\"),
     (re.compile(r"`#[^`\n]*+`"), ""),  # a comment among continued lines
@@ -120,6 +121,7 @@ class ScriptReader:
         if status is not None:
             return sides[not status]()
         start, ends = self.scope, []
+        self._steps += len(start.variables) // _VARIABLES_PER_STEP
         for side in sides:
             self.scope = start.copy()
             with contextlib.suppress(_Left):
@@ -184,8 +186,7 @@ class ScriptReader:
             new = old + self.scope.words(x for x in value.named_children if x.type != "comment")
         else:
             new = ["".join(old[:1]) + (self.scope.text(value) if value else ""), *old[1:]]
-        if sum(map(len, new)) > MAX_SHELL_VALUE:
-            raise InputError(f"{name} grows past {MAX_SHELL_VALUE:,} characters.")
+        check_length(sum(map(len, new)))
         # `ARGS="$ARGS --flag"` is the usual way to start a list, so there unset means empty.
         if name not in self.scope.variables and not self.unread:
             own = self.scope.elements(name)

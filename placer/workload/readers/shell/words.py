@@ -215,7 +215,7 @@ def matches(value: str, pattern: str) -> bool | None:
 
 
 def _slice(node: Node, start: int, end: int) -> str:
-    text = node.text or b""
+    check_length(len(text := node.text or b""))
     return text[start - node.start_byte : end - node.start_byte].decode(errors="replace")
 
 
@@ -229,6 +229,10 @@ def _joined(text: str) -> str:
 
 
 def _checked(parts: list[str]) -> str:
-    if sum(map(len, parts)) > MAX_SHELL_VALUE:
-        raise InputError(f"a value grows past {MAX_SHELL_VALUE:,} characters; give the job's log.")
+    check_length(sum(map(len, parts)))
     return "".join(parts)
+
+
+def check_length(characters: int) -> None:
+    if characters > MAX_SHELL_VALUE:
+        raise InputError(f"a value grows past {MAX_SHELL_VALUE:,} characters; give the job's log.")

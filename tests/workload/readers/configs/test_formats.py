@@ -32,7 +32,7 @@ def test_each_format_gives_its_settings(load, name, encoding):
     text, has_size, expected = SAMPLES[name]
     data = (text if encoding == "utf-8" else text.replace("\n", " \r\n")).encode(encoding)
     if not has_size:
-        with pytest.raises(InputError, match="number of GPUs.*give --gpus"):
+        with pytest.raises(InputError, match=r"number of GPUs.*give --gpus"):
             load(data)
     assert settings(load(data, gpus=None if has_size else 32)).items() >= expected.items()
 

@@ -29,7 +29,7 @@ KNOWN = [
     'C="train \'a b\' c"; eval $C > /dev/null d; eval "$C"',
     "echo train no; A=5; read -r -d '' C <<EOF\ntrain $A \\\n b\nEOF\n$C 2>&1 | cat",
     "A=5\nC=$(cat <<EOF\ntrain $A\nEOF\n)\nbash <<EOF\n$C \\${Z:-6}\nEOF",
-    'source "$(dirname "$0")/values.sh"; let N=V+1; ((M = N * 2)); bash inner.sh $M; exit; train no',
+    'source "$(dirname "$0")/values.sh"; let N=V+1; ((M=N*2)); bash inner.sh $M; exit; train no',
 ]
 
 
@@ -127,5 +127,5 @@ def test_nothing_is_run(tmp_path, monkeypatch):
 )
 def test_a_script_without_end_is_refused(tmp_path, text):
     (tmp_path / "job.sh").write_text(text)
-    with pytest.raises(InputError, match="grows past|nest deeper|steps"):
+    with pytest.raises(InputError, match=r"grows past|nest deeper|steps"):
         commands(text, tmp_path)
