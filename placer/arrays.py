@@ -69,9 +69,12 @@ def members_of(labels: Ints) -> list[Ints]:
 
 def components(size: int, a: Ints, b: Ints) -> Ints:
     """Label each vertex with the lowest vertex that the edges a[i]-b[i] connect it to."""
-    from scipy.sparse import coo_array, csgraph  # slow to import, and help has no use for it
-
-    graph = coo_array((np.ones(len(a), dtype=np.bool_), (a, b)), shape=(size, size))
-    _, label = csgraph.connected_components(graph, directed=False)
-    lowest: Ints = np.unique(label, return_index=True)[1][label]
+    # SciPy has this too, but importing it takes longer than planning a launch.
+    lowest = np.arange(size)
+    while len(a):
+        np.minimum.at(lowest, np.maximum(a, b), np.minimum(a, b))
+        while not np.array_equal(further := lowest[lowest], lowest):
+            lowest = further
+        a, b = lowest[a], lowest[b]
+        a, b = a[a != b], b[a != b]
     return lowest

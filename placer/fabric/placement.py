@@ -1,12 +1,15 @@
 """Which GPU each rank runs on."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from placer.arrays import Ints, occurrence
+from placer.errors import InputError, counted, quoted
 from placer.fabric.graph import Fabric
+from placer.files.text import PathLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,3 +65,14 @@ def in_gpu_order(fabric: Fabric, host: Ints) -> Placement:
     """Place each host's ranks on its free GPUs in turn, as a launcher does."""
     free_first = np.argsort(~fabric.free, axis=1, kind="stable")
     return Placement(fabric, host, free_first[host, occurrence(host) % fabric.gpus_per_host])
+
+
+def find_hosts(fabric: Fabric, names: Sequence[str], path: PathLike) -> Ints:
+    found = {name: fabric.find_host(name) for name in dict.fromkeys(names)}
+    if unknown := [name for name, host in found.items() if host is None]:
+        raise InputError(
+            f"{path} names {counted(len(unknown), 'host')} that {fabric.name} does not have, "
+            f"first {quoted(unknown[0])}; its hosts are named like {fabric.hosts[0]}, so check "
+            "--fabric."
+        )
+    return np.array([found[name] for name in names], dtype=np.int64)

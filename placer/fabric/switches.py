@@ -1,12 +1,11 @@
-"""The switch graph: checked with NetworkX, then held as arrays."""
+"""The switch graph: checked, and then held as arrays."""
 
 import functools
+import graphlib
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
-import networkx as nx
 import numpy as np
 
 from placer.arrays import Bools, Floats, Ints, occurrence, starts
@@ -16,7 +15,7 @@ from placer.limits import MAX_CABLES, MAX_TIERS, check_fabric_size
 
 TIER_NAMES = ("leaf", "spine", "core")
 
-Graph: TypeAlias = "nx.DiGraph[str]"  # edges point up
+Parents = Mapping[str, Collection[str]]  # the switches directly above each switch
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,29 +131,26 @@ class Switches:
         return replace(self, **{name: getattr(self, name)[kept] for name in arrays}), kept
 
 
-def tiers_of(graph: Graph) -> dict[str, int]:
+def tiers_of(parents: Parents) -> dict[str, int]:
     """Return each switch's tier, which is one more than that of its highest child."""
     try:
-        generations = list(nx.topological_generations(graph))
-    except nx.NetworkXUnfeasible:
-        loop = next(
-            part for part in nx.strongly_connected_components(graph) if _is_cycle(graph, part)
-        )
+        from_the_top = list(graphlib.TopologicalSorter(parents).static_order())
+    except graphlib.CycleError as error:
+        loop = sorted(set(error.args[1]))
         raise InputError(
-            f"the switches {some([quoted(name) for name in sorted(loop)])} are each below "
-            "themselves, in a cycle, so they have no tiers; list every link once, from its upper "
-            "switch."
+            f"the switches {some([quoted(name) for name in loop])} are each below themselves, in "
+            "a cycle, so they have no tiers; list every link once, from its upper switch."
         ) from None
-    if len(generations) > MAX_TIERS:
+    tiers = dict.fromkeys(parents, 0)
+    for lower in reversed(from_the_top):
+        for upper in parents[lower]:
+            tiers[upper] = max(tiers[upper], tiers[lower] + 1)
+    if (count := len(set(tiers.values()))) > MAX_TIERS:
         raise InputError(
-            f"the switches form {len(generations):,} tiers, past the limit of {MAX_TIERS}; "
-            "check which is above which."
+            f"the switches form {count:,} tiers, past the limit of {MAX_TIERS}; check which is "
+            "above which."
         )
-    return {name: tier for tier, names in enumerate(generations) for name in names}
-
-
-def _is_cycle(graph: Graph, part: set[str]) -> bool:
-    return len(part) > 1 or any(graph.has_edge(name, name) for name in part)
+    return tiers
 
 
 def compile_switches(
@@ -165,23 +161,22 @@ def compile_switches(
     for at, switch in enumerate(switches):
         if index.setdefault(switch.name, at) != at:
             raise InputError(f"switch {quoted(switch.name)} is defined twice; remove one.")
-    graph: Graph = nx.DiGraph()
-    graph.add_nodes_from(index)
+    parents: dict[str, set[str]] = {name: set() for name in index}
     cables = []
     for link in links:
         ends = [switches[find_switch(index, name)].copies for name in (link.lower, link.upper)]
         words = f"the link from {quoted(link.lower)} to {quoted(link.upper)}"
-        if graph.has_edge(link.lower, link.upper):
+        if link.upper in parents[link.lower]:
             raise InputError(f"{words} is given twice; give it once, with its number of cables.")
         if link.cables and link.cables % math.lcm(*ends):
             raise InputError(
                 f"{words} has {link.cables} cables, which its {ends[0]} and {ends[1]} switches "
                 f"cannot share evenly; give a multiple of {math.lcm(*ends)}."
             )
-        graph.add_edge(link.lower, link.upper)
+        parents[link.lower].add(link.upper)
         cables.append(link.cables or math.lcm(*ends))
     check_fabric_size(sum(cables), MAX_CABLES, "cables")
-    tier = tiers_of(graph)
+    tier = tiers_of(parents)
     copies = [switch.copies for switch in switches]
     return Switches(
         names=tuple(index),

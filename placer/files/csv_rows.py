@@ -18,6 +18,7 @@ Columns = Mapping[str, Sequence[str]]  # each column's name, and its other accep
 
 COMMENTED_OUT = "was commented out"
 ABOVE_HEADER = "stood above the header"
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _HEADER_SEARCH_LINES = 200
 _HEADER_SEARCH_CHARACTERS = 200_000
@@ -193,3 +194,13 @@ class Rows:
 
     def _refuse(self, problem: str) -> InputError:
         return InputError(f"{self._path}, line {self._first}: {problem}")
+
+
+def as_text_cell(name: str) -> str:
+    """Escape a name so that a spreadsheet will not run it as a formula."""
+    return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
+
+
+def from_text_cell(cell: str) -> str:
+    """Undo `as_text_cell`."""
+    return cell.removeprefix("'") if cell[1:].startswith(_FORMULA_STARTS) else cell

@@ -19,7 +19,11 @@ class Schema(BaseModel):
     """A record that cannot change and refuses keys it does not know."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        str_strip_whitespace=True,
+        defer_build=True,  # a command uses few of the schemas that it imports
     )
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from placer.errors import InputError
+from placer.files.csv_rows import as_text_cell
 from placer.files.saving import Output, one_file, save_file
-from placer.files.tables import as_text_cell
 from placer.files.text import PathLike
 
 if TYPE_CHECKING:

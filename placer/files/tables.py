@@ -15,12 +15,18 @@ import pyarrow.compute as pc
 
 from placer.arrays import Floats, Ints
 from placer.errors import InputError, counted, quoted, some
-from placer.files.csv_rows import Columns, Rows, find_header, fold_title, names_by_title
+from placer.files.csv_rows import (
+    Columns,
+    Rows,
+    find_header,
+    fold_title,
+    from_text_cell,
+    names_by_title,
+)
 from placer.files.numbers import AMBIGUOUS, read_number, read_numbers
 from placer.files.text import PathLike, damaged_file, refuse_if_empty, text_blocks, unfinished_notes
 from placer.limits import MAX_FILE_BYTES, MAX_MATRIX_ENTRIES
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
 _ROWS_AT_ONCE = 16_384
 TOTALS = ("total", "totals", "sum", "grand total")
 ADDED_UP = "added up the other rows"
@@ -136,16 +142,6 @@ class Table:
                 "separator; write plain digits.",
             )
         return [value for value in values if value is not None]
-
-
-def as_text_cell(name: str) -> str:
-    """Escape a name so that a spreadsheet will not run it as a formula."""
-    return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
-
-
-def from_text_cell(cell: str) -> str:
-    """Undo `as_text_cell`."""
-    return cell.removeprefix("'") if cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
 def parse_table(

@@ -7,10 +7,10 @@ import numpy as np
 from placer.blas import one_blas_thread
 from placer.errors import InputError
 from placer.fabric.graph import Fabric
-from placer.fabric.placement import Placement
+from placer.fabric.placement import Placement, find_hosts
 from placer.files.documents import looks_like_json, validate
 from placer.files.text import PathLike, decode, read_bytes
-from placer.launch.tables.reading import find_hosts, read_placement
+from placer.launch.tables.reading import read_placement
 from placer.parallelize.degrees import refuse_if_too_big
 from placer.planning.cluster_state import Plans
 from placer.planning.results import Evaluation

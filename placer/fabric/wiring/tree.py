@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-import networkx as nx
-
 from placer.errors import InputError, counted, quoted
 from placer.fabric.description import (
     MIN_GBPS,
@@ -26,7 +24,7 @@ from placer.fabric.description import (
     ratios_in_words,
 )
 from placer.fabric.state.hostlist import compress
-from placer.fabric.switches import Graph, tiers_of
+from placer.fabric.switches import Parents, tiers_of
 from placer.limits import MAX_CABLES, MAX_LEAVES, MAX_NAME_LENGTH, check_fabric_size
 
 _ROOT = "assumed root"
@@ -47,11 +45,12 @@ class SwitchTree:
     leaves_are_blocks: bool = False
     scheduler: SiteScheduler | None = None
 
-    def graph(self) -> Graph:
-        graph: Graph = nx.DiGraph()
-        graph.add_nodes_from([*self.hosts, *self.children])
-        graph.add_edges_from((low, up) for up, below in self.children.items() for low in below)
-        return graph
+    def parents(self) -> Parents:
+        parents: dict[str, dict[str, None]] = {name: {} for name in (*self.hosts, *self.children)}
+        for upper, below in self.children.items():
+            for lower in below:
+                parents.setdefault(lower, {})[upper] = None
+        return parents
 
     def rack_hosts(self, host: HostType) -> int | None:
         """Return the number of hosts in an NVL72 rack, if each leaf could be one."""
@@ -61,8 +60,8 @@ class SwitchTree:
 
     def counts(self) -> ListedCabling:
         """Count the switches in each tier, and the links from parent to child."""
-        graph = self.graph()
-        return ListedCabling.from_tiers(tiers_of(graph).values(), graph.number_of_edges())
+        parents = self.parents()
+        return ListedCabling.from_tiers(tiers_of(parents).values(), sum(map(len, parents.values())))
 
 
 def tree_from_paths(paths: Mapping[str, tuple[str, ...]]) -> SwitchTree:
@@ -153,7 +152,7 @@ def wire_tree(
     for (shared, _), names in alike.items():
         for leaf in shared:
             nics[leaf] += len(names) * host.nic_count / rails / len(shared)
-    cabling = _Cabling(tree.graph(), nics, host.nic_gbps, rails, options)
+    cabling = _Cabling(tree, nics, host.nic_gbps, rails, options)
     links = [
         Link(lower=part, upper=upper, cables=cables, gbps=gbps, assumed=True)
         for lower, upper, cables, gbps in cabling.links()
@@ -187,35 +186,35 @@ class _Cabling:
 
     def __init__(
         self,
-        graph: Graph,
+        tree: SwitchTree,
         nics: dict[str, float],
         nic_gbps: float,
         rails: int,
         options: FabricOptions,
     ) -> None:
-        self.graph, self.nic_gbps = graph, nic_gbps
-        self.tier = tiers_of(graph)
+        self.parents, self.nic_gbps = tree.parents(), nic_gbps
+        self.tier = tiers_of(self.parents)
         self.ratios = options.oversubscription or ()
         # What goes up to each parent, in NICs' worth of bandwidth.
         self.share: dict[str, float] = {}
-        self.copies = dict.fromkeys(graph, 1)
-        for name in sorted(graph, key=self.tier.__getitem__):
-            children = list(graph.predecessors(name))
+        self.copies = dict.fromkeys(self.parents, 1)
+        for name in sorted(self.parents, key=self.tier.__getitem__):
+            children = dict.fromkeys(tree.children.get(name, ()))
             below = nics.get(name, 0) + sum(
                 self.share[child] * (1 if self.tier[child] else rails) for child in children
             )
             ratio = ratio_at(self.ratios, self.tier[name])
-            self.share[name] = max(below, 1) / ratio / max(graph.out_degree(name), 1)
+            self.share[name] = max(below, 1) / ratio / max(len(self.parents[name]), 1)
             if self.tier[name] == 1:
                 self.copies[name] = max(self._spines(leaf, options.uplinks) for leaf in children)
 
     def _spines(self, leaf: str, uplinks: int | None) -> int:
-        wanted = uplinks / self.graph.out_degree(leaf) if uplinks else self.share[leaf]
+        wanted = uplinks / len(self.parents[leaf]) if uplinks else self.share[leaf]
         return _round_up(wanted)
 
     def links(self) -> list[tuple[str, str, int, float]]:
         found = []
-        for lower, upper in self.graph.edges:
+        for lower, upper in ((low, up) for low, above in self.parents.items() for up in above):
             cables = self.copies[upper]
             if self.tier[upper] > 1:
                 cables = _round_up(self.share[lower] / self.copies[lower]) * self.copies[lower]

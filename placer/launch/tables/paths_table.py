@@ -10,7 +10,7 @@ import numpy as np
 from placer.arrays import occurrence, starts
 from placer.errors import InputError
 from placer.fabric.placement import Placement
-from placer.files.tables import as_text_cell, from_text_cell
+from placer.files.csv_rows import as_text_cell, from_text_cell
 from placer.limits import MAX_SAVED_PATHS
 from placer.score.links.loads import PhaseLoad, phase_loads
 from placer.score.links.paths import Paths, find_paths

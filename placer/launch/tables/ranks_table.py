@@ -4,7 +4,7 @@ import csv
 import io
 
 from placer.fabric.placement import Placement
-from placer.files.tables import as_text_cell
+from placer.files.csv_rows import as_text_cell
 from placer.workload.workload import Workload
 
 

@@ -1,15 +1,14 @@
 """Reads a placement back from a ranks table or any launcher's hostfile."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from placer.arrays import Bools, Ints, occurrence, starts
-from placer.errors import InputError, counted, quoted
+from placer.errors import InputError, counted
 from placer.fabric.graph import Fabric
 from placer.fabric.importers.host_file import HostLine, check_indexes, read_host_file
-from placer.fabric.placement import Placement, in_gpu_order
+from placer.fabric.placement import Placement, find_hosts, in_gpu_order
 from placer.files.tables import Table, has_header, parse_table
 from placer.files.text import PathLike, decode
 from placer.limits import MAX_GPUS
@@ -48,17 +47,6 @@ def read_placement(
             check_indexes(line.gpus, fabric.gpus_per_host, line, "GPU")
             placement.gpu[first : first + count] = np.resize(line.gpus, count)
     return placement, notes if all(line.gpus for line in lines) else [*notes, _NO_GPU_ORDER]
-
-
-def find_hosts(fabric: Fabric, names: Sequence[str], path: PathLike) -> Ints:
-    found = {name: fabric.find_host(name) for name in dict.fromkeys(names)}
-    if unknown := [name for name, host in found.items() if host is None]:
-        raise InputError(
-            f"{path} names {counted(len(unknown), 'host')} that {fabric.name} does not have, "
-            f"first {quoted(unknown[0])}; its hosts are named like {fabric.hosts[0]}, so check "
-            "--fabric."
-        )
-    return np.array([found[name] for name in names], dtype=np.int64)
 
 
 def _ranks_per_line(

@@ -12,10 +12,9 @@ from placer.errors import InputError
 from placer.fabric.description import Description
 from placer.fabric.graph import Fabric, compile_fabric
 from placer.fabric.importers.host_file import read_host_line
-from placer.fabric.placement import Placement
+from placer.fabric.placement import Placement, find_hosts
 from placer.fabric.state.availability import free_lines, keep
 from placer.files.documents import Schema
-from placer.launch.tables.reading import find_hosts
 from placer.score.background import Neighbour, neighbours_of, with_neighbours
 from placer.tracing.saved import SavedTrace, dump_trace
 from placer.tracing.trace import Trace, build_workload

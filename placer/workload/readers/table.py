@@ -10,10 +10,10 @@ import numpy as np
 
 from placer.arrays import Bools, Ints
 from placer.errors import InputError, quoted
+from placer.files.csv_rows import as_text_cell, from_text_cell
 from placer.files.frames import table_output
 from placer.files.numbers import read_number
 from placer.files.saving import Output, save_file
-from placer.files.tables import Table, as_text_cell, from_text_cell, table_parts
 from placer.files.text import PathLike, read_bytes, unfinished_notes
 from placer.limits import MAX_ENTRY_BYTES, MAX_GPUS, MAX_PHASES
 from placer.workload.traffic.matrix import KINDS, Traffic, unpack_traffic
@@ -21,6 +21,8 @@ from placer.workload.workload import Workload
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from placer.files.tables import Table
 
 _REQUIRED = {
     "src": ("source", "src_rank", "from"),
@@ -55,6 +57,8 @@ def load_traffic(path: PathLike, gpus: int | None = None) -> Workload:
 
 
 def parse_traffic(data: bytes, path: PathLike, gpus: int | None) -> Workload:
+    from placer.files.tables import table_parts  # PyArrow is slow to import
+
     rows = _Rows()
     for table in table_parts(data, path, _REQUIRED, _OPTIONAL, ["phase"]):
         rows.add(table)
@@ -91,7 +95,7 @@ class _Rows:
         self._phases: dict[str, int] = {}  # numbered as they appear
         self._keys, self._sizes = bytearray(), bytearray()
 
-    def add(self, table: Table) -> None:
+    def add(self, table: "Table") -> None:
         src, dst = (table.whole_numbers(name, MAX_GPUS - 1) for name in ("src", "dst"))
         size, kind = table.numbers("bytes", MAX_ENTRY_BYTES), _kinds(table)
         self.is_named[src] = self.is_named[dst] = True
@@ -105,7 +109,7 @@ class _Rows:
         self._keys += np.ravel_multi_index(columns, _KEY_SHAPE).tobytes()
         self._sizes += size[sends].tobytes()
 
-    def _phase(self, table: Table, kind: Ints, sends: Bools) -> Ints:
+    def _phase(self, table: "Table", kind: Ints, sends: Bools) -> Ints:
         """Return the phase number of each row that sends. A row without a phase takes its kind."""
         names, index = list(KINDS), kind
         if "phase" in table.columns:
@@ -138,7 +142,7 @@ class _Rows:
         return unpack_traffic(ranks, key, size, tuple(phases), base=MAX_GPUS)
 
 
-def _missing_rows(rows: _Rows, last: Table) -> list[str]:
+def _missing_rows(rows: _Rows, last: "Table") -> list[str]:
     """Warn if the table has fewer rows than placer wrote, and refuse one that ends mid-row."""
     if rows.count >= rows.written:
         return []
@@ -153,7 +157,7 @@ def _missing_rows(rows: _Rows, last: Table) -> list[str]:
     ]
 
 
-def _kinds(table: Table) -> Ints:
+def _kinds(table: "Table") -> Ints:
     if "kind" not in table.columns:
         return np.full(len(table.row_numbers), KINDS.index("other"))
     words, index = table.words("kind")

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-import networkx as nx
+import numpy as np
 
+from placer.arrays import components
 from placer.errors import InputError, counted, located, quoted
 from placer.fabric.description import SiteScheduler
 from placer.fabric.importers.slurm.conf import Record, check_name
@@ -33,7 +34,7 @@ def read_switches(records: Iterable[Record]) -> SwitchTree:
                 "line of its own; add it, or check that the file is complete."
             )
     _point_links_up(tree)
-    if (parts := nx.number_weakly_connected_components(tree.graph())) > 1:
+    if (parts := _count_parts(tree)) > 1:
         tree.notes.append(
             f"Warning: no switch joins the topology's {parts:,} parts, so no job spans two; "
             "check that the file was not cut short above its upper switches."
@@ -41,6 +42,12 @@ def read_switches(records: Iterable[Record]) -> SwitchTree:
     if any(names and names[0].startswith("0x") for names in tree.hosts.values()):
         tree.notes.append("Names that look like port GUIDs are each taken to be a whole host.")
     return tree
+
+
+def _count_parts(tree: SwitchTree) -> int:
+    number = {name: at for at, name in enumerate(tree.parents())}
+    links = [(number[low], number[up]) for up, below in tree.children.items() for low in below]
+    return len(set(components(len(number), *np.array(links, dtype=np.int64).reshape(-1, 2).T)))
 
 
 def _add_switch(tree: SwitchTree, name: str, fields: dict[str, str], names_left: int) -> int:
@@ -67,7 +74,12 @@ def _point_links_up(tree: SwitchTree) -> None:
     mutual = [(up, low) for up in below for low in below[up] if up in below.get(low, ())]
     if not mutual or not tree.hosts:
         return
-    layers = nx.bfs_layers(tree.graph(), list(tree.hosts))
+    import networkx as nx  # slow to import
+
+    upward: nx.DiGraph[str] = nx.DiGraph()
+    upward.add_nodes_from(tree.hosts)
+    upward.add_edges_from((low, up) for up, lowers in below.items() for low in lowers)
+    layers = nx.bfs_layers(upward, list(tree.hosts))
     height = {name: at for at, layer in enumerate(layers) for name in layer}
     wrong = {(up, low) for up, low in mutual if height.get(up, 0) < height.get(low, 0)}
     for name, children in tree.children.items():
