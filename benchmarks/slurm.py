@@ -80,7 +80,9 @@ class Sandbox:
         enter = ["nsenter", f"--target={self._pid}", "--net", "--mount", processes]
         return [*enter, "env", f"--chdir={cwd or self.folder}", *words]
 
-    def run(self, *words: str, cwd: Path | None = None) -> subprocess.CompletedProcess:
+    def run(
+        self, *words: str, cwd: Path | None = None, seconds: float = _PATIENCE
+    ) -> subprocess.CompletedProcess:
         """Leading words of the form NAME=VALUE set variables."""
         return subprocess.run(
             self._inside(words, cwd),
@@ -88,7 +90,7 @@ class Sandbox:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=_PATIENCE,
+            timeout=seconds,
         )
 
     def start(self, name: str, *words: str) -> None:

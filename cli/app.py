@@ -21,6 +21,7 @@ from .commands import (
     repair,
     replay,
     report,
+    run,
     search,
     traffic,
     verify,
@@ -45,6 +46,7 @@ def _group(commands: dict[str, Callable[..., None]], **more: Any) -> typer.Typer
 
 app = _group(
     {
+        "run": run.run,
         "plan": plan.plan,
         "report": report.report,
         "verify": verify.verify,
@@ -91,8 +93,8 @@ def _placer(
 ) -> None:
     """Place the ranks of a training job on GPUs, and predict what the network will do to it.
 
-    Every command takes --help and --json. Exit codes: 0 done, 1 out of memory or room, 2 bad
-    input, 3 does not fit, 4 a check found faults, 130 interrupted.
+    Every command takes --help, and all but run take --json. Exit codes: 0 done, 1 out of memory
+    or room, 2 bad input, 3 does not fit, 4 a check found faults, 130 interrupted.
 
     Examples:
       placer plan --model llama-70b --gpus 3072

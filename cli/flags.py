@@ -310,7 +310,8 @@ FABRIC_HELP = (
     "topology, ibnetdiscover output, Kubernetes nodes or HyperNodes, or a CSV."
 )
 FabricName = Annotated[
-    str | None, _cluster(FABRIC_HELP, "FABRIC", "rail-optimized", completion.fabrics)
+    str | None,
+    _cluster(FABRIC_HELP, "FABRIC", "the site file, or rail-optimized", completion.fabrics),
 ]
 
 

@@ -64,7 +64,9 @@ def examples(command: Any) -> str:
 
 
 def usage(command: Any, path: str) -> str:
-    arguments = (each.metavar for each in _shown(command) if each.param_type_name == "argument")
+    arguments = [each.metavar for each in _shown(command) if each.param_type_name == "argument"]
+    if arguments[:1] and arguments[0].startswith("-- "):  # which ends the flags
+        return " ".join([path, "[FLAGS]", *arguments])
     return " ".join([path, *arguments, "[FLAGS]"])
 
 

@@ -72,7 +72,7 @@ def load(
         settings = flags_of(replace(job, gpus=gpus), "model")
         workload = load_workload(job.model, fabric=fabric, **settings)
     else:
-        workload = load_traffic(job.traffic, job.gpus) if job.traffic is not None else _trace(job)
+        workload = recorded_workload(job)
         fabric = fabric_of_size(workload.ranks)
     spares, checked = spares if cluster.available is None else 0, validate(Rules, rules, None)
     return workload, fabric_for(
@@ -138,7 +138,10 @@ def size_of(
     return max(count_gpus(settings, fabric, per_host, written) - spares * per_host, 1), fabric
 
 
-def _trace(job: WorkloadFlags) -> Workload:
+def recorded_workload(job: WorkloadFlags) -> Workload:
+    """Load the workload of --traffic or --trace."""
+    if job.traffic is not None:
+        return load_traffic(job.traffic, job.gpus)
     from placer.tracing.load import load_trace
 
     return load_trace(job.trace or (), progress=report_reading, **flags_of(job, "trace"))

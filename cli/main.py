@@ -32,7 +32,22 @@ def tune_process() -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command and exit. With no `arguments`, also take over the signals and streams."""
+    if arguments is None and sys.argv[1:2] == ["run"]:
+        _run_job(sys.argv[2:])
     sys.exit(_as_program() if arguments is None else _run(arguments))
+
+
+def _run_job(words: list[str]) -> None:
+    """Become the job of `placer run`, before anything can fail or change its environment.
+
+    Return if the words name no job, so that the usual help or error follows.
+    """
+    end = words.index("--") if "--" in words else 0
+    flags, command = (words[:end], words[end + 1 :]) if "--" in words else ([], words)
+    if command and not command[0].startswith("-") and not {"-h", "--help"} & set(flags):
+        from placer.running.starting import run
+
+        sys.exit(run(flags, command))
 
 
 def _as_program() -> int:

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import json
 import subprocess
 import sys
 from collections import Counter
@@ -51,16 +52,23 @@ def test_no_import_leads_round_in_a_circle_even_inside_a_function(modules):
     assert set(graphlib.TopologicalSorter(graph).static_order()) >= graph.keys()
 
 
-def test_ordering_healthy_hosts_loads_no_heavy_library():
+def test_a_launch_loads_no_heavy_library(tmp_path):
+    leaves = (f"SwitchName=leaf{at} Nodes=n[{at}0-{at}7]\n" for at in range(1, 5))
+    (tmp_path / "site.conf").write_text("".join(leaves) + "SwitchName=top Switches=leaf[1-4]\n")
+    hosts = [{"name": f"n{leaf}{at}", "ranks": 8} for at in range(6) for leaf in range(1, 5)]
+    command = ["pretrain_gpt.py", "--tensor-model-parallel-size=8", "--num-layers=32"]
+    request = {"version": 1, "hosts": hosts, "command": command, "folder": "out"}
     code = """
-import sys, placer
-from placer.solve import ONLINE, Rules, SolveOptions, place, prepare
-fabric = placer.load_fabric(gpus=1024)
-problem = prepare(placer.load_workload("llama-70b", 1024, tp=8, pp=4), fabric, Rules(), 0)
-print(place(problem, ONLINE, SolveOptions()).chosen.placement.ranks)
-print(*{"ortools", "pandas", "pyarrow", "numba"} & sys.modules.keys())
+import atexit, sys, placer.cli.main
+heavy = {"ortools", "pandas", "pyarrow", "numba", "networkx"}
+atexit.register(lambda: print(*heavy & sys.modules.keys()))
+placer.cli.main.main("plan --granted - --fabric site.conf".split())
 """
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["1024"]
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], input=json.dumps(request), text=True, cwd=tmp_path
+    )
+    answer, loaded = printed.splitlines()
+    assert ("reordered 24 hosts" in answer, loaded) == (True, "")
 
 
 def test_keywords_fields_and_flags_are_in_step():

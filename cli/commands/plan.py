@@ -59,6 +59,8 @@ def plan(
     report: flags.Report = None,
     force: flags.Force = False,
     json: flags.Json = False,
+    # How the torchrun plug-in and `placer run` ask for an order; see docs/reference/formats.md.
+    granted: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Choose hosts, assign ranks to GPUs and write hostfiles.
 
@@ -70,6 +72,13 @@ def plan(
     # The command that is printed for a real cluster has its flags in this order.
     options = asdict(search) | {"samples": placing.samples, "spares": spares} | asdict(placing)
     given = flags.given(options | {"partition": cluster.partition} | asdict(launch))
+    if granted:
+        from ..granted import answer_launch
+
+        flags.refuse_given({"jobs": jobs}, "A launch is one job")
+        ordered = answer_launch(granted, job, fabric, cluster, given, earlier, background)
+        also_report(ordered, report, force)
+        return
     if jobs:
         of_one_job = asdict(job) | {"from": earlier, "details": details or None}
         flags.refuse_given(of_one_job, f"{jobs} lists the jobs")

@@ -3,11 +3,11 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from placer.calibration import load_calibration
 from placer.errors import InputError, counted, located, quoted, suggest
@@ -17,7 +17,6 @@ from placer.fabric.guesses import find_guesses
 from placer.fabric.importers.host_states import HostState
 from placer.fabric.importers.sources import (
     READER_FLAGS,
-    Reading,
     parse_description,
     read_files,
     read_source,
@@ -44,6 +43,16 @@ from placer.limits import MAX_GPUS, check_gpus
 
 DEFAULT_FABRIC = "rail-optimized"
 DEFAULT_GPUS = 256
+SITE_VARIABLE, SITE_FILE = "PLACER_FABRIC", "/etc/placer/fabric.toml"
+
+
+class FabricSource(NamedTuple):
+    """A cluster as it was read, before any flag has changed it."""
+
+    found: Description | SwitchTree
+    name: str
+    where: PathLike | None  # for messages; None for a preset
+    states: Sequence[PathLike] = ()  # the sources that also say which hosts are free
 
 
 @functools.cache
@@ -66,7 +75,8 @@ def load_fabric(
     Parameters
     ----------
     source
-        A preset's name, a file, or "slurm" to ask Slurm. By default, "rail-optimized".
+        A preset's name, a file, or "slurm" to ask Slurm. By default, the site's file if there
+        is one, or else "rail-optimized".
     gpus
         The number of GPUs that a preset must hold, by default 256.
     **keywords
@@ -83,21 +93,51 @@ def load_fabric(
         If a file or an argument is wrong.
     """
     given = given_keywords(keywords, FabricKeywords)
-    options, available = options_from(FabricOptions, given), given.get("available")
+    options = fabric_options(given)
     size = DEFAULT_GPUS if gpus is None else check_gpus(gpus)
-    source = DEFAULT_FABRIC if source is None else source
-    if options.qps is None:
-        options = options.model_copy(update={"qps": exported_qps()})
-    found: Description | SwitchTree
-    if is_preset := isinstance(source, str) and source.lower() in presets():
+    source = (site_fabric() or DEFAULT_FABRIC) if source is None else source
+    return build_fabric(read_fabric(source, options), size, options, given)
+
+
+def site_fabric() -> str | None:
+    """Return what the administrator has named as this cluster's description, if anything."""
+    if named := os.environ.get(SITE_VARIABLE, "").strip():
+        _check_exists(named, SITE_VARIABLE)
+        return named
+    return SITE_FILE if exists(SITE_FILE) else None
+
+
+def fabric_options(given: Mapping[str, Any]) -> FabricOptions:
+    options = options_from(FabricOptions, given)
+    return options if options.qps else options.model_copy(update={"qps": exported_qps()})
+
+
+def read_fabric(source: PathLike, options: FabricOptions) -> FabricSource:
+    """Read a preset, Slurm's topology or the files that `source` names."""
+    _check_exists(source, "--fabric")
+    if _is_preset(source):
         with located(source):
             refuse_flags(options, READER_FLAGS, "is a preset")
-        found, name = presets()[str(source).lower()], str(source)
-    else:
-        found, states = _read(source, options)
-        name = ",".join(path.name for path in _paths(source))
-        available = states if available is None and states else available
-    with contextlib.nullcontext() if is_preset else located(source):
+        return FabricSource(presets()[str(source).lower()], str(source), None)
+    if _is_slurm(source):
+        found, _ = read_source(live.slurm_topology(), Path("scontrol show topology"), options)
+        # A job can use no hosts but its own.
+        states = [live.SLURM] if os.environ.get("SLURM_JOB_ID") else []
+        return FabricSource(found, str(source), source, states)
+    paths = _paths(source)
+    found, states_of_files = read_files(paths, options)
+    return FabricSource(found, ",".join(path.name for path in paths), source, states_of_files)
+
+
+def build_fabric(
+    source: FabricSource, size: int, options: FabricOptions, given: Mapping[str, Any]
+) -> Fabric:
+    """Wire what was read, and mark the hosts that `given` and the scheduler say are free."""
+    found, name, is_preset = source.found, source.name, source.where is None
+    available = given.get("available")
+    if available is None and source.states:
+        available = source.states
+    with contextlib.nullcontext() if is_preset else located(source.where):
         fabric = _build(found, name, size, options)
     offers = read_offers(fabric, available, given.get("partition"))
     reported, notes = reported_flags(
@@ -150,18 +190,20 @@ def _paths(source: PathLike) -> list[Path]:
     return [Path(source)]
 
 
-def _read(source: PathLike, options: FabricOptions) -> Reading:
-    if isinstance(source, str) and source.lower() == live.SLURM and not Path(source).is_file():
-        found, _ = read_source(live.slurm_topology(), Path("scontrol show topology"), options)
-        # A job can use no hosts but its own.
-        return found, [live.SLURM] if os.environ.get("SLURM_JOB_ID") else []
-    paths = _paths(source)
-    if not any(map(exists, paths)):
+def _is_preset(source: PathLike) -> bool:
+    return isinstance(source, str) and source.lower() in presets()
+
+
+def _is_slurm(source: PathLike) -> bool:
+    return isinstance(source, str) and source.lower() == live.SLURM and not Path(source).is_file()
+
+
+def _check_exists(source: PathLike, setting: str) -> None:
+    if not (_is_preset(source) or _is_slurm(source) or any(map(exists, _paths(source)))):
         raise InputError(
-            f"--fabric {quoted(str(source))} is neither a file nor a preset; "
+            f"{setting} {quoted(str(source))} is neither a file nor a preset; "
             + suggest(str(source), [*presets(), live.SLURM])
         )
-    return read_files(paths, options)
 
 
 def _build_with(

@@ -97,7 +97,7 @@ def make_plan(
     )
     problem = _prepare(workload, without_shared_hosts(fabric, options.launch.image), options)
     solution = place(problem, FULL, options.solve, started)
-    scored = _score(problem, solution, options, time.monotonic() - started)
+    scored = scored_plan(problem, solution, options, time.monotonic() - started)
     assert solution.baselines, "the full effort places them"
     return with_verdict(scored, solution.baselines)
 
@@ -120,7 +120,7 @@ def _prepare(workload: Workload, fabric: Fabric, options: PlanOptions) -> Placem
     return problem
 
 
-def _score(
+def scored_plan(
     problem: PlacementProblem, solution: Solution, options: PlanOptions, seconds: float
 ) -> Plan:
     """Make the plan of the chosen placement, with its spares but without a verdict."""

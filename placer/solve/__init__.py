@@ -27,6 +27,7 @@ from placer.solve.repair.lost_slots import LostSlots
 from placer.solve.repair.repairing import repair_placement
 from placer.solve.repair.spares import check_spares, choose_spares, spare_warnings
 from placer.solve.solution import Ending, Solution
+from placer.solve.whole_hosts import order_whole_hosts
 
 __all__ = [
     "FIRST_FIT",
@@ -58,6 +59,7 @@ __all__ = [
     "is_better_for_all_jobs",
     "is_tie",
     "island_options",
+    "order_whole_hosts",
     "place",
     "prepare",
     "prepare_job",

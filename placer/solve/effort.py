@@ -62,5 +62,7 @@ ONLINE = Effort(
     picks_tidiest=True,
     connections=SampleBudget(40_000, fewest=2, most=32),
 )
+# For a launch that is waiting.
+LAUNCH = Effort(is_good_enough=_is_ideal, connections=SampleBudget(100_000, fewest=2, most=200))
 # For plans.
 FULL = Effort(searches=True)

@@ -26,14 +26,19 @@ from placer.solve.solver import Solver
 
 
 def place(
-    problem: PlacementProblem, effort: Effort, options: SolveOptions, started: float | None = None
+    problem: PlacementProblem,
+    effort: Effort,
+    options: SolveOptions,
+    started: float | None = None,
+    scorer: CandidateScorer | None = None,
 ) -> Solution:
     """Place a job, with the stages that the effort asks for.
 
     The time limit counts from `started`, a reading of `time.monotonic()`; by default from now.
+    A caller that scores more placements afterwards can share its `scorer`.
     """
     pool = problem.pools[0]
-    scorer = sampled_for(effort, pool, options.scorer(problem.workload, problem.rules))
+    scorer = scorer or sampled_for(effort, pool, options.scorer(problem.workload, problem.rules))
     tried = CandidateCache(scorer)
     fits = (tried.examine("fit", placement) for placement in first_tries(pool))
     first = next(fit for fit in fits if fit.is_valid)

@@ -11,9 +11,9 @@ _SHARED = ("Workload", "Trace", "Cluster", "Launch")
 _OPENING = """\
 # Commands
 
-Every command takes `--help`, and `--json`, which prints JSON alone on standard output. Progress
-goes to standard error. Text follows the terminal's width or `COLUMNS`, and is plain in a pipe.
-Only the progress spinner has a colour, and `NO_COLOR` removes it.
+Every command takes `--help`. All but `run` take `--json`, which prints JSON alone on standard
+output. Progress goes to standard error. Text follows the terminal's width or `COLUMNS`, and is
+plain in a pipe. Only the progress spinner has a colour, and `NO_COLOR` removes it.
 
 | Exit code | Meaning |
 |---|---|

@@ -64,11 +64,12 @@ def warm_env(env):
     if os.environ.get("PLACER_TEST_COLD"):
         yield env
         return
-    tools, script = Path(env["HOME"], "warm"), Path(__file__).with_name("warm.py")
+    tools, script = Path(env["HOME"], "warm"), Path(__file__).parents[1] / "warm.py"
     tools.mkdir()
     (tools / "placer").write_text(f'#!/bin/sh\nexec python -IS "{script}" ask "{tools}/s" "$@"\n')
     (tools / "placer").chmod(0o755)
-    command = ["python", "-I", script, "serve", tools / "s"]
+    modules = "placer.cli.main placer.cli.app placer.cli.loading placer.report.pages.writing numba"
+    command = ["python", "-I", script, "serve", tools / "s", *modules.split()]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
         assert server.stdout.readline() == "ready\n"
         yield env | {"PATH": f"{tools}:{env['PATH']}"}

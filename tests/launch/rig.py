@@ -27,7 +27,7 @@ mkdir -p "{folder}/tmp-$host"
 exec env -i PATH="$PATH" HOME="$HOME" SLURM_CONF="$SLURM_CONF" TMPDIR="{folder}/tmp-$host" \\
   GLOO_SOCKET_IFNAME=lo DS_ACCELERATOR=cpu on-host "$host" sh -c "$*"
 """
-_TOPOLOGY = """\
+TOPOLOGY = """\
 SwitchName=odd Nodes=n[1,3,5]
 SwitchName=even Nodes=n[2,4,6]
 SwitchName=spine Switches=odd,even
@@ -73,7 +73,18 @@ def add_hosts(sandbox):
     }
 
 
-def start_slurm(sandbox, hosts=HOSTS, gpus=2, topology=_TOPOLOGY, nodes=_NODES, renames=True):
+def add_warm_torchrun(sandbox, python=sys.executable):
+    """Put `warm-torchrun` on the path: the real program, forked after its imports."""
+    warm, address = Path(__file__).parents[1] / "warm.py", sandbox.folder / "torchrun.socket"
+    script = sandbox.folder / "bin/warm-torchrun"
+    script.write_text(f'#!/bin/sh\nexec "{python}" -IS "{warm}" ask "{address}" "$@"\n')
+    script.chmod(0o755)
+    modules = "torch.distributed.run", "torch.distributed.elastic.rendezvous.dynamic_rendezvous"
+    sandbox.start("torchrun", python, "-I", str(warm), "serve", str(address), *modules)
+    sandbox.wait_for(address.exists, "torchrun")
+
+
+def start_slurm(sandbox, hosts=HOSTS, gpus=2, topology=TOPOLOGY, nodes=_NODES, renames=True):
     """`nodes` are slurm.conf's lines for them. Renaming each host takes `add_hosts` first."""
     folder = sandbox.folder
     for gpu in range(gpus):
@@ -91,6 +102,15 @@ def wait_until_idle(sandbox, hosts=HOSTS):
     sandbox.wait_for(lambda: sandbox.run(*ask).stdout.split() == [idle], hosts[0])
 
 
+def sbatch(slurm, folder, *words):
+    """Submits from `folder`, waits, and returns what the job printed."""
+    run = slurm.run("sbatch", "--parsable", "--output=job.log", *words, cwd=folder)
+    assert run.returncode == 0, run.stderr
+    job = ("squeue", "--noheader", f"--jobs={run.stdout.strip()}")
+    slurm.wait_for(lambda: not slurm.run(*job).stdout, "slurmctld")
+    return (folder / "job.log").read_text()
+
+
 def seen(output):
     """What SHOW printed, in rank order, with the GPU that each local rank selects."""
     rows = re.findall(r"seen (\d+)/(\d+) (\S+) (\d+) (\S+) (\S+) (\d+)", output)
@@ -104,3 +124,9 @@ def expected(slots, port=29500):
     seats = [(host, gpu) for host, gpus in slots for gpu in gpus]
     master = f"{slots[0][0]}:{port}"
     return [(rank, len(seats), *seat, master, "4") for rank, seat in enumerate(seats)]
+
+
+def leaf_changes(hosts):
+    """How often a ring over these hosts goes from an odd one to an even one, or back."""
+    leaves = [int(host[1:]) % 2 for host in hosts]
+    return sum(leaf != leaves[at - 1] for at, leaf in enumerate(leaves))

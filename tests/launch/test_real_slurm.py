@@ -10,7 +10,16 @@ import pytest
 from benchmarks.slurm import Sandbox, is_available
 from placer.planning.verifying import verify
 from tests.launch.plans import SHUFFLED, UNEQUAL
-from tests.launch.rig import MPIS, SHOW, add_hosts, expected, seen, start_slurm, wait_until_idle
+from tests.launch.rig import (
+    MPIS,
+    SHOW,
+    add_hosts,
+    expected,
+    sbatch,
+    seen,
+    start_slurm,
+    wait_until_idle,
+)
 
 WHOLE_HOSTS = ("--partition=train", "--exclusive", "--gres=gpu:2")
 
@@ -30,15 +39,6 @@ def slurm(cluster):
     cluster.run("scontrol", "update", "NodeName=n[1-6]", "State=RESUME")
     wait_until_idle(cluster)
     return cluster
-
-
-def sbatch(slurm, folder, *words):
-    """Submits from `folder`, waits, and returns what the job printed."""
-    run = slurm.run("sbatch", "--parsable", "--output=job.log", *words, cwd=folder)
-    assert run.returncode == 0, run.stderr
-    job = ("squeue", "--noheader", f"--jobs={run.stdout.strip()}")
-    slurm.wait_for(lambda: not slurm.run(*job).stdout, "slurmctld")
-    return (folder / "job.log").read_text()
 
 
 def in_allocation(slurm, folder, *words):

@@ -12,13 +12,8 @@ from placer.fabric.state.hostlist import check_host_name
 from placer.fabric.wiring.hardware import gpu_values
 from placer.files.yaml_documents import field
 from placer.gpus import gpu_in_product
+from placer.rendezvous.labels import DOMAIN_KEYS
 
-# The narrowest first: a clique is the part of an NVLink domain that can really talk.
-DOMAIN_KEYS = (
-    "nvidia.com/gpu.clique",
-    "accelerator.topograph.run/domain",
-    "network.topology.nvidia.com/accelerator",
-)
 _PRODUCT_KEYS = ("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator")
 _INSTANCE_KEY = "node.kubernetes.io/instance-type"
 _AWS_INSTANCES = {

@@ -6,25 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from placer.errors import InputError, quoted, some, suggest
-from placer.fabric.importers.kubernetes.node_hardware import DOMAIN_KEYS, Node, left_out
+from placer.fabric.importers.kubernetes.node_hardware import Node, left_out
 from placer.fabric.wiring.tree import SwitchTree, tree_from_paths
 from placer.files.yaml_documents import field, mappings
-from placer.limits import MAX_TIERS
+from placer.rendezvous.labels import DOMAIN_KEYS, OCI_ISLAND, SWITCH_KEYS
 
 Level = tuple[str, ...]  # label keys, of which any may name the switch
 
 LEVEL_KINDS = ("Topology", "ClusterNetworkTopology")
-_OCI_ISLAND = "oci.oraclecloud.com/rdma.hpc_island_id"
-_DOWNWARD = range(MAX_TIERS - 1, -1, -1)
-# Each provider's keys, widest first.
-_SCHEMES = (
-    [f"fabric.topograph.run/tier-{tier}" for tier in _DOWNWARD],
-    [f"network.topology.nvidia.com/tier-{tier}" for tier in _DOWNWARD],
-    [f"network.topology.nvidia.com/{x}" for x in ("datacenter", "core", "spine", "block", "leaf")],
-    [f"cloud.google.com/gce-topology-{part}" for part in ("block", "subblock")],
-    [f"topology.k8s.aws/network-node-layer-{layer}" for layer in range(1, 5)],
-    [_OCI_ISLAND, *(f"oci.oraclecloud.com/rdma.{x}_block_id" for x in ("network", "local"))],
-)
 _NOT_SWITCHES = {
     "kubernetes.io/hostname",
     "cloud.google.com/gce-topology-host",
@@ -51,7 +40,7 @@ def label_tree(nodes: Sequence[Node], levels: Sequence[Level] | None) -> SwitchT
     paths = {node.name: tuple(node.label(level) or "" for level in tiers) for node in nodes}
     tree = tree_from_paths({host: path or ("flat",) for host, path in paths.items() if all(path)})
     # OCI's islands have no RDMA path between them.
-    tree.is_connected = (_OCI_ISLAND,) not in tiers
+    tree.is_connected = (OCI_ISLAND,) not in tiers
     tree.notes += [
         f"The tiers, widest first, are the labels {', '.join(level[0] for level in tiers)}."
         if tiers
@@ -62,7 +51,7 @@ def label_tree(nodes: Sequence[Node], levels: Sequence[Level] | None) -> SwitchT
 
 
 def _provider_levels(nodes: Sequence[Node]) -> list[Level]:
-    for schemes in (_SCHEMES, [[key] for key in DOMAIN_KEYS]):
+    for schemes in (SWITCH_KEYS, [[key] for key in DOMAIN_KEYS]):
         votes = Counter(
             keys
             for scheme in schemes

@@ -1,0 +1,69 @@
+"""Answers a launch that is waiting for the order of its hosts: `placer plan --granted`."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from placer.errors import InputError, counted
+from placer.fabric.graph import Fabric
+from placer.files.text import read_text
+from placer.parallelize.running_job import RunningJob, workload_of_command
+from placer.planning.cluster_state import Plans, read_plans, with_failures_and_tenants
+from placer.planning.granted.cluster import granted_fabric, only_granted
+from placer.planning.granted.ordering import order_in_words, plan_order
+from placer.planning.granted.request import parse_request, ranks_per_host
+from placer.planning.options import PlanOptions
+from placer.planning.plan import Plan, load_plan
+
+from . import output
+from .flags import ClusterFlags, WorkloadFlags, given
+from .loading import recorded_workload, refuse_other_flags
+
+
+def answer_launch(
+    request_file: str,
+    job: WorkloadFlags,
+    source: str | None,
+    cluster: ClusterFlags,
+    keywords: Mapping[str, Any],
+    earlier: Path | None,
+    background: Plans | None,
+) -> Plan:
+    """Print the order and the verdict as one line of JSON, and only then save the plan."""
+    text = sys.stdin.read() if request_file == "-" else read_text(request_file)
+    request, old = parse_request(text, "The launch's request"), earlier and load_plan(earlier)
+    if old and not source:
+        fabric, hosts = only_granted(old.placement.fabric, request.hosts)
+    else:
+        fabric, hosts = granted_fabric(request.hosts, source, given(asdict(cluster)))
+    fabric = with_failures_and_tenants(fabric, None, read_plans(background))
+
+    per_host = ranks_per_host(request) or keywords.get("ranks_per_host")
+    gpus = per_host * len(hosts) if per_host else job.gpus
+    found = RunningJob(old.workload, ()) if old else _job(job, request.command, gpus, fabric)
+    ranks = found.workload.ranks
+    if ranks != (gpus or ranks) or ranks % len(hosts) or job.gpus not in (None, ranks):
+        launch = counted(len(hosts), "host") + (f" of {per_host} ranks" if per_host else "")
+        raise InputError(f"The job has {job.gpus or ranks:,} ranks, but the launch has {launch}.")
+
+    options = PlanOptions.from_keywords(keywords)
+    plan = plan_order(found.workload, fabric, hosts, request.keeps_first, options)
+    position = {host: at for at, host in enumerate(hosts.tolist())}
+    order = [position[host] for host in plan.placement.host[:: ranks // len(hosts)].tolist()]
+    output.print_json({"order": order, "message": order_in_words(plan, found.assumed)})
+    if request.folder:
+        plan.save(request.folder)
+    return plan
+
+
+def _job(
+    job: WorkloadFlags, command: Sequence[str], gpus: int | None, fabric: Fabric
+) -> RunningJob:
+    """Take the job from a recording or a table if one is given, and else from the launch line."""
+    if job.trace or job.traffic:
+        refuse_other_flags(job)
+        return RunningJob(recorded_workload(replace(job, gpus=gpus)), ())
+    flags = given(asdict(replace(job, gpus=None)))
+    return workload_of_command(command, gpus or int(fabric.free.sum()), fabric, flags)

@@ -1,0 +1,61 @@
+"""Makes the plan of a launch, and the one line that tells the user of it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from placer.arrays import Ints
+from placer.blas import one_blas_thread
+from placer.fabric.graph import Fabric
+from placer.planning.options import PlanOptions
+from placer.planning.plan import Plan
+from placer.planning.planner import scored_plan
+from placer.planning.verdict.causes import cause_of_gain
+from placer.planning.verdict.decision import time_in_words, with_verdict
+from placer.solve import Rules, order_whole_hosts, prepare
+from placer.solve.baselines.rival import LAUNCHER_ORDER
+from placer.units import duration
+from placer.workload.workload import Workload
+
+
+@one_blas_thread()
+def plan_order(
+    workload: Workload, fabric: Fabric, hosts: Ints, keeps_first: bool, options: PlanOptions
+) -> Plan:
+    """Order `hosts`, which are in the launcher's order and each run equally many ranks."""
+    started = time.monotonic()
+    # The job runs whatever the rules say, so they hold only where they can.
+    rules = Rules(
+        ranks_per_host=workload.ranks // len(hosts),
+        allow_cross_rail=True,
+        allow_tp_across_hosts=True,
+    )
+    options = replace(options, rules=rules, spares=0)
+    problem = prepare(workload, fabric, rules, options.solve.seed)
+    solution = order_whole_hosts(problem, hosts, options.solve, keeps_first)
+    assert solution.baselines, "the launcher's order is one"
+    scored = scored_plan(problem, solution, options, time.monotonic() - started)
+    return with_verdict(scored, solution.baselines)
+
+
+def order_in_words(plan: Plan, assumed: Sequence[str]) -> str:
+    """Say what was done to the launcher's order, and what that is predicted to be worth.
+
+    `assumed` names the parts of the job that nothing stated.
+    """
+    verdict = _verdict_in_words(plan)
+    return f"{verdict} Assumed: {', '.join(assumed)}." if assumed else verdict
+
+
+def _verdict_in_words(plan: Plan) -> str:
+    assert plan.verdict, "a new plan has one"
+    rival, ours = plan.baselines[LAUNCHER_ORDER], time_in_words(plan.score)
+    if plan.placement.slots == plan.baseline_placements[LAUNCHER_ORDER].slots:
+        return f"kept the launcher's order; placement will not help this job (a predicted {ours})."
+    done = f"reordered {len(plan.placement.slots):,} hosts"
+    if rival.step_seconds is None and plan.score.step_seconds is not None:
+        return f"{done}, because some traffic had no route: a predicted {ours}."
+    times = f"a predicted {ours} against {duration(rival.seconds)} in the launcher's order"
+    if plan.verdict.use_plan:
+        return f"{done}: {times}, because {cause_of_gain(plan, rival)}."
+    return f"{done}, but placement will not help this job: {times}."

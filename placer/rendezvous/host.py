@@ -1,0 +1,121 @@
+"""One host's part in ordering a job, from round to round. It knows nothing of torch."""
+
+import contextlib
+import socket
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+
+from .attempts import new_attempt, record
+from .exchange import Member, OrderingRound, Readiness, Store
+from .facts import HostFacts, own_facts
+from .orders import EarlierRank, grouped, keeping_ranks
+from .planner import (
+    DEFAULT_SECONDS,
+    HostOrder,
+    OrderRequest,
+    PlanFlags,
+    Planner,
+    PlannerError,
+    find_program,
+    unchanged,
+)
+
+# Set by `placer run` behind srun: this host's node rank in the plan, and the line to print.
+NODE_RANK, VERDICT = "PLACER_NODE_RANK", "PLACER_VERDICT"
+
+
+class Host:
+    def __init__(
+        self, environment: Mapping[str, str], command: Sequence[str], ranks: int, keeps_first: bool
+    ) -> None:
+        self._environment, self._command = dict(environment), list(command)
+        self._keeps_first = keeps_first
+        self._facts = HostFacts(socket.gethostname(), ranks)
+        self._can_plan = False
+        self._earlier: dict[int, EarlierRank] = {}  # by the number of hosts
+        self._waiting: Planner | None = None  # for a request
+        self._writing: Planner | None = None  # the plan's files
+        # nvidia-smi can take seconds, which the launcher's own rendezvous hides.
+        self._looking = threading.Thread(target=self._look_around, args=(ranks,), daemon=True)
+        self._looking.start()
+
+    def _look_around(self, ranks: int) -> None:
+        with contextlib.suppress(Exception):  # the host is then one of unknown position
+            self._can_plan = bool(find_program(self._environment))
+            self._facts = own_facts(self._environment, ranks)
+
+    def start_planner(self) -> None:
+        """Let the planner do its imports while the hosts gather. One host should call this."""
+        if NODE_RANK not in self._environment:
+            with contextlib.suppress(Exception):  # the round tries again, and reports it
+                self._waiting = self._new_planner()
+
+    def _new_planner(self) -> Planner | None:
+        flags = PlanFlags.from_environment(self._environment).others
+        program = find_program(self._environment)
+        return Planner(program, flags, self._environment) if program else None
+
+    def take_rank(self, store: Store, rank: int, size: int) -> tuple[int, bool]:
+        """Return this host's new node rank, and whether rank 0 has moved to another host."""
+        seconds = DEFAULT_SECONDS
+        with contextlib.suppress(PlannerError):  # the leader reports it
+            seconds = PlanFlags.from_environment(self._environment).seconds
+        deadline = time.monotonic() + seconds
+        self._looking.join(seconds / 2)
+        given = self._environment.get(NODE_RANK, "")
+        own = Member(
+            self._facts, self._earlier.get(size), int(given) if given.isdecimal() else None
+        )
+        readiness: Readiness = "able" if self._can_plan else "unable"
+        if self._waiting:
+            readiness = "started"
+        decision = OrderingRound(store, rank, size, deadline).take_part(
+            own, readiness, self._decide
+        )
+        if self._waiting:
+            self._waiting.end()
+            self._waiting = None
+        new_rank = decision.order.hosts.index(rank)
+        self._earlier[size] = EarlierRank(decision.round_id, new_rank)
+        if new_rank == 0 and decision.order.message:
+            with contextlib.suppress(OSError, ValueError):
+                print(f"placer: {decision.order.message}", file=sys.stderr, flush=True)
+        return new_rank, decision.order.hosts[0] != 0
+
+    def finish(self) -> None:
+        """Wait for the plan's files, which a very short job could otherwise outrun."""
+        if self._writing:
+            self._writing.end(DEFAULT_SECONDS)
+
+    def _decide(self, members: Sequence[Member], seconds: float) -> HostOrder:
+        hosts = [member.facts for member in members]
+        given = [member.given_rank for member in members if member.given_rank is not None]
+        kept = keeping_ranks(hosts, [member.earlier for member in members])
+        if len(given) == len(hosts) and not kept:
+            return self._as_given(given)
+        flags = PlanFlags.from_environment(self._environment)
+        # Behind srun, `placer run` has the folder, and this one would be in a container.
+        folder = None if given or len(hosts) == 1 else new_attempt(flags.out, self._environment)
+        try:
+            order = kept or self._planned(hosts, str(folder or ""), seconds)
+        except PlannerError as error:
+            order = unchanged(len(hosts), str(error))
+        record(folder, hosts, order)
+        return order
+
+    def _as_given(self, ranks: Sequence[int]) -> HostOrder:
+        order = sorted(range(len(ranks)), key=ranks.__getitem__)
+        if self._keeps_first and order[0] != 0:
+            return unchanged(len(ranks), "the plan would move rank 0 away from --master-addr")
+        return HostOrder(order, self._environment.get(VERDICT, ""))
+
+    def _planned(self, hosts: Sequence[HostFacts], folder: str, seconds: float) -> HostOrder:
+        if len(hosts) == 1:
+            return unchanged(1, "the job has one host")
+        self._writing, self._waiting = self._waiting or self._new_planner(), None
+        if not self._writing:
+            return grouped(hosts, self._keeps_first)
+        request = OrderRequest(hosts, self._command, self._keeps_first, folder)
+        return self._writing.ask(request, seconds)
