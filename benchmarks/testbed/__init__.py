@@ -1,0 +1,1 @@
+"""Measures the torchrun plug-in on real packets: `python -m benchmarks.testbed`."""
