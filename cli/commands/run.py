@@ -36,6 +36,7 @@ def run(
 
     Examples:
       # In a Slurm allocation
-      placer run -- srun python train.py
+      placer run -- srun --ntasks=32 python pretrain_gpt.py \\
+        --tensor-model-parallel-size=2
     """
     raise InputError("Give the launch line after `--`, as in `placer run -- srun python train.py`.")

@@ -37,7 +37,8 @@ def test_help_fits_80_columns_and_has_an_example_and_json(placer_cli, path):
     assert run.code == 0
     assert max(map(len, run.out.splitlines())) <= 80
     assert path in run.out.partition("\nExamples:\n")[2].partition("\n\n")[0]
-    assert "\n  --json " in run.out
+    # The standard output of `placer run` is the job's.
+    assert ("\n  --json " in run.out) == (path != "placer run")
 
 
 def test_a_flag_takes_the_same_kind_of_value_everywhere():
