@@ -84,8 +84,6 @@ class Solver:
         for pool in [quiet for whole in promising for quiet in least_strained_pools(whole)]:
             promising.append(pool)
             searches[pool] = self._start_search(pool)
-        for pool in promising:
-            self._follow(pool, searches[pool], searches[pool].host_choice())
         by_time = {
             pool: TimeSearch(pool, searches[pool], self._examine, self.control, self._threads)
             for pool in promising

@@ -22,41 +22,56 @@ _MOST_SPECTRAL_VERTICES = 1536
 
 
 @dataclass(frozen=True, eq=False)
-class Bound:
-    value: float
-    # The search uses these as estimates of what a group costs inside.
-    inner: InnerCosts
-
-
-@dataclass(frozen=True, eq=False)
-class _SizeCosts:
+class SizeCosts:
     """A level costs at least `constant` plus the sum over its groups of by_size[units held]."""
 
     by_size: Floats
     constant: float = 0
+    # On a grid, the tiles and the row prices that these costs come from.
+    priced: tuple[Tiles, Floats] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    value: float
+    # The search uses these as estimates of what a group costs inside.
+    inner: InnerCosts
+    levels: tuple[SizeCosts, ...] = ()
 
 
 def lower_bound(
-    problem: PartitionProblem, grid: Grid, control: SearchControl, reroutes: bool = False
+    problem: PartitionProblem,
+    grid: Grid,
+    control: SearchControl,
+    reroutes: bool = False,
+    enough: float = np.inf,
 ) -> Bound:
-    """Bound the cost of any assignment. `reroutes` allows for rings that NCCL reorders."""
+    """Bound the cost of any assignment. `reroutes` allows for rings that NCCL reorders.
+
+    The rows are priced, which loads OR-Tools, only if the bound is still below `enough`.
+    """
     capacity = _capacity(problem)
-    levels = [
-        _level_costs(problem, grid, weights, np.minimum(totals, problem.size), control, reroutes)
-        for weights, totals in zip(problem.weights, problem.bins.totals(capacity), strict=True)
-    ]
-    mixes = {
-        tuple(options[-1 if level < priced else 0] for level, options in enumerate(levels)): None
-        for priced in range(len(levels) + 1)
-    }
-    found = []
-    for mix in mixes:
-        costs = [level.by_size for level in mix]
+    totals = [np.minimum(total, problem.size) for total in problem.bins.totals(capacity)]
+
+    def shared_out(levels: list[SizeCosts]) -> Bound:
+        costs = [level.by_size for level in levels]
         total, inner = share_out(problem.bins, capacity, problem.size, costs, control)
-        found.append(Bound(total + sum(level.constant for level in mix), inner))
-    best = max(found, key=lambda bound: bound.value)
+        return Bound(total + sum(level.constant for level in levels), inner, tuple(levels))
+
+    levels = [
+        _level_costs(problem, grid, weights, capacities, control, reroutes)
+        for weights, capacities in zip(problem.weights, totals, strict=True)
+    ]
+    best = shared_out(levels)
+    for level, plain in enumerate(levels):
+        if best.value >= enough or not plain.priced:
+            continue
+        tiles = plain.priced[0]
+        if (prices := best_prices(tiles, totals[level], control)) is not None:
+            levels[level] = _priced(tiles, prices, control)
+            best = max(best, shared_out(levels), key=lambda bound: bound.value)
     spectral = _spectral(problem, capacity) if grid.rows == 1 and not reroutes else 0
-    return Bound(max(best.value, spectral, 0), best.inner)
+    return Bound(max(best.value, spectral, 0), best.inner, best.levels)
 
 
 def _capacity(problem: PartitionProblem) -> Ints:
@@ -74,28 +89,29 @@ def _level_costs(
     capacities: Ints,
     control: SearchControl,
     reroutes: bool,
-) -> list[_SizeCosts]:
-    """Return the plain costs of one level, then the priced ones if there are any."""
+) -> SizeCosts:
+    """Return the costs of one level, with no prices."""
     largest = int(capacities.max())
     if not weights.any():
-        return [_SizeCosts(np.zeros(largest + 1))]
+        return SizeCosts(np.zeros(largest + 1))
     # Each kind is bounded apart, so that a ring and an all-to-all on one edge both count.
     parts = problem.kind_bytes * (weights / problem.kind_bytes.sum(axis=0))
     if grid.rows > 1:
         tiles = _tiles(problem, grid, parts, largest, reroutes)
         if tiles.is_affordable:
-            found = [_SizeCosts(tiles.cheapest(np.zeros(grid.rows), control)[0])]
-            if (prices := best_prices(tiles, capacities, control)) is not None:
-                earned = float(prices.sum()) * grid.columns
-                found.append(_SizeCosts(tiles.cheapest(prices, control)[0], earned))
-            return found
+            return _priced(tiles, np.zeros(grid.rows), control)
         _log.debug("The grid of %d rows is too large for tiles; using a weaker bound", grid.rows)
     whole = _boundary(problem.size, problem.a, problem.b, parts, reroutes)
     if not reroutes:
         graph = problem.size, problem.a, problem.b
         together = least_cuts(*graph, [(weights, False)])
         whole = np.max([whole, together, _by_degrees(*graph, weights)], axis=0)
-    return [_SizeCosts(whole[: largest + 1] / 2)]
+    return SizeCosts(whole[: largest + 1] / 2)
+
+
+def _priced(tiles: Tiles, prices: Floats, control: SearchControl) -> SizeCosts:
+    earned = float(prices.sum()) * tiles.columns
+    return SizeCosts(tiles.cheapest(prices, control)[0], earned, (tiles, prices))
 
 
 def _boundary(size: int, a: Ints, b: Ints, parts: Floats, reroutes: bool) -> Floats:

@@ -38,10 +38,41 @@ def share_out(
             if key not in combined:
                 combined[key] = _combine(curves, units, spare, control)
         inner.append([combined[key] for key in keys])
-    if int(capacity.sum()) * min(units, spare) > _MOST_ROOT_WORK:
+    if not is_affordable(int(capacity.sum()), units):
         _log.debug("Too many ways to share out %d units; using the weaker, convex bound", units)
         return _convex_total(parts[0], units), inner
     return float(_combine(parts[0], units, spare, control)[units]), inner
+
+
+def outside_costs(
+    kinds: Sequence[tuple[Floats, int]], parent: Floats, control: SearchControl
+) -> list[Floats]:
+    """Return, for one group of each kind, the least cost of all else by the units that it holds.
+
+    A kind is a cost by size and a number of groups. `parent` costs the units that all hold.
+    """
+    # The places that the parent leaves empty are one more group, so that the total is fixed.
+    units, empty = len(parent) - 1, parent[::-1]
+    empty = empty[: np.flatnonzero(np.isfinite(empty))[-1] + 1]
+    spare = sum((len(curve) - 1) * count for curve, count in kinds) + len(empty) - 1 - units
+    after = [empty]
+    for curve, count in reversed(kinds[1:]):
+        after.append(_combine([after[-1], *[curve] * count], units, spare, control))
+    found, before = [], np.zeros(1)
+    for (curve, count), rest in zip(kinds, reversed(after), strict=True):
+        before = _combine([before, *[curve] * (count - 1)], units, spare, control)
+        # by_held[n] is what the later kinds cost when this one and the earlier ones hold n.
+        by_held = np.full(units + len(curve), np.inf)
+        by_held[units + 1 - len(rest) : units + 1] = rest[::-1]
+        sums = (before + by_held[size : size + len(before)] for size in range(len(curve)))
+        found.append(np.array([total.min() for total in sums]))
+        before = _combine([before, curve], units, spare, control)
+    return found
+
+
+def is_affordable(capacity: int, units: int) -> bool:
+    """Say whether every way to share the units among this many places can be tried."""
+    return capacity * min(units, capacity - units) <= _MOST_ROOT_WORK
 
 
 def _combine(curves: list[Floats], units: int, spare: int, control: SearchControl) -> Floats:

@@ -13,8 +13,6 @@ from placer.solve.exact import cp_sat
 from placer.solve.problem.grid import Neighbours
 from placer.solve.problem.partition import PartitionProblem
 
-_MOST_WHOLE_UNITS = 32
-_MOST_WHOLE_CHOICES = 320
 _OBJECTIVE_RANGE = 2**44
 
 
@@ -28,25 +26,11 @@ class MoveLimit(NamedTuple):
     ranks: int
 
 
-def useful_bins(problem: PartitionProblem, start: Ints) -> Ints:
-    """Return the bins that some optimum needs: of like ones, no more than there are units."""
-    bins = problem.bins
-    order = np.lexsort((bins.worth_keeping[0][bins.group[0]], -bins.capacity))
-    return np.union1d(order[occurrence(bins.families[order]) < problem.size], start)
-
-
-def is_small(problem: PartitionProblem, start: Ints) -> bool:
-    return (
-        problem.size <= _MOST_WHOLE_UNITS
-        and problem.size * len(useful_bins(problem, start)) <= _MOST_WHOLE_CHOICES
-    )
-
-
 def solve_whole(
     problem: PartitionProblem, start: Ints, work: float, control: SearchControl
 ) -> WindowAnswer:
     """Find the cheapest assignment, and among those the one that leaves most groups whole."""
-    window = _Window(problem, start, np.arange(problem.size), useful_bins(problem, start))
+    window = _Window(problem, start, np.arange(problem.size), problem.useful_bins(start))
     answer = window.most_saved(work, control)
     if problem.bins.fragmentation_cost(answer.assignment):
         tidier = window.least_fragmenting(answer.assignment, work / 4, control)
@@ -69,19 +53,6 @@ def solve_window(
     if limit:
         window.limit_moves(limit)
     return window.most_saved(work, control).assignment
-
-
-def pick_window(
-    problem: PartitionProblem,
-    graph: Neighbours,
-    assignment: Ints,
-    size: int,
-    random: np.random.Generator,
-) -> Ints:
-    """Pick the units nearest a random cut edge, heavier edges being likelier."""
-    cut = problem.strength * (assignment[problem.a] != assignment[problem.b])
-    edge = random.choice(len(cut), p=cut / cut.sum())
-    return nearest(graph, [int(problem.a[edge]), int(problem.b[edge])], size)
 
 
 def nearest(graph: Neighbours, found: list[int], size: int) -> Ints:

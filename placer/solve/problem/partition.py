@@ -9,7 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, members_of, relabel, sum_by
+from placer.arrays import Floats, Ints, members_of, occurrence, relabel, sum_by
+
+_MOST_SMALL_UNITS = 32
+_MOST_SMALL_CHOICES = 320
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +91,19 @@ class PartitionProblem:
         return sum(
             float(weights[labels[ends[0]] != labels[ends[1]]].sum())
             for labels, weights in zip(self.bins.group, self.weights, strict=True)
+        )
+
+    def useful_bins(self, start: Ints) -> Ints:
+        """Return the bins that some optimum needs: of like ones, no more than there are units."""
+        bins = self.bins
+        order = np.lexsort((bins.worth_keeping[0][bins.group[0]], -bins.capacity))
+        return np.union1d(order[occurrence(bins.families[order]) < self.size], start)
+
+    def is_small(self, start: Ints) -> bool:
+        """Say whether an exact model can afford a variable for each unit in each useful bin."""
+        return (
+            self.size <= _MOST_SMALL_UNITS
+            and self.size * len(self.useful_bins(start)) <= _MOST_SMALL_CHOICES
         )
 
     def in_blocks(self, block: Ints) -> "PartitionProblem | None":

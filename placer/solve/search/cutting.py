@@ -1,5 +1,6 @@
 """Cuts a curve into runs and gives each run a group that can hold it."""
 
+import functools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,14 +21,14 @@ class Classes:
     capacity: Ints
     inner: list[Floats] | None  # what each costs inside, by size; None at the lowest level
 
-    @property
+    @functools.cached_property
     def count(self) -> Ints:
         return np.array([len(groups) for groups in self.groups])
 
     def best_fit(self, size: int) -> Runs:
         """Fill the largest groups, and end with the smallest that holds the rest."""
         runs: Runs = []
-        left = self.count
+        left = self.count.copy()
         while size:
             fitting = np.flatnonzero((self.capacity >= size) & (left > 0))
             chosen = int(fitting[0] if len(fitting) else np.flatnonzero(left)[-1])
@@ -66,12 +67,9 @@ class Cutter:
     def size(self) -> int:
         return len(self.cost)
 
-    @property
+    @functools.cached_property
     def spare(self) -> int:
         return int(self.longest @ self.classes.count) - self.size
-
-    def filled(self) -> Runs:
-        return Classes(self.classes.groups, self.longest, None).best_fit(self.size)
 
     def runs(self) -> Runs:
         """Return the best cut, with lengths in units."""

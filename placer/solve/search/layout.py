@@ -20,10 +20,7 @@ class CutEffort(NamedTuple):
     """How hard to try in each region. By default groups are simply filled, largest first."""
 
     curves: int
-    chooses_hosts: bool = False
     rounds: int = 0
-    cp_sat_arcs: int = 0
-    cp_sat_work: float = 0
 
 
 @dataclass(eq=False)
@@ -62,11 +59,15 @@ class Builder:
         found = {split.tobytes(): split for row in zip(*ranked, strict=False) for split in row}
         return list(found.values())[:most]
 
-    def complete(self, top_split: Ints) -> Ints:
-        """Cut the groups of a top split all the way down."""
+    def can_hold(self, tiles: dict[int, Ints], depth: int) -> bool:
+        """Say whether the groups `depth` levels below the root have full-size bins for these."""
+        return all(tile.sum() <= self.capacity[-depth][group] for group, tile in tiles.items())
+
+    def complete(self, split: Ints, depth: int = 1) -> Ints:
+        """Cut a split among the groups `depth` levels below the root all the way down."""
         problem, bins = self.problem, self.problem.bins
         lowest = np.full(problem.size, -1)
-        self._descend(self.whole(), top_split, bins.levels - 1, lowest)
+        self._descend(self.whole(), split, bins.levels - depth, lowest)
         full = np.flatnonzero(problem.full_capacity)
         bin_of_group = np.full(len(self.capacity[0]) + 1, -1)
         bin_of_group[bins.group[0, full]] = full
@@ -116,8 +117,6 @@ class Builder:
         random = np.random.default_rng([self.seed, level, size])
         orders = curves(self.grid, region, weight, size / len(filled), self.effort.curves, random)
         cuts = [(order, filled) for order in orders]
-        if self.effort.chooses_hosts:
-            cuts = self._cuts_with_host_choice(region, weight, classes, orders) + cuts
         if self.effort.rounds:
             cuts = self._optimised_cuts(region, weight, classes, orders, most) + cuts[:4]
         found = []
@@ -127,23 +126,10 @@ class Builder:
             found.append((cut + classes.inner_cost(runs), label))
         return [label for _, label in sorted(found, key=lambda pair: pair[0])]
 
-    def _cuts_with_host_choice(
-        self, region: Region, weight: Floats, classes: Classes, orders: list[Ints]
-    ) -> list[tuple[Ints, Runs]]:
-        cuts = []
-        for order in orders:
-            if cutter := cutter_for(order, region.a, region.b, weight, classes, self.grid.rows):
-                from placer.solve.exact.host_choice import choose_hosts
-
-                choose_hosts(cutter, self.control)
-                if cutter.best_runs:
-                    cuts.append((order, cutter.runs()))
-        return cuts
-
     def _optimised_cuts(
         self, region: Region, weight: Floats, classes: Classes, orders: list[Ints], most: int
     ) -> list[tuple[Ints, Runs]]:
-        """Try every curve briefly, the best ones at length, and give those to CP-SAT."""
+        """Try every curve briefly, and the best ones at length."""
         effort, prices = self.effort, np.zeros(len(classes.groups))
         cutters: list[Cutter] = []
         for order in orders:
@@ -160,8 +146,4 @@ class Builder:
         for cutter in cutters:
             cutter.improve(5 * effort.rounds, sorted(c.best for c in cutters)[:most][-1])
         cutters.sort(key=lambda cutter: cutter.best + cutter.bound)
-        if cutters and effort.cp_sat_arcs:
-            from placer.solve.exact.arc_flow import choose_runs
-
-            choose_runs(cutters[0], effort.cp_sat_arcs, effort.cp_sat_work, self.control)
         return [(cutter.order, cutter.runs()) for cutter in cutters]

@@ -9,12 +9,14 @@ import numpy as np
 
 from placer.arrays import Ints
 from placer.solve.bounds.bound import Bound, lower_bound
+from placer.solve.bounds.tile_menus import Menus, tile_menus
 from placer.solve.control import SearchControl
-from placer.solve.problem.grid import Grid, find_grid, neighbours
+from placer.solve.problem.grid import Grid, find_grid
 from placer.solve.problem.partition import PartitionProblem
 from placer.solve.search.anneal import anneal
 from placer.solve.search.layout import Builder, CutEffort
 from placer.solve.search.overflow import loosened, squeezed
+from placer.solve.search.stacking import stack
 from placer.solve.search.tidy import tidy
 
 _Task = TypeVar("_Task")
@@ -23,15 +25,12 @@ _Task = TypeVar("_Task")
 TOLERANCE = 1e-11
 
 _FILL = CutEffort(curves=8)
-_CHOOSE = CutEffort(curves=4, chooses_hosts=True)
 _CUT = CutEffort(curves=24, rounds=6)
 _QUICK_CUT = CutEffort(curves=10, rounds=4)
-_CP_SAT_CUT = _CUT._replace(cp_sat_arcs=1000, cp_sat_work=0.1)
-# On larger problems CP-SAT's cut takes seconds and rarely gains, so it waits for a second round.
-_MOST_UNITS_AT_FIRST = 4096
 _GENERAL_CURVES = 10
-_WINDOW_UNITS = 20
-_WINDOW_WORK = 0.03
+# The tiles that CP-SAT chooses among in a first round, and its work on each model.
+_MOST_TILES = 1500
+_TILING_WORK = 0.1
 
 
 class Search:
@@ -48,6 +47,7 @@ class Search:
         self.grid = grid or find_grid(problem)
         self.bound = Bound(0, [])
         self.proved_bound = 0.0  # the bound, or a proved optimum
+        self._cutting: dict[int, Builder] = {}
         self._found: dict[bytes, tuple[float, float, Ints]] = {}
 
     @property
@@ -94,33 +94,28 @@ class Search:
 
     def _find_bound(self) -> None:
         if not self.bound.inner:
-            self.bound = lower_bound(self.problem, self.grid, self.control)
+            known = self.problem.cost(self.best) if self._found else np.inf
+            enough = known / (1 + TOLERANCE)
+            self.bound = lower_bound(self.problem, self.grid, self.control, enough=enough)
             self.proved_bound = self.bound.value
 
     def fill_and_bound(self) -> Iterator[str]:
         """Find a first layout, the bound, and for small problems the optimum."""
-        from placer.solve.exact.windows import is_small, solve_whole
-
         self.fill()
         yield "fill"
         self._find_bound()
         yield "bound"
         is_tiny = self.problem.size <= 12
         could_be_tidier = is_tiny and self.problem.bins.fragmentation_cost(self.best)
-        if is_small(self.problem, self.best) and (could_be_tidier or not self.is_solved):
+        if (could_be_tidier or not self.is_solved) and self.problem.is_small(self.best):
+            from placer.solve.exact.windows import solve_whole
+
             work = 4 if is_tiny else 0.5
             answer = solve_whole(self.problem, self.best, work, self.control)
             self._keep(answer.assignment)
             if answer.is_optimal:
                 self.proved_bound = self.problem.cost(answer.assignment)
             yield "cp-sat whole"
-
-    def host_choice(self) -> Iterator[str]:
-        """Let CP-SAT choose the groups of hosts. This is the last stage without Numba."""
-        if not self.is_solved:
-            builder = self._builder(_CHOOSE, 0)
-            self._run(builder.complete, builder.top_splits(min(self._split_count() // 3, 2) + 1))
-            yield "cp-sat hosts"
 
     def quick(self, round_number: int, splits: int = 2) -> None:
         """Search briefly, for problems that only add variety."""
@@ -135,7 +130,7 @@ class Search:
         The slowest stages are left out while the gap is below `close`.
         """
         slowest = self._in_blocks, self._anneal
-        for stage in (self._cut, *slowest, self._windows):
+        for stage in (self._cut, self._tiles, *slowest):
             if not (self.is_solved or (self.is_within(close) and stage in slowest)):
                 yield from stage(number)
         self._found = {best.tobytes(): self._found[best.tobytes()] for best in self._cheapest(8)}
@@ -147,17 +142,54 @@ class Search:
         most = 8 if self.grid.rows > 1 else 5
         return int(np.clip(12 * most // (1 + regions + self.problem.size // 600), 2, most))
 
+    def _round_builder(self, round_number: int) -> Builder:
+        """Return the builder that a round's stages share, so that no region is cut twice."""
+        if round_number not in self._cutting:
+            self._cutting = {round_number: self._builder(_CUT, round_number)}
+        return self._cutting[round_number]
+
     def _cut(self, round_number: int) -> Iterator[str]:
-        builder = self._builder(_CUT, round_number)
-        splits = builder.top_splits(self._split_count())
-        costs = self._run(builder.complete, splits)
+        builder = self._round_builder(round_number)
+        self._run(builder.complete, builder.top_splits(self._split_count()))
         yield "cut"
-        if not self.is_solved and (round_number or self.problem.size <= _MOST_UNITS_AT_FIRST):
-            exact = self._builder(_CP_SAT_CUT, round_number)
-            best = splits[int(np.argmin(costs))]
-            own = [split for split in exact.top_splits(1) if (split != best).any()]
-            self._run(exact.complete, [best, *own])
-            yield "cp-sat cut"
+
+    def _tiles(self, round_number: int) -> Iterator[str]:
+        """Let CP-SAT tile the grid with the top groups, and then with their children too."""
+        effort = min(1 + round_number, 8)
+        if not (menus := self._menus(1, _MOST_TILES * effort)):
+            return
+        builder = self._round_builder(round_number)
+        tries = self._split_count() // 2 if self.problem.bins.levels > 1 else 1
+        for attempt in range(tries):
+            bound, layout = self._tile(menus, builder, _TILING_WORK * effort)
+            if not attempt:  # later ones have estimates among their costs
+                self.proved_bound = max(self.proved_bound, bound)
+            if layout is None or self.is_solved:
+                break
+            menus = menus.knowing(self.problem, self.grid, self.bound, layout)
+        if not self.is_solved and self.problem.bins.levels > 1:
+            menus = self._menus(2, _MOST_TILES * effort)
+            # From menus that had to be cut short, two levels seldom make a tiling.
+            if menus and menus.limit >= self.problem.cost(self.best) * (1 - TOLERANCE):
+                bound, _ = self._tile(menus, builder, 3 * _TILING_WORK * effort)
+                self.proved_bound = max(self.proved_bound, bound)
+        yield "cp-sat tiles"
+
+    def _menus(self, depth: int, most: int) -> Menus | None:
+        beat = self.problem.cost(self.best)
+        return tile_menus(self.problem, self.bound, depth, beat, most, self.control)
+
+    def _tile(self, menus: Menus, builder: Builder, work: float) -> tuple[float, Ints | None]:
+        """Keep the layout of CP-SAT's tiling, if it finds one. Return its bound and the layout."""
+        from placer.solve.exact.tiling import cheapest_tiling
+
+        bound, tiling = cheapest_tiling(menus, self.problem.cost(self.best), work, self.control)
+        # The bound lets small units use hosts that the builder leaves for the end.
+        if not tiling or not builder.can_hold(tiling[-1], len(tiling)):
+            return bound, None
+        layout = builder.complete(stack(self.grid, self.problem.bins, tiling), len(tiling))
+        self._keep(layout)
+        return bound, layout
 
     def _in_blocks(self, round_number: int) -> Iterator[str]:
         """Place tightly knit blocks, such as EP groups, whole: single moves cannot carry them."""
@@ -193,19 +225,3 @@ class Search:
         steps *= 2
         self._run(run, [(9 + n, self.best, heat, 0) for n, heat in enumerate(heats[:2])])
         yield "anneal"
-
-    def _windows(self, round_number: int) -> Iterator[str]:
-        from placer.solve.exact.windows import pick_window, solve_window
-
-        problem, random = self.problem, np.random.default_rng(self._seed(round_number))
-        graph = neighbours(problem.size, problem.a, problem.b, problem.strength)
-        for _ in range(2):
-            if self.is_solved:
-                break
-            start = self.best
-            windows = [pick_window(problem, graph, start, _WINDOW_UNITS, random) for _ in range(2)]
-            self._run(
-                lambda task: solve_window(problem, *task, _WINDOW_WORK, self.control),
-                [(start, units) for units in windows],
-            )
-        yield "cp-sat windows"
