@@ -16,7 +16,7 @@ from benchmarks.measuring import measure
 from benchmarks.step_times import PUBLISHED_RUNS
 from placer.fabric.load import load_fabric
 from placer.parallelize.layouts import layout_in_words
-from placer.solve import QUICK, Rules, SolveOptions, place, prepare
+from placer.solve import TRIAL, Rules, SolveOptions, place, prepare
 from placer.studies.runs import PublishedRun, load_runs
 from placer.studies.searching import search
 from placer.workload.workload import Workload
@@ -36,7 +36,7 @@ def compared(run: PublishedRun) -> str:
     gpus, nic_gbps = job.parallelism.world, run.fabric.description.host.nic_gbps
     fabric = load_fabric(gpus=gpus, gpu=gpu.name, gpu_memory=gpu.memory_gb, nic_gbps=nic_gbps)
     published = place(
-        prepare(Workload(run.run_id, job), fabric, Rules(), 0), QUICK, SolveOptions()
+        prepare(Workload(run.run_id, job), fabric, Rules(), 0), TRIAL, SolveOptions()
     ).chosen.score.seconds
     held = {name: getattr(job, name) for name in _HELD}
     best = search(job.model, gpus, fabric, top=1, **held).configurations[0]

@@ -98,6 +98,15 @@ class SearchFlags:
     objective: Annotated[
         str | None, option("What to minimise.", "time|bytes", "time", words("time", "bytes"))
     ] = None
+    effort: Annotated[
+        str | None,
+        option(
+            "quick makes the first layouts and one cut; full also bounds and improves them.",
+            "quick|full",
+            "full",
+            words("quick", "full"),
+        ),
+    ] = None
     time_limit: Annotated[
         float | None, option("Search for this long.", "SECONDS", "a fixed effort")
     ] = None

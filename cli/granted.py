@@ -21,6 +21,9 @@ from . import output
 from .flags import ClusterFlags, WorkloadFlags, given
 from .loading import recorded_workload, refuse_other_flags
 
+# Of the time that a launch will wait. Imports come before the search, and scores after it.
+_SEARCH_SHARE = 0.4
+
 
 def answer_launch(
     request_file: str,
@@ -48,7 +51,8 @@ def answer_launch(
         launch = counted(len(hosts), "host") + (f" of {per_host} ranks" if per_host else "")
         raise InputError(f"The job has {job.gpus or ranks:,} ranks, but the launch has {launch}.")
 
-    options = PlanOptions.from_keywords(keywords)
+    searching = {"effort": "quick", "time_limit": max(request.seconds * _SEARCH_SHARE, 1e-3)}
+    options = PlanOptions.from_keywords({**searching, **keywords})
     plan = plan_order(found.workload, fabric, hosts, request.keeps_first, options)
     position = {host: at for at, host in enumerate(hosts.tolist())}
     order = [position[host] for host in plan.placement.host[:: ranks // len(hosts)].tolist()]

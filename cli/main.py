@@ -9,6 +9,7 @@ import gc
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator
 
 from . import exits
@@ -87,10 +88,11 @@ def _as_program() -> int:
 def _run(arguments: list[str] | None) -> int:
     from placer.errors import DoesNotFitError, PlacerError
 
+    started = time.monotonic()
     try:
         from .app import app
 
-        app(arguments, prog_name="placer")
+        app(arguments, prog_name="placer", obj=started)
     except SystemExit as stop:
         return int(stop.code or 0)
     except Exception as error:

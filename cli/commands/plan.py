@@ -34,6 +34,7 @@ _OF_ANY_CLUSTER = (
 @flags.with_flag_groups
 def plan(
     *,
+    context: typer.Context,
     job: flags.WorkloadFlags,
     cluster: flags.ClusterFlags,
     launch: flags.LaunchFlags,
@@ -91,6 +92,7 @@ def plan(
         return
     with output.progress() as progress:
         from placer.planning import planner
+        from placer.planning.options import PlanOptions
         from placer.planning.saved.plan_file import check_folder
         from placer.report.screens.plan import print_plan
         from placer.solve import Rules
@@ -109,9 +111,8 @@ def plan(
             workload, loaded_fabric = load(
                 job, fabric, cluster, spares or 0, background, is_for_launch=True, **rules
             )
-        result = planner.plan(
-            workload, loaded_fabric, worst_failures=worst_failures, progress=progress, **given
-        )
+        asked = PlanOptions.from_keywords(given | {"worst_failures": worst_failures})
+        result = planner.make_plan(workload, loaded_fabric, asked, started=context.obj)
         progress("Writing the files")
         result = replace(result, failed=failed)
         paths = save_unless_worse(result, out, force, earlier)

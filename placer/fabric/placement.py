@@ -43,6 +43,11 @@ class Placement:
         return [name for name, _ in self.slots]
 
     @property
+    def leaves_gpus_idle(self) -> bool:
+        """Whether a host before the last has fewer ranks than GPUs."""
+        return any(len(gpus) < self.fabric.gpus_per_host for _, gpus in self.slots[:-1])
+
+    @property
     def domain(self) -> Ints:
         return self.fabric.domain[self.host]
 

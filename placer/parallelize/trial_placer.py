@@ -11,7 +11,7 @@ from placer.parallelize.ranking import Choice
 from placer.progress import Progress
 from placer.score.records import Score
 from placer.score.timing.step_time import estimate_seconds
-from placer.solve import QUICK, Rules, SolveOptions, place, prepare
+from placer.solve import TRIAL, Rules, SolveOptions, place, prepare
 from placer.workload.job import Job
 from placer.workload.workload import Workload
 
@@ -128,13 +128,13 @@ class TrialPlacer:
             self._work += 1 + workload.ranks / _RANKS_PER_WORK
             try:
                 problem = prepare(workload, self.hosts_for(workload), Rules(), self.seed)
-                found = place(problem, QUICK, SolveOptions(seed=self.seed)).chosen
+                found = place(problem, TRIAL, SolveOptions(seed=self.seed)).chosen
             except DoesNotFitError as error:
                 self._refusals[groups] = str(error)
             else:
                 # Only all-to-all pairs count, since a ring has no more pairs than ranks.
                 self._work += workload.ranks * (job.parallelism.ep - 1) / _PAIRS_PER_WORK
-                self._keep(Placed(choice, found.score), found.placement.fabric)
+                self._keep(Placed(choice, found.computed_score), found.placement.fabric)
                 return
         self.refused.append((job, self._refusals[groups]))
 

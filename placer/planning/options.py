@@ -19,6 +19,7 @@ class SolveKeywords(TypedDict, total=False):
     """The keywords that `plan` and `compare` share. docs/reference/commands.md explains each."""
 
     objective: str
+    effort: str
     time_limit: float | None
     seed: int
     baselines: str | Iterable[str]

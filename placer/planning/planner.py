@@ -26,7 +26,7 @@ from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
 from placer.score.timing.sampling import check_samples
 from placer.solve import (
-    FULL,
+    EFFORTS,
     PlacementProblem,
     Solution,
     check_spares,
@@ -89,16 +89,20 @@ def make_plan(
     options: PlanOptions,
     fail: str | Sequence[str] | None = None,
     background: Plans | None = None,
+    started: float | None = None,
 ) -> Plan:
-    """Take the five steps: read, prepare, place, score and deliver."""
-    started = time.monotonic()
+    """Take the five steps: read, prepare, place, score and deliver.
+
+    The time limit counts from `started`, a reading of `time.monotonic()`; by default from now.
+    """
+    started = started or time.monotonic()
     workload, fabric = read_inputs(
         workload, source, options.rules, options.spares, fail, background
     )
     problem = _prepare(workload, without_shared_hosts(fabric, options.launch.image), options)
-    solution = place(problem, FULL, options.solve, started)
+    solution = place(problem, EFFORTS[options.solve.effort], options.solve, started)
     scored = scored_plan(problem, solution, options, time.monotonic() - started)
-    assert solution.baselines, "the full effort places them"
+    assert solution.baselines, "both efforts place them"
     return with_verdict(scored, solution.baselines)
 
 
@@ -145,7 +149,11 @@ def scored_plan(
         assumptions=all_assumptions(workload, placement.fabric, notes),
         solver=solver_report(solution, seconds),
         choices=Choices(
-            objective=solve.objective, seed=solve.seed, samples=solve.samples, rules=options.rules
+            objective=solve.objective,
+            seed=solve.seed,
+            samples=solve.samples,
+            rules=options.rules,
+            effort=solve.effort,
         ),
         fewest_bytes=solution.best.passed_over,
         launch=options.launch,

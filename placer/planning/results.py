@@ -14,7 +14,7 @@ from placer.score.background import Background, background_of
 from placer.score.faults import Failure
 from placer.score.links.paths import find_paths
 from placer.score.records import Score
-from placer.solve import Ending, Objective, Rules, Sampling, SolveOptions
+from placer.solve import EffortName, Ending, Objective, Rules, Sampling, SolveOptions
 from placer.tracing.trace import Trace
 from placer.workload.workload import Workload
 
@@ -34,6 +34,8 @@ class SolverReport(Schema):
     objective: int
     bound: int
     gap: float
+    # No placement of the plan's slots has a shorter predicted step. A repair has no such bound.
+    step_bound_seconds: float | None = None
     seconds: float | None = None  # plan.json keeps no timings, so that equal runs give equal files
     ended_by: Ending
     stages: tuple[SearchStage, ...]
@@ -44,6 +46,7 @@ class Choices(Sampling):
 
     objective: Objective
     rules: Rules
+    effort: EffortName = "full"
 
     @property
     def solve_options(self) -> SolveOptions:

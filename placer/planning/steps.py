@@ -59,6 +59,7 @@ def solver_report(solution: Solution, seconds: float) -> SolverReport:
         objective=objective,
         bound=bound,
         gap=(objective - bound) / objective if objective else 0,
+        step_bound_seconds=solution.step_bound,
         seconds=round(seconds, 3),
         ended_by=solution.ended_by,
         stages=tuple(

@@ -117,5 +117,5 @@ class Host:
         self._writing, self._waiting = self._waiting or self._new_planner(), None
         if not self._writing:
             return grouped(hosts, self._keeps_first)
-        request = OrderRequest(hosts, self._command, self._keeps_first, folder)
-        return self._writing.ask(request, seconds)
+        request = OrderRequest(hosts, self._command, self._keeps_first, folder, seconds)
+        return self._writing.ask(request)

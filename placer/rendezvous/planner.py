@@ -35,6 +35,7 @@ class OrderRequest:
     command: Sequence[str]  # the launch line, which may hold the job's degrees
     keeps_first: bool  # whether rank 0 must stay on its host
     folder: str = ""  # for the plan's files, if they are wanted
+    seconds: float = DEFAULT_SECONDS  # that the launch will wait
 
 
 class HostOrder(NamedTuple):
@@ -114,7 +115,7 @@ class Planner:
             self._errors.close()
             raise PlannerError(f"{program[0]} cannot be run: {error.strerror}") from None
 
-    def ask(self, request: OrderRequest, seconds: float) -> HostOrder:
+    def ask(self, request: OrderRequest) -> HostOrder:
         """Return the order as soon as it is known, or raise PlannerError.
 
         The planner goes on to write the plan's files.
@@ -122,7 +123,7 @@ class Planner:
         lines: queue.Queue[bytes] = queue.Queue()
         threading.Thread(target=lambda: lines.put(self._answer(request)), daemon=True).start()
         try:
-            if not (line := lines.get(timeout=max(seconds, 0))):
+            if not (line := lines.get(timeout=max(request.seconds, 0))):
                 raise PlannerError(f"the planner failed: {self._last_words()}")
             return _checked(line, request)
         except queue.Empty:

@@ -69,8 +69,7 @@ def _proof(plan: Plan) -> str:
         gap = math.ceil(round((size - bound) / size * 1000, 6)) / 1000
         return f"lower bound {gigabytes(bound)}, gap {gap:.1%}"
     # With idle GPUs, the bound holds only for this way of sharing the ranks among hosts.
-    width = plan.placement.fabric.gpus_per_host
-    has_idle_gpus = any(len(gpus) < width for _, gpus in plan.placement.slots[:-1])
+    has_idle_gpus = plan.placement.leaves_gpus_idle
     return "proved optimal for these ranks per host" if has_idle_gpus else "proved optimal"
 
 

@@ -107,9 +107,10 @@ class Attempt:
         return self._asked(self._surveyed(hosts), keeps_first)
 
     def _asked(self, hosts: Sequence[HostFacts], keeps_first: bool) -> HostOrder:
-        request = OrderRequest(hosts, self.command, keeps_first, str(self.folder or ""))
+        folder = str(self.folder or "")
+        request = OrderRequest(hosts, self.command, keeps_first, folder, self.seconds_left)
         planner = Planner(_PROGRAM, self.flags.others, self.environment)
-        order = planner.ask(request, self.seconds_left)
+        order = planner.ask(request)
         # It must not outlive this program, which is about to become the launcher.
         planner.end(self.seconds_left)
         return order

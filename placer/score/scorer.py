@@ -9,11 +9,13 @@ from placer.score.links.ecmp import summarise
 from placer.score.links.loads import ROUNDING, PhaseLoad, phase_loads
 from placer.score.links.paths import Paths, find_paths
 from placer.score.records import Phase, Score
-from placer.score.timing.phases import time_phases
+from placer.score.timing.phases import compute_phases, time_phases
 from placer.score.timing.step_time import schedule_of, step_breakdown
 from placer.workload.traffic.matrix import KINDS
 from placer.workload.workload import Workload
 
+# In place of a number of samples: compute ECMP, and leave out max-min sharing. Searches do that.
+COMPUTED = 0
 _BUSIEST_LINKS = 8
 
 
@@ -26,7 +28,11 @@ def score(
 
 def score_paths(workload: Workload, paths: Paths, seed: int, samples: int | None) -> Score:
     loads = list(phase_loads(paths))
-    routed, times = time_phases(paths, loads, samples, seed)
+    if samples == COMPUTED:
+        routed, times, ecmp = compute_phases(loads)
+    else:
+        routed, times = time_phases(paths, loads, samples, seed)
+        ecmp = summarise(loads, times)
     phases = {
         load.name: Phase(seconds=mean, even_seconds=even, host_seconds=load.host_seconds)
         for load, mean, even in zip(loads, times.seconds.mean(axis=0), times.even, strict=True)
@@ -42,7 +48,7 @@ def score_paths(workload: Workload, paths: Paths, seed: int, samples: int | None
         cross_rail_bytes=paths.bytes_where(paths.crosses_rails),
         comm_seconds=sum(wire_seconds.values()),
         step_seconds=sum(breakdown.values()) if breakdown else None,
-        ecmp=summarise(loads, times),
+        ecmp=ecmp,
         bytes_by_tier=_bytes_by_tier(paths),
         phases=phases,
         step_breakdown=breakdown,

@@ -5,7 +5,16 @@ Other packages use only these names, and the modules of `placer.solve.baselines`
 
 from placer.solve.bounds.certificate import bound_around
 from placer.solve.candidates import Candidate, Objective
-from placer.solve.effort import FIRST_FIT, FULL, ONLINE, QUICK, Sampling, SolveOptions
+from placer.solve.effort import (
+    EFFORTS,
+    FIRST_FIT,
+    FULL,
+    ONLINE,
+    TRIAL,
+    EffortName,
+    Sampling,
+    SolveOptions,
+)
 from placer.solve.placing import place
 from placer.solve.preference import (
     MODEL_ERROR,
@@ -30,13 +39,15 @@ from placer.solve.solution import Ending, Solution
 from placer.solve.whole_hosts import order_whole_hosts
 
 __all__ = [
+    "EFFORTS",
     "FIRST_FIT",
     "FULL",
     "MODEL_ERROR",
     "ONLINE",
-    "QUICK",
+    "TRIAL",
     "UNDECIDED",
     "Candidate",
+    "EffortName",
     "Ending",
     "HostPool",
     "LostHost",

@@ -12,7 +12,7 @@ from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.score.links.paths import find_paths
 from placer.score.records import Score
-from placer.score.scorer import score_paths
+from placer.score.scorer import COMPUTED, score_paths
 from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.link_strain import strained_bytes
 from placer.solve.problem.slots import Rules
@@ -49,10 +49,17 @@ class Candidate:
 
     @functools.cached_property
     def score(self) -> Score:
-        if self.samples not in self._scores:
+        return self._scored(self.samples)
+
+    @property
+    def computed_score(self) -> Score:
+        return self._scored(COMPUTED)
+
+    def _scored(self, samples: int | None) -> Score:
+        if samples not in self._scores:
             paths = find_paths(self.workload, self.placement)
-            self._scores[self.samples] = score_paths(self.workload, paths, self.seed, self.samples)
-        return self._scores[self.samples]
+            self._scores[samples] = score_paths(self.workload, paths, self.seed, samples)
+        return self._scores[samples]
 
     @functools.cached_property
     def groups_broken(self) -> int:
@@ -76,6 +83,10 @@ class CandidateScorer:
     def with_samples(self, samples: int | None) -> "CandidateScorer":
         """Return a scorer with another sample count, which shares this one's results."""
         return replace(self, samples=samples)
+
+    def computing(self) -> "CandidateScorer":
+        """Return the scorer for searches, which computes ECMP."""
+        return self.with_samples(COMPUTED)
 
     def examine(self, origin: str, placement: Placement) -> Candidate:
         """Check a placement and count its bytes. Equal placements share one lazy score."""

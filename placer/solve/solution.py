@@ -17,6 +17,7 @@ class Solution:
 
     best: BestCandidates
     bound: float = 0  # on the tier bytes of any placement
+    step_bound: float | None = None  # on the predicted seconds of any placement
     # Each stage, with the fewest tier bytes and the seconds at its end.
     stages: tuple[tuple[str, int, float], ...] = ()
     ended_by: Ending = "effort"

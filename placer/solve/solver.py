@@ -4,18 +4,22 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 
 from placer.fabric.placement import Placement
-from placer.progress import Progress, listening
+from placer.progress import listening
+from placer.score.records import Score
 from placer.solve.bounds.certificate import bound_for, is_loosest, loosest_pools, rings_reroute
+from placer.solve.bounds.step_time import NEAR_ENOUGH, StepBound
 from placer.solve.candidates import Candidate, CandidateCache, CandidateScorer
 from placer.solve.control import SearchControl, StoppedError
-from placer.solve.preference import BestCandidates, best_candidates
+from placer.solve.effort import Effort
+from placer.solve.preference import MODEL_ERROR, best_candidates, fastest
 from placer.solve.problem import weightings
+from placer.solve.problem.fitting import PlacementProblem
 from placer.solve.problem.host_pool import HostPool
 from placer.solve.problem.link_strain import least_strained_pools
 from placer.solve.search.schedule import Search
@@ -34,30 +38,38 @@ _MOST_ISLANDS_SEARCHED = 4
 class Solver:
     def __init__(
         self,
-        pools: list[HostPool],
+        problem: PlacementProblem,
+        effort: Effort,
         scorer: CandidateScorer,
-        best: BestCandidates,
-        progress: Progress,
+        starts: Iterable[Candidate],
+        rival: Candidate,
     ) -> None:
-        self.pools, self.scorer, self.progress = pools, scorer, progress
-        self.control = SearchControl(scorer.seed)
-        self.solution = Solution(best)
+        """`rival` is what the user has without placer, and need not be valid."""
+        self.pools, self.effort, self.scorer = problem.pools, effort, scorer
+        self.rival, self.control = rival, SearchControl(scorer.seed)
+        self._step_bound = StepBound(problem.workload, problem.example)
+        best = best_candidates(starts, scorer.objective)
+        self.solution = Solution(best, step_bound=self._step_bound.seconds)
         self._tried = CandidateCache(scorer)
+        self._searches: dict[HostPool, Search] = {}
+        self._for_time: dict[HostPool, TimeSearch] = {}
 
-    def run(self, started: float, time_limit: float | None) -> Solution:
-        """Search until the effort is spent, the time is up, or the user presses Ctrl-C."""
+    def run(self, started: float, deadline: float) -> Solution:
+        """Search until the effort is spent, the time is up, or the user presses Ctrl-C.
+
+        Both arguments are by `time.monotonic()`. The first layout is made however late it is.
+        """
         self._started = started
-        deadline = math.inf if time_limit is None else started + time_limit
-        if time.monotonic() >= deadline:
-            return replace(self.solution, ended_by="time-limit")
+        with listening(None) as listener:
+            self._listener = listener
         worker = ThreadPoolExecutor(1)
         try:
-            done = worker.submit(self._work, endless=time_limit is not None)
+            done = worker.submit(self._work, deadline)
             # Short waits let Ctrl-C through on every platform.
-            while not done.done() and (left := deadline - time.monotonic()) > 0:
-                wait([done], timeout=min(left, 0.1))
-            if not done.done():
-                return replace(self.solution, ended_by="time-limit")
+            while not done.done():
+                if (left := deadline - time.monotonic()) <= 0 and self.solution.stages:
+                    return replace(self.solution, ended_by="time-limit")
+                wait([done], timeout=min(max(left, 0.01), 0.1))
             done.result()
             return self.solution
         except KeyboardInterrupt:
@@ -66,60 +78,104 @@ class Solver:
             self.control.stop()
             worker.shutdown(wait=False)
 
-    def _work(self, endless: bool) -> None:
+    def _work(self, deadline: float) -> None:
+        """Run the stages in a fixed order, so that stopping later never gives a worse answer."""
         self._threads = ThreadPoolExecutor(_THREADS)
         with suppress(StoppedError), listening(self._report), self._threads:
-            self._search(endless)
+            if self.effort.is_thorough:
+                self._search_fully(endless=deadline < math.inf)
+            else:
+                self._search_quickly()
 
-    def _search(self, endless: bool) -> None:
-        """Run the stages in a fixed order, so that stopping later never gives a worse answer."""
-        searches = {pool: self._start_search(pool) for pool in self.pools}
-        bound = self._outer_bound()
+    def _search_quickly(self) -> None:
+        """Make the initial layouts, and cut the best one unless it meets the bound on the step."""
+        for pool in _with_quiet_parts(self.pools[:_MOST_ISLANDS_SEARCHED]):
+            search = self._new_search(pool)
+            search.fill()
+            self._follow(pool, ["fill"])
+            self._start_for_time(pool)
+        if self._for_time and self._is_fast_enough():
+            return
+        if self.effort.cuts_only_queues and not self._step_bound.queues_in(
+            self.solution.chosen.score
+        ):
+            return
+        if not self._for_time:
+            pool, search = min(self._searches.items(), key=lambda x: x[1].problem.cost(x[1].best))
+            search.quick(0)
+            self._follow(pool, ["cut"])
+        else:
+            min(self._for_time.values(), key=lambda x: fastest(x.fastest)).cut_fastest()
+            self._announce(["cut"])
+
+    def _search_fully(self, endless: bool) -> None:
+        for pool in self.pools:
+            self._follow(pool, self._new_search(pool).fill_and_bound())
+        searches, bound = self._searches, self._outer_bound()
+        covers_all = bound is None
         if bound is None:
             bound = min(search.proved_bound for search in searches.values())
         self.solution = replace(self.solution, bound=bound)
 
         by_bound = sorted(searches, key=lambda pool: searches[pool].proved_bound)
-        promising = by_bound[:_MOST_ISLANDS_SEARCHED]
-        for pool in [quiet for whole in promising for quiet in least_strained_pools(whole)]:
-            promising.append(pool)
-            searches[pool] = self._start_search(pool)
+        promising = _with_quiet_parts(by_bound[:_MOST_ISLANDS_SEARCHED])
         for pool in promising:
-            self._follow(pool, searches[pool], searches[pool].host_choice())
-        by_time = {
-            pool: TimeSearch(pool, searches[pool], self._examine, self.control, self._threads)
-            for pool in promising
-            if self.scorer.objective == "time"
-        }
-        for search_for_time in by_time.values():
-            self._announce(search_for_time.initial_layouts())
+            if pool not in searches:
+                self._follow(pool, self._new_search(pool).fill_and_bound())
+        for pool in promising:
+            self._follow(pool, searches[pool].host_choice())
+        for pool in promising:
+            self._start_for_time(pool)
+        if covers_all and self._for_time and not self._is_fast_enough():
+            self._bound_uplinks()
         small_gap = _SMALL_GAP[self.scorer.objective]
-        if by_time and not endless and self._is_good_enough(small_gap):
+        if self._for_time and not endless and self._is_good_enough(small_gap):
             return
         for round_number in itertools.count() if endless else [0]:
             for pool in promising:
                 search, close = searches[pool], 0 if round_number else small_gap
-                if not (by_time and search.is_within(close / 2)):
-                    self._follow(pool, search, search.run_round(round_number, close))
-                if by_time:
-                    self._announce(by_time[pool].run_round(round_number))
+                if not (self._for_time and search.is_within(close / 2)):
+                    self._follow(pool, search.run_round(round_number, close))
+                if self._for_time:
+                    self._announce(self._for_time[pool].run_round(round_number))
             is_solved = self.solution.is_optimal or all(searches[s].is_solved for s in promising)
-            if is_solved and all(search.is_done for search in by_time.values()):
+            if is_solved and all(search.is_done for search in self._for_time.values()):
                 return
 
-    def _start_search(self, pool: HostPool) -> Search:
-        search = Search(weightings.tier_bytes(pool), self.control, self._threads)
-        self._follow(pool, search, search.fill_and_bound())
-        return search
+    def _new_search(self, pool: HostPool) -> Search:
+        self._searches[pool] = Search(weightings.tier_bytes(pool), self.control, self._threads)
+        return self._searches[pool]
+
+    def _start_for_time(self, pool: HostPool) -> None:
+        if self.scorer.objective == "time":
+            tools = self._examine, self.control, self._threads, self._meets_bound
+            self._for_time[pool] = TimeSearch(pool, self._searches[pool], *tools)
+            self._announce(self._for_time[pool].initial_layouts())
+
+    def _meets_bound(self, score: Score) -> bool:
+        return score.seconds <= (self.solution.step_bound or 0) * (1 + NEAR_ENOUGH)
+
+    def _is_fast_enough(self) -> bool:
+        """Say whether any placement would only tie with the best so far, and get its verdict."""
+        score, bound = self.solution.chosen.score, self.solution.step_bound or 0
+        if self._meets_bound(score) or (is_uncontended(score) and not self.pools[0].has_racks):
+            return True
+        useful = self.rival.computed_score.seconds * (1 - MODEL_ERROR)
+        return score.seconds * (1 - MODEL_ERROR) <= bound and not bound < useful <= score.seconds
 
     def _is_good_enough(self, small_gap: float) -> bool:
-        """Say whether no switch slows the chosen placement and few bytes are left to save."""
-        best = self.solution.best
-        return (
-            is_uncontended(best.chosen.score)
-            and not self.pools[0].has_racks
-            and self.solution.bound >= (1 - small_gap) * best.leanest.tier_bytes
-        )
+        """Say whether no time and few bytes are left to save."""
+        fewest = self.solution.best.leanest.tier_bytes
+        return self._is_fast_enough() and self.solution.bound >= (1 - small_gap) * fewest
+
+    def _bound_uplinks(self) -> None:
+        """Raise the bound on the step by what must queue for uplinks, in whichever island."""
+        best = self.solution.best.contenders[-1].score
+        bounds = [
+            self._step_bound.with_uplinks(pool, search.problem, search.grid, best, self.control)
+            for pool, search in zip(self.pools, self._searches.values(), strict=False)
+        ]
+        self.solution = replace(self.solution, step_bound=min(bounds))
 
     def _outer_bound(self) -> float | None:
         """Bound all that the hard rules allow; None if the searched pools already cover that."""
@@ -146,9 +202,9 @@ class Solver:
         self.solution = replace(self.solution, best=best)
         return candidate
 
-    def _follow(self, pool: HostPool, search: Search, stages: Iterator[str]) -> None:
+    def _follow(self, pool: HostPool, stages: Iterable[str]) -> None:
         for stage in stages:
-            self._examine(stage, pool.in_bins(search.best))
+            self._examine(stage, pool.in_bins(self._searches[pool].best))
             self._announce([stage])
 
     def _announce(self, stages: Iterable[str]) -> None:
@@ -163,4 +219,8 @@ class Solver:
     def _report(self, message: str) -> None:
         """Pass on a progress message. Checking for a stop here also ends a long score."""
         self.control.check()
-        self.progress(message)
+        self._listener(message)
+
+
+def _with_quiet_parts(pools: list[HostPool]) -> list[HostPool]:
+    return [*pools, *(quiet for whole in pools for quiet in least_strained_pools(whole))]

@@ -2,27 +2,31 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from placer.arrays import Ints
 from placer.fabric.placement import in_gpu_order
+from placer.score.timing.sampling import SampleBudget
 from placer.solve.baselines.comparison import Baselines
 from placer.solve.baselines.request import host_domains
 from placer.solve.baselines.rival import LAUNCHER_ORDER
-from placer.solve.candidates import Candidate
-from placer.solve.effort import LAUNCH, SolveOptions
-from placer.solve.placing import place, sampled_for
+from placer.solve.candidates import Candidate, CandidateCache
+from placer.solve.effort import FULL, LAUNCH, SolveOptions
+from placer.solve.placing import first_fit
 from placer.solve.preference import BestCandidates, fastest, fewest_bytes
 from placer.solve.problem.fitting import PlacementProblem
 from placer.solve.solution import Solution
+from placer.solve.solver import Solver
 from placer.workload.parallelism import Parallelism
 
 _PINNED_ORDERS_SCORED = 2
+_CONNECTIONS = SampleBudget(100_000, fewest=2, most=200)
 
 
 def order_whole_hosts(
-    problem: PlacementProblem, given: Ints, options: SolveOptions, keeps_first: bool
+    problem: PlacementProblem, given: Ints, options: SolveOptions, keeps_first: bool, started: float
 ) -> Solution:
     """Choose the plan's order of the `given` hosts, unless theirs is predicted to be faster.
 
@@ -30,12 +34,19 @@ def order_whole_hosts(
     """
     workload, pool = problem.workload, problem.pools[0]
     ranks_per_host = workload.ranks // len(given)
-    scorer = sampled_for(LAUNCH, pool, options.scorer(workload, problem.rules))
+    samples = options.samples or _CONNECTIONS.samples_for(len(pool.traffic.by_rank.src))
+    scorer = options.scorer(workload, problem.rules).with_samples(samples)
+    rough = scorer.computing()
 
     def examine(origin: str, hosts: Ints) -> Candidate:
-        return scorer.examine(origin, in_gpu_order(pool.fabric, np.repeat(hosts, ranks_per_host)))
+        return rough.examine(origin, in_gpu_order(pool.fabric, np.repeat(hosts, ranks_per_host)))
 
-    planned = place(problem, LAUNCH, options, scorer=scorer).chosen.placement.host[::ranks_per_host]
+    deadline = started + options.time_limit if options.time_limit else math.inf
+    rival = scorer.again(examine(LAUNCHER_ORDER, given))
+    first = first_fit(pool, CandidateCache(rough))
+    solver = Solver(problem, FULL if options.effort == "full" else LAUNCH, rough, [first], rival)
+    solution = solver.run(started, deadline)
+    planned = solution.chosen.placement.host[::ranks_per_host]
     orders = [planned]
     if keeps_first and planned[0] != given[0]:
         mirrors = _mirror_images(planned, given[0], workload.parallelism, ranks_per_host)
@@ -43,10 +54,14 @@ def order_whole_hosts(
         orders = [x for mirror in mirrors for x in _starting_with(given[0], mirror, groups)]
     distinct = {order.tobytes(): order for order in orders}.values()
     leanest = sorted((examine("order", order) for order in distinct), key=fewest_bytes)
-    rival = examine(LAUNCHER_ORDER, given)
-    chosen = min([rival, *leanest[:_PINNED_ORDERS_SCORED]], key=lambda x: (x.stops_job, fastest(x)))
+    ours = min(leanest[:_PINNED_ORDERS_SCORED], key=_launch_key)
+    chosen = min(rival, scorer.again(ours), key=_launch_key)
     baselines = Baselines([pool], scorer, {LAUNCHER_ORDER: rival}, [])
-    return Solution(BestCandidates((chosen,)), baselines=baselines)
+    return replace(solution, best=BestCandidates((chosen,)), baselines=baselines)
+
+
+def _launch_key(candidate: Candidate) -> tuple[bool, tuple[float, ...]]:
+    return candidate.stops_job, fastest(candidate)
 
 
 def _mirror_images(

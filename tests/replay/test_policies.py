@@ -12,8 +12,7 @@ from placer.replay.histories.templates import JobTemplates
 from placer.replay.policies.registry import POLICIES, placement_policy
 from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
-from placer.solve import ONLINE, Rules, SolveOptions
-from placer.solve.placing import sampled_for
+from placer.solve import Rules, SolveOptions
 
 from .clusters import cluster, hosts_of, job, on_hosts, without
 
@@ -156,7 +155,7 @@ def test_placer_never_scores_worse_than_best_fit(where, submission, seed):
     ours, theirs = (placement_policy(name, shapes, seed) for name in ("placer", "best-fit"))
     if ours.fits(submission, free := some_free(shapes.fabric, seed)):
         usual = SolveOptions(seed=seed).scorer(shapes.workload(submission), Rules())
-        scorer = sampled_for(ONLINE, shapes.prepared(submission).pool, usual)
+        scorer = usual.computing()
         placed = [scorer.examine("", x.place(submission, free)) for x in (ours, theirs)]
         assert placed[0].score.seconds <= placed[1].score.seconds
 

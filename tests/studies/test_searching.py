@@ -7,7 +7,7 @@ import pytest
 import placer
 from placer.parallelize.layouts import Layouts
 from placer.parallelize.ranking import Ranking
-from placer.solve import QUICK, Rules, SolveOptions, place, prepare
+from placer.solve import TRIAL, Rules, SolveOptions, place, prepare
 from placer.studies.searching import search
 from placer.workload.model.memory import peak_memory
 from placer.workload.settings import TrainingOptions
@@ -37,7 +37,7 @@ def test_on_a_narrow_fabric_another_configuration_wins_and_brute_force_agrees():
     )
     placed = {
         x.job: place(
-            prepare(Workload("", x.job), fabric, Rules(), 0), QUICK, SolveOptions()
+            prepare(Workload("", x.job), fabric, Rules(), 0), TRIAL, SolveOptions()
         ).chosen.score.seconds
         for x in ranked
     }

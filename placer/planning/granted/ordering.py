@@ -32,7 +32,7 @@ def plan_order(
     )
     options = replace(options, rules=rules, spares=0)
     problem = prepare(workload, fabric, rules, options.solve.seed)
-    solution = order_whole_hosts(problem, hosts, options.solve, keeps_first)
+    solution = order_whole_hosts(problem, hosts, options.solve, keeps_first, started)
     assert solution.baselines, "the launcher's order is one"
     scored = scored_plan(problem, solution, options, time.monotonic() - started)
     return with_verdict(scored, solution.baselines)

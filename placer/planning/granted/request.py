@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 from placer.errors import InputError, some
 from placer.files.documents import Schema, parse_document, validate
 from placer.rendezvous.facts import HostFacts
-from placer.rendezvous.planner import REQUEST_VERSION, OrderRequest
+from placer.rendezvous.planner import DEFAULT_SECONDS, REQUEST_VERSION, OrderRequest
 
 
 class _Request(Schema):
@@ -19,6 +19,7 @@ class _Request(Schema):
     command: list[str] = Field(default_factory=list)
     keeps_first: bool = False
     folder: str = ""
+    seconds: float = DEFAULT_SECONDS
 
 
 def parse_request(text: str, where: str) -> OrderRequest:
@@ -30,7 +31,7 @@ def parse_request(text: str, where: str) -> OrderRequest:
         raise InputError(
             f"Several launchers call their host {some(twice)}; set PLACER_HOST to each one's name."
         )
-    return OrderRequest(hosts, found.command, found.keeps_first, found.folder)
+    return OrderRequest(hosts, found.command, found.keeps_first, found.folder, found.seconds)
 
 
 def ranks_per_host(request: OrderRequest) -> int | None:

@@ -18,16 +18,15 @@ from placer.progress import announce
 from placer.score.background import neighbours_of, with_neighbours
 from placer.score.links.queue_pairs import with_queue_pairs
 from placer.score.records import Score
-from placer.score.scorer import score
+from placer.score.scorer import COMPUTED, score
 from placer.score.timing.sampling import is_costly
 from placer.score.timing.step_time import estimate_seconds, job_schedule, schedule_of, step_seconds
-from placer.solve import MODEL_ERROR, QUICK, Rules, SolveOptions, gain, gain_error, place, prepare
+from placer.solve import MODEL_ERROR, TRIAL, Rules, SolveOptions, gain, place, prepare
 from placer.workload.job import Job
 from placer.workload.model.layers.layer import Recompute
 from placer.workload.model.memory import peak_memory
 from placer.workload.workload import Workload
 
-_MOST_SAMPLES = 64
 _MORE_QUEUE_PAIRS = 4
 _OVERLAP_FLAGS = "--overlap-grad-reduce --overlap-param-gather --tp-comm-overlap"
 
@@ -45,9 +44,8 @@ def what_if(plan: PlanDocument) -> WhatIf:
     )
 
 
-def _scored(plan: PlanDocument, placement: Placement, usual: Score) -> Score:
-    samples = min(usual.ecmp.samples, _MOST_SAMPLES) or None
-    return score(plan.workload, placement, seed=plan.choices.seed, samples=samples)
+def _computed(plan: PlanDocument, placement: Placement) -> Score:
+    return score(plan.workload, placement, samples=COMPUTED)
 
 
 def _try_guess(plan: PlanDocument, verdict: Verdict, guess: Guess, may_score: bool) -> TriedGuess:
@@ -83,16 +81,16 @@ def _can_place(plan: PlanDocument) -> bool:
 def _gain_on(fabric: Fabric, plan: PlanDocument, verdict: Verdict) -> float:
     """Return the plan's gain on another fabric, or a quick placement's if the plan only ties."""
     rival = replace(plan.baseline_placements[verdict.against], fabric=fabric)
-    theirs, saved = _scored(plan, rival, plan.baselines[verdict.against]), 0.0
+    theirs, saved = _computed(plan, rival), 0.0
     if rival.slots != plan.placement.slots:
-        saved = gain(_scored(plan, replace(plan.placement, fabric=fabric), plan.score), theirs)
+        saved = gain(_computed(plan, replace(plan.placement, fabric=fabric)), theirs)
     has_more_nvlink = fabric.domain_gpus > plan.placement.fabric.domain_gpus
     has_room = has_more_nvlink or _lost_to_switches(plan.workload, fabric, theirs) > verdict.error
     if _can_place(plan) and has_room and saved <= verdict.error:
         with contextlib.suppress(DoesNotFitError):
             problem = prepare(plan.workload, fabric, Rules(), plan.choices.seed)
-            quick = place(problem, QUICK, SolveOptions(seed=plan.choices.seed)).chosen
-            saved = gain(quick.score, theirs)
+            quick = place(problem, TRIAL, SolveOptions(seed=plan.choices.seed)).chosen
+            saved = gain(quick.computed_score, theirs)
     return saved
 
 
@@ -112,8 +110,8 @@ def _advice(plan: PlanDocument, verdict: Verdict, may_score: bool) -> Iterator[A
     collisions = sum(phase.seconds - phase.even_seconds for phase in now.phases.values())
     if may_score and network.routing == "ecmp" and collisions > MODEL_ERROR * now.seconds:
         qps = min(network.qps * _MORE_QUEUE_PAIRS, 128)
-        tuned = _scored(plan, with_queue_pairs(placement, qps), now)
-        if (saved := gain(tuned, now)) > gain_error(tuned, now):
+        tuned = _computed(plan, with_queue_pairs(placement, qps))
+        if (saved := gain(tuned, _computed(plan, placement))) > MODEL_ERROR:
             yield Advice(kind="queue-pairs", setting=f"{QPS_VARIABLE}={qps}", gain=saved)
     if job:
         found = _less_recomputation(job, placement.fabric), _overlap(job, placement.fabric, now)

@@ -21,7 +21,7 @@ _BATCH = 100_000
 # Sharing is followed in as many hashings as have this many flows together, within these counts.
 _SHARED_WORK, _FEWEST_SHARED, _MOST_SHARED = 16_000, 3, 8
 # In a Gumbel distribution, the limit law of a maximum, p99 is this many deviations above the mean.
-_GUMBEL_P99 = 3.137
+GUMBEL_P99 = 3.137
 
 
 def _flow_hops(loads: Sequence[PhaseLoad]) -> int:
@@ -104,7 +104,7 @@ def summarise(loads: Sequence[PhaseLoad], times: SampledTimes) -> Ecmp:
     deviation = float(slowdown.std(ddof=1))
     p99 = float(np.quantile(slowdown, 0.99, method="higher"))
     if samples < 100:
-        p99 = max(p99, slowdown.mean() + _GUMBEL_P99 * deviation)
+        p99 = max(p99, slowdown.mean() + GUMBEL_P99 * deviation)
     from_sharing = times.busiest.mean(axis=0) * times.stretch_error / even
     error = math.hypot(deviation / math.sqrt(samples), *from_sharing)
     # Agresti and Coull's adjustment keeps the error above 0 when every sample agrees.

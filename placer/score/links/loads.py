@@ -160,7 +160,7 @@ def phase_load(paths: Paths, phase: int) -> PhaseLoad:
         fabric=fabric,
         gpu=_on_gpus(paths, is_mine & (paths.on_network | (paths.tier == NVLINK))),
         port=port,
-        link=_spread(fabric.router.switches, size, state, hops),
+        link=spread(fabric.router.switches, size, state, hops),
         flow_entry=entry,
         flow_bytes=size,
         flow_state=state,
@@ -202,7 +202,7 @@ def hop_shares(hop: Hop, switches: Switches) -> Floats:
     return capacity / sum_by(hop.state, capacity, 0)[hop.state]
 
 
-def _spread(switches: Switches, size: Floats, state: Ints, hops: list[Hop]) -> Floats:
+def spread(switches: Switches, size: Floats, state: Ints, hops: list[Hop]) -> Floats:
     """Sum each link's bytes when each switch divides its traffic by its links' capacity."""
     links = len(switches.cables)
     load = np.zeros(2 * links)

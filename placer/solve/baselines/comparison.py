@@ -1,5 +1,7 @@
 """Places the baselines that a plan is shown beside."""
 
+import math
+import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -43,13 +45,20 @@ def place_baselines(
     sizes: Ints,
     scorer: CandidateScorer,
     with_rival: bool = False,
+    deadline: float = math.inf,
 ) -> Baselines:
-    """Place the named baselines, after the rival if asked. `sizes` are each host's ranks."""
+    """Place the named baselines, after the rival if asked. `sizes` are each host's ranks.
+
+    After the `deadline`, a reading of `time.monotonic()`, only the rival is placed.
+    """
     pools = _plain_pools(scorer.workload, fabric, sizes)
     rival = find_rival(pools, scorer) if with_rival else None
     found: dict[str, Candidate | None] = {rival.origin: rival} if rival else {}
-    found |= run_baselines([name for name in names if name not in found], pools, scorer)
+    wanted = [name for name in names if name not in found]
+    found |= run_baselines((name for name in wanted if time.monotonic() < deadline), pools, scorer)
     notes = [f"{name} would refuse this job." for name, other in found.items() if other is None]
+    if late := [name for name in wanted if name not in found]:
+        notes.append(f"To keep to --time-limit, these were left out: {', '.join(late)}.")
     placed = {name: other for name, other in found.items() if other}
     notes += [broken_rule_note(name) for name, other in placed.items() if not other.is_valid]
     return Baselines(pools, scorer, placed, notes)

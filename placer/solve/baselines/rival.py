@@ -56,8 +56,10 @@ def _fastest_grant(
     name = "segment" if segment else f"{scheduler.kind}-default"
     grants = _grants(scheduler, SchedulerRequest(pool), segment)
     distinct = {places.tobytes(): places for places in grants}
-    found = [scorer.examine(name, pool.in_order(places)) for places in distinct.values()]
-    return min(found, key=lambda each: (each.stops_job, fastest(each)), default=None)
+    found = [scorer.computing().examine(name, pool.in_order(x)) for x in distinct.values()]
+    if len(found) > 1:
+        found.sort(key=lambda each: (each.stops_job, fastest(each)))
+    return scorer.again(found[0]) if found else None
 
 
 def _grants(scheduler: SiteScheduler, request: SchedulerRequest, segment: int | None) -> list[Ints]:

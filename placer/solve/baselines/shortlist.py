@@ -25,14 +25,15 @@ def best_setting(
         found = _promising_first(found, pool, by_kind=scorer.objective == "time")
     examined, valid = [], []
     for placement in found:
-        examined.append(candidate := scorer.examine(name, placement))
+        examined.append(candidate := scorer.computing().examine(name, placement))
         if candidate.is_valid:
             valid.append(candidate)
         if len(valid) == most:
             break
     if len(examined) < 2:
-        return examined[0] if examined else None
-    return min(valid or examined, key=fewest_bytes if scorer.objective == "bytes" else fastest)
+        return scorer.again(examined[0]) if examined else None
+    key = fewest_bytes if scorer.objective == "bytes" else fastest
+    return scorer.again(min(valid or examined, key=key))
 
 
 def _promising_first(found: list[Placement], pool: HostPool, by_kind: bool) -> list[Placement]:

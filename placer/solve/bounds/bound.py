@@ -59,6 +59,13 @@ def lower_bound(
     return Bound(max(best.value, spectral, 0), best.inner)
 
 
+def least_boundaries(
+    problem: PartitionProblem, grid: Grid, weights: Floats, largest: int, control: SearchControl
+) -> Floats:
+    """Bound half the weight of the edges that leave any k units, for k from 0 to `largest`."""
+    return _level_costs(problem, grid, weights, np.array([largest]), control, False)[0].by_size
+
+
 def _capacity(problem: PartitionProblem) -> Ints:
     """Return each bin's capacity, capped by the number of units small enough for it."""
     bins = problem.bins

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, blocks, members_of, occurrence, relabel, starts
+from placer.arrays import Floats, Ints, blocks, members_of, occurrence, relabel, starts, sum_by
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.fabric.routing.router import NO_ROUTE
@@ -107,6 +107,23 @@ class HostPool:
         return PartitionProblem(
             self.bins, traffic.need, traffic.a, traffic.b, np.array(weights), kind_bytes
         )
+
+    def sum_by_edge(self, by_entry: Floats) -> Floats:
+        """Sum a value of each entry of `traffic.by_rank` over the edges between units."""
+        traffic, size = self.traffic, len(self.traffic.need)
+        unit = self.slots.unit[self.slots.slot_of_rank]
+        low, high = np.sort([unit[traffic.by_rank.src], unit[traffic.by_rank.dst]], axis=0)
+        edge = np.searchsorted(traffic.a * size + traffic.b, (low * size + high)[low != high])
+        return sum_by(edge, by_entry[low != high], len(traffic.a))
+
+    def sum_over_uplinks(self, level: int, tier: int, by_link: Floats) -> Floats:
+        """Sum a value of each link over those by which each group of a level reaches a tier."""
+        fabric, labels, group = self.fabric, self.levels[level][0], self.bins.group[level]
+        label_of_group = np.zeros(group.max() + 1, dtype=np.int64)
+        label_of_group[group[self.bin_of_place]] = labels[self.hosts[:, 0]]
+        links = fabric.links_into_tier(tier)
+        by_label = sum_by(fabric.label_links(labels)[links], by_link[links], len(fabric.hosts))
+        return by_label[label_of_group]
 
     def in_bins(self, assignment: Ints) -> Placement:
         """Place the units in their bins: on partly taken hosts first, and then by name."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from placer.solve.candidates import Candidate
 from placer.solve.effort import Effort, SolveOptions
-from placer.solve.placing import pick, sampled_for
+from placer.solve.placing import pick
 from placer.solve.preference import BestCandidates
 from placer.solve.problem.host_pool import HostPool
 from placer.solve.repair.lost_host import LostHost
@@ -21,9 +21,10 @@ def repair_placement(
     outage: LostHost | LostSlots, effort: Effort, options: SolveOptions
 ) -> Repaired | None:
     """Pick the best valid placement of the first proposal that has one; None if none has."""
-    usual = options.scorer(outage.workload, outage.rules)
+    scorer = options.scorer(outage.workload, outage.rules)
+    if not effort.searches:  # nobody reads the scores
+        scorer = scorer.computing()
     for pool, placements in outage.proposals(options):
-        scorer = sampled_for(effort, pool, usual)
         tried = [scorer.examine(origin, placement) for origin, placement in placements]
         if any(candidate.is_valid for candidate in tried):
             return Repaired(pick(tried, effort, scorer, outage.free), tried, pool)

@@ -50,6 +50,7 @@ class TimeSearch:
     examine: Examine
     control: SearchControl
     threads: Executor
+    meets_bound: Callable[[Score], bool]  # on the step
     _known: dict[int, tuple[Candidate, Ints]] = field(default_factory=dict)
     _searches: list[Search] = field(default_factory=list)
 
@@ -63,13 +64,18 @@ class TimeSearch:
         return min(self._known.values(), key=lambda pair: (not pair[0].is_valid, fastest(pair[0])))
 
     @property
+    def fastest(self) -> Candidate:
+        return self._fastest[0]
+
+    @property
     def is_done(self) -> bool:
-        return is_uncontended(self._fastest[0].score)
+        score = self.fastest.score
+        return is_uncontended(score) or self.meets_bound(score)
 
     def initial_layouts(self) -> Iterator[str]:
         """Fill under other weightings: scarce tiers count more, and so does each kind in turn."""
         first = self._try("fill", self.main.best)
-        if self.is_done and not self.pool.has_racks:
+        if self.meets_bound(first.score) if self.pool.has_racks else self.is_done:
             return
         for kind in [None, *self._slowed_kinds(first)]:
             problem = weightings.for_speed(self.pool, {kind: _EMPHASIS} if kind else {})
@@ -78,6 +84,12 @@ class TimeSearch:
                 self._searches[-1].fill()
                 self._try("reweighted fill", self._searches[-1].best)
                 yield "reweighted fill"
+
+    def cut_fastest(self) -> None:
+        """Cut once, under the weighting whose layout is fastest so far."""
+        search = min([self.main, *self._searches], key=lambda x: fastest(self._try("", x.best)))
+        search.quick(0)
+        self._try("cut", search.best)
 
     def run_round(self, number: int) -> Iterator[str]:
         """Improve the reweighted layouts, then anneal away contention. Yield each stage's label."""
@@ -132,35 +144,25 @@ class TimeSearch:
         """Return, for each level, the cables out of each group at the tier with the fewest."""
         fabric = self.pool.fabric
         found = []
-        for group, (labels, tiers) in zip(self.pool.bins.group, self.pool.levels, strict=True):
-            label_of_group = np.zeros(group.max() + 1, dtype=np.int64)
-            label_of_group[group[self.pool.bin_of_place]] = labels[self.pool.hosts[:, 0]]
-            label_of_link = fabric.label_links(labels)
+        for level, (_, tiers) in enumerate(self.pool.levels):
             # Leaving a rack takes NICs, which the floor of each phase stands for.
-            options = [Uplinks(1e30, np.ones(len(label_of_group)))]
+            options = [Uplinks(1e30, np.ones(self.pool.bins.group[level].max() + 1))]
             for tier in filter(None, tiers):
-                links = fabric.links_into_tier(tier)
-                gbps = float(np.median(fabric.switches.gbps[links]))
-                capacity = effective_gbps(fabric)[links]
-                total = sum_by(label_of_link[links], capacity, len(fabric.hosts))
-                cables = (total[label_of_group] / gbps).clip(min=1e-3)
+                gbps = float(np.median(fabric.switches.gbps[fabric.links_into_tier(tier)]))
+                total = self.pool.sum_over_uplinks(level, tier, effective_gbps(fabric))
+                cables = (total / gbps).clip(min=1e-3)
                 options.append(Uplinks(gbps * BYTES_PER_GIGABIT, cables))
             found.append(min(options, key=lambda level: level.rate * level.cables.sum()))
         return found
 
     def _phases(self, candidate: Candidate) -> list[PhaseTraffic]:
         """Return the traffic between units in the few phases that add most to the step."""
-        problem, score, network = self.main.problem, candidate.score, self.pool.fabric.network
-        traffic = self.pool.traffic.by_rank
-        unit = self.pool.slots.unit[self.pool.slots.slot_of_rank]
-        low, high = np.sort([unit[traffic.src], unit[traffic.dst]], axis=0)
-        edge = np.searchsorted(problem.a * problem.size + problem.b, low * problem.size + high)
-        per_connection = float(network.qps * network.channels)
-        found = []
+        pool, score, network = self.pool, candidate.score, self.pool.fabric.network
+        traffic, found = pool.traffic.by_rank, []
         for code, name in enumerate(traffic.phases):
-            if (mine := (traffic.phase == code) & (low != high)).any() and name in score.phases:
-                size = sum_by(edge[mine], traffic.bytes[mine], len(problem.a))
-                flows = sum_by(edge[mine], np.full(mine.sum(), per_connection), len(size))
+            mine = traffic.phase == code
+            if (size := pool.sum_by_edge(traffic.bytes * mine)).any() and name in score.phases:
+                flows = pool.sum_by_edge(mine * float(network.qps * network.channels))
                 phase = score.phases[name]
                 hashed = flows if network.routing == "ecmp" else None
                 weight = _step_seconds_per_second(candidate, name)
