@@ -20,3 +20,18 @@ def options_from(schema: type[_Options], keywords: Mapping[str, Any]) -> _Option
     """Check the keywords that are fields of this schema, and report a bad one as its flag."""
     own = {name: keywords[name] for name in schema.model_fields if keywords.get(name) is not None}
     return validate(schema, own, None)
+
+
+def flag_words(values: Mapping[str, object]) -> list[str]:
+    """Spell keyword arguments as command-line words, leaving out those that are None."""
+    words = []
+    for name, value in values.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        elif isinstance(value, tuple):
+            words += [f"--{flag}", ",".join(map(str, value))]
+        elif value is not None:
+            for item in value if isinstance(value, list) else [value]:
+                words += [f"--{flag}", str(item)]
+    return words

@@ -22,6 +22,13 @@ from placer.solve import Rules, SolveOptions
 from placer.workload.settings import TrainingKeywords, TrainingOptions
 
 ROOT = Path(__file__).parents[1]
+# Runs a command, and then prints the heavy libraries that it loaded.
+WATCHED = """
+import atexit, sys, placer.cli.main
+heavy = {"ortools", "pandas", "pyarrow", "numba", "networkx"}
+atexit.register(lambda: print(*heavy & sys.modules.keys()))
+placer.cli.main.main(sys.argv[1].split())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -52,20 +59,21 @@ def test_no_import_leads_round_in_a_circle_even_inside_a_function(modules):
     assert set(graphlib.TopologicalSorter(graph).static_order()) >= graph.keys()
 
 
+def test_the_headline_plan_loads_no_heavy_library(tmp_path):
+    words = "plan --model llama-70b --gpus 3072"
+    printed = subprocess.check_output([sys.executable, "-c", WATCHED, words], cwd=tmp_path)
+    assert printed.splitlines()[-1] == b""
+
+
 def test_a_launch_loads_no_heavy_library(tmp_path):
     leaves = (f"SwitchName=leaf{at} Nodes=n[{at}0-{at}7]\n" for at in range(1, 5))
     (tmp_path / "site.conf").write_text("".join(leaves) + "SwitchName=top Switches=leaf[1-4]\n")
     hosts = [{"name": f"n{leaf}{at}", "ranks": 8} for at in range(6) for leaf in range(1, 5)]
     command = ["pretrain_gpt.py", "--tensor-model-parallel-size=8", "--num-layers=32"]
     request = {"version": 1, "hosts": hosts, "command": command, "folder": "out"}
-    code = """
-import atexit, sys, placer.cli.main
-heavy = {"ortools", "pandas", "pyarrow", "numba", "networkx"}
-atexit.register(lambda: print(*heavy & sys.modules.keys()))
-placer.cli.main.main("plan --granted - --fabric site.conf".split())
-"""
+    words = "plan --granted - --fabric site.conf"
     printed = subprocess.check_output(
-        [sys.executable, "-c", code], input=json.dumps(request), text=True, cwd=tmp_path
+        [sys.executable, "-c", WATCHED, words], input=json.dumps(request), text=True, cwd=tmp_path
     )
     answer, loaded = printed.splitlines()
     assert ("reordered 24 hosts" in answer, loaded) == (True, "")

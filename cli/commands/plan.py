@@ -91,12 +91,12 @@ def plan(
             interrupted()
         return
     with output.progress() as progress:
+        from placer.keywords import flag_words
         from placer.planning import planner
         from placer.planning.options import PlanOptions
         from placer.planning.saved.plan_file import check_folder
         from placer.report.screens.plan import print_plan
         from placer.solve import Rules
-        from placer.studies.search_results import flag_words
 
         from ..loading import load
         from ..plan_inputs import from_plan

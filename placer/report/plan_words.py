@@ -11,7 +11,7 @@ from placer.planning.plan import Plan
 from placer.planning.queue.joint_results import JointPlan
 from placer.planning.results import Advice, Evaluation, Repair, TriedGuess, Verdict
 from placer.planning.saved.plan_file import Replaced
-from placer.planning.verdict.causes import warnings_in
+from placer.planning.verdict.causes import most_to_gain, warnings_in
 from placer.planning.verdict.decision import rival_in_words
 from placer.report.figures import byte_size, gigabytes, job_title
 from placer.score.faults import Failure
@@ -48,6 +48,8 @@ def certificate(plan: Plan, timed: bool = True) -> list[str]:
     sent, seconds = gigabytes(plan.score.tier_bytes), plan.solver.seconds
     took = f", and was found in {seconds:.1f} s" if timed and seconds is not None else ""
     sentences = [f"The plan sends {sent} tier GB ({_proof(plan)}){took}."]
+    if limit := most_to_gain(plan, plan.score):
+        sentences.append(f"By the bound on the step, {limit}.")
     if (other := plan.fewest_bytes) and other.phases:
         phase = max(other.phases, key=lambda p: other.phases[p].seconds - _seconds(plan.score, p))
         sentences.append(

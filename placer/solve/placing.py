@@ -115,6 +115,6 @@ def _beside_baselines(
     solution = Solver(problem, effort, rough, map(rough.again, starts), rival).run(
         started, deadline
     )
-    finalists = [*starts[1:], *solution.best.contenders]
+    finalists = [solution.best.leanest, solution.chosen, *starts[1:]]
     best = best_candidates(map(scorer.again, finalists), options.objective)
     return replace(solution, best=best, baselines=others)

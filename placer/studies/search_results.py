@@ -1,12 +1,12 @@
 """What searching returns, and the flags that repeat a configuration."""
 
 import shlex
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from placer.fabric.graph import Fabric
 from placer.files.documents import Schema
+from placer.keywords import flag_words
 from placer.launch.frameworks.registry import complete_flags
 from placer.launch.frameworks.wrapper import Flags
 from placer.planning import planner
@@ -94,18 +94,3 @@ class SearchResult:
             },
             "plan_command": self.plan_command(each),
         }
-
-
-def flag_words(values: Mapping[str, object]) -> list[str]:
-    """Spell keyword arguments as command-line words, leaving out those that are None."""
-    words = []
-    for name, value in values.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        elif isinstance(value, tuple):
-            words += [f"--{flag}", ",".join(map(str, value))]
-        elif value is not None:
-            for item in value if isinstance(value, list) else [value]:
-                words += [f"--{flag}", str(item)]
-    return words

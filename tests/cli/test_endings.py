@@ -63,7 +63,7 @@ def _as_a_reader_reports_it(*_):
     ids=["python", "arrow"],
 )
 def test_lack_of_memory_in_a_worker_thread_is_one_sentence(placer_cli, monkeypatch, fail):
-    monkeypatch.setattr("placer.solve.solver.Solver._search", fail)
+    monkeypatch.setattr("placer.solve.solver.Solver._search_fully", fail)
     run = placer_cli(PLAN)
     assert (run.code, run.out, list(Path().iterdir())) == (1, "", [])
     assert run.err.splitlines()[-1].startswith("Error: placer ran out of memory")

@@ -92,7 +92,7 @@ def test_a_plan_meets_it_where_an_all_to_all_must_queue_for_the_uplinks(tmp_path
     # A NIC sends 7 GB, but 4 x 4 GB leave each leaf by one NIC's worth of uplink.
     gb_per_second = plan.score.phases["ep"].host_seconds / 7
     assert plan.solver.step_bound_seconds == pytest.approx(16 * gb_per_second, rel=2e-4)
-    assert plan.verdict.sentence.endswith("No placement can be more than 0.1% faster.")
+    assert plan.verdict.sentence.endswith("; no placement can be more than 0.1% faster.")
 
 
 def test_quick_effort_stops_at_it_and_otherwise_cuts_once(tmp_path):

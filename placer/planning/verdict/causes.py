@@ -1,5 +1,6 @@
 """Says why a plan is faster than its rival, and what is most likely to spoil the prediction."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -43,6 +44,17 @@ def cause_of_gain(plan: PlanDocument, rival: Score) -> str:
     return causes[int(saved.argmax())]
 
 
+def most_to_gain(plan: PlanDocument, score: Score, at_most: float = 1) -> str | None:
+    """Say how much faster than `score` any placement can be, if the bound keeps that `at_most`."""
+    if not (bound := plan.solver.step_bound_seconds):
+        return None
+    # Rounded up, so that the claim stays true.
+    share = math.ceil(round((1 - bound / score.seconds) * 1000, 6)) / 1000
+    which = " with these ranks per host" if plan.placement.leaves_gpus_idle else ""
+    margin = f"more than {share:.1%} " if share > 0 else ""
+    return f"no placement{which} can be {margin}faster" if share <= at_most else None
+
+
 def cause_of_loss(score: Score, before: Score) -> str:
     """Say why a repaired plan is slower, to follow "because"."""
     for kind in KINDS[:-1]:
@@ -77,9 +89,12 @@ def _risks(plan: PlanDocument, rival: Score, use_plan: bool) -> Iterator[str]:
     for warning in warnings_in(plan.assumptions):
         words = warning.removeprefix(WARNING)
         yield words if words.startswith("placer") else words[0].upper() + words[1:]
-    if not use_plan and plan.solver.ended_by != "effort":
+    may_gain = not (use_plan or most_to_gain(plan, rival, MODEL_ERROR))
+    if may_gain and plan.solver.ended_by != "effort":
         yield "The search was cut short, and a longer one may find a gain."
-    if not use_plan and plan.choices.objective == "bytes":
+    if may_gain and plan.choices.effort == "quick":
+        yield "The search was quick; --effort full may find a gain."
+    if may_gain and plan.choices.objective == "bytes":
         yield "The search was for bytes; --objective time may find a gain."
     if use_plan and (full := _racks_with_no_spare(plan)):
         yield f"No host is left free in {some(full)}, so a failure there takes a group off NVLink."

@@ -1,6 +1,5 @@
 """Decides whether a plan is worth using, against what the user would get without placer."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,13 @@ from placer.launch.files import launch_warnings
 from placer.planning.plan import Plan
 from placer.planning.results import Segment, Verdict
 from placer.planning.steps import slot_sizes
-from placer.planning.verdict.causes import WARNING, cause_of_gain, cause_of_loss, main_risk
+from placer.planning.verdict.causes import (
+    WARNING,
+    cause_of_gain,
+    cause_of_loss,
+    main_risk,
+    most_to_gain,
+)
 from placer.score.links.paths import find_paths
 from placer.score.records import Score
 from placer.score.rules import RAIL_RULE, TP_RULE, broken_rules
@@ -21,7 +26,6 @@ from placer.solve.baselines.rival import LAUNCHER_ORDER, NAME_ORDER, with_segmen
 from placer.units import duration, whole_percent
 
 BEFORE = "before"  # a repair's rival
-_LITTLE_TO_GAIN = 0.05
 _IN_WORDS = {
     NAME_ORDER: "in name order",
     LAUNCHER_ORDER: "in the launcher's order",
@@ -55,7 +59,6 @@ def with_verdict(plan: Plan, others: Baselines) -> Plan:
     segment = _best_segment(others, rival, saved) if use_plan else None
 
     sentences = [_decision(plan, name, rival.score, use_plan, rival.stops_job, error)]
-    sentences += _most_to_gain(plan, plan.score if use_plan else rival.score)
     if breaches := [words for rule, words in _BREACHES.items() if rule in broken]:
         sentences.append(f"That order breaks a hard rule: {' and '.join(breaches)}.")
     if name == NAME_ORDER and (scheduler := plan.placement.fabric.description.scheduler):
@@ -124,26 +127,15 @@ def _decision(
     times = f"{ours} against {duration(rival.seconds)} {rival_in_words(name)}"
     if use_plan:
         return f"Use this plan: {times}, because {cause_of_gain(plan, rival)}."
-    evidence = f"The plan takes {times}."
-    if gain(plan.score, rival) >= -error:
+    evidence, limit = f"The plan takes {times}.", most_to_gain(plan, rival, error)
+    if limit:
+        evidence = f"The plan takes {times}; {limit}."
+    elif gain(plan.score, rival) >= -error:
         evidence = f"The plan takes {times}, within the model's error of {whole_percent(error)}."
-    if plan.choices.objective == "bytes":
+    if plan.choices.objective == "bytes" and not limit:
         # Time was not searched for, so another placement may yet help.
         return f"This plan will not speed the job up; keep your launcher. {evidence}"
     return f"Placement will not help this job; keep your launcher. {evidence}"
-
-
-def _most_to_gain(plan: Plan, recommended: Score) -> list[str]:
-    """Say how much any placement could still save, if the bound makes that little."""
-    if not (bound := plan.solver.step_bound_seconds):
-        return []
-    # Rounded up, so that the claim stays true.
-    share = math.ceil(round((1 - bound / recommended.seconds) * 1000, 6)) / 1000
-    if share > _LITTLE_TO_GAIN:
-        return []
-    which = " with these ranks per host" if plan.placement.leaves_gpus_idle else ""
-    margin = f"more than {share:.1%} " if share > 0 else ""
-    return [f"No placement{which} can be {margin}faster."]
 
 
 def _best_segment(others: Baselines, rival: Candidate, plans_gain: float) -> Segment | None:

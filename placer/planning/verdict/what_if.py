@@ -21,12 +21,13 @@ from placer.score.records import Score
 from placer.score.scorer import COMPUTED, score
 from placer.score.timing.sampling import is_costly
 from placer.score.timing.step_time import estimate_seconds, job_schedule, schedule_of, step_seconds
-from placer.solve import MODEL_ERROR, TRIAL, Rules, SolveOptions, gain, place, prepare
+from placer.solve import MODEL_ERROR, TRIAL, Rules, SolveOptions, gain, gain_error, place, prepare
 from placer.workload.job import Job
 from placer.workload.model.layers.layer import Recompute
 from placer.workload.model.memory import peak_memory
 from placer.workload.workload import Workload
 
+_MOST_SAMPLES = 64
 _MORE_QUEUE_PAIRS = 4
 _OVERLAP_FLAGS = "--overlap-grad-reduce --overlap-param-gather --tp-comm-overlap"
 
@@ -110,8 +111,9 @@ def _advice(plan: PlanDocument, verdict: Verdict, may_score: bool) -> Iterator[A
     collisions = sum(phase.seconds - phase.even_seconds for phase in now.phases.values())
     if may_score and network.routing == "ecmp" and collisions > MODEL_ERROR * now.seconds:
         qps = min(network.qps * _MORE_QUEUE_PAIRS, 128)
-        tuned = _computed(plan, with_queue_pairs(placement, qps))
-        if (saved := gain(tuned, _computed(plan, placement))) > MODEL_ERROR:
+        samples, seed = min(now.ecmp.samples, _MOST_SAMPLES), plan.choices.seed
+        tuned = score(plan.workload, with_queue_pairs(placement, qps), seed=seed, samples=samples)
+        if (saved := gain(tuned, now)) > gain_error(tuned, now):
             yield Advice(kind="queue-pairs", setting=f"{QPS_VARIABLE}={qps}", gain=saved)
     if job:
         found = _less_recomputation(job, placement.fabric), _overlap(job, placement.fabric, now)

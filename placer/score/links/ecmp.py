@@ -14,8 +14,8 @@ from placer.score.links.loads import ROUNDING, PhaseLoad, cable_rates, directed_
 from placer.score.links.sharing import Sharing
 from placer.score.records import Ecmp
 
-# The default effort in flow-hops. Large jobs get a few times that, to reach a dozen samples.
-_WORK = 4_000_000
+# The default effort in flow-hops. Large jobs get several times that, to reach a dozen samples.
+_WORK = 1_000_000
 _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 20_000
 _BATCH = 100_000
 # Sharing is followed in as many hashings as have this many flows together, within these counts.
@@ -30,7 +30,7 @@ def _flow_hops(loads: Sequence[PhaseLoad]) -> int:
 
 def usual_samples(loads: Sequence[PhaseLoad]) -> int:
     work = max(_flow_hops(loads), 1)
-    fewest = np.clip(4 * _WORK // work, _FEWEST_SAMPLES, 3 * _FEWEST_SAMPLES)
+    fewest = np.clip(8 * _WORK // work, _FEWEST_SAMPLES, 3 * _FEWEST_SAMPLES)
     return int(np.clip(_WORK // work, fewest, _MOST_SAMPLES))
 
 
@@ -175,7 +175,7 @@ class _Hasher:
         if not entries:
             return np.zeros(samples)
         together = max(1, _BATCH // max(entries * self.flows, cables))
-        found, is_long = [], samples * _flow_hops([self.load]) > _WORK
+        found, is_long = [], samples * _flow_hops([self.load]) > 4 * _WORK
         for done in range(0, samples, together):
             count = min(together, samples - done)
             carried = np.zeros(count * cables)
