@@ -83,7 +83,7 @@ class Solver:
         self._threads = ThreadPoolExecutor(_THREADS)
         with suppress(StoppedError), listening(self._report), self._threads:
             if self.effort.is_thorough:
-                self._search_fully(endless=deadline < math.inf)
+                self._search_fully(deadline < math.inf)
             else:
                 self._search_quickly()
 
