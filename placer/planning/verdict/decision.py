@@ -9,7 +9,13 @@ from placer.launch.files import launch_warnings
 from placer.planning.plan import Plan
 from placer.planning.results import Segment, Verdict
 from placer.planning.steps import slot_sizes
-from placer.planning.verdict.causes import WARNING, cause_of_gain, cause_of_loss, main_risk
+from placer.planning.verdict.causes import (
+    WARNING,
+    cause_of_gain,
+    cause_of_loss,
+    main_risk,
+    most_to_gain,
+)
 from placer.score.links.paths import find_paths
 from placer.score.records import Score
 from placer.score.rules import RAIL_RULE, TP_RULE, broken_rules
@@ -121,10 +127,12 @@ def _decision(
     times = f"{ours} against {duration(rival.seconds)} {rival_in_words(name)}"
     if use_plan:
         return f"Use this plan: {times}, because {cause_of_gain(plan, rival)}."
-    evidence = f"The plan takes {times}."
-    if gain(plan.score, rival) >= -error:
+    evidence, limit = f"The plan takes {times}.", most_to_gain(plan, rival, error)
+    if limit:
+        evidence = f"The plan takes {times}; {limit}."
+    elif gain(plan.score, rival) >= -error:
         evidence = f"The plan takes {times}, within the model's error of {whole_percent(error)}."
-    if plan.choices.objective == "bytes":
+    if plan.choices.objective == "bytes" and not limit:
         # Time was not searched for, so another placement may yet help.
         return f"This plan will not speed the job up; keep your launcher. {evidence}"
     return f"Placement will not help this job; keep your launcher. {evidence}"

@@ -68,10 +68,17 @@ def lower_bound(
             continue
         tiles = plain.priced[0]
         if (prices := best_prices(tiles, totals[level], control)) is not None:
-            levels[level] = _priced(tiles, prices, control)
+            levels[level] = tile_costs(tiles, prices, control)
             best = max(best, shared_out(levels), key=lambda bound: bound.value)
     spectral = _spectral(problem, capacity) if grid.rows == 1 and not reroutes else 0
     return Bound(max(best.value, spectral, 0), best.inner, best.levels)
+
+
+def least_boundaries(
+    problem: PartitionProblem, grid: Grid, weights: Floats, largest: int, control: SearchControl
+) -> Floats:
+    """Bound half the weight of the edges that leave any k units, for k from 0 to `largest`."""
+    return _level_costs(problem, grid, weights, np.array([largest]), control, False)[0].by_size
 
 
 def _capacity(problem: PartitionProblem) -> Ints:
@@ -99,7 +106,7 @@ def _level_costs(
     if grid.rows > 1:
         tiles = _tiles(problem, grid, parts, largest, reroutes)
         if tiles.is_affordable:
-            return _priced(tiles, np.zeros(grid.rows), control)
+            return tile_costs(tiles, np.zeros(grid.rows), control)
         _log.debug("The grid of %d rows is too large for tiles; using a weaker bound", grid.rows)
     whole = _boundary(problem.size, problem.a, problem.b, parts, reroutes)
     if not reroutes:
@@ -109,7 +116,8 @@ def _level_costs(
     return SizeCosts(whole[: largest + 1] / 2)
 
 
-def _priced(tiles: Tiles, prices: Floats, control: SearchControl) -> SizeCosts:
+def tile_costs(tiles: Tiles, prices: Floats, control: SearchControl) -> SizeCosts:
+    """Return the cost of each size's cheapest tile, at these row prices."""
     earned = float(prices.sum()) * tiles.columns
     return SizeCosts(tiles.cheapest(prices, control)[0], earned, (tiles, prices))
 

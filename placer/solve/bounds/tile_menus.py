@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, sum_by
+from placer.arrays import Floats, Ints
 from placer.solve.bounds.bound import Bound
 from placer.solve.bounds.knapsack import is_affordable, outside_costs
 from placer.solve.control import SearchControl
-from placer.solve.problem.grid import Grid
 from placer.solve.problem.partition import PartitionProblem
 
 ROOT = -1
@@ -48,33 +47,6 @@ class Menus:
     limit: float
     earned: float  # by all rows at all levels, which is the same for every placement
     columns: int
-
-    def knowing(
-        self, problem: PartitionProblem, grid: Grid, bound: Bound, layout: Ints
-    ) -> "Menus":
-        """Charge the top tiles of a layout, and their mirror images, what they cost inside there.
-
-        That steers the next tiling away from tiles that cut badly, but is no longer a bound.
-        """
-        top = problem.bins.group[-1][layout]
-        inside = np.zeros(len(bound.inner[-1]))
-        for labels, weights, costs in zip(
-            problem.bins.group[:-1], problem.weights, bound.levels, strict=False
-        ):
-            half = weights * (labels[layout[problem.a]] != labels[layout[problem.b]]) / 2
-            inside += sum_by(top[problem.a], half, len(inside))
-            inside += sum_by(top[problem.b], half, len(inside))
-            if costs.priced:
-                inside -= sum_by(top, costs.priced[1][grid.row], len(inside))
-        menus = []
-        for menu in self.by_level[0]:
-            known = menu.inside.copy()
-            for group in menu.groups:
-                tile = np.bincount(grid.row[top == group], minlength=grid.rows)
-                for image in (tile[::-1], tile):
-                    known[(menu.tiles == image).all(axis=1)] = inside[group]
-            menus.append(replace(menu, inside=known))
-        return replace(self, by_level=[menus])
 
 
 def tile_menus(

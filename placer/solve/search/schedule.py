@@ -9,15 +9,14 @@ import numpy as np
 
 from placer.arrays import Ints
 from placer.solve.bounds.bound import Bound, lower_bound
-from placer.solve.bounds.tile_menus import Menus, tile_menus
 from placer.solve.control import SearchControl
 from placer.solve.problem.grid import Grid, find_grid
 from placer.solve.problem.partition import PartitionProblem
 from placer.solve.search.anneal import anneal
 from placer.solve.search.layout import Builder, CutEffort
 from placer.solve.search.overflow import loosened, squeezed
-from placer.solve.search.stacking import stack
 from placer.solve.search.tidy import tidy
+from placer.solve.search.tile_search import TileSearch
 
 _Task = TypeVar("_Task")
 
@@ -28,9 +27,6 @@ _FILL = CutEffort(curves=8)
 _CUT = CutEffort(curves=24, rounds=6)
 _QUICK_CUT = CutEffort(curves=10, rounds=4)
 _GENERAL_CURVES = 10
-# The tiles that CP-SAT chooses among in a first round, and its work on each model.
-_MOST_TILES = 1500
-_TILING_WORK = 0.1
 
 
 class Search:
@@ -155,41 +151,18 @@ class Search:
 
     def _tiles(self, round_number: int) -> Iterator[str]:
         """Let CP-SAT tile the grid with the top groups, and then with their children too."""
-        effort = min(1 + round_number, 8)
-        if not (menus := self._menus(1, _MOST_TILES * effort)):
+        builder, beat = self._round_builder(round_number), self.problem.cost(self.best)
+        search = TileSearch(builder, self.bound, beat, self._keep, min(1 + round_number, 8))
+        if not (proof := search.prove(1)):
             return
-        builder = self._round_builder(round_number)
-        tries = self._split_count() // 2 if self.problem.bins.levels > 1 else 1
-        for attempt in range(tries):
-            bound, layout = self._tile(menus, builder, _TILING_WORK * effort)
-            if not attempt:  # later ones have estimates among their costs
-                self.proved_bound = max(self.proved_bound, bound)
-            if layout is None or self.is_solved:
-                break
-            menus = menus.knowing(self.problem, self.grid, self.bound, layout)
-        if not self.is_solved and self.problem.bins.levels > 1:
-            menus = self._menus(2, _MOST_TILES * effort)
-            # From menus that had to be cut short, two levels seldom make a tiling.
-            if menus and menus.limit >= self.problem.cost(self.best) * (1 - TOLERANCE):
-                bound, _ = self._tile(menus, builder, 3 * _TILING_WORK * effort)
-                self.proved_bound = max(self.proved_bound, bound)
+        bound, is_complete = proof
+        self.proved_bound = max(self.proved_bound, bound)
+        if not self.is_solved:
+            search.try_even_tiles()
+        has_children = self.problem.bins.levels > 1
+        if is_complete and has_children and not self.is_solved and (proof := search.prove(2)):
+            self.proved_bound = max(self.proved_bound, proof[0])
         yield "cp-sat tiles"
-
-    def _menus(self, depth: int, most: int) -> Menus | None:
-        beat = self.problem.cost(self.best)
-        return tile_menus(self.problem, self.bound, depth, beat, most, self.control)
-
-    def _tile(self, menus: Menus, builder: Builder, work: float) -> tuple[float, Ints | None]:
-        """Keep the layout of CP-SAT's tiling, if it finds one. Return its bound and the layout."""
-        from placer.solve.exact.tiling import cheapest_tiling
-
-        bound, tiling = cheapest_tiling(menus, self.problem.cost(self.best), work, self.control)
-        # The bound lets small units use hosts that the builder leaves for the end.
-        if not tiling or not builder.can_hold(tiling[-1], len(tiling)):
-            return bound, None
-        layout = builder.complete(stack(self.grid, self.problem.bins, tiling), len(tiling))
-        self._keep(layout)
-        return bound, layout
 
     def _in_blocks(self, round_number: int) -> Iterator[str]:
         """Place tightly knit blocks, such as EP groups, whole: single moves cannot carry them."""
@@ -218,10 +191,13 @@ class Search:
             loose = anneal(loosened(problem, slack), start, steps // 2, heat, random, control)
             return anneal(problem, squeezed(problem, loose), steps // 2, heat / 2, random, control)
 
+        if self.grid.rows > 1:
+            heats = heats[: self._split_count() - 1]  # the other starts are plain fills
         starts = itertools.cycle(self._cheapest(len(heats)))
         self._run(run, [(n, next(starts), heat, 0) for n, heat in enumerate(heats)])
         if self.grid.rows == 1 and problem.need.min() == problem.need.max():
             self._run(run, [(5, self.best, 0.6, 0.05), (6, self.best, 0.5, 0.2)])
         steps *= 2
-        self._run(run, [(9 + n, self.best, heat, 0) for n, heat in enumerate(heats[:2])])
+        last = heats[: 1 if self.grid.rows > 1 else 2]
+        self._run(run, [(9 + n, self.best, heat, 0) for n, heat in enumerate(last)])
         yield "anneal"
