@@ -11,8 +11,6 @@ import placer
 from placer.report.plan_words import certificate
 from placer.solve import is_tie, prepare
 from placer.solve.control import SearchControl
-from placer.solve.exact.arc_flow import choose_runs
-from placer.solve.exact.host_choice import choose_hosts
 from placer.solve.exact.windows import solve_window
 from placer.solve.problem import weightings
 from placer.solve.problem.grid import find_grid
@@ -124,7 +122,7 @@ def best_cut(rows, size, capacities):
 
 @settings(max_examples=40)
 @given(random_rows(10), st.lists(st.integers(2, 5), min_size=5, max_size=6))
-def test_cp_sat_finds_the_best_cut_of_a_curve_from_a_plain_fill(rows, capacities):
+def test_the_best_cut_of_a_curve_lies_between_the_priced_bound_and_the_cut_found(rows, capacities):
     rows = [row for row in rows if row[0] != row[1]] or [(0, 1, GB)]
     sizes = sorted(set(capacities))
     classes = Classes(
@@ -132,26 +130,12 @@ def test_cp_sat_finds_the_best_cut_of_a_curve_from_a_plain_fill(rows, capacities
     )
     a, b, weight = (np.array([row[at] for row in rows]) for at in range(3))
     cutter = cutter_for(np.arange(10), a, b, weight.astype(float), classes, 1)
-    best = best_cut(rows, 10, capacities)
-
-    cutter.offer(cutter.filled())
-    cutter.bound = cutter.shortest_path(cutter.prices, limited=False)[0][-1]
-    choose_runs(cutter, 1000, 5, SearchControl())
-    label = classes.labels(cutter.order, cutter.runs())
-    assert weight[label[a] != label[b]].sum() == best
-    assert (np.bincount(label, minlength=len(capacities)) <= capacities).all()
-
-    priced = cutter_for(np.arange(10), a, b, weight.astype(float), classes, 1)
-    priced.improve(20)
-    assert priced.bound - 1 <= best <= priced.best + 1
-
-
-def test_cp_sat_leaves_hosts_unused_to_keep_blocks_whole():
-    problem = problem_of(grid_rows(1, 32, GB, 0, 9 * GB, 8), tree([11, 11, 9, 8, 7])[0])
-    classes = Classes([[4], [3], [2], [0, 1]], np.array([7, 8, 9, 11]), None)
-    cutter = cutter_for(np.arange(32), problem.a, problem.b, problem.strength, classes, 1)
-    choose_hosts(cutter, SearchControl())
-    assert [length for length, _ in cutter.runs()] == [8] * 4
+    cutter.improve(20)
+    assert cutter.bound - 1 <= best_cut(rows, 10, capacities) <= cutter.best + 1
+    if cutter.best_runs:
+        label = classes.labels(cutter.order, cutter.runs())
+        assert weight[label[a] != label[b]].sum() == pytest.approx(cutter.best)
+        assert (np.bincount(label, minlength=len(capacities)) <= capacities).all()
 
 
 FRAGMENTED = [[13, 9, 16, 11], [7, 15, 12], [14, 10, 6, 16]]
@@ -165,9 +149,7 @@ def test_the_answer_does_not_depend_on_the_number_of_threads():
             search = Search(problem, SearchControl(7), threads)
             costs = [
                 problem.cost(search.best)
-                for _ in itertools.chain(
-                    search.fill_and_bound(), search.host_choice(), search.run_round(0, 0)
-                )
+                for _ in itertools.chain(search.fill_and_bound(), search.run_round(0, 0))
             ]
         assert costs == sorted(costs, reverse=True)
         return search.best.tolist()

@@ -15,6 +15,7 @@ from placer.solve.control import SearchControl
 from placer.solve.problem.partition import PartitionProblem
 
 ROOT = -1
+_PAST_ROUNDING = 1 + 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +86,8 @@ def tile_menus(
         offsets = np.full((len(kinds), tiles.largest + 1), np.inf)
         for offset, (_, groups, others) in zip(offsets, kinds, strict=True):
             offset[: len(others)] = others + inner[groups[0]]
-        listed = tiles.within(prices, offsets.min(axis=0), limit - bound.value, most, control)
+        slack = limit * _PAST_ROUNDING - bound.value
+        listed = tiles.within(prices, offsets.min(axis=0), slack, most, control)
         if listed is None:
             return None
         shapes, limit = listed[0], min(limit, listed[1])

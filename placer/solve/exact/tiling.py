@@ -30,9 +30,10 @@ def cheapest_tiling(menus: Menus, beat: float, work: float, control: SearchContr
     model = _Model(menus, beat)
     answer = cp_sat.solve("tiling", model.model, work, control, presolve=False)
     if answer.status == cp_model.INFEASIBLE:
-        return Tiling(menus.limit, [])
-    bound = min(answer.solver.best_objective_bound / model.scale + menus.earned, menus.limit)
-    return Tiling(bound, model.tiles(answer.solver)) if answer.is_found else Tiling(0, [])
+        return Tiling(model.bound(model.ceiling), [])
+    if not answer.is_found:
+        return Tiling(0, [])
+    return Tiling(model.bound(answer.solver.best_objective_bound), model.tiles(answer.solver))
 
 
 class _Model:
@@ -79,9 +80,14 @@ class _Model:
         costs = [self._whole(menu.cost + menu.inside * (menu in lowest)) for menu in every]
         total = self._sum(every, costs)
         # The margin covers the rounding, so that the known placement itself is ruled out.
-        margin = 2 * sum(len(menu.groups) for menu in every)
-        self.model.add(total <= int((beat - self.menus.earned) * self.scale) - margin)
+        margin = 2 + sum(len(menu.groups) for menu in every)
+        self.ceiling = int((beat - self.menus.earned) * self.scale) - margin
+        self.model.add(total <= self.ceiling)
         self.model.minimize(total)
+
+    def bound(self, least: float) -> float:
+        """Return a bound on every placement, given one on the model's objective."""
+        return min(least / self.scale + self.menus.earned, self.menus.limit)
 
     def tiles(self, solver: cp_model.CpSolver) -> list[dict[int, Ints]]:
         found: list[dict[int, Ints]] = []

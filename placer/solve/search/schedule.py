@@ -27,6 +27,7 @@ _FILL = CutEffort(curves=8)
 _CUT = CutEffort(curves=24, rounds=6)
 _QUICK_CUT = CutEffort(curves=10, rounds=4)
 _GENERAL_CURVES = 10
+_MOST_UNITS_IN_TWO_LEVELS = 384  # that CP-SAT tiles at once in a first round
 
 
 class Search:
@@ -151,17 +152,17 @@ class Search:
 
     def _tiles(self, round_number: int) -> Iterator[str]:
         """Let CP-SAT tile the grid with the top groups, and then with their children too."""
-        builder, beat = self._round_builder(round_number), self.problem.cost(self.best)
-        search = TileSearch(builder, self.bound, beat, self._keep, min(1 + round_number, 8))
-        if not (proof := search.prove(1)):
+        problem, effort = self.problem, min(1 + round_number, 8)
+        builder = self._round_builder(round_number)
+        search = TileSearch(builder, self.bound, problem.cost(self.best), self._keep, effort)
+        if (bound := search.prove(1)) is None:
             return
-        bound, is_complete = proof
         self.proved_bound = max(self.proved_bound, bound)
         if not self.is_solved:
             search.try_even_tiles()
-        has_children = self.problem.bins.levels > 1
-        if is_complete and has_children and not self.is_solved and (proof := search.prove(2)):
-            self.proved_bound = max(self.proved_bound, proof[0])
+        is_small = problem.size <= _MOST_UNITS_IN_TWO_LEVELS * effort
+        if problem.bins.levels > 1 and is_small and not self.is_solved:
+            self.proved_bound = max(self.proved_bound, search.prove(2) or 0)
         yield "cp-sat tiles"
 
     def _in_blocks(self, round_number: int) -> Iterator[str]:
@@ -191,10 +192,10 @@ class Search:
             loose = anneal(loosened(problem, slack), start, steps // 2, heat, random, control)
             return anneal(problem, squeezed(problem, loose), steps // 2, heat / 2, random, control)
 
-        if self.grid.rows > 1:
-            heats = heats[: self._split_count() - 1]  # the other starts are plain fills
+        # A large grid has few good layouts to start from, and the others never catch up.
+        runs = self._split_count() - 1 if self.grid.rows > 1 else len(heats)
         starts = itertools.cycle(self._cheapest(len(heats)))
-        self._run(run, [(n, next(starts), heat, 0) for n, heat in enumerate(heats)])
+        self._run(run, [(n, next(starts), heat, 0) for n, heat in enumerate(heats[:runs])])
         if self.grid.rows == 1 and problem.need.min() == problem.need.max():
             self._run(run, [(5, self.best, 0.6, 0.05), (6, self.best, 0.5, 0.2)])
         steps *= 2

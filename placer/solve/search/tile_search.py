@@ -31,18 +31,16 @@ class TileSearch:
     keep: Callable[[Ints], object]
     effort: int = 1
 
-    def prove(self, depth: int) -> tuple[float, bool] | None:
+    def prove(self, depth: int) -> float | None:
         """Bound every placement by the tilings of the top `depth` levels, and keep the cheapest.
 
-        Also say whether the menus held every tile that could be in a better placement. Return None
-        if there is no model. Below the top, menus that are cut short seldom tile, and get none.
+        Return None if these levels have no tiles to list.
         """
         if not (menus := self._menus(self.bound, depth, _TILES_TO_PROVE)):
             return None
-        is_complete = menus.limit >= self.beat
-        if depth > 1 and not is_complete:
-            return None
-        return self._solve(menus, _WORK_TO_PROVE * depth**2)[0], is_complete
+        # Two levels seldom tile above their menus' limit, and to look there would delay the proof.
+        beat = self.beat if depth == 1 else menus.limit
+        return self._solve(menus, beat, _WORK_TO_PROVE * depth**2)[0]
 
     def try_even_tiles(self) -> None:
         """Tile the top level again and again, learning what each tile really costs inside."""
@@ -53,9 +51,9 @@ class TileSearch:
         tiles = replace(top.priced[0], rung_cost=top.priced[0].rung_cost * _RAGGEDNESS)
         even = tile_costs(tiles, np.zeros(tiles.rows), self.builder.control)
         menus = self._menus(replace(self.bound, levels=(*lower, even)), 1, _TILES_TO_TRY)
-        seen = set()
+        seen: set[bytes] = set()
         while menus and len(seen) < tries:
-            layout = self._solve(menus, _WORK_TO_TRY)[1]
+            layout = self._solve(menus, self.beat, _WORK_TO_TRY)[1]
             if layout is None or layout.tobytes() in seen:
                 return
             seen.add(layout.tobytes())
@@ -65,12 +63,12 @@ class TileSearch:
         problem, control = self.builder.problem, self.builder.control
         return tile_menus(problem, bound, depth, self.beat, most * self.effort, control)
 
-    def _solve(self, menus: Menus, work: float) -> tuple[float, Ints | None]:
+    def _solve(self, menus: Menus, beat: float, work: float) -> tuple[float, Ints | None]:
         """Return the bound of these menus, and the layout of their cheapest tiling if any."""
         from placer.solve.exact.tiling import cheapest_tiling
 
         builder = self.builder
-        bound, tiling = cheapest_tiling(menus, self.beat, work * self.effort, builder.control)
+        bound, tiling = cheapest_tiling(menus, beat, work * self.effort, builder.control)
         # The bound lets small units use hosts that the builder leaves for the end.
         if not tiling or not builder.can_hold(tiling[-1], len(tiling)):
             return bound, None
