@@ -1,7 +1,7 @@
 """Leave out each stage of the search for fewest bytes in turn, and print what that loses.
 
 The seven cases are built as graph problems, with no files, ranks or scores, so this takes about
-two minutes a seed. Times are CPU seconds on one thread.
+a minute a seed. Times are CPU seconds on one thread.
 """
 
 import argparse
@@ -14,13 +14,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.cases import CASES, GB, GPUS_PER_HOST
+from benchmarks.cases import CASES, GB, GPUS_PER_HOST, Cluster, Job
 from placer.arrays import relabel
 from placer.solve.control import SearchControl
 from placer.solve.problem.partition import Bins, PartitionProblem, merge_edges
 from placer.solve.search.schedule import Search
 from placer.workload.traffic.matrix import KINDS
 
+# None of the seven reaches the stage `blocks`. This job does, and runs only if it is named.
+_WIDE_MOE = Cluster(14, 4, 32, 0.35), Job(16, 48, 8.1, 1.2, ep_hosts=4, ep_gb=10.9)
+JOBS = {**CASES, "moe-6k-busy": _WIDE_MOE}
 METHODS = {"cut": "_cut", "cp-sat tiles": "_tiles", "blocks": "_in_blocks", "anneal": "_anneal"}
 _SMALL_GAP = 0.005  # as `--objective bytes` has it
 
@@ -33,7 +36,7 @@ class Outcome(NamedTuple):
 
 
 def graph_problem(case: str, seed: int) -> PartitionProblem:
-    cluster, job = CASES[case]
+    cluster, job = JOBS[case]
     edges = job.edges()
     by_kind = np.array([edges.bytes * (edges.kind == kind) for kind in KINDS], dtype=float)
     a, b, by_kind = merge_edges(edges.src.to_numpy(), edges.dst.to_numpy(), by_kind * GPUS_PER_HOST)
@@ -60,7 +63,7 @@ def run(problem: PartitionProblem, without: str | None = None) -> Outcome:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.stages", description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), metavar="NAME")
+    parser.add_argument("--cases", nargs="+", choices=JOBS, default=list(CASES), metavar="NAME")
     parser.add_argument("--seeds", nargs="+", type=int, default=[1], metavar="N")
     flags = parser.parse_args(arguments)
     print(

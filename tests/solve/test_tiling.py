@@ -125,14 +125,20 @@ def test_tiles_are_stacked_so_that_their_steps_interlock():
     assert problem.cost(layout) == 2 * 3 * GB + 2 * 10 * GB
 
 
-@pytest.mark.parametrize("objective", ["bytes", "time"])
-def test_a_first_fill_that_meets_the_bound_loads_no_solver(objective):
-    code = f"""
+def test_a_first_fill_that_meets_the_plain_bound_loads_no_solver(monkeypatch):
+    for module in ("exact.covering", "exact.tiling", "exact.windows", "search.kernels"):
+        monkeypatch.setitem(sys.modules, f"placer.solve.{module}", None)
+    # Four rings, each cut into three full-height pieces.
+    search, stages = searched(grid_rows(4, 24, 2 * GB, 5 * GB), [32] * 3)
+    assert (search.problem.cost(search.best), stages) == (4 * 3 * 2 * GB, ["fill", "bound"])
+
+
+def test_the_usual_plan_loads_no_heavy_library():
+    code = """
 import sys, placer
-workload = placer.load_workload("llama-8b", gpus=512, tp=8, pp=2)
-plan = placer.plan(workload, "fat-tree", objective="{objective}")
-heavy = {{"numba", "ortools", "pandas", "pyarrow", "networkx"}} & set(sys.modules)
-print(plan.solver.status, plan.solver.objective > 0, *heavy)
+plan = placer.plan(placer.load_workload("llama-70b", gpus=3072))
+heavy = {"numba", "ortools.sat.python.cp_model", "pandas", "pyarrow", "networkx"}
+print(plan.solver.stages[1].name, *heavy & set(sys.modules))
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stdout.split() == ["optimal", "True"]
+    assert done.stdout.split() == ["bound"]

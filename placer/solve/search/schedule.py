@@ -193,7 +193,7 @@ class Search:
             return anneal(problem, squeezed(problem, loose), steps // 2, heat / 2, random, control)
 
         # A large grid has few good layouts to start from, and the others never catch up.
-        runs = self._split_count() - 1 if self.grid.rows > 1 else len(heats)
+        runs = max(self._split_count() - 2, 1) if self.grid.rows > 1 else len(heats)
         starts = itertools.cycle(self._cheapest(len(heats)))
         self._run(run, [(n, next(starts), heat, 0) for n, heat in enumerate(heats[:runs])])
         if self.grid.rows == 1 and problem.need.min() == problem.need.max():
