@@ -2,6 +2,7 @@
 
 import functools
 import json
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -104,6 +105,7 @@ class Contest:
         best = best_setting("scotch", (pool.in_places(x) for x, _ in found), pool, self.scorer)
         return best.placement, {
             "seconds": sum(run.seconds for _, run in found),
+            "one_run": statistics.median(run.cpu_seconds for _, run in found),
             "peak_mb": max(run.peak_mb for _, run in found),
         }
 
