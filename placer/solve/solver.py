@@ -123,8 +123,6 @@ class Solver:
             if pool not in searches:
                 self._follow(pool, self._new_search(pool).fill_and_bound())
         for pool in promising:
-            self._follow(pool, searches[pool].host_choice())
-        for pool in promising:
             self._start_for_time(pool)
         if covers_all and self._for_time and not self._is_fast_enough():
             self._bound_uplinks()
