@@ -59,10 +59,10 @@ def test_no_import_leads_round_in_a_circle_even_inside_a_function(modules):
     assert set(graphlib.TopologicalSorter(graph).static_order()) >= graph.keys()
 
 
-def test_the_headline_plan_loads_no_heavy_library(tmp_path):
+def test_the_headline_plan_loads_only_a_linear_solver(tmp_path):
     words = "plan --model llama-70b --gpus 3072"
     printed = subprocess.check_output([sys.executable, "-c", WATCHED, words], cwd=tmp_path)
-    assert printed.splitlines()[-1] == b""
+    assert printed.splitlines()[-1] == b"ortools"  # only its linear solver, as CP-SAT needs pandas
 
 
 def test_a_launch_loads_no_heavy_library(tmp_path):

@@ -51,6 +51,7 @@ class Solver:
         best = best_candidates(starts, scorer.objective)
         self.solution = Solution(best, step_bound=self._step_bound.seconds)
         self._tried = CandidateCache(scorer)
+        self._covers_all = False  # whether the pools hold every placement that the rules allow
         self._searches: dict[HostPool, Search] = {}
         self._for_time: dict[HostPool, TimeSearch] = {}
 
@@ -85,13 +86,15 @@ class Solver:
             if self.effort.is_thorough:
                 self._search_fully(deadline < math.inf)
             else:
-                self._search_quickly()
+                self._search_quickly(deadline < math.inf)
 
-    def _search_quickly(self) -> None:
+    def _search_quickly(self, may_be_stopped: bool) -> None:
         """Make the initial layouts, and cut the best one unless it meets the bound on the step."""
         for pool in _with_quiet_parts(self.pools[:_MOST_ISLANDS_SEARCHED]):
             search = self._new_search(pool)
             search.fill()
+            if may_be_stopped:
+                search.fill_in_pairs()
             self._follow(pool, ["fill"])
             self._start_for_time(pool)
         if self._for_time and self._is_fast_enough():
@@ -111,11 +114,10 @@ class Solver:
     def _search_fully(self, endless: bool) -> None:
         for pool in self.pools:
             self._follow(pool, self._new_search(pool).fill_and_bound())
-        searches, bound = self._searches, self._outer_bound()
-        covers_all = bound is None
-        if bound is None:
-            bound = min(search.proved_bound for search in searches.values())
-        self.solution = replace(self.solution, bound=bound)
+        searches, outer = self._searches, self._outer_bound()
+        self._covers_all = outer is None
+        self.solution = replace(self.solution, bound=outer or 0)
+        self._raise_bound()
 
         by_bound = sorted(searches, key=lambda pool: searches[pool].proved_bound)
         promising = _with_quiet_parts(by_bound[:_MOST_ISLANDS_SEARCHED])
@@ -124,7 +126,7 @@ class Solver:
                 self._follow(pool, self._new_search(pool).fill_and_bound())
         for pool in promising:
             self._start_for_time(pool)
-        if covers_all and self._for_time and not self._is_fast_enough():
+        if self._covers_all and self._for_time and not self._is_fast_enough():
             self._bound_uplinks()
         small_gap = _SMALL_GAP[self.scorer.objective]
         if self._for_time and not endless and self._is_good_enough(small_gap):
@@ -175,6 +177,11 @@ class Solver:
         ]
         self.solution = replace(self.solution, step_bound=min(bounds))
 
+    def _raise_bound(self) -> None:
+        if self._covers_all:
+            bound = min(self._searches[pool].proved_bound for pool in self.pools)
+            self.solution = replace(self.solution, bound=bound)
+
     def _outer_bound(self) -> float | None:
         """Bound all that the hard rules allow; None if the searched pools already cover that."""
         workload, pool, rules = self.scorer.workload, self.pools[0], self.scorer.rules
@@ -203,6 +210,7 @@ class Solver:
     def _follow(self, pool: HostPool, stages: Iterable[str]) -> None:
         for stage in stages:
             self._examine(stage, pool.in_bins(self._searches[pool].best))
+            self._raise_bound()
             self._announce([stage])
 
     def _announce(self, stages: Iterable[str]) -> None:

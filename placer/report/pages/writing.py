@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jinja2
 from markupsafe import Markup
@@ -19,17 +19,17 @@ from placer.files.text import PathLike
 from placer.planning.plan import Plan, load_plan
 from placer.planning.queue.joint_results import JointPlan
 from placer.planning.saved.plan_file import NAME
-from placer.replay.results import Replay
 from placer.report.figures import gigabytes, printable
-from placer.report.pages.comparison import comparison_page
 from placer.report.pages.plan import Saved, joint_page, plans_page
-from placer.report.pages.replay import replay_page
 from placer.report.pages.target import OPENING, report_output
-from placer.studies.comparison import Comparison
+
+if TYPE_CHECKING:
+    from placer.replay.results import Replay
+    from placer.studies.comparison import Comparison
 
 MOST_PLANS = 100
 
-Subject = Plan | JointPlan | Comparison | Replay | PathLike | Iterable[PathLike]
+Subject: TypeAlias = "Plan | JointPlan | Comparison | Replay | PathLike | Iterable[PathLike]"
 
 
 def write_report(
@@ -63,19 +63,31 @@ def write_report(
         If a plan cannot be read, or `out` cannot be written.
     """
     output = report_output(out, "--out")
-    if isinstance(subject, Comparison):
-        page = _render("comparison", comparison_page(subject))
-    elif isinstance(subject, Replay):
-        page = _render("replay", replay_page(subject))
-    elif isinstance(subject, JointPlan):
+    if isinstance(subject, JointPlan):
         page = _render("plans", joint_page(subject, Path(folder)))
     elif isinstance(subject, Plan):
         page = _render("plans", plans_page([(Path(folder), subject)]))
-    else:
+    elif isinstance(subject, os.PathLike | str | list):
         page = _render("plans", plans_page(_load_plans(subject)))
+    else:
+        page = _other_page(subject)
     # A file name that is not UTF-8 reaches us with surrogates in it.
     save_file(output, page.encode(errors="replace"), force)
     return Path(out)
+
+
+def _other_page(subject: Subject) -> str:
+    """Draw what is neither a plan nor a list of them. These pages are slow to import."""
+    from placer.replay.results import Replay
+    from placer.report.pages.comparison import comparison_page
+    from placer.report.pages.replay import replay_page
+    from placer.studies.comparison import Comparison
+
+    if isinstance(subject, Comparison):
+        return _render("comparison", comparison_page(subject))
+    if isinstance(subject, Replay):
+        return _render("replay", replay_page(subject))
+    return _render("plans", plans_page(_load_plans(subject)))
 
 
 def _load_plans(given: Any) -> Saved:

@@ -78,7 +78,7 @@ def least_boundaries(
     problem: PartitionProblem, grid: Grid, weights: Floats, largest: int, control: SearchControl
 ) -> Floats:
     """Bound half the weight of the edges that leave any k units, for k from 0 to `largest`."""
-    return _level_costs(problem, grid, weights, np.array([largest]), control, False)[0].by_size
+    return _level_costs(problem, grid, weights, np.array([largest]), control, False).by_size
 
 
 def _capacity(problem: PartitionProblem) -> Ints:

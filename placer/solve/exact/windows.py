@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from ortools.sat.python import cp_model
 
-from placer.arrays import Floats, Ints, occurrence
+from placer.arrays import Floats, Ints
 from placer.solve.control import SearchControl
 from placer.solve.exact import cp_sat
 from placer.solve.problem.grid import Neighbours

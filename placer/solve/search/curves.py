@@ -12,6 +12,7 @@ from placer.solve.problem.grid import Grid, grow, neighbours
 from placer.solve.problem.partition import laplacian, merge_edges
 
 _MOST_DENSE_VERTICES = 128
+_UNEVEN_TRIES = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,13 +106,16 @@ def _band_heights(rows: int, ideal: float, random: np.random.Generator) -> list[
     ]
     uneven: dict[tuple[int, ...], None] = {}
     for start in even[:4]:
-        for _ in range(40 if len(start) > 1 else 0):
-            heights = np.array(start)
-            for _ in range(random.integers(3)):
-                heights[random.integers(len(heights), size=2)] += (1, -1)
-            if heights.min() > 0 and heights.sum() == rows:
-                uneven[tuple(random.permutation(heights).tolist())] = None
-    return even + sorted(uneven, key=lambda heights: misfit(heights) * random.uniform(1, 1.1))
+        # Each try moves up to two rows from one band to another, and shuffles the bands.
+        heights, tries = np.tile(start, (_UNEVEN_TRIES, 1)), np.arange(_UNEVEN_TRIES)
+        moves = random.integers(3, size=_UNEVEN_TRIES)
+        for move, (giver, taker) in enumerate(random.integers(len(start), size=(2, 2, len(tries)))):
+            heights[tries, giver] -= moves > move
+            heights[tries, taker] += moves > move
+        whole = random.permuted(heights[heights.min(axis=1) > 0], axis=1)
+        uneven |= dict.fromkeys(map(tuple, whole.tolist()))
+    noise = dict(zip(uneven, random.uniform(1, 1.1, len(uneven)).tolist(), strict=True))
+    return even + sorted(uneven, key=lambda heights: misfit(heights) * noise[heights])
 
 
 def _even_heights(rows: int, bands: int) -> tuple[int, ...]:

@@ -27,6 +27,7 @@ _FILL = CutEffort(curves=8)
 _CUT = CutEffort(curves=24, rounds=6)
 _QUICK_CUT = CutEffort(curves=10, rounds=4)
 _GENERAL_CURVES = 10
+_MOST_UNITS_PAIRED = 4096
 
 
 class Search:
@@ -87,6 +88,23 @@ class Search:
         builder = self._builder(_FILL, 0)
         for split in builder.top_splits(4):
             self._keep(builder.complete(split))
+        for width in self.grid.block_widths[-1:]:
+            self._fill_blocks(1, width)
+
+    def fill_in_pairs(self) -> None:
+        """Fill with pairs of stages, which make better tiles where hosts are to spare."""
+        if self.grid.rows > 1 and self.problem.size <= _MOST_UNITS_PAIRED:
+            for width in (1, 2):
+                self._fill_blocks(2, width)
+
+    def _fill_blocks(self, height: int, width: int) -> None:
+        grid = self.grid
+        if grid.rows % height == grid.columns % width == 0:
+            block = grid.row // height * (grid.columns // width) + grid.column // width
+            if coarse := self.problem.in_blocks(block):
+                search = Search(coarse, self.control, self.threads)
+                search.fill()
+                self._keep(search.best[block])
 
     def _find_bound(self) -> None:
         if not self.bound.inner:
@@ -98,6 +116,7 @@ class Search:
     def fill_and_bound(self) -> Iterator[str]:
         """Find a first layout, the bound, and for small problems the optimum."""
         self.fill()
+        self.fill_in_pairs()
         yield "fill"
         self._find_bound()
         yield "bound"

@@ -1,5 +1,6 @@
 """Fills a map's cells with a placement, and gathers what hovering and searching show."""
 
+import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -102,8 +103,7 @@ def _cell(ranks: Ints, colourings: Sequence[Colouring], gpus: float, busy: float
 
 
 def _commonest(values: Ints) -> int:
-    distinct, counts = np.unique(values, return_counts=True)
-    return int(distinct[counts.argmax()])
+    return int(statistics.mode(sorted(values.tolist())))
 
 
 def _slots(host_of_rank: Ints, layout: MapLayout) -> list[list[int]]:
@@ -125,10 +125,12 @@ def _slots(host_of_rank: Ints, layout: MapLayout) -> list[list[int]]:
 def _ranks_in_words(ranks: Ints, colourings: Sequence[Colouring]) -> str:
     """Return a line for the ranks, and one for their stages and groups."""
     *groups, _ = colourings
-    places = "; ".join(f"{each.title} {_runs(np.unique(each.value[ranks]))}" for each in groups)
+    places = "; ".join(f"{each.title} {_runs(each.value[ranks])}" for each in groups)
     return f"{'ranks' if len(ranks) > 1 else 'rank'} {_runs(ranks)}\n{places}".strip()
 
 
 def _runs(values: Ints) -> str:
-    runs = np.split(values, np.flatnonzero(np.diff(values) != 1) + 1)
-    return some([span(run[0], run[-1]) for run in runs], 4)
+    # A host has so few ranks that NumPy's calls would take longer than this.
+    present = set(values.tolist())
+    firsts, lasts = (sorted(x for x in present if x + step not in present) for step in (-1, 1))
+    return some(list(map(span, firsts, lasts)), 4)
