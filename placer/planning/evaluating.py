@@ -10,7 +10,6 @@ from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement, find_hosts
 from placer.files.documents import looks_like_json, validate
 from placer.files.text import PathLike, decode, read_bytes
-from placer.launch.tables.reading import read_placement
 from placer.parallelize.degrees import refuse_if_too_big
 from placer.planning.cluster_state import Plans
 from placer.planning.results import Evaluation
@@ -125,6 +124,8 @@ def _read_placement(
     data = read_bytes(path)
     if not data.startswith(b"PAR1") and looks_like_json(text := decode(data, path)):
         return _moved_to(parse_plan(text, path).placement, fabric, workload, path), []
+    from placer.launch.tables.reading import read_placement  # PyArrow is slow to import
+
     usual = usual_slot_size(workload, fabric, rules)
     return read_placement(data, path, fabric, workload.ranks, rules.ranks_per_host, usual)
 

@@ -14,7 +14,6 @@ from placer.fabric.description import NicGbps
 from placer.fabric.graph import Fabric
 from placer.fabric.load import load_fabric
 from placer.files.documents import Schema, lower_case, validate
-from placer.files.tables import parse_table
 from placer.files.text import PathLike, read_bytes
 from placer.gpus import GPUS, find_gpu
 from placer.limits import MAX_RUNS
@@ -105,6 +104,8 @@ class PublishedRun:
 
 def load_runs(path: PathLike, calibration: PathLike | None = None) -> list[PublishedRun]:
     """Read a table of runs, ignoring the columns that describe no job, such as measurements."""
+    from placer.files.tables import parse_table  # PyArrow is slow to import
+
     optional = dict.fromkeys(_Row.model_fields.keys() - set(_REQUIRED), ())
     table = parse_table(read_bytes(path), path, dict.fromkeys(_REQUIRED, ()), optional, ["run_id"])
     if len(table.row_numbers) > MAX_RUNS:

@@ -17,7 +17,7 @@ from placer.score.records import Ecmp
 # The default effort in flow-hops. Large jobs get several times that, to reach a dozen samples.
 _WORK = 1_000_000
 _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 20_000
-_BATCH = 100_000
+_BATCH = 30_000  # flows at once, which stay in the processor's cache
 # Sharing is followed in as many hashings as have this many flows together, within these counts.
 _SHARED_WORK, _FEWEST_SHARED, _MOST_SHARED = 16_000, 3, 8
 # In a Gumbel distribution, the limit law of a maximum, p99 is this many deviations above the mean.
