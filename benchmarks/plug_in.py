@@ -59,7 +59,7 @@ def scattered_hosts(count: int, job: str, out: str) -> list[Host]:
             "PLACER_PLAN_FLAGS": f"--out {out}",
             "PATH": "",
         }
-        hosts.append(Host(variables, ["pretrain_gpt.py", *job.split()], 8, keeps_first=False))
+        hosts.append(Host(variables, ["pretrain_gpt.py", *job.split()], 8, is_static=False))
     return hosts
 
 

@@ -9,7 +9,11 @@ from typing import Any
 from placer.errors import InputError, counted
 from placer.fabric.graph import Fabric
 from placer.files.text import read_text
-from placer.parallelize.running_job import RunningJob, workload_of_command
+from placer.parallelize.running_job import (
+    RunningJob,
+    ranks_per_host_of_command,
+    workload_of_command,
+)
 from placer.planning.cluster_state import Plans, read_plans, with_failures_and_tenants
 from placer.planning.granted.cluster import granted_fabric, only_granted
 from placer.planning.granted.ordering import order_in_words, plan_order
@@ -41,6 +45,8 @@ def answer_launch(
     fabric = with_failures_and_tenants(fabric, None, read_plans(background))
 
     per_host = ranks_per_host(request) or keywords.get("ranks_per_host")
+    if not (per_host or job.gpus or old or job.trace or job.traffic):
+        per_host = ranks_per_host_of_command(request.command, job.config)
     gpus = per_host * len(hosts) if per_host else job.gpus
     found = RunningJob(old.workload, ()) if old else _job(job, request.command, gpus, fabric)
     ranks = found.workload.ranks

@@ -16,6 +16,13 @@ class RunningJob(NamedTuple):
     assumed: tuple[str, ...]  # such as "the model" and "the degrees"
 
 
+def ranks_per_host_of_command(words: Sequence[str], config: Any = None) -> int | None:
+    """Return how many ranks a command, its scripts or the `config` files start on each host."""
+    count: int | None = read_job({"config": config}, words).get("ranks_per_host")
+    # A host's only task usually starts more ranks itself.
+    return None if count == 1 else count
+
+
 def workload_of_command(
     words: Sequence[str], gpus: int, fabric: Fabric, flags: Mapping[str, Any] | None = None
 ) -> RunningJob:

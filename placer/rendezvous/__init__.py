@@ -25,6 +25,6 @@ def take_over() -> Callable[[Any], Any]:
     from .binding import bind_workers
     from .handler import wrap_stock_backends
 
-    bind_workers()
     wrap_stock_backends()
+    bind_workers()
     return backend()

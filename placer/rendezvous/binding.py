@@ -1,10 +1,12 @@
 """Binds a rank to the CPUs and the memory next to its GPU, for `placer run --bind`."""
 
 import atexit
+import contextlib
 import os
 import shlex
 import sys
 import tempfile
+from pathlib import Path
 
 BIND = "PLACER_BIND"
 
@@ -39,10 +41,12 @@ def bind_workers() -> None:
     if not os.environ.pop(BIND, ""):
         return
     python = shlex.quote(os.environ.get("PYTHON_EXEC", sys.executable))
-    with tempfile.NamedTemporaryFile("w", prefix="placer-", delete=False) as script:
-        script.write(f'#!/bin/sh\nset -- {python} "$@"\n{NEAR_GPU}')
-    atexit.register(os.unlink, script.name)
-    os.chmod(script.name, 0o700)
-    # The folder may be mounted with noexec.
-    if os.access(script.name, os.X_OK):
-        os.environ["PYTHON_EXEC"] = script.name
+    # With no room for the script, the workers run unbound.
+    with contextlib.suppress(OSError):
+        with tempfile.NamedTemporaryFile("w", prefix="placer-", delete=False) as script:
+            atexit.register(Path(script.name).unlink, missing_ok=True)
+            script.write(f'#!/bin/sh\nset -- {python} "$@"\n{NEAR_GPU}')
+        os.chmod(script.name, 0o700)
+        # The folder may be mounted with noexec.
+        if os.access(script.name, os.X_OK):
+            os.environ["PYTHON_EXEC"] = script.name

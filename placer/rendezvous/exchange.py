@@ -6,6 +6,7 @@ launcher's order. So the hosts always agree, however slow or broken the one that
 
 import dataclasses
 import json
+import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -17,6 +18,8 @@ from .orders import EarlierRank
 from .planner import HostOrder, PlannerError, unchanged
 
 _ARRIVED, _DECISION = "placer/arrived", "placer/decision"
+# What rank 0 writes first: with the plug-in, and without it.
+_SIGNS_OF_FIRST_HOST = ("placer/host/0", "torchelastic/role_info/0")
 # The leader stops at the time limit and says why. The others leave it this long to do so.
 _GRACE_SECONDS = 1.0
 _POLL_SECONDS, POLLS_PER_SECOND = 0.02, 10_000
@@ -65,22 +68,36 @@ class OrderingRound:
         self.store.set(f"placer/host/{self.rank}", json.dumps(dataclasses.asdict(own)))
         is_volunteer = readiness != "unable" and self._first(readiness, self.rank) == self.rank
         self.store.add(_ARRIVED, 1)
+        orders: list[HostOrder] = []
         if is_volunteer or self.rank == 0:
             if not self._waits_for(lambda: self.store.add(_ARRIVED, 0) >= self.size, self.deadline):
                 return self._propose(unchanged(self.size, "some hosts did not report in time"))
             if self._first("started", self._first("able", 0)) == self.rank:
-                return self._propose(self._decided_by(decide))
-        if self._waits_for(lambda: self.store.check([_DECISION]), self.deadline + _GRACE_SECONDS):
-            return _decision(self.store.get(_DECISION))
+                orders = self._start_deciding(decide)
+        if self._waits_for(
+            lambda: bool(orders) or self.store.check([_DECISION]), self.deadline + _GRACE_SECONDS
+        ):
+            return self._propose(orders[0]) if orders else _decision(self.store.get(_DECISION))
         return self._propose(unchanged(self.size, "no plan came within --time-limit"))
 
     def _first(self, readiness: Readiness, rank: int) -> int:
         """Return the first host that was put forward as this ready, putting `rank` forward."""
         return int(self.store.compare_set(f"placer/{readiness}", "", str(rank)))
 
-    def _decided_by(self, decide: Decide) -> HostOrder:
+    def _start_deciding(self, decide: Decide) -> list[HostOrder]:
+        """Return a list that will get the order.
+
+        It is made on a thread, since the others fail if they go on and this host stays behind.
+        """
+        texts = self.store.multi_get([f"placer/host/{rank}" for rank in range(self.size)])
+        orders: list[HostOrder] = []
+        threading.Thread(
+            target=lambda: orders.append(self._decided_by(decide, texts)), daemon=True
+        ).start()
+        return orders
+
+    def _decided_by(self, decide: Decide, texts: Sequence[bytes]) -> HostOrder:
         try:
-            texts = self.store.multi_get([f"placer/host/{rank}" for rank in range(self.size)])
             return decide([_member(text) for text in texts], self.deadline - time.monotonic())
         except PlannerError as error:
             return unchanged(self.size, str(error))
@@ -92,12 +109,28 @@ class OrderingRound:
         return _decision(self.store.compare_set(_DECISION, "", text))
 
     def _waits_for(self, is_ready: Callable[[], bool], deadline: float) -> bool:
-        # A blocking wait would hold the connection that also carries torchrun's heartbeats.
-        while not is_ready():
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(_POLL_SECONDS + self.size / POLLS_PER_SECOND)
-        return True
+        return _polled(is_ready, deadline, self.size)
+
+
+def wait_for_first_host(store: Store, size: int, seconds: float) -> None:
+    """Wait until a static rendezvous is complete, which only its rank 0 is told.
+
+    The time limit must not run while the slowest host is still starting.
+    """
+    _polled(
+        lambda: any(store.check([key]) for key in _SIGNS_OF_FIRST_HOST),
+        time.monotonic() + seconds,
+        size,
+    )
+
+
+def _polled(is_ready: Callable[[], bool], deadline: float, hosts: int) -> bool:
+    # A blocking wait would hold the connection that also carries torchrun's heartbeats.
+    while not is_ready():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL_SECONDS + hosts / POLLS_PER_SECOND)
+    return True
 
 
 def _member(text: bytes) -> Member:

@@ -14,10 +14,13 @@ from torch.distributed import PrefixStore  # type: ignore[attr-defined]
 from torch.distributed.elastic.rendezvous import api
 from torch.distributed.elastic.rendezvous.utils import parse_rendezvous_endpoint
 
-from .host import Host
+from .exchange import wait_for_first_host
+from .host import NODE_RANK, Host, say
+from .planner import unchanged
 
 _UNSHARED_STORE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
 _DEFAULT_MASTER_PORT = 29500
+_STATIC_SECONDS = 600  # torch's own time-out for a static rendezvous
 
 
 class OrderingHandler(api.RendezvousHandler):
@@ -25,9 +28,8 @@ class OrderingHandler(api.RendezvousHandler):
 
     def __init__(self, stock: api.RendezvousHandler, parameters: api.RendezvousParameters) -> None:
         self._stock, self._parameters = stock, parameters
-        # Under the static backend the job has named its master, so rank 0 has to stay there.
         self._is_static = stock.get_backend() == "static"
-        self._host = Host(os.environ, sys.argv, _ranks_per_host(), keeps_first=self._is_static)
+        self._host = Host(os.environ, sys.argv, _ranks_per_host(), self._is_static)
         self._rank: int | None = None
         if parameters.max_nodes > 1 and self._is_at_endpoint():
             self._host.start_planner()
@@ -37,6 +39,9 @@ class OrderingHandler(api.RendezvousHandler):
         with _exported(_UNSHARED_STORE, "1"):
             found = self._stock.next_rendezvous()
         master, has_moved = found.bootstrap_store_info, False
+        if self._is_static and self._rank is None and found.rank:
+            seconds = self._parameters.get_as_int("timeout") or _STATIC_SECONDS
+            wait_for_first_host(found.store, found.world_size, seconds)
         # A static rendezvous has the same hosts, and the same store, after a restart.
         if self._rank is None or not self._is_static:
             self._rank, has_moved = self._host.take_rank(found.store, found.rank, found.world_size)
@@ -112,6 +117,9 @@ def create_handler(parameters: api.RendezvousParameters) -> api.RendezvousHandle
         stock.backend = "static"
         stock.endpoint = f"{launch.master_addr}:{launch.master_port or _DEFAULT_MASTER_PORT}"
         stock.config = parameters.config = parameters.config | {"rank": launch.node_rank}
+        # torchrun gives a job of one host a free port, so that several can run side by side.
+        if parameters.max_nodes == 1 and launch.master_port is None:
+            stock.backend, stock.endpoint = "c10d", "localhost:0"
     # The class's method, since `wrap_stock_backends` may have replaced the registry's own.
     handler = api.RendezvousHandlerRegistry.create_handler(api.rendezvous_handler_registry, stock)
     return OrderingHandler(handler, parameters)
@@ -126,8 +134,13 @@ def wrap_stock_backends() -> None:
         handler = create(params)
         # ft_launcher puts a handler of its own in the place of c10d's.
         is_stock = type(handler).__module__.startswith("torch.")
-        if is_stock and params.backend in ("c10d", "static"):
+        if not (is_stock and params.backend in ("c10d", "static")):
+            return handler
+        if params.max_nodes > 1:
             return OrderingHandler(handler, params)
+        # Behind srun this is a side job, and the plan's verdict is not about it.
+        if NODE_RANK not in os.environ:
+            say(unchanged(1, "the job has one host").message)
         return handler
 
     registry.create_handler = create_ordering  # type: ignore[method-assign]

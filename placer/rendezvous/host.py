@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from .attempts import new_attempt, record
 from .exchange import Member, OrderingRound, Readiness, Store
@@ -28,15 +29,16 @@ NODE_RANK, VERDICT = "PLACER_NODE_RANK", "PLACER_VERDICT"
 
 class Host:
     def __init__(
-        self, environment: Mapping[str, str], command: Sequence[str], ranks: int, keeps_first: bool
+        self, environment: Mapping[str, str], command: Sequence[str], ranks: int, is_static: bool
     ) -> None:
         self._environment, self._command = dict(environment), list(command)
-        self._keeps_first = keeps_first
+        self._is_static = is_static
         self._facts = HostFacts(socket.gethostname(), ranks)
         self._can_plan = False
         self._earlier: dict[int, EarlierRank] = {}  # by the number of hosts
         self._waiting: Planner | None = None  # for a request
         self._writing: Planner | None = None  # the plan's files
+        self._attempt: tuple[Path | None, Sequence[HostFacts]] | None = None  # still to record
         # nvidia-smi can take seconds, which the launcher's own rendezvous hides.
         self._looking = threading.Thread(target=self._look_around, args=(ranks,), daemon=True)
         self._looking.start()
@@ -77,11 +79,14 @@ class Host:
         if self._waiting:
             self._waiting.end()
             self._waiting = None
+        # Another host may have run out of time first, so this is not always the planner's order.
+        if self._attempt and len(self._attempt[1]) == size:
+            record(*self._attempt, decision.order)
+        self._attempt = None
         new_rank = decision.order.hosts.index(rank)
         self._earlier[size] = EarlierRank(decision.round_id, new_rank)
         if new_rank == 0 and decision.order.message:
-            with contextlib.suppress(OSError, ValueError):
-                print(f"placer: {decision.order.message}", file=sys.stderr, flush=True)
+            say(decision.order.message)
         return new_rank, decision.order.hosts[0] != 0
 
     def finish(self) -> None:
@@ -98,16 +103,14 @@ class Host:
         flags = PlanFlags.from_environment(self._environment)
         # Behind srun, `placer run` has the folder, and this one would be in a container.
         folder = None if given or len(hosts) == 1 else new_attempt(flags.out, self._environment)
-        try:
-            order = kept or self._planned(hosts, str(folder or ""), seconds)
-        except PlannerError as error:
-            order = unchanged(len(hosts), str(error))
-        record(folder, hosts, order)
-        return order
+        self._attempt = folder, hosts
+        return kept or self._planned(hosts, str(folder or ""), seconds)
 
     def _as_given(self, ranks: Sequence[int]) -> HostOrder:
         order = sorted(range(len(ranks)), key=ranks.__getitem__)
-        if self._keeps_first and order[0] != 0:
+        if len(set(ranks)) < len(ranks):
+            return unchanged(len(ranks), "some hosts could not find themselves in the plan")
+        if self._is_static and order[0] != 0:
             return unchanged(len(ranks), "the plan would move rank 0 away from --master-addr")
         return HostOrder(order, self._environment.get(VERDICT, ""))
 
@@ -116,6 +119,13 @@ class Host:
             return unchanged(1, "the job has one host")
         self._writing, self._waiting = self._waiting or self._new_planner(), None
         if not self._writing:
-            return grouped(hosts, self._keeps_first)
-        request = OrderRequest(hosts, self._command, self._keeps_first, folder)
+            return grouped(hosts)
+        # A script may name the first host as its master, whatever the backend.
+        request = OrderRequest(hosts, self._command, keeps_first=True, folder=folder)
         return self._writing.ask(request, seconds)
+
+
+def say(message: str) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        if sys.stderr:
+            print(f"placer: {message}", file=sys.stderr, flush=True)

@@ -1,5 +1,6 @@
 """The orders that need no planner."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -49,7 +50,7 @@ def _nearness(host: HostFacts, other: HostFacts) -> int:
     return shared + (depth + 1 if host.domain and host.domain == other.domain else 0)
 
 
-def grouped(hosts: Sequence[HostFacts], keeps_first: bool) -> HostOrder:
+def grouped(hosts: Sequence[HostFacts]) -> HostOrder:
     """Put the hosts of each switch and NVLink domain side by side, knowing nothing of the job."""
     missing = "no `placer` program was found"
     if lost := [host.name for host in hosts if not (host.switches or host.domain)]:
@@ -64,8 +65,11 @@ def grouped(hosts: Sequence[HostFacts], keeps_first: bool) -> HostOrder:
         above = first_switches[host.domain] if host.domain else host.switches
         return [*above, host.domain, *host.switches, host.name]
 
+    # Moving whole groups gains nothing, and may put a stage's boundary inside one.
+    if _is_grouped([path(host) for host in hosts]):
+        return unchanged(len(hosts), f"it groups the hosts already, and {missing} to plan more")
     # To keep the first host first, each group that holds it leads its siblings.
-    leading = path(hosts[0]) if keeps_first else []
+    leading = path(hosts[0])
 
     def key(at: int) -> list[tuple[bool, str]]:
         parts = path(hosts[at])
@@ -73,6 +77,14 @@ def grouped(hosts: Sequence[HostFacts], keeps_first: bool) -> HostOrder:
 
     message = f"grouped {len(hosts):,} hosts by switch and NVLink domain; {missing} to plan more."
     return HostOrder(sorted(range(len(hosts)), key=key), message)
+
+
+def _is_grouped(paths: Sequence[list[str]]) -> bool:
+    for depth in range(1, max(map(len, paths))):
+        runs = [group for group, _ in itertools.groupby(tuple(path[:depth]) for path in paths)]
+        if len(set(runs)) < len(runs):
+            return False
+    return True
 
 
 def _padded(name: str) -> str:

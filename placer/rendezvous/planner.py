@@ -137,6 +137,9 @@ class Planner:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
         self._process.kill()
+        # A zombie would pass to the launcher that `placer run` becomes.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
         self._errors.close()
 
     def _answer(self, request: OrderRequest) -> bytes:

@@ -42,6 +42,7 @@ class Attempt:
         self.command, self.flags, self.environment = command, flags, environment
         self.message = ""  # the line for the user
         self.is_quiet = False
+        self._hosts: Sequence[HostFacts] = ()  # in the launcher's order, once they are known
         self._deadline = time.monotonic() + flags.seconds
 
     def stay_quiet(self) -> None:
@@ -75,39 +76,42 @@ class Attempt:
         path.write_bytes(content)
         return str(path)
 
-    def ordered(self, names: Sequence[str], ranks: int, keeps_first: bool = True) -> list[str]:
+    def ordered(self, names: Sequence[str], ranks: int, may_survey: bool = True) -> list[str]:
         """Return the hosts in the planned order. `ranks` are those on each host, or 0.
 
-        Raises PlannerError if the order is to stay as it is.
+        The first host stays first. Raises PlannerError if the order is to stay as it is.
         """
-        hosts = [HostFacts(name, ranks) for name in names]
-        try:
-            if len(hosts) == 1:
-                raise PlannerError("the job has one host")
-            order = self._planned(hosts, keeps_first)
-        except PlannerError as error:
-            record(self.folder, hosts, unchanged(len(hosts), str(error)))
-            raise
-        record(self.folder, hosts, order)
+        self._hosts = [HostFacts(name, ranks) for name in names]
+        if len(names) == 1:
+            raise PlannerError("the job has one host")
+        order = self._planned(self._hosts, may_survey and "SLURM_JOB_ID" in self.environment)
+        record(self.folder, self._hosts, order)
         self.message = order.message
         return [names[at] for at in order.hosts]
 
-    def _planned(self, hosts: Sequence[HostFacts], keeps_first: bool) -> HostOrder:
-        own, can_survey = self.own_host, "SLURM_JOB_ID" in self.environment
+    def give_up(self, reason: str) -> None:
+        """Note that the job starts in the launcher's order, even if there is a plan."""
+        order = unchanged(len(self._hosts), reason)
+        self.message = order.message
+        if self._hosts:
+            record(self.folder, self._hosts, order)
+
+    def _planned(self, hosts: Sequence[HostFacts], can_survey: bool) -> HostOrder:
+        own = self.own_host
         # A login host's GPUs say nothing of the job's.
         if any(self.is_own(host.name) for host in hosts):
             hosts = [dataclasses.replace(host, gpu=own.gpu, gpus=own.gpus) for host in hosts]
         # Only the hosts themselves know their NVLink cliques.
         if not (own.domain and can_survey):
             try:
-                return self._asked(hosts, keeps_first)
+                return self._asked(hosts)
             except PlannerError as error:
                 if not (can_survey and NO_POSITION in str(error)):
                     raise
-        return self._asked(self._surveyed(hosts), keeps_first)
+        return self._asked(self._surveyed(hosts))
 
-    def _asked(self, hosts: Sequence[HostFacts], keeps_first: bool) -> HostOrder:
-        request = OrderRequest(hosts, self.command, keeps_first, str(self.folder or ""))
+    def _asked(self, hosts: Sequence[HostFacts]) -> HostOrder:
+        request = OrderRequest(hosts, self.command, keeps_first=True, folder=str(self.folder or ""))
         planner = Planner(_PROGRAM, self.flags.others, self.environment)
         order = planner.ask(request, self.seconds_left)
         # It must not outlive this program, which is about to become the launcher.

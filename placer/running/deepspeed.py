@@ -1,6 +1,8 @@
 """DeepSpeed's launcher, which numbers the hosts in the order of its hostfile."""
 
+import os
 import re
+import subprocess
 from collections.abc import Sequence
 
 from placer.files.text import read_text
@@ -53,7 +55,25 @@ def bound(words: Sequence[str], attempt: Attempt) -> CommandLine:
     is_plain = attempt.folder and re.fullmatch(r"[\w./+=,:@-]+", binder)
     if line.value("module", "no_python") is not None or not is_plain:
         raise PlannerError("DeepSpeed needs a Python script, and an --out of plain characters")
+    if os.path.isfile(hostfile := line.value("hostfile") or _DEFAULT_HOSTFILE):
+        _require_on_each([name for name, _ in _HOST.findall(read_text(hostfile))], binder, attempt)
     return CommandLine([*line.without(), binder, *line.command])
+
+
+def _require_on_each(hosts: Sequence[str], path: str, attempt: Attempt) -> None:
+    """Raise PlannerError unless all hosts can read a file. Each may have its own working folder."""
+    words = ["pdsh", "-S", "-R", "ssh", "-f", "1024", "-w", ",".join(hosts), f"test -r {path}"]
+    try:
+        subprocess.run(
+            words,
+            env=attempt.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=attempt.flags.seconds,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        raise PlannerError(f"not every host can read {path}; give --out a shared folder") from None
 
 
 def _read(words: Sequence[str]) -> LauncherOption:

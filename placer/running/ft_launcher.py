@@ -1,12 +1,10 @@
 """NVIDIA's ft_launcher, which starts on each host and sorts the hosts by CROSS_SLURM_PROCID."""
 
-import re
-
 from placer.rendezvous.planner import PlannerError
 from placer.running.attempt import Attempt, CommandLine
+from placer.running.tasks import TaskCommand
 
 _SORT_KEY = "CROSS_SLURM_PROCID"
-_RANKS_PER_HOST = re.compile(r"--nproc[-_]per[-_]node[= ](\d+)")
 
 
 def ordered(attempt: Attempt) -> CommandLine:
@@ -19,8 +17,10 @@ def ordered(attempt: Attempt) -> CommandLine:
         raise PlannerError(f"{attempt.own_host.name} is not a host of the Slurm job")
     if own:
         attempt.stay_quiet()
-    found = _RANKS_PER_HOST.search(" ".join(attempt.command))
-    order = attempt.ordered(hosts, int(found[1]) if found else 0)
+    # If every host asked every other where it is, Slurm would get a job step from each.
+    if attempt.own_host.domain:
+        raise PlannerError("only `placer run` in front of srun can learn the hosts' NVLink cliques")
+    order = attempt.ordered(hosts, TaskCommand(attempt.command).agent_ranks, may_survey=False)
     # Keys must differ but may have gaps. These do, even if some host has another plan or none.
     key = (order.index(hosts[own]) + 1) * len(hosts) + own
     return CommandLine(attempt.command, {_SORT_KEY: str(key)})

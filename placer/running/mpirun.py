@@ -11,6 +11,7 @@ from placer.rendezvous.binding import NEAR_GPU
 from placer.rendezvous.planner import PlannerError
 from placer.running.attempt import Attempt, CommandLine
 from placer.running.options import LauncherLine, LauncherOption, long_option, split_line
+from placer.running.tasks import TaskCommand
 
 _RANKS = ("np", "n", "c")
 _HOSTFILE = ("hostfile", "machinefile")
@@ -37,6 +38,10 @@ def ordered(attempt: Attempt) -> CommandLine:
     settings = [*attempt.environment, *(x.value for x in line.options if x.name in _TWO_VALUES)]
     if not mapping or any("rmaps" in setting for setting in settings):
         raise PlannerError("mpirun has a mapping that does not simply fill one host after another")
+    if not _binds_as_in_sequence(line):
+        raise PlannerError(
+            "mpirun would bind the ranks to other CPUs; give --bind-to and --map-by the same value"
+        )
     slots = _slots(line, attempt)
     if per_host := line.count(*_PER_HOST) or int(mapping[1] or 0):
         slots = dict.fromkeys(slots, per_host)
@@ -47,7 +52,11 @@ def ordered(attempt: Attempt) -> CommandLine:
         raise PlannerError(f"{ranks} ranks do not fill hosts of {per_host} slots")
     # Open MPI starts with the host that it runs on.
     hosts = sorted(slots, key=lambda name: not attempt.is_own(name))[: ranks // per_host]
-    if (order := attempt.ordered(hosts, per_host)) == hosts:
+    task = TaskCommand(line.command)
+    has_agent = per_host == 1 and task.starts_agent
+    if has_agent and task.backend:
+        raise PlannerError("torchrun's rendezvous numbers the hosts; use --rdzv-backend=placer")
+    if (order := attempt.ordered(hosts, task.agent_ranks if has_agent else per_host)) == hosts:
         return CommandLine(attempt.command)
     hostfile = attempt.write(
         "mpirun.hostfile", "".join(f"{x}\n" * per_host for x in order).encode()
@@ -60,7 +69,19 @@ def ordered(attempt: Attempt) -> CommandLine:
 
 def bound(words: Sequence[str], attempt: Attempt) -> CommandLine:
     line = _split(words, attempt)
+    if TaskCommand(line.command).starts_agent:
+        raise PlannerError("mpirun starts another launcher, whose ranks need different CPUs")
     return CommandLine([*line.without(), "sh", "-c", NEAR_GPU, "sh", *line.command])
+
+
+def _binds_as_in_sequence(line: LauncherLine) -> bool:
+    """Return whether `--map-by seq` leaves each local rank on the CPUs that it would have had."""
+    mapping, binding = (
+        (line.value(name) or "").lower().partition(":")[0] for name in ("map-by", "bind-to")
+    )
+    if binding in ("none", mapping) or mapping in ("slot", "ppr"):
+        return True
+    return not mapping and binding in ("socket", "package", "numa")
 
 
 def _slots(line: LauncherLine, attempt: Attempt) -> dict[str, int]:

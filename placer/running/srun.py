@@ -1,45 +1,28 @@
 """srun, with a task for each rank, or with a launcher such as torchrun on each host."""
 
-import base64
-import contextlib
 import functools
 import re
+import shlex
 import subprocess
 from collections.abc import Sequence
-from pathlib import Path
 
 from placer.rendezvous.binding import BIND, NEAR_GPU
 from placer.rendezvous.host import NODE_RANK, VERDICT
 from placer.rendezvous.planner import PlannerError
-from placer.running.agents import plug_in_archive
 from placer.running.attempt import Attempt, CommandLine
 from placer.running.options import LauncherLine, LauncherOption, long_option, split_line
+from placer.running.tasks import TaskCommand
+from placer.running.wrapping import wrapped
 
 _HELP_LINE = re.compile(r"^ +(?:-(\w),? +)?--([\w-]+)(=|\[=| [a-z<]|)", re.MULTILINE)
 _CHOOSE_HOSTS = ("nodelist", "nodefile", "exclude", "relative", "het-group", "multi-prog", "jobid")
-_AGENT = re.compile(r"\b(torchrun|torch\.distributed\.(run|launch)|accelerate|ft_launcher)\b")
-_C10D = re.compile(r"rdzv[-_]backend[\"'= ]+(c10d|placer)\b", re.IGNORECASE)
-_RANKS_PER_HOST = re.compile(r"--nproc[-_]per[-_]node[\"'= ]+(\d+)")
-_MOST_SCRIPT_BYTES = 2**20
-_ARCHIVE = "PLACER_PLUG_IN"
+_LOOKUP = re.compile(r"\w\[\$?\{?(SLURM_(?:NODEID|PROCID))\}?\]")
 
-# Unlike a shell, srun also finds a program in the working folder.
-_FIND_PROGRAM = """\
-if ! command -v "$1" >/dev/null && [ -x "./$1" ]; then
-  placer_program=./$1; shift; set -- "$placer_program" "$@"
-fi
-"""
-# This runs inside the container, which may see neither placer nor the plan's folder.
-_WITH_PLUG_IN = f"""\
-if [ ! -r "$0" ] && [ -n "${_ARCHIVE}" ]; then
-  placer_file=$({{ mktemp || mktemp -p /tmp || mktemp -p /dev/shm; }} 2>/dev/null) &&
-    printf %s "${_ARCHIVE}" | base64 -d >"$placer_file"
-fi
-unset {_ARCHIVE}
-export PYTHONPATH="${{placer_file:-$0}}${{PYTHONPATH:+:$PYTHONPATH}}"
-{_FIND_PROGRAM}"""
 _IN_TASK_ORDER = f"""\
 export {NODE_RANK}="$SLURM_PROCID" CROSS_SLURM_PROCID="${{CROSS_SLURM_PROCID:-$SLURM_PROCID}}"
+"""
+_IN_LISTED_ORDER = f"""\
+export {NODE_RANK}="$(set -f; set -- ${{placer_hosts%% $SLURMD_NODENAME *}}; echo $#)"
 """
 
 
@@ -47,52 +30,68 @@ def ordered(attempt: Attempt) -> CommandLine:
     hosts = attempt.allocation()
     line = _split(attempt.command, attempt)
     _refuse_other_layouts(line, attempt, len(hosts))
-    tasks = _tasks_per_host(line, attempt, len(hosts))
-    text = _text_of(line.command)
-    has_agent = tasks == 1 and _may_start_agent(line.command, text)
-    # c10d sorts the hosts as text, and finds its own master. Elsewhere scripts name the first host.
-    is_c10d = has_agent and bool(_C10D.search(text)) and "ft_launcher" not in text
-    ranks = tasks
-    if tasks == 1:
-        ranks = int(found[1]) if (found := _RANKS_PER_HOST.search(text)) else 0
-    order = attempt.ordered(sorted(hosts) if is_c10d else hosts, ranks, keeps_first=not is_c10d)
+    tasks, task = _tasks_per_host(line, attempt, len(hosts)), TaskCommand(line.command)
+    if tasks == 1 and task.may_start_agent and task.backend:
+        return _ordered_by_plug_in(line, task, hosts, attempt)
+    return _ordered_by_srun(line, task, hosts, tasks, attempt)
+
+
+def _ordered_by_plug_in(
+    line: LauncherLine, task: TaskCommand, hosts: Sequence[str], attempt: Attempt
+) -> CommandLine:
+    """Leave srun's tasks where they are, since c10d takes no notice of their numbers."""
+    if task.backend == "c10d" and task.drops_python_path:
+        raise PlannerError(
+            "the command starts torchrun without the PYTHONPATH that srun gives it, so c10d would "
+            "sort the hosts again; add to that variable inside the task"
+        )
+    order = attempt.ordered(sorted(hosts), task.agent_ranks)
+    listed = shlex.quote(f" {' '.join(order)} ")
+    verdict = f"export {VERDICT}={shlex.quote(attempt.message)}\n"
+    before = f"placer_hosts={listed}\n{_IN_LISTED_ORDER}{verdict}"
+    result = wrapped(line.without(), line, attempt, before, has_plug_in=True)
+    # Only the plug-in can tell that c10d has taken the order.
+    attempt.message = ""
+    return result
+
+
+def _ordered_by_srun(
+    line: LauncherLine, task: TaskCommand, hosts: list[str], tasks: int, attempt: Attempt
+) -> CommandLine:
+    if lookup := _LOOKUP.search(task.shell_text):
+        raise PlannerError(f"the command may look up its own host by {lookup[1]}")
+    has_agent = tasks == 1 and task.may_start_agent
+    order = attempt.ordered(hosts, task.agent_ranks if tasks == 1 else tasks)
     if order == hosts and not has_agent:
         return CommandLine(attempt.command)
 
     hostfile = attempt.write("srun.hostfile", "".join(f"{x}\n" * tasks for x in order).encode())
     # The part after the colon says how tasks spread inside a host.
-    _, colon, in_host = (line.value("distribution") or "").partition(":")
+    _, colon, in_host = _distribution(line, attempt).partition(":")
     words = [
         *line.without("nodes", "ntasks", "distribution"),
         f"--distribution=arbitrary{colon}{in_host}",
         f"--nodelist={hostfile}",
         f"--ntasks={len(order) * tasks}",
     ]
-    if not has_agent:
+    if tasks > 1 and not task.mentions("SLURM_NODEID"):
         return CommandLine([*words, *line.command])
-    wrapped = _with_plug_in(words, _IN_TASK_ORDER, line.command, attempt)
-    if not is_c10d:
-        return wrapped
-    # Only the plug-in can tell that c10d has taken the order.
-    verdict, attempt.message = attempt.message, ""
-    return CommandLine(wrapped.words, {**wrapped.variables, VERDICT: verdict})
+    # Slurm goes on numbering the hosts in its own order, and scripts make ranks of that number.
+    before = f"export SLURM_NODEID=$((SLURM_PROCID / {tasks}))\n"
+    return wrapped(words, line, attempt, before + (_IN_TASK_ORDER if has_agent else ""), has_agent)
 
 
 def bound(words: Sequence[str], attempt: Attempt) -> CommandLine:
-    line = _split(words, attempt)
-    own = _split(attempt.command, attempt).command
-    if _AGENT.search(_text_of(own)):
-        return _with_plug_in(line.without(), f"export {BIND}=1\n", line.command, attempt)
-    return CommandLine([*line.without(), "sh", "-c", _FIND_PROGRAM + NEAR_GPU, "sh", *line.command])
+    line, typed = _split(words, attempt), _split(attempt.command, attempt)
+    if TaskCommand(typed.command).starts_agent:
+        return wrapped(line.without(), line, attempt, f"export {BIND}=1\n", has_plug_in=True)
+    if _tasks_per_host(typed, attempt, len(attempt.allocation())) == 1:
+        raise PlannerError("a host's only task may drive all of its GPUs")
+    return wrapped(line.without(), line, attempt, "", start=NEAR_GPU)
 
 
-def _with_plug_in(
-    srun: Sequence[str], exports: str, command: Sequence[str], attempt: Attempt
-) -> CommandLine:
-    archive = plug_in_archive()
-    script, path = f'{_WITH_PLUG_IN}{exports}exec "$@"', attempt.write("plug-in.zip", archive)
-    variables = {_ARCHIVE: base64.b64encode(archive).decode()}
-    return CommandLine([*srun, "sh", "-c", script, path, *command], variables)
+def _distribution(line: LauncherLine, attempt: Attempt) -> str:
+    return line.value("distribution") or attempt.environment.get("SLURM_DISTRIBUTION", "block")
 
 
 def _refuse_other_layouts(line: LauncherLine, attempt: Attempt, hosts: int) -> None:
@@ -100,8 +99,8 @@ def _refuse_other_layouts(line: LauncherLine, attempt: Attempt, hosts: int) -> N
     variables = attempt.environment
     if ":" in line.command or "SLURM_HET_SIZE" in variables:
         raise PlannerError("the job is heterogeneous")
-    spread = line.value("distribution") or variables.get("SLURM_DISTRIBUTION", "block")
-    if "SLURM_HOSTFILE" in variables or spread.split(":")[0] not in ("block", "*"):
+    spread = _distribution(line, attempt).split(":")[0]
+    if "SLURM_HOSTFILE" in variables or spread not in ("block", "*"):
         raise PlannerError("srun already has a distribution or a hostfile")
     if line.count("nodes") not in (None, hosts):
         raise PlannerError(f"srun uses {line.count('nodes')} of the job's {hosts} hosts")
@@ -123,25 +122,11 @@ def _tasks_per_host(line: LauncherLine, attempt: Attempt, hosts: int) -> int:
         tasks = hosts
     if tasks % hosts or (per_host and tasks > per_host * hosts):
         raise PlannerError(f"{tasks} tasks do not spread evenly over {hosts} hosts")
+    # Unless told how many go on a host, srun gives more tasks to those where the job has more CPUs.
+    shares = (variables.get(x, "") for x in ("SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"))
+    if tasks not in (hosts, per_host * hosts) and any("," in share for share in shares):
+        raise PlannerError("the job has more CPUs on some hosts; give srun --ntasks-per-node")
     return tasks // hosts
-
-
-def _text_of(command: Sequence[str]) -> str:
-    """Return the command's words, and the text of the shell scripts that it names."""
-    texts = [" ".join(command)]
-    for word in texts[0].split()[:20]:
-        with contextlib.suppress(OSError, ValueError):
-            if (path := Path(word)).is_file() and path.suffix != ".py":
-                with path.open("rb") as file:
-                    start = file.read(_MOST_SCRIPT_BYTES)
-                if b"\0" not in start:
-                    texts.append(re.sub(r"(?m)^\s*#.*", "", start.decode(errors="replace")))
-    return "\n".join(texts)
-
-
-def _may_start_agent(command: Sequence[str], text: str) -> bool:
-    """A script that only the container can see may start one too."""
-    return bool(_AGENT.search(text)) or not Path(command[0]).name.startswith("python")
 
 
 def _split(words: Sequence[str], attempt: Attempt) -> LauncherLine:

@@ -4,13 +4,13 @@ import contextlib
 import os
 import re
 import signal
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from placer.errors import PlacerError
-from placer.rendezvous.planner import PlanFlags, PlannerError, unchanged
+from placer.rendezvous.host import say
+from placer.rendezvous.planner import PlanFlags, PlannerError
 from placer.running import agents, deepspeed, ft_launcher, mpirun, srun
 from placer.running.attempt import Attempt, CommandLine
 
@@ -37,10 +37,13 @@ _REWRITERS = {
 
 def run(flags: Sequence[str], command: Sequence[str]) -> int:
     """Replace this process by the command. Return a shell's exit code if it cannot be started."""
+    # Ctrl-C ends the launch as it would end the launcher, with no traceback.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     environment = _own_environment()
     line, message = rewritten(flags, command, environment)
     if message:
-        _say(message)
+        say(message)
     # Python ignores these two, and an ignored signal would stay so.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -49,7 +52,7 @@ def run(flags: Sequence[str], command: Sequence[str]) -> int:
             os.execvpe(words[0], list(words), {**environment, **variables})
         except OSError as error:
             failure = error
-    _say(f"cannot run {command[0]}: {failure.strerror}.")
+    say(f"cannot run {command[0]}: {failure.strerror}.")
     return _NOT_FOUND if isinstance(failure, FileNotFoundError) else _CANNOT_RUN
 
 
@@ -65,9 +68,9 @@ def rewritten(
         own = [word for word in flags if word != "--bind"]
         attempt = Attempt(command, PlanFlags.from_environment(environment, own), environment)
         line = rewriter.ordered(attempt)
-        message = attempt.message
     except Exception as error:
-        message = unchanged(0, _reason(error)).message
+        attempt.give_up(_reason(error))
+    message = attempt.message
     if rewriter and "--bind" in flags:
         try:
             near = rewriter.bound(line.words, attempt)
@@ -95,9 +98,3 @@ def _own_environment() -> dict[str, str]:
         pairs = (os.fsdecode(entry).partition("=") for entry in entries)
         return {name: value for name, equals, value in pairs if name and equals}
     return dict(os.environ)
-
-
-def _say(message: str) -> None:
-    with contextlib.suppress(OSError, ValueError):
-        if sys.stderr:
-            print(f"placer: {message}", file=sys.stderr, flush=True)

@@ -69,6 +69,14 @@ def test_the_hosts_say_what_they_hold(ask):
     assert (domains[0], domains[2]) == (domains[1], domains[3])
 
 
+def test_a_script_says_how_many_ranks_each_host_runs(ask, tmp_path):
+    (tmp_path / "run.sh").write_text(
+        "N=2\ntorchrun --nproc-per-node $N --nnodes 4 pretrain_gpt.py --pipeline-model-parallel-size 2"
+    )
+    assert ask(on_leaves("abab", ranks=0), command="srun bash run.sh", folder="out").code == 0
+    assert placer.load_plan("out").workload.ranks == 4 * 2
+
+
 def test_the_site_file_comes_before_what_hosts_report(ask, placer_cli, tmp_path, monkeypatch):
     site = "SwitchName=x Nodes=n[0-3]\nSwitchName=y Nodes=m1\nSwitchName=s Switches=x,y\n"
     (tmp_path / "site.conf").write_text(site)

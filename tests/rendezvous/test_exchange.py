@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from placer.rendezvous.exchange import Member, OrderingRound
+from placer.rendezvous.exchange import Member, OrderingRound, wait_for_first_host
 from placer.rendezvous.facts import HostFacts
 from placer.rendezvous.host import Host
 from placer.rendezvous.planner import HostOrder
@@ -94,7 +94,7 @@ def test_a_bug_in_the_leader_leaves_the_order_alone():
 
 def host(name, leaf, tmp_path):
     variables = {"SLURM_TOPOLOGY_ADDR": f"top.{leaf}.{name}", "PATH": ""}
-    return Host(variables | {"PLACER_PLAN_FLAGS": f"--out {tmp_path}"}, [], 8, keeps_first=False)
+    return Host(variables | {"PLACER_PLAN_FLAGS": f"--out {tmp_path}"}, [], 8, is_static=False)
 
 
 def meet(hosts):
@@ -112,8 +112,49 @@ def no_planner(monkeypatch):
 def test_without_a_planner_each_leaf_stays_together(no_planner, tmp_path, capsys):
     leaves = {"n1": "b", "n2": "a", "n10": "a", "n11": "b"}
     order = meet({name: host(name, leaf, tmp_path) for name, leaf in leaves.items()})
-    assert order == ["n2", "n10", "n1", "n11"]
+    assert order == ["n1", "n11", "n2", "n10"]
     assert capsys.readouterr().err.count("placer: grouped 4 hosts by switch") == 1
+
+
+def test_a_stuck_leader_goes_on_with_the_others_and_records_their_order(tmp_path, monkeypatch):
+    monkeypatch.setattr("placer.rendezvous.exchange._GRACE_SECONDS", 0)
+    store, is_planning, is_over = DictStore(), threading.Event(), threading.Event()
+
+    def stuck(*_):
+        is_planning.set()
+        is_over.wait(60)
+        return HostOrder([1, 0], "too late")
+
+    def one(rank):
+        flags = f"--out {tmp_path} --time-limit {(600, 0.3)[rank]}"
+        variables = {"PLACER_HOST": f"n{rank}", "PLACER_PLAN_FLAGS": flags, "PATH": ""}
+        return Host(variables, [], 8, is_static=False).take_rank(store, rank, 2)[0]
+
+    def check(keys):
+        # The impatient host gives up only once the leader is at work.
+        is_planning.wait(60)
+        return DictStore.check(store, keys)
+
+    store.check = check
+    monkeypatch.setattr(Host, "_planned", stuck)
+    assert together(2, one) == [0, 1]
+    is_over.set()
+    (note,) = tmp_path.glob("*/launch.txt")
+    assert note.read_text().splitlines()[1:] == ["n0", "n1"]
+    assert "no plan came" in note.read_text()
+
+
+@pytest.mark.parametrize("key", ["placer/host/0", "torchelastic/role_info/0"])
+def test_a_static_host_waits_for_rank_0_with_or_without_the_plug_in(key):
+    store, looks = DictStore(), []
+
+    def check(keys):
+        looks.append(keys)
+        return len(looks) > 4 and keys == [key]
+
+    store.check = check
+    wait_for_first_host(store, 2, 60)
+    assert 4 < len(looks) < 7
 
 
 @pytest.mark.parametrize("seed", range(4))

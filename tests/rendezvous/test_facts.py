@@ -64,9 +64,15 @@ def test_pod_labels_come_before_the_xname(tmp_path, monkeypatch):
 def test_grouping_keeps_a_domain_that_spans_two_leaves_together():
     places = [("a", "x"), ("b", "y"), ("c", "x"), ("b", "y")]
     hosts = [HostFacts(f"n{at}", 4, (leaf,), domain=x) for at, (leaf, x) in enumerate(places)]
-    assert grouped(hosts, keeps_first=False).hosts == [0, 2, 1, 3]
-    assert grouped(hosts[::-1], keeps_first=True).hosts == [0, 2, 3, 1]
-    assert grouped([*hosts, HostFacts("lost")], False).hosts == [0, 1, 2, 3, 4]
+    assert grouped(hosts).hosts == [0, 2, 1, 3]
+    assert grouped(hosts[::-1]).hosts == [0, 2, 3, 1]
+    assert grouped([*hosts, HostFacts("lost")]).hosts == [0, 1, 2, 3, 4]
+
+
+def test_hosts_that_are_grouped_already_stay_where_they_are():
+    # By the leaves' names, c's four hosts would no longer be one half of the job.
+    hosts = [HostFacts(f"n{at}", 8, ("top", leaf)) for at, leaf in enumerate("aaddcccc")]
+    assert grouped(hosts).hosts == list(range(8))
 
 
 def test_the_launch_keeps_two_flags_for_itself():

@@ -76,7 +76,7 @@ def test_a_ring_crosses_the_spine_twice_and_still_reduces(hosts, tmp_path):
     runs = start_all(hosts, tmp_path, [torchrun(x, 4, *flags, *worker) for x in names])
     output = "".join(run.stdout for run in runs)
     order = order_in(output)
-    assert (leaf_changes(names), leaf_changes(order)) == (4, 2)
+    assert (leaf_changes(names), leaf_changes(order), order[0]) == (4, 2, "n1")
     assert output.count(f"total={1 + 2 + 3 + 4}\n") == 4
     (line,) = said(runs)
     assert line.startswith("placer: reordered 4 hosts")
@@ -94,6 +94,14 @@ def test_a_static_job_keeps_its_master(hosts, tmp_path):
     order = order_in(output)
     assert (order[0], leaf_changes(order)) == ("n4", 2)
     assert output.count(f" n4:{flags[2].partition('=')[2]}\n") == 4
+
+
+@pytest.mark.skipif(PYTHON != sys.executable, reason="older torchruns take port 29500 themselves")
+def test_jobs_of_one_host_can_run_side_by_side(hosts, tmp_path):
+    worker = f"touch $$$$.up; until [ $(ls *.up | wc -l) = 2 ]; do sleep 0.05; done; {SHOW}"
+    line = torchrun("n1", 1, "--rdzv-backend=placer", "--no-python", "sh", "-c", worker)
+    first, second = start_all(hosts, tmp_path, [line, line])
+    assert first.stdout != second.stdout, "each has a port of its own"
 
 
 def test_survivors_keep_their_ranks_and_the_newcomer_takes_the_gap(hosts, tmp_path):

@@ -102,8 +102,8 @@ def check(log, attempt):
 def test_three_more_words_put_each_stage_under_one_leaf(slurm, tmp_path, header, launch):
     log = submit(slurm, tmp_path, header, f"placer run -- {launch}")
     check(log, *tmp_path.glob("placer-runs/*"))
+    assert hosts_by_rank(log)[0] == "n1"
     if "c10d" not in launch:
-        assert hosts_by_rank(log)[0] == "n1"
         assert log.count(" n1\n") == 8, "the script's MASTER_ADDR is still rank 0's host"
 
 

@@ -1,20 +1,24 @@
 """What `placer run` makes of a launch line, and what it leaves alone."""
 
+import itertools
 import os
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from placer.rendezvous.binding import NEAR_GPU
-from placer.rendezvous.planner import HostOrder, Planner
+from placer.rendezvous.planner import NO_POSITION, HostOrder, Planner, PlannerError
 from placer.running.starting import rewritten
+from placer.running.tasks import TaskCommand
 
 RUN = [sys.executable, "-m", "placer", "run"]
+ENV = "/usr/bin/env -0"
 SRUN_HELP = """\
   -l, --label                 prepend task number to lines of stdout/err
   -m, --distribution=type     distribution method for processes to nodes
@@ -23,6 +27,8 @@ SRUN_HELP = """\
       --ntasks-per-node=n     number of tasks to invoke on each node
   -K, --kill-on-bad-exit      kill the job if any task terminates with a
   -w, --nodelist=hosts...     request a specific list of hosts
+      --export=env_vars|NONE  environment variables passed to launcher with
+      --bcast=<dest_path>     Copy executable file to compute nodes
       --exclusive[=user]      for job allocation, this allocates nodes in
       --container-image=[USER@][REGISTRY#]IMAGE[:TAG]|PATH
 """
@@ -104,6 +110,12 @@ def test_srun_keeps_all_but_the_flags_that_set_the_order(rewrite, options, varia
         ("srun -l", "no command follows"),
         ("mpirun -np 6 --map-by node ./x", "does not simply fill"),
         ("mpirun -H n1:2,n2:1,n3:2 ./x", "same stated number of slots"),
+        ("mpirun -H n1:2,n2:2,n3:2 --bind-to core ./x", "bind the ranks to other CPUs"),
+        ("mpirun -H n1:2,n2:2,n3:2 --map-by core ./x", "bind the ranks to other CPUs"),
+        ("mpirun -H n1,n2,n3 ./torchrun --rdzv-backend=c10d x.py", "use --rdzv-backend=placer"),
+        ("srun --bcast=/tmp/x ./x", "--bcast would send a shell"),
+        ("srun bash -c x=${hosts[$SLURM_NODEID]}", "look up its own host by SLURM_NODEID"),
+        ("srun env PYTHONPATH=/opt torchrun --rdzv-backend=c10d x.py", "without the PYTHONPATH"),
         ("deepspeed --hostfile missing x.py", "missing"),
         ("deepspeed --include n1 x.py", "--include chooses"),
     ],
@@ -113,6 +125,96 @@ def test_a_line_that_cannot_be_ordered_starts_as_typed(rewrite, typed, why):
     assert (list(line.words), line.variables) == (typed.split(), {})
     assert message.startswith("kept the launcher's order, because")
     assert why in message
+    for note in Path().glob("placer-runs/*/launch.txt"):
+        assert note.read_text().splitlines() == [f"# placer: {message}", "n1", "n2", "n3"]
+
+
+def test_tasks_are_not_evened_out_over_hosts_with_unequal_shares(rewrite):
+    job = {"SLURM_NTASKS": "6", "SLURM_TASKS_PER_NODE": "4,1(x2)"}
+    line, message = rewrite("srun python x.py", **job)
+    assert (list(line.words), line.variables) == (["srun", "python", "x.py"], {})
+    assert "more CPUs on some hosts" in message
+    assert rewrite("srun -n3 python x.py", **job)[1] == "swapped."
+
+
+def in_task(line, exported=None, **of_slurm):
+    """Start a task of a rewritten srun line. Its command must print its variables."""
+    words = list(itertools.dropwhile(lambda word: word.startswith("-"), line.words[1:]))
+    variables = of_slurm if exported is None else exported | line.variables | of_slurm
+    printed = subprocess.check_output(words, env={"PATH": ""} | variables, text=True)
+    return dict(entry.split("=", 1) for entry in printed.split("\0")[:-1])
+
+
+@pytest.mark.parametrize(("tasks", "task", "node"), [(3, 1, 1), (12, 7, 1), (12, 8, 2)])
+def test_the_number_of_a_host_follows_its_tasks(rewrite, tasks, task, node):
+    Path("x.py").write_text('rank = int(os.environ["SLURM_NODEID"]) * 4 + local')
+    line, _ = rewrite(f"srun -n{tasks} /bin/sh -c '{ENV}' x.py")
+    assert in_task(line, SLURM_PROCID=str(task), SLURM_NODEID="9")["SLURM_NODEID"] == str(node)
+
+
+@pytest.mark.parametrize("flags", [(), ("--bind",)])
+def test_a_task_keeps_exported_functions_and_variables_of_any_name(rewrite, flags):
+    odd = {"BASH_FUNC_module%%": "() {  echo 'a  b'\n}", "a.b-c": "*"}
+    line, _ = rewrite(f"srun {ENV} LAUNCHER=torchrun", *flags, **odd)
+    seen = in_task(line, odd, SLURM_PROCID="0")
+    assert seen.items() >= odd.items()
+    assert not any("CARRIED" in name for name in seen)
+
+
+def test_under_c10d_the_tasks_stay_and_each_learns_its_hosts_rank(rewrite):
+    typed = f"srun -N3 --export=NONE /bin/sh -c '{ENV}' torchrun --rdzv_backend c10d"
+    line, message = rewrite(typed, SLURM_JOB_NODELIST="n[1,10-11]")
+    assert (list(line.words[:4]), message) == (["srun", "-N3", "--export=NONE", "/bin/sh"], "")
+    seen = [in_task(line, SLURMD_NODENAME=name) for name in ("n1", "n11", "n10")]
+    assert [each["PLACER_NODE_RANK"] for each in seen] == ["0", "1", "2"]
+    assert seen[0]["PLACER_VERDICT"] == "swapped."
+
+
+@pytest.mark.parametrize(("out", "is_hidden"), [("runs", True), ("10:20", False)])
+def test_the_plug_in_reaches_a_task_that_cannot_use_its_file(rewrite, tmp_path, out, is_hidden):
+    line, _ = rewrite(f"srun --export=NONE {ENV}", "--out", out)
+    if is_hidden:
+        shutil.rmtree(out)
+    seen = in_task(line, SLURM_PROCID="0", PATH=os.defpath, TMPDIR=str(tmp_path))
+    assert (
+        "placer_rendezvous/handler.py"
+        in zipfile.ZipFile(seen["PYTHONPATH"].split(":")[0]).namelist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "ranks"),
+    [
+        ("torchrun --nproc_per_node=4 x.py", 4),
+        ("torchrun --nproc_per_node 1 prepare.py; torchrun --nproc_per_node $N x.py", 0),
+    ],
+)
+def test_only_a_certain_number_of_ranks_is_taken_from_the_text(text, ranks):
+    assert TaskCommand(["bash", "-c", text]).agent_ranks == ranks
+
+
+def test_no_host_of_ft_launcher_starts_a_step_on_all_the_others(rewrite, monkeypatch):
+    def lost(*_):
+        raise PlannerError(NO_POSITION)
+
+    monkeypatch.setattr(Planner, "ask", lost)
+    Path("srun").write_text("#!/bin/sh\n: >started\n")
+    line, _ = rewrite("ft_launcher x.py", SLURMD_NODENAME="n2")
+    assert (line.variables, Path("started").exists()) == ({}, False)
+
+
+def test_ctrl_c_while_planning_ends_quietly_and_starts_nothing(tmp_path):
+    (tmp_path / "srun").write_text(
+        '#!/bin/sh\n[ "$1" = --help ] && kill -INT $PPID || echo started'
+    )
+    (tmp_path / "srun").chmod(0o755)
+    done = subprocess.run(
+        [*RUN, "--", str(tmp_path / "srun"), "x"],
+        env=os.environ | {"SLURM_JOB_NODELIST": "n[1-3]"},
+        capture_output=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (-signal.SIGINT, b"", b"")
 
 
 def test_a_folder_that_cannot_be_written_stops_nothing(rewrite, tmp_path):
@@ -127,6 +229,24 @@ def test_ranks_are_bound_only_if_asked(rewrite):
     line = "srun -n6 python x.py"
     assert not any(NEAR_GPU in word for word in rewrite(line)[0].words)
     assert any(NEAR_GPU in word for word in rewrite(line, "--bind")[0].words)
+
+
+@pytest.mark.parametrize(
+    "typed", ["srun -n3 bash /unseen.sh", "mpirun -H n1,n2,n3 ./torchrun x.py"]
+)
+def test_a_task_that_may_start_all_of_a_hosts_ranks_is_not_bound_to_one_gpu(rewrite, typed):
+    line, message = rewrite(typed, "--bind")
+    assert not any(NEAR_GPU in word for word in line.words)
+    assert "--bind has no effect" in message
+
+
+@pytest.mark.parametrize("code", [0, 1])
+def test_deepspeed_is_bound_only_if_every_host_can_read_the_script(rewrite, code):
+    Path("hosts").write_text("n1 slots=2\nn2 slots=2\nn3 slots=2\n")
+    Path("pdsh").write_text(f"#!/bin/sh\nexit {code}\n")
+    Path("pdsh").chmod(0o755)
+    line, _ = rewrite("deepspeed -H hosts x.py", "--bind")
+    assert line.words[2].endswith("near_gpu.py") == (code == 0)
 
 
 @pytest.mark.parametrize(("visible", "gpu"), [("", 1), ("5,2", 2), ("3", 3)])
