@@ -60,17 +60,19 @@ def _ordered_by_srun(
 ) -> CommandLine:
     if lookup := _LOOKUP.search(task.shell_text):
         raise PlannerError(f"the command may look up its own host by {lookup[1]}")
+    # Slurm takes nothing after `arbitrary`, so tasks spread over the sockets in its usual way.
+    in_host = _distribution(line, attempt).split(":")[1:]
+    if tasks > 1 and set(in_host) - {"*", "cyclic"}:
+        raise PlannerError("srun cannot both order the hosts and spread tasks as its -m asks")
     has_agent = tasks == 1 and task.may_start_agent
     order = attempt.ordered(hosts, task.agent_ranks if tasks == 1 else tasks)
     if order == hosts and not has_agent:
         return CommandLine(attempt.command)
 
     hostfile = attempt.write("srun.hostfile", "".join(f"{x}\n" * tasks for x in order).encode())
-    # The part after the colon says how tasks spread inside a host.
-    _, colon, in_host = _distribution(line, attempt).partition(":")
     words = [
         *line.without("nodes", "ntasks", "distribution"),
-        f"--distribution=arbitrary{colon}{in_host}",
+        "--distribution=arbitrary",
         f"--nodelist={hostfile}",
         f"--ntasks={len(order) * tasks}",
     ]

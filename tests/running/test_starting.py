@@ -84,6 +84,7 @@ def rewrite(tmp_path, monkeypatch):
     ("options", "variables", "kept", "tasks"),
     [
         ("", {"SLURM_NTASKS": "6"}, "", 2),
+        ("-n6 -m block:cyclic", {}, "", 2),
         ("-N3 -n 12 -lK", {}, "-lK", 4),
         ("--ntasks-per-node 2 --exclusive", {}, "--ntasks-per-node 2 --exclusive", 2),
         ("--container-image a#b --nodes=3 --ntasks=9", {}, "--container-image a#b", 3),
@@ -105,6 +106,7 @@ def test_srun_keeps_all_but_the_flags_that_set_the_order(rewrite, options, varia
         ("srun -N2 python x.py", "uses 2 of the job's 3 hosts"),
         ("srun -n4 python x.py", "4 tasks do not spread evenly"),
         ("srun -m cyclic -n6 python x.py", "already has a distribution"),
+        ("srun -m block:block -n6 python x.py", "spread tasks as its -m asks"),
         ("srun -n3 python x.py : -n1 python y.py", "heterogeneous"),
         ("srun --new-flag value python x.py", "whether --new-flag takes a value"),
         ("srun -l", "no command follows"),
