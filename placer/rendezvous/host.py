@@ -121,8 +121,10 @@ class Host:
         if not self._writing:
             return grouped(hosts)
         # A script may name the first host as its master, whatever the backend.
-        request = OrderRequest(hosts, self._command, keeps_first=True, folder=folder)
-        return self._writing.ask(request, seconds)
+        request = OrderRequest(
+            hosts, self._command, keeps_first=True, folder=folder, seconds=seconds
+        )
+        return self._writing.ask(request)
 
 
 def say(message: str) -> None:

@@ -111,9 +111,12 @@ class Attempt:
         return self._asked(self._surveyed(hosts))
 
     def _asked(self, hosts: Sequence[HostFacts]) -> HostOrder:
-        request = OrderRequest(hosts, self.command, keeps_first=True, folder=str(self.folder or ""))
+        folder, seconds = str(self.folder or ""), self.seconds_left
+        request = OrderRequest(
+            hosts, self.command, keeps_first=True, folder=folder, seconds=seconds
+        )
         planner = Planner(_PROGRAM, self.flags.others, self.environment)
-        order = planner.ask(request, self.seconds_left)
+        order = planner.ask(request)
         # It must not outlive this program, which is about to become the launcher.
         planner.end(self.seconds_left)
         return order
