@@ -20,7 +20,9 @@ def ordered(attempt: Attempt) -> CommandLine:
     # If every host asked every other where it is, Slurm would get a job step from each.
     if attempt.own_host.domain:
         raise PlannerError("only `placer run` in front of srun can learn the hosts' NVLink cliques")
-    order = attempt.ordered(hosts, TaskCommand(attempt.command).agent_ranks, may_survey=False)
+    order = attempt.ordered(
+        hosts, TaskCommand(attempt.command, attempt.environment).agent_ranks, may_survey=False
+    )
     # Keys must differ but may have gaps. These do, even if some host has another plan or none.
     key = (order.index(hosts[own]) + 1) * len(hosts) + own
     return CommandLine(attempt.command, {_SORT_KEY: str(key)})

@@ -52,7 +52,7 @@ def ordered(attempt: Attempt) -> CommandLine:
         raise PlannerError(f"{ranks} ranks do not fill hosts of {per_host} slots")
     # Open MPI starts with the host that it runs on.
     hosts = sorted(slots, key=lambda name: not attempt.is_own(name))[: ranks // per_host]
-    task = TaskCommand(line.command)
+    task = TaskCommand(line.command, attempt.environment)
     has_agent = per_host == 1 and task.starts_agent
     if has_agent and task.backend:
         raise PlannerError("torchrun's rendezvous numbers the hosts; use --rdzv-backend=placer")
@@ -69,7 +69,7 @@ def ordered(attempt: Attempt) -> CommandLine:
 
 def bound(words: Sequence[str], attempt: Attempt) -> CommandLine:
     line = _split(words, attempt)
-    if TaskCommand(line.command).starts_agent:
+    if TaskCommand(line.command, attempt.environment).starts_agent:
         raise PlannerError("mpirun starts another launcher, whose ranks need different CPUs")
     return CommandLine([*line.without(), "sh", "-c", NEAR_GPU, "sh", *line.command])
 

@@ -15,7 +15,7 @@ from placer.running.tasks import TaskCommand
 from placer.running.wrapping import wrapped
 
 _HELP_LINE = re.compile(r"^ +(?:-(\w),? +)?--([\w-]+)(=|\[=| [a-z<]|)", re.MULTILINE)
-_CHOOSE_HOSTS = ("nodelist", "nodefile", "exclude", "relative", "het-group", "multi-prog", "jobid")
+_CHOOSE_HOSTS = ("nodelist", "nodefile", "exclude", "relative", "het-group", "multi-prog")
 _LOOKUP = re.compile(r"\w\[\$?\{?(SLURM_(?:NODEID|PROCID))\}?\]")
 
 _IN_TASK_ORDER = f"""\
@@ -30,7 +30,8 @@ def ordered(attempt: Attempt) -> CommandLine:
     hosts = attempt.allocation()
     line = _split(attempt.command, attempt)
     _refuse_other_layouts(line, attempt, len(hosts))
-    tasks, task = _tasks_per_host(line, attempt, len(hosts)), TaskCommand(line.command)
+    tasks = _tasks_per_host(line, attempt, len(hosts))
+    task = TaskCommand(line.command, attempt.environment)
     if tasks == 1 and task.may_start_agent and task.backend:
         return _ordered_by_plug_in(line, task, hosts, attempt)
     return _ordered_by_srun(line, task, hosts, tasks, attempt)
@@ -85,7 +86,7 @@ def _ordered_by_srun(
 
 def bound(words: Sequence[str], attempt: Attempt) -> CommandLine:
     line, typed = _split(words, attempt), _split(attempt.command, attempt)
-    if TaskCommand(typed.command).starts_agent:
+    if TaskCommand(typed.command, attempt.environment).starts_agent:
         return wrapped(line.without(), line, attempt, f"export {BIND}=1\n", has_plug_in=True)
     if _tasks_per_host(typed, attempt, len(attempt.allocation())) == 1:
         raise PlannerError("a host's only task may drive all of its GPUs")
@@ -99,6 +100,8 @@ def _distribution(line: LauncherLine, attempt: Attempt) -> str:
 def _refuse_other_layouts(line: LauncherLine, attempt: Attempt, hosts: int) -> None:
     line.refuse(_CHOOSE_HOSTS)
     variables = attempt.environment
+    if line.value("jobid") not in (None, variables.get("SLURM_JOB_ID")):
+        raise PlannerError("srun's --jobid names another job")
     if ":" in line.command or "SLURM_HET_SIZE" in variables:
         raise PlannerError("the job is heterogeneous")
     spread = _distribution(line, attempt).split(":")[0]

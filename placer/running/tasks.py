@@ -2,19 +2,22 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 _AGENT = re.compile(r"\b(torchrun|torch\.distributed\.(run|launch)|accelerate|ft_launcher)\b")
 _BACKEND = re.compile(r"rdzv[-_]backend[\"'=: ]+(c10d|placer)\b", re.IGNORECASE)
 _RANKS_PER_HOST = re.compile(r"--nproc[-_]per[-_]node[\"'= ]+([^\s\"']+)")
 _NEW_PATH = re.compile(r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH\b)|--cleanenv\b|--containall\b")
+_VARIABLE = re.compile(r"\$\{?(\w+)")
 _MOST_WORDS, _MOST_SCRIPT_BYTES = 20, 2**20
 
 
 class TaskCommand:
-    def __init__(self, words: Sequence[str]) -> None:
+    def __init__(self, words: Sequence[str], environment: Mapping[str, str]) -> None:
         self._program, line = Path(words[0]).name, " ".join(words)
+        # In `bash -c '$LAUNCHER $CMD'`, the command is in the variables.
+        line = " ".join([line, *(environment.get(name, "") for name in _VARIABLE.findall(line))])
         paths = [Path(word) for word in line.split()[:_MOST_WORDS]]
         self.shell_text = "\n".join([line, *(_code_in(x) for x in paths if x.suffix != ".py")])
         self._python_text = "\n".join(_code_in(x) for x in paths if x.suffix == ".py")

@@ -71,7 +71,7 @@ def test_the_hosts_say_what_they_hold(ask):
 
 def test_a_script_says_how_many_ranks_each_host_runs(ask, tmp_path):
     (tmp_path / "run.sh").write_text(
-        "N=2\ntorchrun --nproc-per-node $N --nnodes 4 pretrain_gpt.py --pipeline-model-parallel-size 2"
+        "N=2\ntorchrun --nproc-per-node $N pretrain_gpt.py --pipeline-model-parallel-size 2"
     )
     assert ask(on_leaves("abab", ranks=0), command="srun bash run.sh", folder="out").code == 0
     assert placer.load_plan("out").workload.ranks == 4 * 2

@@ -28,6 +28,7 @@ SRUN_HELP = """\
   -K, --kill-on-bad-exit      kill the job if any task terminates with a
   -w, --nodelist=hosts...     request a specific list of hosts
       --export=env_vars|NONE  environment variables passed to launcher with
+      --jobid=id              run under already allocated job
       --bcast=<dest_path>     Copy executable file to compute nodes
       --exclusive[=user]      for job allocation, this allocates nodes in
       --container-image=[USER@][REGISTRY#]IMAGE[:TAG]|PATH
@@ -85,6 +86,7 @@ def rewrite(tmp_path, monkeypatch):
     [
         ("", {"SLURM_NTASKS": "6"}, "", 2),
         ("-n6 -m block:cyclic", {}, "", 2),
+        ("-n6 --jobid 7", {}, "--jobid 7", 2),
         ("-N3 -n 12 -lK", {}, "-lK", 4),
         ("--ntasks-per-node 2 --exclusive", {}, "--ntasks-per-node 2 --exclusive", 2),
         ("--container-image a#b --nodes=3 --ntasks=9", {}, "--container-image a#b", 3),
@@ -103,6 +105,7 @@ def test_srun_keeps_all_but_the_flags_that_set_the_order(rewrite, options, varia
     ("typed", "why"),
     [
         ("srun -w n1 python x.py", "-w chooses the hosts"),
+        ("srun --jobid=8 python x.py", "names another job"),
         ("srun -N2 python x.py", "uses 2 of the job's 3 hosts"),
         ("srun -n4 python x.py", "4 tasks do not spread evenly"),
         ("srun -m cyclic -n6 python x.py", "already has a distribution"),
@@ -188,11 +191,15 @@ def test_the_plug_in_reaches_a_task_that_cannot_use_its_file(rewrite, tmp_path, 
     ("text", "ranks"),
     [
         ("torchrun --nproc_per_node=4 x.py", 4),
+        ("${RUN} x.py", 2),
         ("torchrun --nproc_per_node 1 prepare.py; torchrun --nproc_per_node $N x.py", 0),
     ],
 )
 def test_only_a_certain_number_of_ranks_is_taken_from_the_text(text, ranks):
-    assert TaskCommand(["bash", "-c", text]).agent_ranks == ranks
+    assert (
+        TaskCommand(["bash", "-c", text], {"RUN": "torchrun --nproc-per-node 2"}).agent_ranks
+        == ranks
+    )
 
 
 def test_no_host_of_ft_launcher_starts_a_step_on_all_the_others(rewrite, monkeypatch):
