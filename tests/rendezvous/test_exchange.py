@@ -170,3 +170,12 @@ def test_survivors_never_move_and_a_newcomer_joins_its_own_leaf(no_planner, tmp_
             del hosts[order[rank]]
             hosts[name], order[rank] = host(name, leaf, tmp_path), name
         assert meet(hosts) == order
+
+
+def test_a_job_that_shrinks_and_grows_gets_its_ranks_back(no_planner, tmp_path):
+    hosts = {f"n{at}": host(f"n{at}", "ab"[at % 2], tmp_path) for at in range(6)}
+    assert meet(hosts) == ["n0", "n2", "n4", "n1", "n3", "n5"]
+    del hosts["n0"]
+    assert meet(hosts) == ["n1", "n3", "n5", "n2", "n4"]
+    hosts["n6"] = host("n6", "a", tmp_path)
+    assert meet(hosts) == ["n6", "n2", "n4", "n1", "n3", "n5"]

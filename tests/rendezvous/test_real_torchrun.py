@@ -99,7 +99,9 @@ def test_a_static_job_keeps_its_master(hosts, tmp_path):
 @pytest.mark.skipif(sys.executable != PYTHON, reason="older torchruns take port 29500 themselves")
 def test_jobs_of_one_host_can_run_side_by_side(hosts, tmp_path):
     worker = f"touch $$$$.up; until [ $(ls *.up | wc -l) = 2 ]; do sleep 0.05; done; {SHOW}"
-    line = torchrun("n1", 1, "--rdzv-backend=placer", "--no-python", "sh", "-c", worker)
+    line = torchrun(
+        "n1", 1, "--rdzv-backend=placer", "--no-python", "timeout", "30", "sh", "-c", worker
+    )
     first, second = start_all(hosts, tmp_path, [line, line])
     assert first.stdout != second.stdout, "each has a port of its own"
 
