@@ -104,10 +104,11 @@ def scotch(_: Sequence[str], folder: Path, repeats: int) -> Iterator[str]:
             mapping.append(time.process_time() - started)
             plan = placer.plan(contest.workload, contest.fabric, objective="bytes", effort="quick")
             whole.append(time.process_time() - started - mapping[-1])
+        placed, planned = (statistics.median(times[1:]) for times in (mapping, whole))
         yield (
             f"{case}: {plan.score.tier_bytes / GB:,.0f} tier GB against Scotch's best "
-            f"{theirs['cost']:,.0f}; placed in {statistics.median(mapping[1:]):.2f} s, planned in "
-            f"{statistics.median(whole[1:]):.2f} s; one Scotch run {theirs['one_run']:.2f} s"
+            f"{theirs['cost']:,.0f}; placed in {placed:.2f} s, planned in {planned:.2f} s; one "
+            f"Scotch run {theirs['one_run']:.2f} s"
         )
 
 
