@@ -15,8 +15,10 @@ from placer.solve.baselines.rival import LAUNCHER_ORDER
 from placer.solve.candidates import Candidate, CandidateCache
 from placer.solve.effort import FULL, LAUNCH, SolveOptions
 from placer.solve.placing import first_fit
-from placer.solve.preference import BestCandidates, fastest, fewest_bytes
+from placer.solve.preference import BestCandidates, fastest
 from placer.solve.problem.fitting import PlacementProblem
+from placer.solve.problem.host_pool import HostPool
+from placer.solve.problem.partition import merge_edges
 from placer.solve.solution import Solution
 from placer.solve.solver import Solver
 from placer.workload.parallelism import Parallelism
@@ -52,12 +54,19 @@ def order_whole_hosts(
         mirrors = _mirror_images(planned, given[0], workload.parallelism, ranks_per_host)
         groups = host_domains(pool.fabric)
         orders = [x for mirror in mirrors for x in _starting_with(given[0], mirror, groups)]
-    distinct = {order.tobytes(): order for order in orders}.values()
-    leanest = sorted((examine("order", order) for order in distinct), key=fewest_bytes)
-    ours = min(leanest[:_PINNED_ORDERS_SCORED], key=_launch_key)
+        orders = _leanest_first(orders, pool, groups)[:_PINNED_ORDERS_SCORED]
+    ours = min((examine("order", order) for order in orders), key=_launch_key)
     chosen = min(rival, scorer.again(ours), key=_launch_key)
     baselines = Baselines([pool], scorer, {LAUNCHER_ORDER: rival}, [])
     return replace(solution, best=BestCandidates((chosen,)), baselines=baselines)
+
+
+def _leanest_first(orders: list[Ints], pool: HostPool, groups: Ints) -> list[Ints]:
+    """Sort the distinct orders by the bytes that leave a group, over all levels of `groups`."""
+    traffic, slot = pool.traffic.by_rank, pool.slots.slot_of_rank
+    a, b, (size,) = merge_edges(slot[traffic.src], slot[traffic.dst], traffic.bytes[None])
+    distinct = {order.tobytes(): order for order in orders}.values()
+    return sorted(distinct, key=lambda x: size @ (groups[:, x[a]] != groups[:, x[b]]).sum(axis=0))
 
 
 def _launch_key(candidate: Candidate) -> tuple[bool, tuple[float, ...]]:
