@@ -11,6 +11,7 @@ Runs = list[tuple[int, int]]  # each run's length and class, along the curve
 
 # A curve is cut only between blocks of units if its table of runs would be larger than this.
 _MOST_CELLS = 70_000
+_SHAKE = 0.05  # of what one unit alone costs
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +127,16 @@ class Cutter:
                 prices = np.cumsum(self._stepped(rises, excess, bound, pace))
             else:
                 prices = self._stepped(prices, excess, bound, pace)
+
+    def shake(self, tries: int, random: np.random.Generator) -> None:
+        """Cut at prices a little off the best ones, which use up the classes in other orders."""
+        spread = _SHAKE * float(self.cost[0, 1])
+        for _ in range(tries):
+            if self.best - self.bound <= 1e-9 * abs(self.bound):
+                return
+            prices = random.normal(self.prices, spread)
+            if runs := self.shortest_path(prices, limited=True)[1]:
+                self.offer(runs)
 
     def _stepped(self, prices: Floats, excess: Ints, bound: float, pace: float) -> Floats:
         excess = np.where(prices > 0, excess, np.maximum(excess, 0))

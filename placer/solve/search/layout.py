@@ -15,12 +15,15 @@ from placer.solve.search.curves import Region, coordinates, curves
 from placer.solve.search.cutting import Classes, Cutter, Runs, cutter_for
 from placer.solve.search.overflow import place_the_rest
 
+_MANY_GROUPS = 24
+
 
 class CutEffort(NamedTuple):
     """How hard to try in each region. By default groups are simply filled, largest first."""
 
     curves: int
     rounds: int = 0
+    shakes: int = 0
 
 
 @dataclass(eq=False)
@@ -131,6 +134,10 @@ class Builder:
     ) -> list[tuple[Ints, Runs]]:
         """Try every curve briefly, and the best ones at length."""
         effort, prices = self.effort, np.zeros(len(classes.groups))
+        # Among many groups, shaking rough prices finds more than refining them does.
+        is_shaken = effort.shakes and not classes.inner and classes.count.sum() >= _MANY_GROUPS
+        if is_shaken:
+            effort = effort._replace(rounds=effort.rounds // 3)
         cutters: list[Cutter] = []
         for order in orders:
             self.control.check()
@@ -146,4 +153,9 @@ class Builder:
         for cutter in cutters:
             cutter.improve(5 * effort.rounds, sorted(c.best for c in cutters)[:most][-1])
         cutters.sort(key=lambda cutter: cutter.best + cutter.bound)
+        if is_shaken:
+            random = np.random.default_rng(self.seed)
+            for cutter in cutters:
+                if cutter.bound < min(other.best for other in cutters):
+                    cutter.shake(effort.shakes, random)
         return [(cutter.order, cutter.runs()) for cutter in cutters]

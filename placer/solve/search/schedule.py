@@ -24,7 +24,7 @@ _Task = TypeVar("_Task")
 TOLERANCE = 1e-11
 
 _FILL = CutEffort(curves=8)
-_CUT = CutEffort(curves=24, rounds=6)
+_CUT = CutEffort(curves=24, rounds=6, shakes=20)
 _QUICK_CUT = CutEffort(curves=10, rounds=4)
 _GENERAL_CURVES = 10
 _MOST_UNITS_PAIRED = 4096

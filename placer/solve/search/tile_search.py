@@ -15,7 +15,7 @@ from placer.solve.search.layout import Builder
 # The tiles that CP-SAT chooses among, and its work on each model, at an effort of 1.
 _TILES_TO_PROVE, _WORK_TO_PROVE = 1500, 0.1
 _TILES_TO_TRY, _WORK_TO_TRY = 400, 0.03
-_MOST_TRIES, _UNITS_TRIED = 12, 12_000
+_MOST_TRIES, _UNITS_TRIED = 12, 25_000
 # A ragged tile is hard to cut further, which the bound does not see. Tries charge for it.
 _RAGGEDNESS = 4
 _ORDERS_KEPT = 32
