@@ -28,6 +28,7 @@ _CUT = CutEffort(curves=24, rounds=6, shakes=20)
 _QUICK_CUT = CutEffort(curves=10, rounds=4)
 _GENERAL_CURVES = 10
 _MOST_UNITS_PAIRED = 4096
+_MOST_UNITS_ANNEALED = 8192  # in a first round: on larger grids it gains about 0.01%
 _MOST_UNITS_IN_TWO_LEVELS = 384  # that CP-SAT tiles at once in a first round
 
 
@@ -199,6 +200,8 @@ class Search:
 
     def _anneal(self, round_number: int) -> Iterator[str]:
         problem, control = self.problem, self.control
+        if self.grid.rows > 1 and problem.size > _MOST_UNITS_ANNEALED and not round_number:
+            return
         degree = max(2 * len(problem.a) / problem.size, 4)
         steps = int(min(15_000 * problem.size, 6e6) * min(1 + round_number, 8) * 4 / degree)
         heats = (0.15, 0.4, 0.25, 0.2) if self.grid.rows > 1 else (0.3, 0.6, 1.0, 1.8)
