@@ -159,7 +159,9 @@ def test_the_answer_does_not_depend_on_the_number_of_threads():
 
 @pytest.mark.parametrize("objective", ["bytes", "time"])
 def test_stopping_later_never_gives_a_worse_answer(objective, monkeypatch):
-    workload, pool = table(grid_rows(4, 24, 5 * GB, 2 * GB)), tree(FRAGMENTED, spines=8)[0]
+    # No bound closes on a job whose edges all differ a little, so the search goes on.
+    rows = [(a, b, size + a * 10**7, kind) for a, b, size, kind in grid_rows(4, 24, 5 * GB, 2 * GB)]
+    workload, pool = table([row for row in rows if row[2] > GB]), tree(FRAGMENTED, spines=8)[0]
     values, errors = [], []
     for last_stage in (1, 3, 4, 7):
         stages = itertools.count(1)

@@ -28,7 +28,8 @@ _CUT = CutEffort(curves=24, rounds=6, shakes=20)
 _QUICK_CUT = CutEffort(curves=10, rounds=4)
 _GENERAL_CURVES = 10
 _MOST_UNITS_PAIRED = 4096
-_MOST_UNITS_ANNEALED = 8192  # in a first round: on larger grids it gains about 0.01%
+# On larger grids, annealing and a cut of the top level add about 0.01% to what tiles gain.
+_MOST_UNITS_IN_EVERY_STAGE = 8192
 _MOST_UNITS_IN_TWO_LEVELS = 384  # that CP-SAT tiles at once in a first round
 
 
@@ -142,12 +143,15 @@ class Search:
             self._run(builder.complete, builder.top_splits(splits))
 
     def run_round(self, number: int, close: float) -> Iterator[str]:
-        """Run every improving stage once. Later rounds draw afresh, and anneal longer.
+        """Run the improving stages once. Later rounds draw afresh, and anneal longer.
 
         The slowest stages are left out while the gap is below `close`.
         """
         slowest = self._in_blocks, self._anneal
-        for stage in (self._cut, self._tiles, *slowest):
+        stages = [self._cut, self._tiles, *slowest]
+        if not number and self.grid.rows > 1 and self.problem.size > _MOST_UNITS_IN_EVERY_STAGE:
+            stages = [self._tiles_or_cut, self._in_blocks]
+        for stage in stages:
             if not (self.is_solved or (self.is_within(close) and stage in slowest)):
                 yield from stage(number)
         self._found = {best.tobytes(): self._found[best.tobytes()] for best in self._cheapest(8)}
@@ -185,6 +189,14 @@ class Search:
             self.proved_bound = max(self.proved_bound, search.prove(2) or 0)
         yield "cp-sat tiles"
 
+    def _tiles_or_cut(self, round_number: int) -> Iterator[str]:
+        """Tile, and cut too unless a tiling was cut further down and gained."""
+        before = self.problem.cost(self.best)
+        yield from self._tiles(round_number)
+        has_gained = self.problem.bins.levels > 1 and self.problem.cost(self.best) < before
+        if not (has_gained or self.is_solved):
+            yield from self._cut(round_number)
+
     def _in_blocks(self, round_number: int) -> Iterator[str]:
         """Place tightly knit blocks, such as EP groups, whole: single moves cannot carry them."""
         grid = self.grid
@@ -200,8 +212,6 @@ class Search:
 
     def _anneal(self, round_number: int) -> Iterator[str]:
         problem, control = self.problem, self.control
-        if self.grid.rows > 1 and problem.size > _MOST_UNITS_ANNEALED and not round_number:
-            return
         degree = max(2 * len(problem.a) / problem.size, 4)
         steps = int(min(15_000 * problem.size, 6e6) * min(1 + round_number, 8) * 4 / degree)
         heats = (0.15, 0.4, 0.25, 0.2) if self.grid.rows > 1 else (0.3, 0.6, 1.0, 1.8)
