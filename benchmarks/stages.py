@@ -24,7 +24,7 @@ from placer.workload.traffic.matrix import KINDS
 # None of the seven reaches the stage `blocks`. This job does, and runs only if it is named.
 _WIDE_MOE = Cluster(14, 4, 32, 0.35), Job(16, 48, 8.1, 1.2, ep_hosts=4, ep_gb=10.9)
 JOBS = {**CASES, "moe-6k-busy": _WIDE_MOE}
-METHODS = {"cut": "_cut", "cp-sat tiles": "_tiles", "blocks": "_in_blocks", "anneal": "_anneal"}
+METHODS = {"cp-sat tiles": "_tiles", "cut": "_cut", "blocks": "_in_blocks", "anneal": "_anneal"}
 _SMALL_GAP = 0.005  # as `--objective bytes` has it
 
 

@@ -28,8 +28,8 @@ _CUT = CutEffort(curves=24, rounds=6, shakes=20)
 _QUICK_CUT = CutEffort(curves=10, rounds=4)
 _GENERAL_CURVES = 10
 _MOST_UNITS_PAIRED = 4096
-# On larger grids, annealing and a cut of the top level add about 0.01% to what tiles gain.
-_MOST_UNITS_IN_EVERY_STAGE = 8192
+_MOST_UNITS_ANNEALED = 8192  # in a first round: on larger grids it gains about 0.01%
+_GAP_LEFT_BY_TILES = 0.03  # within which cutting the top level adds nothing to them
 _MOST_UNITS_IN_TWO_LEVELS = 384  # that CP-SAT tiles at once in a first round
 
 
@@ -148,10 +148,8 @@ class Search:
         The slowest stages are left out while the gap is below `close`.
         """
         slowest = self._in_blocks, self._anneal
-        stages = [self._cut, self._tiles, *slowest]
-        if not number and self.grid.rows > 1 and self.problem.size > _MOST_UNITS_IN_EVERY_STAGE:
-            stages = [self._tiles_or_cut, self._in_blocks]
-        for stage in stages:
+        is_huge = self.grid.rows > 1 and self.problem.size > _MOST_UNITS_ANNEALED
+        for stage in (self._tiles_and_cut, *slowest[: 1 if is_huge and not number else 2]):
             if not (self.is_solved or (self.is_within(close) and stage in slowest)):
                 yield from stage(number)
         self._found = {best.tobytes(): self._found[best.tobytes()] for best in self._cheapest(8)}
@@ -189,12 +187,14 @@ class Search:
             self.proved_bound = max(self.proved_bound, search.prove(2) or 0)
         yield "cp-sat tiles"
 
-    def _tiles_or_cut(self, round_number: int) -> Iterator[str]:
-        """Tile, and cut too unless a tiling was cut further down and gained."""
+    def _tiles_and_cut(self, round_number: int) -> Iterator[str]:
+        """Tile the grid. Then cut, unless this is a first round in which tiles came close."""
         before = self.problem.cost(self.best)
         yield from self._tiles(round_number)
+        # With one level, no curve is cut inside the tiles.
         has_gained = self.problem.bins.levels > 1 and self.problem.cost(self.best) < before
-        if not (has_gained or self.is_solved):
+        is_close = has_gained and self.is_within(_GAP_LEFT_BY_TILES) and not round_number
+        if not (is_close or self.is_solved):
             yield from self._cut(round_number)
 
     def _in_blocks(self, round_number: int) -> Iterator[str]:
