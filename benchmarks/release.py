@@ -88,7 +88,7 @@ def rushed(_: Sequence[str], folder: Path, __: int) -> Iterator[str]:
                 run(PLACER, words, folder),
             )
             above = tier_gb(cold) / tier_gb(full) - 1
-            yield f"{case}, cold with a limit of 0.5 s: {above:+.1%} tier bytes, {cold.cpu_seconds:.1f} s"
+            yield f"{case}, cold and limited: {above:+.1%} tier bytes in {cold.cpu_seconds:.1f} s"
 
 
 def scotch(_: Sequence[str], folder: Path, repeats: int) -> Iterator[str]:

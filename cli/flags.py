@@ -108,7 +108,7 @@ class SearchFlags:
         ),
     ] = None
     time_limit: Annotated[
-        float | None, option("Search for this long.", "SECONDS", "a fixed effort")
+        float | None, option("Plan for this long, from the start.", "SECONDS", "a fixed effort")
     ] = None
     seed: Annotated[int | None, _SEED] = None
 
