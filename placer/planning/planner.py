@@ -19,7 +19,7 @@ from placer.planning.plan import Plan
 from placer.planning.results import Choices
 from placer.planning.steps import all_assumptions, read_inputs, solver_report
 from placer.planning.verdict.decision import with_verdict
-from placer.planning.verdict.what_if import is_out_of_time
+from placer.planning.verdict.what_if import is_hurried
 from placer.progress import Progress, announce, listening
 from placer.score import faults
 from placer.score.links.paths import find_paths
@@ -136,8 +136,8 @@ def scored_plan(
         *(solution.baselines.notes if solution.baselines else ()),
         *spare_warnings(workload, placement, spares),
     ]
-    if is_out_of_time(workload, placement, solution.ended_by):
-        notes.append("To keep to --time-limit, guesses and more queue pairs were not tried.")
+    if is_hurried(workload, placement, solution.ended_by, solve.effort):
+        notes.append("To save time, guesses and more queue pairs were not tried.")
     # The checker has the last word, whichever stage made the placement.
     violations = broken_rules(find_paths(workload, placement))
     return Plan(

@@ -98,12 +98,15 @@ def _beside_baselines(
     pool, rough = problem.pools[0], scorer.computing()
     first = first_fit(pool, CandidateCache(rough))
     deadline = started + options.time_limit if options.time_limit else math.inf
-    # One sampled score of a large job could take all of the time.
-    is_pressed = options.time_limit and is_costly(problem.workload, first.placement)
-    if is_pressed and not options.samples:
+    # Sampling a large job takes longer than a quick search of it.
+    is_large = is_costly(problem.workload, first.placement)
+    if is_large and not options.samples and (options.time_limit or not effort.is_thorough):
         scorer = rough
-    sizes, latest = pool.slots.sizes, deadline if is_pressed else math.inf
+    sizes, latest = pool.slots.sizes, deadline if is_large else math.inf
     others = place_baselines(options.baselines, pool.fabric, sizes, scorer, True, latest)
+    if is_large and not options.samples and "random" in others.candidates:
+        # It costs most to sample, and nothing rests on it.
+        others.candidates["random"] = rough.again(others.candidates["random"])
     if options.time_limit:
         # The plan itself, the guesses and the advice take about as long again.
         before = time.monotonic()

@@ -20,6 +20,7 @@ _ITEM = re.compile(r"(?:[^\s,;\[]++|\[[^\]]*+\]?)++")
 _TITLES = {"host", "hosts", "hostname", "hostnames", "node", "nodes", "nodelist", "name"}
 _STATE = re.compile(rf"({SLURM_STATES}|ready|notready|busy|free)(\W.*)?", re.IGNORECASE)
 _LONGEST_TITLE = 200
+_PLAIN_NAME = re.compile(r"[A-Za-z][\w.-]{0,62}", re.ASCII)
 _NUMBERED_WORD = re.compile(r"[A-Za-z][-_.]?[0-9\[]")
 
 
@@ -51,6 +52,9 @@ def read_host_file(text: str, path: PathLike, known_hosts: int) -> list[HostLine
             continue
         numbers = [number for number, _ in itertools.islice(repeats, MAX_NAMES + 1)]
         where, count = f"{path}, line {numbers[0]}", len(numbers)
+        if _PLAIN_NAME.fullmatch(line) and len(found) + count <= MAX_NAMES:  # nearly all are
+            found += [HostLine(line, where)] * count
+            continue
         with located(where):
             _refuse_columns(line)
             found += _hosts(line, where, (MAX_NAMES - len(found)) // count) * count

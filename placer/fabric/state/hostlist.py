@@ -1,5 +1,6 @@
 """Slurm host lists, such as `gpu[001-004,009],login1`."""
 
+import functools
 import itertools
 import math
 import re
@@ -130,6 +131,7 @@ def _ranges(numbers: list[str]) -> str:
     return ",".join(first if first == last else f"{first}-{last}" for first, last in runs)
 
 
+@functools.lru_cache(2**16)  # a plan builds its fabric several times
 def natural_key(name: str) -> tuple[str | int, ...]:
     """Return a sort key that puts n2 before n10."""
     parts = re.split(r"([0-9]+)", name)

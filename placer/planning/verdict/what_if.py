@@ -37,7 +37,9 @@ def what_if(plan: PlanDocument) -> WhatIf:
     if not plan.verdict or plan.solver.ended_by == "interrupt":
         return WhatIf()
     guesses = () if plan.repair else plan.placement.fabric.guesses
-    may_score = not is_out_of_time(plan.workload, plan.placement, plan.solver.ended_by)
+    may_score = not is_hurried(
+        plan.workload, plan.placement, plan.solver.ended_by, plan.choices.effort
+    )
     advice = _advice(plan, plan.verdict, may_score)
     return WhatIf(
         guesses=tuple(_try_guess(plan, plan.verdict, guess, may_score) for guess in guesses),
@@ -139,6 +141,6 @@ def _overlap(job: Job, fabric: Fabric, now: Score) -> Advice:
     return Advice(kind="overlap", setting=_OVERLAP_FLAGS, gain=saved, is_counted=True)
 
 
-def is_out_of_time(workload: Workload, placement: Placement, ended_by: str) -> bool:
-    """Return whether optional scoring would overrun the time limit noticeably."""
-    return ended_by == "time-limit" and is_costly(workload, placement)
+def is_hurried(workload: Workload, placement: Placement, ended_by: str, effort: str) -> bool:
+    """Return whether optional scoring would noticeably overrun a time limit or a quick effort."""
+    return (ended_by == "time-limit" or effort == "quick") and is_costly(workload, placement)
