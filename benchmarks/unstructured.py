@@ -1,6 +1,7 @@
 """Traffic between slots that is no grid of stages and replicas. Volumes are GB per GPU pair."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -37,8 +38,47 @@ def planted(draw: np.random.Generator) -> pd.DataFrame:
 
 def jittered(draw: np.random.Generator) -> pd.DataFrame:
     """A training grid whose volumes are each up to 30% off, so that no two are alike."""
-    edges = Job(stages=8, replicas=SLOTS // 8, dp_gb=8, pp_gb=2.5).edges()
+    return _noisy(draw, Job(stages=8, replicas=SLOTS // 8, dp_gb=8, pp_gb=2.5).edges())
+
+
+def _noisy(draw: np.random.Generator, *parts: pd.DataFrame) -> pd.DataFrame:
+    edges = pd.concat(parts)
     return edges.assign(bytes=(edges.bytes * draw.uniform(0.7, 1.3, len(edges))).astype(np.int64))
+
+
+def _cliques(slots: np.ndarray, size: int, gb: float) -> pd.DataFrame:
+    members = slots[: len(slots) // size * size].reshape(-1, size)
+    one, other = np.triu_indices(size, 1)
+    return edge_table(members[:, one], members[:, other], gb, "other")
+
+
+def reinforcement(draw: np.random.Generator, slots: int) -> pd.DataFrame:
+    """A trainer of 8 stages on a quarter of the slots, and cliques of 4 that pull its weights."""
+    trainer, rollout = Job(8, slots // 32, dp_gb=8, pp_gb=2.5), np.arange(slots // 4, slots)
+    pulls = edge_table(draw.integers(trainer.hosts, size=(len(rollout), 2)), np.c_[rollout, rollout], 4, "other")
+    return _noisy(draw, trainer.edges(), _cliques(rollout, 4, 10), pulls)
+
+
+def serving(draw: np.random.Generator, slots: int) -> pd.DataFrame:
+    """Prefill cliques of 4, whose slots each send to 4 random slots of decode cliques of 10."""
+    prefill, decode = np.split(np.arange(slots), [slots * 3 // 8])
+    senders = np.repeat(prefill, 4)
+    caches = edge_table(senders, draw.choice(decode, len(senders)), 2, "other")
+    return _noisy(draw, _cliques(prefill, 4, 10), _cliques(decode, 10, 4), caches)
+
+
+def scattered(draw: np.random.Generator, slots: int) -> pd.DataFrame:
+    """Each slot sends to 16 others at random, so there is next to no structure to find."""
+    src = np.repeat(np.arange(slots), 16)
+    dst = (src + draw.integers(1, slots, len(src))) % slots
+    return edge_table(src, dst, draw.uniform(0.001, 1, len(src)), "other")
+
+
+def read_metis(path: Path) -> pd.DataFrame:
+    """A graph with no weights in METIS's format, with 1 GB on each edge."""
+    _, *lines = (x for x in path.read_text().splitlines() if not x.startswith("%"))
+    ends = np.array([(at, int(x) - 1) for at, line in enumerate(lines) for x in line.split()])
+    return edge_table(*ends[ends[:, 0] < ends[:, 1]].T, 1, "other")
 
 
 GRAPHS: dict[str, Callable[[np.random.Generator], pd.DataFrame]] = {

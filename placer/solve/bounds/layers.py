@@ -14,6 +14,7 @@ import numpy as np
 from placer.arrays import Bools, Floats, Ints, components, relabel
 
 _MOST_LAYERS = 6
+_MOST_BRIDGE_EDGES = 8192
 _MOST_CROSSING_WORK = 30_000_000
 
 # Edge weights, and whether they are rings that NCCL may reorder, which are sure only to enter and
@@ -88,16 +89,18 @@ class _Layer:
         taken = np.arange(largest + 1, dtype=np.float64)
         if self.degree.min() == largest - 1 and not self.reroutes:
             return self.thickness * taken * (largest - taken)
-        return np.where(taken % largest, self.thickness * (1 if self._has_bridge() else 2), 0)
+        return np.where(taken % largest, self.thickness * (1 if self._may_have_bridge() else 2), 0)
 
-    def _has_bridge(self) -> bool:
+    def _may_have_bridge(self) -> bool:
         # With even degrees every cut has an even number of edges.
         if not (self.degree % 2).any():
             return False
+        if (self.degree == 1).any() or len(self.a) > _MOST_BRIDGE_EDGES:
+            return True
         import networkx as nx  # slow to import
 
         edges = zip(self.a.tolist(), self.b.tolist(), strict=True)
-        return bool((self.degree == 1).any()) or nx.has_bridges(nx.Graph(edges))
+        return nx.has_bridges(nx.Graph(edges))
 
     @functools.cached_property
     def alone(self) -> Floats:

@@ -7,11 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from placer.arrays import Floats, Ints, components, relabel, sum_by
-from placer.solve.problem.grid import Grid, grow, neighbours
-from placer.solve.problem.partition import laplacian, merge_edges
-
-_MOST_DENSE_VERTICES = 128
+from placer.arrays import Floats, Ints
+from placer.solve.problem.grid import Grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +51,9 @@ def curves(
     grid: Grid, region: Region, weight: Floats, piece: float, most: int, random: np.random.Generator
 ) -> list[Ints]:
     """Return up to `most` orders that suit pieces of about `piece` units, likeliest first."""
+    found: Iterator[Ints]
     if grid.rows == 1:
-        found = _gridless_curves(grid, region, weight, random)
+        found = map(np.argsort, (coordinates(grid, region.units)[1], region.units))
     else:
         found = _banded_curves(grid, region, weight, piece, random)
     distinct: dict[bytes, Ints] = {}
@@ -116,85 +114,3 @@ def _band_heights(rows: int, ideal: float, random: np.random.Generator) -> list[
 
 def _even_heights(rows: int, bands: int) -> tuple[int, ...]:
     return tuple((rows + band) // bands for band in range(bands))
-
-
-def _gridless_curves(
-    grid: Grid, region: Region, weight: Floats, random: np.random.Generator
-) -> Iterator[Ints]:
-    size = len(region.units)
-    yield np.argsort(coordinates(grid, region.units)[1])
-    yield np.argsort(region.units)
-    graph = neighbours(size, region.a, region.b, weight)
-    while True:
-        noisy = weight * random.uniform(1, 1.02, len(weight))
-        yield _by_clusters(size, region.a, region.b, noisy)
-        yield np.argsort(_fiedler(size, region.a, region.b, noisy, np.ones(size)), kind="stable")
-        far = int(_by_distance(size, region.a, region.b, weight, int(random.integers(size)))[-1])
-        yield _by_distance(size, region.a, region.b, weight, far)
-        yield grow(graph, far, newest_first=False)
-
-
-def _by_distance(size: int, a: Ints, b: Ints, weight: Floats, first: int) -> Ints:
-    """Order by distance from one vertex, where heavy edges are short; then the other parts."""
-    from scipy.sparse import coo_array, csgraph
-
-    carries = weight > 0
-    a, b, weight = a[carries], b[carries], weight[carries]
-    part = components(size, a, b)
-    part[part == part[first]] = -1
-    sources = np.append(np.unique(part)[1:], first)
-    lengths = coo_array((1 / weight, (a, b)), shape=(size, size))
-    distance = csgraph.dijkstra(lengths, directed=False, indices=sources, min_only=True)
-    return np.lexsort((distance, part))
-
-
-def _match(size: int, a: Ints, b: Ints, merit: Floats) -> Ints:
-    """Pair up vertices along the best edges, and return each one's pair number."""
-    pair = list(range(size))
-    free = [True] * size
-    order = np.argsort(-merit, kind="stable")
-    for one, other in zip(a[order].tolist(), b[order].tolist(), strict=True):
-        if free[one] and free[other]:
-            free[one] = free[other] = False
-            pair[other] = one
-    return relabel(np.array(pair))
-
-
-def _by_clusters(size: int, a: Ints, b: Ints, weight: Floats, mass: Ints | None = None) -> Ints:
-    """Order vertices by merging pairs recursively, turning each pair towards its neighbours."""
-    if not len(a):
-        return np.arange(size)
-    mass = np.ones(size, dtype=np.int64) if mass is None else mass
-    pair = _match(size, a, b, weight / (mass[a] * mass[b]))
-    pairs = int(pair.max()) + 1
-    # A star sheds one vertex per round, so matching would never finish.
-    if pairs > 0.9 * size > 10:
-        return grow(neighbours(size, a, b, weight), 0)
-    coarse_a, coarse_b, (coarse,) = merge_edges(pair[a], pair[b], weight[None])
-    heavier = np.bincount(pair, mass).astype(np.int64)
-    position = np.argsort(_by_clusters(pairs, coarse_a, coarse_b, coarse, heavier))[pair]
-    gap = position[b] - position[a]
-    pull = weight * np.sign(gap) / np.maximum(abs(gap), 1)
-    return np.lexsort((np.bincount(a, pull, size) - np.bincount(b, pull, size), position))
-
-
-def _fiedler(size: int, a: Ints, b: Ints, weight: Floats, mass: Floats) -> Floats:
-    """Return the graph's Fiedler vector; for a large graph, a smoothed coarse one."""
-    if size < 3 or not weight.any():
-        return np.arange(size, dtype=np.float64)
-    if size <= _MOST_DENSE_VERTICES:
-        root = np.sqrt(mass)
-        matrix = laplacian(size, a, b, weight / weight.max()) / np.outer(root, root)
-        vector: Floats = np.linalg.eigh(matrix)[1][:, 1] / root
-        # Rounding and a fixed sign keep the order the same on every machine.
-        return np.round(vector if vector[abs(vector).argmax()] > 0 else -vector, 6)
-    pair = _match(size, a, b, weight / (mass[a] * mass[b]))
-    if pair.max() + 1 > 0.9 * size:
-        return np.argsort(grow(neighbours(size, a, b, weight), 0)).astype(np.float64)
-    coarse_a, coarse_b, (coarse,) = merge_edges(pair[a], pair[b], weight[None])
-    value = _fiedler(int(pair.max()) + 1, coarse_a, coarse_b, coarse, sum_by(pair, mass, 0))[pair]
-    degree = np.bincount(a, weight, size) + np.bincount(b, weight, size) + weight.max() * 1e-9
-    for _ in range(20):
-        pull = weight * (value[b] - value[a])
-        value = value + 0.7 * (np.bincount(a, pull, size) - np.bincount(b, pull, size)) / degree
-    return value

@@ -6,6 +6,7 @@ import numpy as np
 
 from placer.arrays import Ints, members_of, occurrence, sum_by
 from placer.solve.problem.partition import PartitionProblem
+from placer.solve.search.curves import Region
 
 
 def loosened(problem: PartitionProblem, share: float) -> PartitionProblem:
@@ -27,6 +28,23 @@ def squeezed(problem: PartitionProblem, assignment: Ints) -> Ints:
     order = np.argsort(-attachment, kind="stable")
     assignment[order[occurrence(assignment[order]) >= capacity[assignment[order]]]] = -1
     return place_the_rest(problem, assignment)
+
+
+def units_that_fit(problem: PartitionProblem) -> Region:
+    """Return all units as a region, less the smallest if the full-size bins are too few."""
+    fitting = np.argsort(-problem.need, kind="stable")[: problem.full_capacity.sum()]
+    everything = Region(np.arange(problem.size), problem.a, problem.b, problem.weights)
+    is_left_out = np.isin(everything.units, fitting, invert=True)
+    _, region = next(everything.parts(is_left_out.astype(int)))
+    return region
+
+
+def in_bins(problem: PartitionProblem, lowest: Ints) -> Ints:
+    """Turn each unit's group at level 0 into a bin, and place the units whose group is -1."""
+    groups, full = problem.bins.group[0], np.flatnonzero(problem.full_capacity)
+    bin_of_group = np.full(groups.max() + 2, -1)
+    bin_of_group[groups[full]] = full
+    return place_the_rest(problem, bin_of_group[lowest])
 
 
 def place_the_rest(problem: PartitionProblem, assignment: Ints) -> Ints:

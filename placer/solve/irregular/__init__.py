@@ -1,0 +1,1 @@
+"""The search for traffic that is no grid of stages and replicas."""
