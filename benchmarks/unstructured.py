@@ -55,7 +55,8 @@ def _cliques(slots: np.ndarray, size: int, gb: float) -> pd.DataFrame:
 def reinforcement(draw: np.random.Generator, slots: int) -> pd.DataFrame:
     """A trainer of 8 stages on a quarter of the slots, and cliques of 4 that pull its weights."""
     trainer, rollout = Job(8, slots // 32, dp_gb=8, pp_gb=2.5), np.arange(slots // 4, slots)
-    pulls = edge_table(draw.integers(trainer.hosts, size=(len(rollout), 2)), np.c_[rollout, rollout], 4, "other")
+    readers = np.repeat(rollout, 2)
+    pulls = edge_table(draw.integers(trainer.hosts, size=len(readers)), readers, 4, "other")
     return _noisy(draw, trainer.edges(), _cliques(rollout, 4, 10), pulls)
 
 

@@ -11,7 +11,13 @@ from dataclasses import replace
 
 from placer.fabric.placement import Placement
 from placer.progress import Progress, listening
-from placer.solve.bounds.certificate import bound_for, is_loosest, loosest_pools, rings_reroute
+from placer.solve.bounds.certificate import (
+    bound_for,
+    irregular_bound_around,
+    is_loosest,
+    loosest_pools,
+    rings_reroute,
+)
 from placer.solve.candidates import Candidate, CandidateCache, CandidateScorer
 from placer.solve.control import SearchControl, StoppedError
 from placer.solve.preference import BestCandidates, best_candidates
@@ -104,6 +110,8 @@ class Solver:
                 if by_time:
                     self._announce(by_time[pool].run_round(round_number))
             is_solved = self.solution.is_optimal or all(searches[s].is_solved for s in promising)
+            if not (round_number or is_solved or searches[promising[0]].grid.is_regular):
+                self._tighten_bound()
             if is_solved and all(search.is_done for search in by_time.values()):
                 return
 
@@ -137,6 +145,12 @@ class Solver:
                 self.control.check()
             bounds.append(search.proved_bound)
         return min(bounds)
+
+    def _tighten_bound(self) -> None:
+        workload, rules = self.scorer.workload, self.scorer.rules
+        bound = irregular_bound_around(workload, self.pools[0], rules, self.control)
+        self.solution = replace(self.solution, bound=max(self.solution.bound, bound))
+        self._announce(["spreading bound"])
 
     def _examine(self, origin: str, placement: Placement) -> Candidate:
         """Examine a placement, and keep it if it could be chosen."""

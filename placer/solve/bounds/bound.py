@@ -1,7 +1,7 @@
 """Puts the bounds together. docs/concepts/placement.md argues why each is valid."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,14 +11,13 @@ from placer.solve.bounds.layers import least_cuts
 from placer.solve.bounds.tiles import Tiles, best_prices
 from placer.solve.control import SearchControl
 from placer.solve.problem.grid import Grid
-from placer.solve.problem.partition import PartitionProblem, laplacian
+from placer.solve.problem.partition import PartitionProblem
 from placer.workload.traffic.matrix import KINDS
 
 _log = logging.getLogger(__name__)
 
 _RING_KINDS = ("tp", "dp", "other")
 _MOST_DEGREE_CELLS = 20_000_000
-_MOST_SPECTRAL_VERTICES = 1536
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +54,7 @@ def lower_bound(
         total, inner = share_out(problem.bins, capacity, problem.size, costs, control)
         found.append(Bound(total + sum(level.constant for level in mix), inner))
     best = max(found, key=lambda bound: bound.value)
-    spectral = _spectral(problem, capacity) if grid.rows == 1 and not reroutes else 0
-    return Bound(max(best.value, spectral, 0), best.inner)
+    return replace(best, value=max(best.value, 0))
 
 
 def _capacity(problem: PartitionProblem) -> Ints:
@@ -138,21 +136,3 @@ def _by_degrees(size: int, a: Ints, b: Ints, weight: Floats) -> Floats:
     lost = np.sort(np.cumsum(table[:, ::-1], axis=1)[:, ::-1], axis=0)
     least[1 : degree.max() + 1] = np.diagonal(np.cumsum(lost, axis=0))
     return np.maximum(least, least[::-1])
-
-
-def _spectral(problem: PartitionProblem, capacity: Ints) -> float:
-    """Return Donath and Hoffman's bound: half the sum of group sizes times eigenvalues."""
-    if problem.size > _MOST_SPECTRAL_VERTICES or not problem.strength.any():
-        return 0
-    values = np.linalg.eigvalsh(laplacian(problem.size, problem.a, problem.b, problem.strength))
-    # Lower each past its rounding error. Single precision then hides the last digits, which vary
-    # with the number of threads.
-    lowered = (values - 1e-6 * values[-1]).astype(np.float32)
-    values = np.maximum(lowered.astype(np.float64), 0)
-    total, used = 0.0, problem.strength > 0
-    for weights, totals in zip(problem.weights, problem.bins.totals(capacity), strict=True):
-        filled = np.minimum(np.cumsum(np.sort(totals)[::-1]), problem.size)
-        sizes = np.diff(filled, prepend=0)[: problem.size]
-        share = (weights[used] / problem.strength[used]).min()
-        total += share * float(sizes @ values[: len(sizes)]) / 2
-    return total

@@ -10,6 +10,7 @@ from placer.fabric.grouping import joined_groups
 from placer.fabric.state.damage import has_failures
 from placer.solve.bounds.bound import lower_bound
 from placer.solve.control import SearchControl
+from placer.solve.irregular.bound import irregular_bound
 from placer.solve.problem import weightings
 from placer.solve.problem.grid import find_grid
 from placer.solve.problem.host_pool import HostPool, roomy_islands, unit_traffic
@@ -31,6 +32,18 @@ def bound_for(workload: Workload, pools: list[HostPool], control: SearchControl)
 def bound_around(workload: Workload, pool: HostPool, rules: Rules, seed: int) -> float:
     """Bound the tier bytes of every valid placement that has this pool's slots."""
     return bound_for(workload, loosest_pools(workload, pool, rules), SearchControl(seed))
+
+
+def irregular_bound_around(
+    workload: Workload, pool: HostPool, rules: Rules, control: SearchControl
+) -> float:
+    """Like `bound_around`, but slower, and much tighter for traffic with no grid."""
+    if rings_reroute(workload, pool):
+        return 0
+    return min(
+        irregular_bound(weightings.tier_bytes(loose, break_ties=False), control)
+        for loose in loosest_pools(workload, pool, rules)
+    )
 
 
 def loosest_pools(workload: Workload, pool: HostPool, rules: Rules) -> list[HostPool]:

@@ -14,7 +14,7 @@ import numpy as np
 from placer.arrays import Bools, Floats, Ints, components, relabel
 
 _MOST_LAYERS = 6
-_MOST_BRIDGE_EDGES = 8192
+_MOST_DEGREES = 3
 _MOST_CROSSING_WORK = 30_000_000
 
 # Edge weights, and whether they are rings that NCCL may reorder, which are sure only to enter and
@@ -95,7 +95,8 @@ class _Layer:
         # With even degrees every cut has an even number of edges.
         if not (self.degree % 2).any():
             return False
-        if (self.degree == 1).any() or len(self.a) > _MOST_BRIDGE_EDGES:
+        # The search for one is slow, and tells little about an irregular layer.
+        if (self.degree == 1).any() or len(np.unique(self.degree)) > _MOST_DEGREES:
             return True
         import networkx as nx  # slow to import
 

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placer.arrays import Bools, Floats, Ints
+from placer.arrays import Bools, Floats, Ints, ranges
 from placer.solve.control import SearchControl
+from placer.solve.problem.partition import arcs_of
 
 # METIS may add weights in 32 bits.
 _TOTAL_WEIGHT = 2**29
+# One call cannot be interrupted, so large graphs get fewer tries.
+_MOST_ARCS_AT_ONCE = 2_000_000
 # METIS draws from the C library's one generator, which it seeds at each call.
 _METIS = threading.Lock()
 
@@ -27,19 +30,22 @@ class Arcs(NamedTuple):
     def of(cls, size: int, a: Ints, b: Ints, weight: Floats) -> "Arcs":
         a, b, weight = a[weight > 0], b[weight > 0], weight[weight > 0]
         whole = np.ceil(weight / weight.sum() * _TOTAL_WEIGHT).astype(np.int64)
-        tail, head = np.concatenate([a, b]), np.concatenate([b, a])
-        order = np.argsort(tail, kind="stable")
-        first = np.searchsorted(tail[order], np.arange(size + 1))
-        return cls(first, tail[order], head[order], np.tile(whole, 2)[order])
+        first, tail, head, edge = arcs_of(size, a, b)
+        return cls(first, tail, head, whole[edge])
 
     @property
     def size(self) -> int:
         return len(self.first) - 1
 
+    def out_of(self, is_chosen: Bools) -> Ints:
+        """Return the arcs whose tails are chosen."""
+        vertices = is_chosen.nonzero()[0]
+        return ranges(self.first[vertices], self.first[vertices + 1] - self.first[vertices])
+
     def among(self, is_kept: Bools) -> "Arcs":
         """Return the graph of some vertices, which keep their order."""
-        number = is_kept.cumsum() - 1
-        arcs = (is_kept[self.tail] & is_kept[self.head]).nonzero()[0]
+        number, arcs = is_kept.cumsum() - 1, self.out_of(is_kept)
+        arcs = arcs[is_kept[self.head[arcs]]]
         tail = number[self.tail[arcs]]
         first = tail.searchsorted(np.arange(number[-1] + 2))
         return Arcs(first, tail, number[self.head[arcs]], self.weight[arcs])
@@ -55,7 +61,6 @@ class Splitter:
     random: np.random.Generator
     control: SearchControl
 
-    ANY=0
     def split(self, graph: Arcs, capacity: Ints) -> Ints:
         """Label each vertex with a group that has room for it, cutting little weight."""
         label = self._bisected(graph, capacity, self.random.permutation(len(capacity)), self.tries)
@@ -91,6 +96,7 @@ class Splitter:
             return np.full(graph.size, right > left)
         # Spare places are vertices with no edges, so METIS chooses the side that they are on.
         first = np.concatenate([graph.first, np.full(left + right - graph.size, graph.first[-1])])
+        tries = min(tries, _MOST_ARCS_AT_ONCE // (len(graph.head) + len(first)) + 1)
         options = pymetis.Options(seed=int(self.random.integers(2**31)), ncuts=tries)
         with _METIS:
             _, sides = pymetis.part_graph(
@@ -109,13 +115,12 @@ class Splitter:
         """Split two to four neighbouring groups afresh, and keep the result if it is no worse."""
         is_chosen = np.zeros(len(capacity), dtype=np.bool_)
         is_chosen[label[self.random.integers(graph.size)]] = True
-        tails, heads = label[graph.tail], label[graph.head]
         for draw in self.random.random(self.random.integers(1, 4)):
-            leaving = (is_chosen[tails] > is_chosen[heads]).nonzero()[0]
-            if len(leaving):
-                weight = graph.weight[leaving].cumsum()
-                is_chosen[heads[leaving[weight.searchsorted(draw * weight[-1])]]] = True
-        if Splitter.ANY and self.random.random()<Splitter.ANY: is_chosen[self.random.choice(capacity.nonzero()[0])]=True
+            arcs = graph.out_of(is_chosen[label])
+            arcs = arcs[~is_chosen[label[graph.head[arcs]]]]
+            if len(arcs):
+                weight = graph.weight[arcs].cumsum()
+                is_chosen[label[graph.head[arcs[weight.searchsorted(draw * weight[-1])]]]] = True
         groups, inside = self.random.permutation(is_chosen.nonzero()[0]), is_chosen[label]
         part = graph.among(inside)
         fresh = self._bisected(part, capacity, groups, 1)

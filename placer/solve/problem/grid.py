@@ -23,6 +23,8 @@ class Grid:
     column: Ints
     # Sizes of the equal blocks of neighbouring columns that heavier edges hold together.
     block_widths: tuple[int, ...]
+    # False for one row that is neither chains and rings, nor a ring of like blocks.
+    is_regular: bool = True
 
     @property
     def rows(self) -> int:
@@ -39,7 +41,24 @@ def find_grid(problem: PartitionProblem) -> Grid:
     whole = np.zeros(problem.size, dtype=np.int64), np.arange(problem.size)
     row, column = min(found, key=lambda split: _oddness(problem, *split), default=whole)
     row, column = (_renumber(problem, labels) for labels in (row, column))
-    return Grid(row, column, _block_widths(problem, column))
+    widths = _block_widths(problem, column)
+    is_regular = bool(found) or is_chains(problem) or _repeats(problem, column, widths)
+    return Grid(row, column, widths, is_regular)
+
+
+def is_chains(problem: PartitionProblem) -> bool:
+    """Say whether no unit has more than two neighbours."""
+    return bool((np.bincount(np.concatenate([problem.a, problem.b])) <= 2).all())
+
+
+def _repeats(problem: PartitionProblem, column: Ints, widths: tuple[int, ...]) -> bool:
+    """Say whether turning a row by one unit, or by one block, leaves its edges as they are."""
+
+    def edges(turn: int) -> Ints:
+        a, b = ((column[end] + turn) % problem.size for end in (problem.a, problem.b))
+        return np.sort(np.minimum(a, b) * problem.size + np.maximum(a, b))
+
+    return any(np.array_equal(edges(0), edges(turn)) for turn in (1, *widths))
 
 
 def _rung_guesses(problem: PartitionProblem) -> Iterator[Bools]:

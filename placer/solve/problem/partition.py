@@ -115,8 +115,9 @@ def merge_edges(a: Ints, b: Ints, values: Floats) -> tuple[Ints, Ints, Floats]:
     return keys // size, keys % size, sums
 
 
-def laplacian(size: int, a: Ints, b: Ints, weight: Floats) -> Floats:
-    matrix = np.zeros((size, size))
-    matrix[a, b] = matrix[b, a] = -weight
-    matrix[np.diag_indices(size)] = -matrix.sum(axis=1)
-    return matrix
+def arcs_of(size: int, a: Ints, b: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """Return each vertex's first arc, and each arc's tail, head and edge."""
+    tail, head = np.concatenate([a, b]), np.concatenate([b, a])
+    order = np.argsort(tail, kind="stable")
+    first = np.searchsorted(tail[order], np.arange(size + 1))
+    return first, tail[order], head[order], np.tile(np.arange(len(a)), 2)[order]

@@ -6,7 +6,7 @@ import numpy as np
 
 from placer.arrays import Floats, Ints, occurrence
 from placer.solve.control import SearchControl
-from placer.solve.problem.partition import PartitionProblem
+from placer.solve.problem.partition import PartitionProblem, arcs_of
 
 _TEMPERATURES = 100
 _LONGEST_RUN = 1_000_000  # steps between two checks for a stop
@@ -23,11 +23,8 @@ class Adjacency(NamedTuple):
 
     @classmethod
     def of(cls, problem: PartitionProblem) -> "Adjacency":
-        ends = np.concatenate([problem.a, problem.b])
-        order = np.argsort(ends, kind="stable")
-        first_edge = np.searchsorted(ends[order], np.arange(problem.size + 1))
-        edge = np.tile(np.arange(len(problem.a)), 2)[order]
-        return cls(first_edge, np.concatenate([problem.b, problem.a])[order], edge)
+        first_edge, _, neighbour, edge = arcs_of(problem.size, problem.a, problem.b)
+        return cls(first_edge, neighbour, edge)
 
     def per_edge(self, values: Floats) -> Floats:
         """Transpose values whose last axis is the edge into this order."""

@@ -13,7 +13,7 @@ from placer.solve.problem.grid import Grid
 from placer.solve.problem.partition import PartitionProblem
 from placer.solve.search.curves import Region, coordinates, curves
 from placer.solve.search.cutting import Classes, Cutter, Runs, cutter_for
-from placer.solve.search.overflow import place_the_rest
+from placer.solve.search.overflow import in_bins, units_that_fit
 
 
 class CutEffort(NamedTuple):
@@ -41,13 +41,8 @@ class Builder:
         self.capacity = self.problem.bins.totals(self.problem.full_capacity)
 
     def whole(self) -> Region:
-        """Return all units as a region, less the smallest if the full-size bins are too few."""
-        problem = self.problem
-        fitting = np.argsort(-problem.need, kind="stable")[: problem.full_capacity.sum()]
-        everything = Region(np.arange(problem.size), problem.a, problem.b, problem.weights)
-        is_left_out = np.isin(everything.units, fitting, invert=True)
-        _, region = next(everything.parts(is_left_out.astype(int)))
-        return region
+        """Return all units that the curves go through."""
+        return units_that_fit(self.problem)
 
     def top_splits(self, most: int) -> list[Ints]:
         """Return the most promising ways to share the units among the top level's groups."""
@@ -67,10 +62,7 @@ class Builder:
         problem, bins = self.problem, self.problem.bins
         lowest = np.full(problem.size, -1)
         self._descend(self.whole(), top_split, bins.levels - 1, lowest)
-        full = np.flatnonzero(problem.full_capacity)
-        bin_of_group = np.full(len(self.capacity[0]) + 1, -1)
-        bin_of_group[bins.group[0, full]] = full
-        return place_the_rest(problem, bin_of_group[lowest])
+        return in_bins(problem, lowest)
 
     def _descend(self, region: Region, label: Ints, level: int, lowest: Ints) -> None:
         if not level:

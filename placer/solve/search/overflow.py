@@ -1,33 +1,10 @@
-"""Anneals with roomier bins, so that clusters take their natural sizes, then makes them fit."""
-
-from dataclasses import replace
+"""Sets aside the small units that only small hosts have room for, and places them last."""
 
 import numpy as np
 
-from placer.arrays import Ints, members_of, occurrence, sum_by
+from placer.arrays import Ints
 from placer.solve.problem.partition import PartitionProblem
 from placer.solve.search.curves import Region
-
-
-def loosened(problem: PartitionProblem, share: float) -> PartitionProblem:
-    capacity = np.ceil(problem.bins.capacity * (1 + share)).astype(np.int64)
-    return replace(problem, bins=replace(problem.bins, capacity=capacity))
-
-
-def squeezed(problem: PartitionProblem, assignment: Ints) -> Ints:
-    """Move the fullest bins' units to the roomiest siblings, and re-place what overflows."""
-    capacity = problem.bins.capacity
-    load = np.bincount(assignment, minlength=len(capacity))
-    moved_to = np.arange(len(capacity))
-    for family in members_of(problem.bins.families):
-        by_load = family[np.argsort(load[family], kind="stable")]
-        moved_to[by_load] = family[np.argsort(capacity[family], kind="stable")]
-    assignment = moved_to[assignment]
-    inside = problem.strength * (assignment[problem.a] == assignment[problem.b])
-    attachment = sum_by(problem.a, inside, problem.size) + sum_by(problem.b, inside, problem.size)
-    order = np.argsort(-attachment, kind="stable")
-    assignment[order[occurrence(assignment[order]) >= capacity[assignment[order]]]] = -1
-    return place_the_rest(problem, assignment)
 
 
 def units_that_fit(problem: PartitionProblem) -> Region:

@@ -10,11 +10,11 @@ import numpy as np
 from placer.arrays import Ints
 from placer.solve.bounds.bound import Bound, lower_bound
 from placer.solve.control import SearchControl
-from placer.solve.problem.grid import Grid, find_grid, neighbours
+from placer.solve.irregular.stages import IrregularStages
+from placer.solve.problem.grid import Grid, find_grid, is_chains, neighbours
 from placer.solve.problem.partition import PartitionProblem
 from placer.solve.search.anneal import anneal
 from placer.solve.search.layout import Builder, CutEffort
-from placer.solve.search.overflow import loosened, squeezed
 from placer.solve.search.tidy import tidy
 
 _Task = TypeVar("_Task")
@@ -29,7 +29,6 @@ _QUICK_CUT = CutEffort(curves=10, rounds=4)
 _CP_SAT_CUT = _CUT._replace(cp_sat_arcs=1000, cp_sat_work=0.1)
 # On larger problems CP-SAT's cut takes seconds and rarely gains, so it waits for a second round.
 _MOST_UNITS_AT_FIRST = 4096
-_GENERAL_CURVES = 10
 _WINDOW_UNITS = 20
 _WINDOW_WORK = 0.03
 
@@ -46,6 +45,7 @@ class Search:
     ) -> None:
         self.problem, self.control, self.threads = problem, control, threads
         self.grid = grid or find_grid(problem)
+        self._irregular = IrregularStages(problem, control)
         self.bound = Bound(0, [])
         self.proved_bound = 0.0  # the bound, or a proved optimum
         self._found: dict[bytes, tuple[float, float, Ints]] = {}
@@ -79,9 +79,6 @@ class Search:
 
     def _builder(self, effort: CutEffort, round_number: int) -> Builder:
         inner, seed = self.bound.inner or None, self._seed(round_number)
-        if self.grid.rows == 1:
-            # Curves through a graph with no grid are slow to find, and annealing does more there.
-            effort = effort._replace(curves=min(effort.curves, _GENERAL_CURVES))
         return Builder(self.problem, self.grid, inner, effort, self.control, self.threads, seed)
 
     def _seed(self, *parts: int) -> int:
@@ -91,6 +88,12 @@ class Search:
         builder = self._builder(_FILL, 0)
         for split in builder.top_splits(4):
             self._keep(builder.complete(split))
+        if self._needs_multisection:
+            self._keep(self._irregular.first_layout())
+
+    @property
+    def _needs_multisection(self) -> bool:
+        return self.grid.rows == 1 and not is_chains(self.problem) and not self.is_solved
 
     def _find_bound(self) -> None:
         if not self.bound.inner:
@@ -117,13 +120,18 @@ class Search:
 
     def host_choice(self) -> Iterator[str]:
         """Let CP-SAT choose the groups of hosts. This is the last stage without Numba."""
-        if not self.is_solved:
+        if self.grid.is_regular and not self.is_solved:
             builder = self._builder(_CHOOSE, 0)
             self._run(builder.complete, builder.top_splits(min(self._split_count() // 3, 2) + 1))
             yield "cp-sat hosts"
 
     def quick(self, round_number: int, splits: int = 2) -> None:
         """Search briefly, for problems that only add variety."""
+        if not self.grid.is_regular:
+            if not self._found:
+                self.fill()
+            self._keep(self._irregular.regrouped(self.best, round_number))
+            return
         self._find_bound()
         if not (self._found and self.is_solved):
             builder = self._builder(_QUICK_CUT, round_number)
@@ -135,10 +143,19 @@ class Search:
         The slowest stages are left out while the gap is below `close`.
         """
         slowest = self._in_blocks, self._anneal
-        for stage in (self._cut, *slowest, self._windows):
+        regular = (self._cut, *slowest, self._windows) if self.grid.is_regular else ()
+        for stage in (*regular, self._multisection):
             if not (self.is_solved or (self.is_within(close) and stage in slowest)):
                 yield from stage(number)
         self._found = {best.tobytes(): self._found[best.tobytes()] for best in self._cheapest(8)}
+
+    def _multisection(self, round_number: int) -> Iterator[str]:
+        if self._needs_multisection:
+            self._keep(self._irregular.fresh_layout(round_number))
+            self._keep(self._irregular.regrouped(self.best, round_number + 1))
+            yield "multisection"
+            self._keep(self._irregular.swapped(self.best, round_number))
+            yield "swaps"
 
     def _split_count(self) -> int:
         """Say how many top splits to complete: fewer as each has more regions and units."""
@@ -178,20 +195,15 @@ class Search:
         steps = int(min(15_000 * problem.size, 6e6) * min(1 + round_number, 8) * 4 / degree)
         heats = (0.15, 0.4, 0.25, 0.2) if self.grid.rows > 1 else (0.3, 0.6, 1.0, 1.8)
 
-        def run(task: tuple[int, Ints, float, float]) -> Ints:
-            number, start, heat, slack = task
+        def run(task: tuple[int, Ints, float]) -> Ints:
+            number, start, heat = task
             random = np.random.default_rng(self._seed(round_number, number))
-            if not slack:
-                return anneal(problem, start, steps, heat, random, control)
-            loose = anneal(loosened(problem, slack), start, steps // 2, heat, random, control)
-            return anneal(problem, squeezed(problem, loose), steps // 2, heat / 2, random, control)
+            return anneal(problem, start, steps, heat, random, control)
 
         starts = itertools.cycle(self._cheapest(len(heats)))
-        self._run(run, [(n, next(starts), heat, 0) for n, heat in enumerate(heats)])
-        if self.grid.rows == 1 and problem.need.min() == problem.need.max():
-            self._run(run, [(5, self.best, 0.6, 0.05), (6, self.best, 0.5, 0.2)])
+        self._run(run, [(n, next(starts), heat) for n, heat in enumerate(heats)])
         steps *= 2
-        self._run(run, [(9 + n, self.best, heat, 0) for n, heat in enumerate(heats[:2])])
+        self._run(run, [(9 + n, self.best, heat) for n, heat in enumerate(heats[:2])])
         yield "anneal"
 
     def _windows(self, round_number: int) -> Iterator[str]:

@@ -20,7 +20,6 @@ def send_flows(
     weight: Floats,
     roots: Ints,
     group_size: Ints,
-    smallest: int,
     most: int,
     length: Floats,
     flow: Floats,
@@ -48,7 +47,11 @@ def send_flows(
             for arc in range(first_edge[vertex], first_edge[vertex + 1]):
                 other, further = neighbour[arc], reach + length[edge_of[arc]]
                 if further < distance[other]:
-                    distance[other], parent[other], parent_edge[other] = further, vertex, edge_of[arc]
+                    distance[other], parent[other], parent_edge[other] = (
+                        further,
+                        vertex,
+                        edge_of[arc],
+                    )
                     heapq.heappush(waiting, (further, other))
         for _, vertex in waiting:
             distance[vertex] = 1.0
@@ -59,8 +62,6 @@ def send_flows(
             edge = parent_edge[vertex]
             distance[vertex] = 1.0
             below[parent[vertex]] += below[vertex]
-            # Cutting one edge never needs to part more vertices than the group cannot hold.
-            below[vertex] = min(below[vertex], size - smallest)
             shortfall -= below[vertex] * length[edge]
             slope += below[vertex] ** 2 * length[edge] / weight[edge]
         if size > group_size[root] and shortfall > 0:
