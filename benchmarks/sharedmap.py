@@ -15,7 +15,7 @@ def mapped(
     """Each vertex's leaf, counted through the pods. `pods` lists the free hosts of each leaf."""
     leaves = np.concatenate(pods)
     if len(set(leaves)) == len(set(map(len, pods))) == 1:
-        label = _solved(size, a, b, weight, np.ones(leaves.sum()), [len(pods[0]), len(pods)])
+        label = _solved(size, a, b, weight, leaves.sum(), [len(pods[0]), len(pods)])
         return _mended(label, a, b, weight, leaves)
     # SharedMap takes only equal groups, so it is given one level at a time.
     pod = _split(size, a, b, weight, np.array([hosts.sum() for hosts in pods]))
@@ -28,21 +28,24 @@ def mapped(
 
 
 def _split(size, a, b, weight, capacity) -> np.ndarray:
-    """Make the groups equal with a vertex of ballast each, too heavy for two to share a group."""
+    """Split into equal groups, and then move vertices until the groups have their real sizes.
+
+    Making the groups equal with heavy vertices as ballast does not work: SharedMap then overfills
+    them by far, or does not end.
+    """
     if size <= capacity.max():
         return np.full(size, capacity.argmax())
-    mass = np.append(np.ones(capacity.sum()), 2 * capacity.max() + 1 - capacity)
-    label = _solved(size, a, b, weight, mass, [len(capacity)])
+    label = _solved(size, a, b, weight, -(-size // len(capacity)) * len(capacity), [len(capacity)])
     by_load = np.argsort(np.bincount(label, minlength=len(capacity)), kind="stable")
     label = np.argsort(capacity, kind="stable")[np.argsort(by_load)][label]
     return _mended(label, a, b, weight, capacity)
 
 
-def _solved(size, a, b, weight, mass, hierarchy) -> np.ndarray:
-    """Vertices past `size` have no edges: they are spare hosts, or ballast."""
-    first, _, head, edge = arcs_of(len(mass), a, b)
+def _solved(size, a, b, weight, hosts, hierarchy) -> np.ndarray:
+    """Vertices past `size` have no edges: they are the spare hosts."""
+    first, _, head, edge = arcs_of(hosts, a, b)
     whole = np.ceil(weight / weight.sum() * _TOTAL_WEIGHT).astype(np.int64)
-    graph = Graph.from_csr(first, head, mass.astype(np.int64), whole[edge])
+    graph = Graph.from_csr(first, head, edge_weights=whole[edge])
     distance = list(range(1, len(hierarchy) + 1))
     result = Decomposition.process_map(graph, hierarchy, distance, mode="strong", imbalance=0.0)
     return result.assignment[:size].astype(np.int64)

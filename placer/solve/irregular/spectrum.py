@@ -34,12 +34,18 @@ def spectral_bounds(
     laplacian[np.diag_indices(size)] = sum_by(np.append(a, b), np.tile(weight / unit, 2), size)
     loads = [_fullest_loads(capacity, size) for capacity in capacities]
     fewest = min((len(load) for load in loads if len(load) > 1), default=1)
+    plain = _bounds(laplacian, loads)
     laplacian[np.diag_indices(size)] += _shifts(laplacian, min(2 * fewest, _MOST_VECTORS), control)
-    values = np.linalg.eigvalsh(laplacian)
+    bounds: Floats = unit * np.maximum(plain, _bounds(laplacian, loads))
+    return bounds
+
+
+def _bounds(matrix: Floats, loads: list[Ints]) -> list[float]:
+    values = np.linalg.eigvalsh(matrix)
     # Lower each past its rounding error. Single precision then hides the last digits, which vary
     # with the number of threads.
     values = (values - 1e-6 * abs(values).max()).astype(np.float32).astype(np.float64)
-    return np.array([unit * (load @ values[: len(load)]) / 2 for load in loads])
+    return [float(load @ values[: len(load)]) / 2 for load in loads]
 
 
 def _fullest_loads(capacity: Ints, size: int) -> Ints:

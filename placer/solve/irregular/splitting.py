@@ -106,7 +106,7 @@ class Splitter:
                 tpwgts=[left / (left + right), right / (left + right)],
                 options=options,
             )
-        side = np.asarray(sides)[: graph.size] == 1
+        side: Bools = np.asarray(sides)[: graph.size] == 1
         _shed(graph, side, True, int(side.sum()) - right)
         _shed(graph, side, False, int((~side).sum()) - left)
         return side

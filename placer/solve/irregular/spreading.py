@@ -14,6 +14,7 @@ from placer.solve.problem.partition import arcs_of
 _PASSES = 40
 _WARM_UP = 12  # passes whose flows are dropped
 _SHRINK = 0.85  # of every length, after each pass
+_SEAT_PACE = 0.1
 _ROOTS_PER_GROUP = 16
 _TREE_IN_GROUPS = 5
 # Work is counted in arcs looked at.
@@ -40,7 +41,7 @@ def spreading_bound(
 
     random = np.random.default_rng(0)
     length, flow, sent = np.full(len(a), seats[0] ** -0.5), np.zeros(len(a)), np.zeros(size)
-    seat, total = random.permutation(seats), 0.0
+    seat, total = np.full(size, seats.mean()), 0.0
     for number in range(_PASSES):
         if number == _WARM_UP:
             flow[:], sent[:], total = 0, 0, 0
@@ -49,9 +50,12 @@ def spreading_bound(
             control.check()
             total += send_flows(first, head, edge, weight, some, seat, most, length, flow, sent)
         length *= _SHRINK
-        # At worst the roots that send most are in the largest groups.
-        seat[np.argsort(-sent, kind="stable")] = seats
-    return _best_multiple(total - float(sent @ seat), flow, weight)
+        # At worst the roots that send most are in the largest groups, so they are held to more.
+        order = np.lexsort((-seat, -sent))
+        seat[order] += _SEAT_PACE * (seats - seat[order])
+    # The margin is for rounding.
+    crossing = total * (1 - 1e-9) - float(np.sort(sent)[::-1] @ seats)
+    return _best_multiple(crossing, flow, weight)
 
 
 def _best_multiple(crossing: float, flow: Floats, weight: Floats) -> float:
@@ -61,5 +65,4 @@ def _best_multiple(crossing: float, flow: Floats, weight: Floats) -> float:
     fullest = np.argsort(-flow / weight, kind="stable")[: np.count_nonzero(flow)]
     edge = fullest[np.searchsorted(flow[fullest].cumsum()[:-1], crossing)]
     scale = weight[edge] / flow[edge]
-    # The margin is for rounding.
-    return float(scale * crossing * (1 - 1e-9) - np.maximum(scale * flow - weight, 0).sum())
+    return float(scale * crossing - np.maximum(scale * flow - weight, 0).sum())

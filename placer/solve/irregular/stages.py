@@ -16,7 +16,7 @@ from placer.solve.search.anneal import anneal
 # Below this size the first layout has time for some regrouping too.
 _FEW_UNITS = 1024
 # Annealing looks at about this many edges for each unit, in a hot run and then in a cool one.
-_SWAP_RUNS = (0.7, 20_000), (0.25, 4000)
+_SWAP_RUNS = (0.7, 15_000), (0.25, 3000)
 _MOST_SWAP_WORK = 120_000_000
 
 
@@ -60,7 +60,7 @@ class IrregularStages:
         problem, random = self.problem, np.random.default_rng([self.control.seed, round_number])
         # Moves go towards neighbours, so a hub is looked at more often than other units.
         degree = np.bincount(np.concatenate([problem.a, problem.b]), minlength=1)
-        step_work = max(degree @ degree / max(degree.sum(), 1), 4)
+        step_work = max(int(degree @ degree) / max(int(degree.sum()), 1), 4)
         for heat, work in _SWAP_RUNS:
             work = min(work * problem.size, _MOST_SWAP_WORK) * min(1 + round_number, 8)
             start = anneal(problem, start, int(work / step_work), heat, random, self.control)

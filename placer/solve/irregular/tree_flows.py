@@ -19,7 +19,7 @@ def send_flows(
     edge_of: Ints,
     weight: Floats,
     roots: Ints,
-    group_size: Ints,
+    group_size: Floats,
     most: int,
     length: Floats,
     flow: Floats,
@@ -56,7 +56,7 @@ def send_flows(
         for _, vertex in waiting:
             distance[vertex] = 1.0
         distance[root] = 1.0
-        shortfall, slope = float(size - group_size[root]), 0.0
+        shortfall, slope = size - group_size[root], 0.0
         for at in range(size - 1, 0, -1):
             vertex = tree[at]
             edge = parent_edge[vertex]

@@ -52,13 +52,14 @@ def is_chains(problem: PartitionProblem) -> bool:
 
 
 def _repeats(problem: PartitionProblem, column: Ints, widths: tuple[int, ...]) -> bool:
-    """Say whether turning a row by one unit, or by one block, leaves its edges as they are."""
+    """Say whether the edges between a row's units, or its blocks, repeat all the way round."""
 
-    def edges(turn: int) -> Ints:
-        a, b = ((column[end] + turn) % problem.size for end in (problem.a, problem.b))
-        return np.sort(np.minimum(a, b) * problem.size + np.maximum(a, b))
+    def edges(width: int, turn: int) -> Ints:
+        blocks = (column // width + turn) % (problem.size // width)
+        low, high = np.sort([blocks[problem.a], blocks[problem.b]], axis=0)
+        return np.sort(low * problem.size + high)
 
-    return any(np.array_equal(edges(0), edges(turn)) for turn in (1, *widths))
+    return any(np.array_equal(edges(width, 0), edges(width, 1)) for width in (1, *widths))
 
 
 def _rung_guesses(problem: PartitionProblem) -> Iterator[Bools]:
