@@ -30,10 +30,10 @@ def test_spreading_nearly_proves_that_a_ring_is_cut_once_for_each_leaf(leaves):
 
 
 def test_eigenvalues_are_exact_when_everyone_talks_to_everyone():
-    problem = graph_problem(12, cliques([12], 1), [[6, 4, 3]])
+    problem = graph_problem(12, cliques([12], 1), [[4, 4, 4]])
     (bound,) = spectral_bounds(*edges_of(problem), [problem.bins.capacity], SearchControl())
-    # Leaves of 6, 4 and 2 keep 15 + 6 + 1 of the 66 pairs.
-    assert 43.99 < bound <= 44
+    # Three leaves of four keep 18 of the 66 pairs.
+    assert 47.99 < bound <= 48
 
 
 def test_a_plan_reports_the_bound():
