@@ -115,7 +115,7 @@ def _full_effort(search: Search) -> Iterator[str]:
 
 
 def compare(graphs: dict, seed: int, release: Path | None, folder: Path) -> None:
-    Case(unstructured.mesh(np.random.default_rng()), True, 0, folder).by_placer()  # warms up
+    Case(unstructured.jittered(np.random.default_rng()), True, 0, folder).by_placer()  # warms up
     rows = []
     for name, graph in graphs.items():
         for is_equal in True, False:

@@ -17,6 +17,7 @@ from placer.solve.search.anneal import anneal
 _FEW_UNITS = 1024
 # Annealing looks at about this many edges for each unit, in a hot run and then in a cool one.
 _SWAP_RUNS = (0.7, 15_000), (0.25, 3000)
+_STEP_WORK = 4, 12  # dense graphs get more than their share, since they need as many moves
 _MOST_SWAP_WORK = 120_000_000
 
 
@@ -60,8 +61,9 @@ class IrregularStages:
         problem, random = self.problem, np.random.default_rng([self.control.seed, round_number])
         # Moves go towards neighbours, so a hub is looked at more often than other units.
         degree = np.bincount(np.concatenate([problem.a, problem.b]), minlength=1)
-        step_work = max(int(degree @ degree) / max(int(degree.sum()), 1), 4)
+        step_work = np.clip(degree @ degree / max(int(degree.sum()), 1), *_STEP_WORK)
         for heat, work in _SWAP_RUNS:
-            work = min(work * problem.size, _MOST_SWAP_WORK) * min(1 + round_number, 8)
-            start = anneal(problem, start, int(work / step_work), heat, random, self.control)
+            steps = int(min(work * problem.size, _MOST_SWAP_WORK) / step_work)
+            steps *= min(1 + round_number, 8)
+            start = anneal(problem, start, steps, heat, random, self.control)
         return start
