@@ -6,6 +6,7 @@ the graph to its mapping. Costs are GB that cross the leaves plus GB that cross 
 
 import argparse
 import json
+import multiprocessing
 import sys
 import tempfile
 import time
@@ -30,6 +31,7 @@ from placer.solve.problem.slots import Rules
 from placer.solve.search.schedule import Search
 
 HOSTS_PER_LEAF = 16
+_LEAVES = "equal", "unequal"
 GRAPHS: dict[str, Callable[[np.random.Generator], pd.DataFrame]] = {
     **unstructured.GRAPHS,
     "scattered": lambda draw: unstructured.scattered(draw, 1024),
@@ -89,7 +91,15 @@ class Case:
         row |= {"gap": 1 - bound / GB / row["full"], "bound s": time.process_time() - started}
         return row, np.unique(leaf)
 
-    def by_sharedmap(self, leaves: np.ndarray) -> dict[str, float]:
+    def by_sharedmap(self, leaves: np.ndarray, limit: float) -> dict[str, float]:
+        """SharedMap may not end, so it runs in a process that is given `limit` seconds."""
+        with multiprocessing.get_context("fork").Pool(1) as process:
+            try:
+                return process.apply_async(self._by_sharedmap, [leaves]).get(limit)
+            except multiprocessing.TimeoutError:
+                return {"SharedMap s": np.nan, "SharedMap": np.nan}
+
+    def _by_sharedmap(self, leaves: np.ndarray) -> dict[str, float]:
         pod = leaves // self.cluster.leaves_per_pod
         pods = [self.free[leaves[pod == at]] for at in np.unique(pod)]
         ends = np.sort(self.edges[["src", "dst"]], axis=1)
@@ -114,15 +124,17 @@ def _full_effort(search: Search) -> Iterator[str]:
     yield from search.run_round(0, 0)
 
 
-def compare(graphs: dict, seed: int, release: Path | None, folder: Path) -> None:
+def compare(graphs: dict, given: argparse.Namespace, folder: Path) -> None:
+    seed, release = given.seed, given.release
     Case(unstructured.jittered(np.random.default_rng()), True, 0, folder).by_placer()  # warms up
     rows = []
     for name, graph in graphs.items():
-        for is_equal in True, False:
+        for is_equal in (leaves == "equal" for leaves in given.leaves):
             case = Case(graph(np.random.default_rng(seed)), is_equal, seed, folder)
             row, leaves = case.by_placer()
             # SharedMap does not choose hosts, so among unequal leaves it gets placer's.
-            row |= case.by_sharedmap(np.arange(len(case.free)) if is_equal else leaves)
+            leaves = np.arange(len(case.free)) if is_equal else leaves
+            row |= case.by_sharedmap(leaves, given.peer_seconds)
             if release:
                 row["release"], row["release process s"] = case.by_command(release)
             rows.append({"graph": name, "slots": case.size, "equal": is_equal} | row)
@@ -130,7 +142,7 @@ def compare(graphs: dict, seed: int, release: Path | None, folder: Path) -> None
     table = pd.DataFrame(rows)
     table["ratio"] = table["full"] / table["SharedMap"]
     print(table.round(3).to_string(index=False))
-    for is_equal, ratios in table.groupby("equal").ratio:
+    for is_equal, ratios in table.dropna().groupby("equal").ratio:
         print(
             f"equal leaves {is_equal}: mean {geometric_mean(ratios):.3f}, worst {max(ratios):.3f}"
         )
@@ -150,6 +162,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--graphs", type=Path, help="a folder of more graphs, as METIS's *.graph")
     parser.add_argument("--only", nargs="+", metavar="GRAPH")
+    parser.add_argument("--leaves", nargs="+", choices=_LEAVES, default=_LEAVES)
+    parser.add_argument("--peer-seconds", type=float, default=120, help="SharedMap's limit")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--release", type=Path, help="another version's placer command")
     parser.add_argument("--scaling", action="store_true", help="time 1,024 and 10,240 slots")
@@ -162,7 +176,7 @@ def main() -> None:
             scale(given.seed, Path(folder))
         else:
             chosen = {name: graphs[name] for name in given.only or graphs}
-            compare(chosen, given.seed, given.release, Path(folder))
+            compare(chosen, given, Path(folder))
 
 
 if __name__ == "__main__":
