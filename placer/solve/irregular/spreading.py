@@ -18,9 +18,9 @@ _SEAT_PACE = 0.1
 _ROOTS_PER_GROUP = 16
 _TREE_IN_GROUPS = 5
 # Work is counted in arcs looked at.
-_VERTEX_WORK = 20
-_PASS_WORK = 40_000_000
-_WORK_BETWEEN_CHECKS = 5_000_000
+_VERTEX_WORK = 4
+_PASS_WORK = 8_000_000
+_WORK_BETWEEN_CHECKS = 1_000_000
 
 
 def spreading_bound(

@@ -61,9 +61,10 @@ class IrregularStages:
         problem, random = self.problem, np.random.default_rng([self.control.seed, round_number])
         # Moves go towards neighbours, so a hub is looked at more often than other units.
         degree = np.bincount(np.concatenate([problem.a, problem.b]), minlength=1)
-        step_work = np.clip(degree @ degree / max(int(degree.sum()), 1), *_STEP_WORK)
+        step_work = int(degree @ degree) / max(int(degree.sum()), 1)
+        counted = min(max(step_work, _STEP_WORK[0]), _STEP_WORK[1])
         for heat, work in _SWAP_RUNS:
-            steps = int(min(work * problem.size, _MOST_SWAP_WORK) / step_work)
+            steps = int(min(work * problem.size / counted, _MOST_SWAP_WORK / max(step_work, 4)))
             steps *= min(1 + round_number, 8)
             start = anneal(problem, start, steps, heat, random, self.control)
         return start
