@@ -12,7 +12,13 @@ from dataclasses import replace
 from placer.fabric.placement import Placement
 from placer.progress import listening
 from placer.score.records import Score
-from placer.solve.bounds.certificate import bound_for, is_loosest, loosest_pools, rings_reroute
+from placer.solve.bounds.certificate import (
+    bound_for,
+    irregular_bound_around,
+    is_loosest,
+    loosest_pools,
+    rings_reroute,
+)
 from placer.solve.bounds.step_time import NEAR_ENOUGH, StepBound
 from placer.solve.candidates import Candidate, CandidateCache, CandidateScorer
 from placer.solve.control import SearchControl, StoppedError
@@ -139,6 +145,8 @@ class Solver:
                 if self._for_time:
                     self._announce(self._for_time[pool].run_round(round_number))
             is_solved = self.solution.is_optimal or all(searches[s].is_solved for s in promising)
+            if not (round_number or is_solved or searches[promising[0]].grid.is_regular):
+                self._tighten_bound()
             if is_solved and all(search.is_done for search in self._for_time.values()):
                 return
 
@@ -180,7 +188,14 @@ class Solver:
     def _raise_bound(self) -> None:
         if self._covers_all:
             bound = min(self._searches[pool].proved_bound for pool in self.pools)
-            self.solution = replace(self.solution, bound=bound)
+            self.solution = replace(self.solution, bound=max(self.solution.bound, bound))
+
+    def _tighten_bound(self) -> None:
+        """Prove the bound for traffic with no grid. It is slow, so it comes after a round."""
+        workload, rules = self.scorer.workload, self.scorer.rules
+        bound = irregular_bound_around(workload, self.pools[0], rules, self.control)
+        self.solution = replace(self.solution, bound=max(self.solution.bound, bound))
+        self._announce(["spreading bound"])
 
     def _outer_bound(self) -> float | None:
         """Bound all that the hard rules allow; None if the searched pools already cover that."""

@@ -1,32 +1,27 @@
-"""Anneals with roomier bins, so that clusters take their natural sizes, then makes them fit."""
-
-from dataclasses import replace
+"""Sets aside the small units that only small hosts have room for, and places them last."""
 
 import numpy as np
 
-from placer.arrays import Ints, members_of, occurrence, sum_by
+from placer.arrays import Ints
 from placer.solve.problem.partition import PartitionProblem
+from placer.solve.search.curves import Region
 
 
-def loosened(problem: PartitionProblem, share: float) -> PartitionProblem:
-    capacity = np.ceil(problem.bins.capacity * (1 + share)).astype(np.int64)
-    return replace(problem, bins=replace(problem.bins, capacity=capacity))
+def units_that_fit(problem: PartitionProblem) -> Region:
+    """Return all units as a region, less the smallest if the full-size bins are too few."""
+    fitting = np.argsort(-problem.need, kind="stable")[: problem.full_capacity.sum()]
+    everything = Region(np.arange(problem.size), problem.a, problem.b, problem.weights)
+    is_left_out = np.isin(everything.units, fitting, invert=True)
+    _, region = next(everything.parts(is_left_out.astype(int)))
+    return region
 
 
-def squeezed(problem: PartitionProblem, assignment: Ints) -> Ints:
-    """Move the fullest bins' units to the roomiest siblings, and re-place what overflows."""
-    capacity = problem.bins.capacity
-    load = np.bincount(assignment, minlength=len(capacity))
-    moved_to = np.arange(len(capacity))
-    for family in members_of(problem.bins.families):
-        by_load = family[np.argsort(load[family], kind="stable")]
-        moved_to[by_load] = family[np.argsort(capacity[family], kind="stable")]
-    assignment = moved_to[assignment]
-    inside = problem.strength * (assignment[problem.a] == assignment[problem.b])
-    attachment = sum_by(problem.a, inside, problem.size) + sum_by(problem.b, inside, problem.size)
-    order = np.argsort(-attachment, kind="stable")
-    assignment[order[occurrence(assignment[order]) >= capacity[assignment[order]]]] = -1
-    return place_the_rest(problem, assignment)
+def in_bins(problem: PartitionProblem, lowest: Ints) -> Ints:
+    """Turn each unit's group at level 0 into a bin, and place the units whose group is -1."""
+    groups, full = problem.bins.group[0], np.flatnonzero(problem.full_capacity)
+    bin_of_group = np.full(groups.max() + 2, -1)
+    bin_of_group[groups[full]] = full
+    return place_the_rest(problem, bin_of_group[lowest])
 
 
 def place_the_rest(problem: PartitionProblem, assignment: Ints) -> Ints:

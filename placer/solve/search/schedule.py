@@ -10,11 +10,11 @@ import numpy as np
 from placer.arrays import Ints
 from placer.solve.bounds.bound import Bound, lower_bound
 from placer.solve.control import SearchControl
-from placer.solve.problem.grid import Grid, find_grid
+from placer.solve.irregular.stages import IrregularStages
+from placer.solve.problem.grid import Grid, find_grid, is_chains
 from placer.solve.problem.partition import PartitionProblem
 from placer.solve.search.anneal import anneal
 from placer.solve.search.layout import Builder, CutEffort
-from placer.solve.search.overflow import loosened, squeezed
 from placer.solve.search.tidy import tidy
 from placer.solve.search.tile_search import TileSearch
 
@@ -26,7 +26,6 @@ TOLERANCE = 1e-11
 _FILL = CutEffort(curves=8)
 _CUT = CutEffort(curves=24, rounds=6, shakes=20)
 _QUICK_CUT = CutEffort(curves=10, rounds=4)
-_GENERAL_CURVES = 10
 _MOST_UNITS_PAIRED = 4096
 _MOST_UNITS_ANNEALED = 8192  # in a first round: on larger grids it gains about 0.01%
 _GAP_LEFT_BY_TILES = 0.03  # within which cutting the top level adds nothing to them
@@ -45,6 +44,7 @@ class Search:
     ) -> None:
         self.problem, self.control, self.threads = problem, control, threads
         self.grid = grid or find_grid(problem)
+        self._irregular = IrregularStages(problem, control)
         self.bound = Bound(0, [])
         self.proved_bound = 0.0  # the bound, or a proved optimum
         self._cutting: dict[int, Builder] = {}
@@ -79,9 +79,6 @@ class Search:
 
     def _builder(self, effort: CutEffort, round_number: int) -> Builder:
         inner, seed = self.bound.inner or None, self._seed(round_number)
-        if self.grid.rows == 1:
-            # Curves through a graph with no grid are slow to find, and annealing does more there.
-            effort = effort._replace(curves=min(effort.curves, _GENERAL_CURVES))
         return Builder(self.problem, self.grid, inner, effort, self.control, self.threads, seed)
 
     def _seed(self, *parts: int) -> int:
@@ -93,6 +90,13 @@ class Search:
             self._keep(builder.complete(split))
         for width in self.grid.block_widths[-1:]:
             self._fill_blocks(1, width)
+        is_ring_of_blocks = self.grid.is_regular and self.grid.block_widths
+        if self._needs_multisection and not is_ring_of_blocks:
+            self._keep(self._irregular.first_layout())
+
+    @property
+    def _needs_multisection(self) -> bool:
+        return self.grid.rows == 1 and not is_chains(self.problem) and not self.is_solved
 
     def fill_in_pairs(self) -> None:
         """Fill with pairs of stages, which make better tiles where hosts are to spare."""
@@ -137,6 +141,11 @@ class Search:
 
     def quick(self, round_number: int, splits: int = 2) -> None:
         """Search briefly, for problems that only add variety."""
+        if not self.grid.is_regular:
+            if not self._found:
+                self.fill()
+            self._keep(self._irregular.regrouped(self.best, round_number))
+            return
         self._find_bound()
         if not (self._found and self.is_solved):
             builder = self._builder(_QUICK_CUT, round_number)
@@ -149,10 +158,19 @@ class Search:
         """
         slowest = self._in_blocks, self._anneal
         is_huge = self.grid.rows > 1 and self.problem.size > _MOST_UNITS_ANNEALED
-        for stage in (self._tiles_and_cut, *slowest[: 1 if is_huge and not number else 2]):
+        regular = self._tiles_and_cut, *slowest[: 1 if is_huge and not number else 2]
+        for stage in (*(regular if self.grid.is_regular else ()), self._multisection):
             if not (self.is_solved or (self.is_within(close) and stage in slowest)):
                 yield from stage(number)
         self._found = {best.tobytes(): self._found[best.tobytes()] for best in self._cheapest(8)}
+
+    def _multisection(self, round_number: int) -> Iterator[str]:
+        if self._needs_multisection:
+            self._keep(self._irregular.fresh_layout(round_number))
+            self._keep(self._irregular.regrouped(self.best, round_number + 1))
+            yield "multisection"
+            self._keep(self._irregular.swapped(self.best, round_number))
+            yield "swaps"
 
     def _split_count(self) -> int:
         """Say how many top splits to complete: fewer as each has more regions and units."""
@@ -216,21 +234,16 @@ class Search:
         steps = int(min(15_000 * problem.size, 6e6) * min(1 + round_number, 8) * 4 / degree)
         heats = (0.15, 0.4, 0.25, 0.2) if self.grid.rows > 1 else (0.3, 0.6, 1.0, 1.8)
 
-        def run(task: tuple[int, Ints, float, float]) -> Ints:
-            number, start, heat, slack = task
+        def run(task: tuple[int, Ints, float]) -> Ints:
+            number, start, heat = task
             random = np.random.default_rng(self._seed(round_number, number))
-            if not slack:
-                return anneal(problem, start, steps, heat, random, control)
-            loose = anneal(loosened(problem, slack), start, steps // 2, heat, random, control)
-            return anneal(problem, squeezed(problem, loose), steps // 2, heat / 2, random, control)
+            return anneal(problem, start, steps, heat, random, control)
 
         # A large grid has few good layouts to start from, and the others never catch up.
         runs = max(self._split_count() - 2, 1) if self.grid.rows > 1 else len(heats)
         starts = itertools.cycle(self._cheapest(len(heats)))
-        self._run(run, [(n, next(starts), heat, 0) for n, heat in enumerate(heats[:runs])])
-        if self.grid.rows == 1 and problem.need.min() == problem.need.max():
-            self._run(run, [(5, self.best, 0.6, 0.05), (6, self.best, 0.5, 0.2)])
+        self._run(run, [(n, next(starts), heat) for n, heat in enumerate(heats[:runs])])
         steps *= 2
         last = heats[: 1 if self.grid.rows > 1 else 2]
-        self._run(run, [(9 + n, self.best, heat, 0) for n, heat in enumerate(last)])
+        self._run(run, [(9 + n, self.best, heat) for n, heat in enumerate(last)])
         yield "anneal"
