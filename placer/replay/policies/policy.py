@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from placer.arrays import Bools, Floats, Ints
+from placer.arrays import Bools, Ints
 from placer.errors import DoesNotFitError, counted, quoted
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
@@ -14,6 +14,16 @@ from placer.replay.histories.templates import JobTemplates
 from placer.solve import HostPool, PreparedJob
 from placer.solve.baselines import koordinator, simple
 from placer.solve.baselines.request import FreePlaceTree, host_domains
+
+# A host's flags, read as one number. A replay counts them millions of times.
+_WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
+def count_by_host(gpus: Bools) -> Ints:
+    """Count the marked GPUs of each host. Either way is several times quicker than a sum."""
+    if (word := _WORDS.get(gpus.shape[1])) is not None and gpus.flags.c_contiguous:
+        return np.bitwise_count(gpus.view(word).ravel()).astype(np.int64)
+    return (gpus @ np.ones(gpus.shape[1], dtype=np.float32)).astype(np.int64)
 
 
 class PlacementPolicy:
@@ -26,53 +36,47 @@ class PlacementPolicy:
     def __init__(self, templates: JobTemplates, seed: int) -> None:
         self.templates, self.fabric, self.seed = templates, templates.fabric, seed
         self.group = self.fabric.host_groups[0]
-        self._ones = np.ones(self.fabric.gpus_per_host, dtype=np.float32)
-        self.offered = self.count(self.fabric.free)
-        self._word = f"u{len(self._ones)}" if len(self._ones) in (1, 2, 4, 8) else ""
-        usable = np.ascontiguousarray(self.fabric.free)
-        self._offered_words = usable.view(self._word or "u1").ravel()
-
-    def count(self, free: Bools) -> Floats:
-        """Count the free GPUs of each host. A product is several times quicker than a sum."""
-        counts: Floats = free @ self._ones  # type: ignore[assignment]
-        return counts
+        self.offered = count_by_host(self.fabric.free)
+        self._host_gpus = self.fabric.gpus_per_host
+        self._has_working_nic = np.take_along_axis(self.fabric.nic_up, self.fabric.nearest_nic, 1)
 
     def idle(self, free: Bools) -> Bools:
         """Mark the hosts that run no job."""
-        if self._word and free.flags.c_contiguous:
-            # A host's flags read as one number; a reservation asks this a million times.
-            taken: Ints = self._offered_words & ~free.view(self._word).ravel()
-            return np.logical_not(taken)
-        return np.greater_equal(self.count(free), self.offered)
+        return count_by_host(free) >= self.offered
 
     def shape(self, job: Submission) -> Hashable:
         """Return a key that is equal for jobs that fit in the same cases."""
         return job.gpus if self._is_small(job) else self.templates.key(job)
 
     def _is_small(self, job: Submission) -> bool:
-        return job.gpus <= len(self._ones)
+        return job.gpus <= self._host_gpus
 
     def fits(self, job: Submission, free: Bools) -> bool:
         """Say quickly whether `place` would succeed. Freeing more GPUs never makes it false."""
         if self._is_small(job):
-            return bool(self.count(free).max() >= job.gpus)
+            counts = count_by_host(free)
+            return bool(counts[counts.argmax()] >= job.gpus)  # `max` takes four times as long
         prepared = self.templates.prepared(job)
         return prepared is not None and self.holds(prepared, self.idle(free))
 
     def place(self, job: Submission, free: Bools) -> Placement:
-        if not self.fits(job, free):
-            raise DoesNotFitError(
-                f"Job {quoted(job.job_id)} needs {counted(job.gpus, 'GPU')}, which the "
-                f"{int(free.sum()):,} free ones cannot give under the hard rules; free more hosts."
-            )
         if self._is_small(job):
-            counts = self.count(free)
-            host = self.choose_host(np.flatnonzero(counts >= job.gpus), counts)
-            return _on_host(self.fabric, host, free, job.gpus)
-        prepared = self.templates.prepared(job)
-        assert prepared, "it fits"
-        found = prepared.problem.example if prepared.is_pinned else self.arrange(prepared, free)
-        return Placement(self.fabric, found.host, found.gpu)
+            counts = count_by_host(free)
+            if len(able := (counts >= job.gpus).nonzero()[0]):
+                return self._on_host(self.choose_host(able, counts), free, job.gpus)
+        elif (prepared := self.templates.prepared(job)) and self.holds(prepared, self.idle(free)):
+            found = prepared.problem.example if prepared.is_pinned else self.arrange(prepared, free)
+            return Placement(self.fabric, found.host, found.gpu)
+        raise DoesNotFitError(
+            f"Job {quoted(job.job_id)} needs {counted(job.gpus, 'GPU')}, which the "
+            f"{int(free.sum()):,} free ones cannot give under the hard rules; free more hosts."
+        )
+
+    def _on_host(self, host: int, free: Bools, gpus: int) -> Placement:
+        """Choose GPUs whose own NIC works, under as few NICs and PCIe switches as possible."""
+        flags = free[host].tobytes(), self._has_working_nic[host].tobytes()
+        chosen = _closest(*flags, self.fabric.nearest_nic[host].tobytes(), gpus)
+        return Placement(self.fabric, np.array([host] * gpus), chosen)
 
     def repair(self, job: Submission, old: Placement, failed: int, free: Bools) -> Placement | None:
         """Replace the failed host from `free`, which lacks the job's GPUs, or return None."""
@@ -88,7 +92,7 @@ class PlacementPolicy:
     def holds(self, prepared: PreparedJob, idle: Bools) -> bool:
         return prepared.fits(idle)
 
-    def choose_host(self, able: Ints, counts: Floats) -> int:
+    def choose_host(self, able: Ints, counts: Ints) -> int:
         """Choose among the hosts that are able to hold a job of one host."""
         return int(able[counts[able].argmin()])
 
@@ -111,18 +115,11 @@ class PlacementPolicy:
         return spares[np.argsort(distance, kind="stable")]
 
 
-def _on_host(fabric: Fabric, host: int, free: Bools, gpus: int) -> Placement:
-    """Choose GPUs whose own NIC works, under as few NICs and PCIe switches as possible."""
-    nic = fabric.nearest_nic[host]
-    usable = free[host] & fabric.nic_up[host, nic]
-    if np.count_nonzero(usable) < gpus:
-        usable = free[host]
-    return Placement(fabric, np.full(gpus, host), _closest(usable.tobytes(), nic.tobytes(), gpus))
-
-
 @functools.lru_cache(maxsize=4096)
-def _closest(usable: bytes, nics: bytes, gpus: int) -> Ints:
-    free = np.flatnonzero(np.frombuffer(usable, dtype=np.bool_))
+def _closest(is_free: bytes, has_working_nic: bytes, nics: bytes, gpus: int) -> Ints:
+    free = np.flatnonzero(np.frombuffer(is_free, dtype=np.bool_))
+    if len(sound := free[np.frombuffer(has_working_nic, dtype=np.bool_)[free]]) >= gpus:
+        free = sound
     nic = np.frombuffer(nics, dtype=np.int64)[free]
     # NICs that share a PCIe switch or a socket differ only in their low bits.
     labels = nic >> np.arange(int(nic.max()).bit_length() + 1)[:, None]

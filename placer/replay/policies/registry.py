@@ -35,26 +35,31 @@ POLICY_ASSUMPTION = (
 
 
 class _BestFit(PlacementPolicy):
-    def choose_host(self, able: Ints, counts: Floats) -> int:
+    def choose_host(self, able: Ints, counts: Ints) -> int:
         able = _least(able, counts[able])
         return int(able[np.bincount(self.group, counts)[self.group[able]].argmin()])
 
 
 class _Placer(PlacementPolicy):
-    @functools.cached_property
-    def _is_sound(self) -> Bools:
-        """Mark the hosts whose GPUs and NICs all work, so that jobs of several can use them."""
-        return np.logical_and(self.fabric.free.all(axis=1), self.fabric.nic_up.all(axis=1))
+    def __init__(self, templates: JobTemplates, seed: int) -> None:
+        super().__init__(templates, seed)
+        # Jobs of several hosts can use the idle hosts whose GPUs and NICs all work.
+        is_sound = self.fabric.free.all(axis=1) & self.fabric.nic_up.all(axis=1)
+        self._ready_at = np.where(is_sound, self.offered, self.fabric.gpus_per_host + 1)
+        self._levels = [
+            (labels, np.bincount(labels)) for labels in host_domains(self.fabric) if labels.any()
+        ]
 
-    def choose_host(self, able: Ints, counts: Floats) -> int:
+    def choose_host(self, able: Ints, counts: Ints) -> int:
         """Choose a host that no larger job could use, or one from the groups with the fewest."""
-        is_ready = (counts >= self.offered) & self._is_sound
-        able = _least(able, counts[able] + is_ready[able])
-        for labels in host_domains(self.fabric):
-            if len(able) > 1:
-                ready = np.bincount(labels, is_ready)[labels[able]]
-                is_whole = ready == np.bincount(labels)[labels[able]]
-                able = _least(able, ready + is_whole * len(labels))
+        is_ready = counts >= self._ready_at
+        able = _least(able, (counts + is_ready)[able])
+        for labels, hosts in self._levels:
+            if len(able) == 1:
+                break
+            ready = np.bincount(labels, is_ready)
+            ready[ready == hosts] += len(labels)  # whole groups come last
+            able = _least(able, ready[labels[able]])
         return int(able[0])
 
     def in_pool(self, prepared: PreparedJob, pool: HostPool) -> Placement:
@@ -70,7 +75,7 @@ class _Placer(PlacementPolicy):
 
 
 class _NameOrder(PlacementPolicy):
-    def choose_host(self, able: Ints, counts: Floats) -> int:
+    def choose_host(self, able: Ints, counts: Ints) -> int:
         return int(able[0])
 
     def arrange(self, prepared: PreparedJob, free: Bools) -> Placement:
@@ -86,7 +91,7 @@ class _Random(PlacementPolicy):
     def _random(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
 
-    def choose_host(self, able: Ints, counts: Floats) -> int:
+    def choose_host(self, able: Ints, counts: Ints) -> int:
         return int(able[self._random.integers(len(able))])
 
     def arrange(self, prepared: PreparedJob, free: Bools) -> Placement:
@@ -106,7 +111,7 @@ class _Binpack(_BestFit):
 
 
 class _Spread(PlacementPolicy):
-    def choose_host(self, able: Ints, counts: Floats) -> int:
+    def choose_host(self, able: Ints, counts: Ints) -> int:
         able = _least(able, -counts[able])
         taken = np.bincount(self.group, self.offered - counts)
         return int(able[taken[self.group[able]].argmin()])
@@ -141,8 +146,8 @@ class _Arnold(PlacementPolicy):
         return next(arnold.arnold(SchedulerRequest(pool, self.seed)), None) or simple.best_fit(pool)
 
 
-def _least(items: Ints, values: Floats) -> Ints:
-    least: Ints = items[values == values.min()]
+def _least(items: Ints, values: Ints | Floats) -> Ints:
+    least: Ints = items[values == values[values.argmin()]]
     return least
 
 

@@ -82,7 +82,7 @@ class Descheduler:
         if rules.when == "always":
             missing = rules.groups - int(gpus.whole_groups().sum())
             counts, head = range(max(1, missing), missing + 1), None
-        elif head is not None and head.job.gpus <= np.count_nonzero(gpus.free):
+        elif head is not None and head.job.gpus <= gpus.free_gpus:
             counts = range(1, min(rules.groups, len(gpus.whole_groups())) + 1)
         else:
             return

@@ -11,31 +11,29 @@ class Lane:
     """Waiting jobs of one shape and quota, sorted both by turn and by length."""
 
     def __init__(self, seconds: Callable[[Task], float]) -> None:
-        self._by_turn: list[Task] = []
-        self._by_length: list[Task] = []
-        self._orders: list[tuple[list[Task], Callable[[Task], tuple[float, ...]]]] = [
-            (self._by_turn, lambda task: task.turn),
-            (self._by_length, lambda task: (seconds(task), *task.turn)),
-        ]
+        self._seconds = seconds
+        # No two turns are equal, so the tasks themselves are never compared.
+        self._by_turn: list[tuple[tuple[int, int], Task]] = []
+        self._by_length: list[tuple[float, tuple[int, int], Task]] = []
 
     def __len__(self) -> int:
         return len(self._by_turn)
 
     @property
     def first(self) -> Task:
-        return self._by_turn[0]
+        return self._by_turn[0][-1]
 
     @property
     def shortest(self) -> Task:
-        return self._by_length[0]
+        return self._by_length[0][-1]
 
     def add(self, task: Task) -> None:
-        for tasks, key in self._orders:
-            bisect.insort(tasks, task, key=key)
+        bisect.insort(self._by_turn, (task.turn, task))
+        bisect.insort(self._by_length, (self._seconds(task), task.turn, task))
 
     def remove(self, task: Task) -> None:
-        for tasks, key in self._orders:
-            del tasks[bisect.bisect_left(tasks, key(task), key=key)]
+        del self._by_turn[bisect.bisect_left(self._by_turn, (task.turn,))]
+        del self._by_length[bisect.bisect_left(self._by_length, (self._seconds(task), task.turn))]
 
 
 class JobQueue:

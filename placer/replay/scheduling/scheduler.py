@@ -8,7 +8,7 @@ import numpy as np
 
 from placer.arrays import Bools
 from placer.replay.scheduling.preemption import Evictions
-from placer.replay.scheduling.reservation import Reservation, reserve
+from placer.replay.scheduling.reservation import Reservation
 from placer.replay.simulation.cluster import Cluster
 from placer.replay.simulation.records import Task
 
@@ -27,6 +27,7 @@ class QueueScheduler:
         self.head: Task | None = None  # the first job that waits for GPUs, not for its quota
         self._head_round = Round.WITHIN_SHARE
         self._reservation: Reservation | None = None
+        self._last_reserved: tuple[Task, int, Reservation] | None = None
         self._refresh()
 
     def start_jobs(self) -> None:
@@ -79,7 +80,7 @@ class QueueScheduler:
     def _refresh(self) -> None:
         quotas = self._cluster.quotas
         self._evictions.refresh()
-        self._free_gpus = int(np.count_nonzero(self._cluster.gpus.free))
+        self._free_gpus = self._cluster.gpus.free_gpus
         if quotas.are_listed:
             self._room = self._room_in_use = quotas.room(quotas.held)
             if quotas.used != quotas.held:
@@ -118,10 +119,18 @@ class QueueScheduler:
         return gpus & kept.others if (kept := self._reserved()) else gpus
 
     def _reserved(self) -> Reservation | None:
-        cluster, head, rules = self._cluster, self.head, self._cluster.policy.queue
-        if head and rules.reserve and not self._reservation:
-            reach, _ = self._evictions.reach(head, self._head_round is Round.WITHIN_SHARE)
-            fits = functools.partial(cluster.placing.fits, head.job)
-            ends = cluster.gpus.expected_ends() if rules.knows_durations else None
-            self._reservation = reserve(head.job.gpus, fits, reach, cluster.gpus.working, ends)
+        if self.head and self._cluster.policy.queue.reserve and not self._reservation:
+            self._reservation = self._reserve(self.head)
         return self._reservation
+
+    def _reserve(self, head: Task) -> Reservation:
+        cluster, gpus, last = self._cluster, self._cluster.gpus, self._last_reserved
+        # A submission changes no GPU. What the head may evict also depends on the time.
+        if last and last[:2] == (head, gpus.changes) and not self._evictions.are_possible:
+            return last[2]
+        reach, _ = self._evictions.reach(head, self._head_round is Round.WITHIN_SHARE)
+        fits = functools.partial(cluster.placing.fits, head.job)
+        ends = gpus.expected_ends() if cluster.policy.queue.knows_durations else None
+        reservation = Reservation(head.job.gpus, fits, reach, gpus.working, ends)
+        self._last_reserved = head, gpus.changes, reservation
+        return reservation

@@ -1,6 +1,7 @@
 """The event loop of a replay."""
 
 import heapq
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ class Engine:
         self._cluster = cluster
         self._outcomes = [JobOutcome(job) for job in jobs]
         self._outages = outages(cluster.policy.failures, cluster.gpus.fabric, seed)
+        self._usable_gpus = int(cluster.gpus.fabric.free.sum())
         self._idle_failures = 0
         self._fits: dict[object, bool] = {}
         self._rows: list[tuple[float, ...]] = []
@@ -33,11 +35,15 @@ class Engine:
         levels = {key: at for at, key in enumerate(sorted(set(map(priority_class, jobs))))}
         self._scheduler = QueueScheduler(cluster, sum(not is_regular for is_regular, _ in levels))
         self._descheduler = Descheduler(cluster)
-        for at, outcome in enumerate(sorted(self._outcomes, key=lambda one: one.job.submit)):
+
+        def task(at: int, outcome: JobOutcome) -> Task:
             job, key = outcome.job, priority_class(outcome.job)
             quota, level = cluster.quotas.index(job), levels[key]
-            task = Task(job, outcome, level, (-level, at), quota, is_best_effort=not key[0])
-            cluster.add_event(job.submit, Event.SUBMISSION, task)
+            return Task(job, outcome, level, (-level, at), quota, is_best_effort=not key[0])
+
+        in_order = sorted(self._outcomes, key=lambda one: one.job.submit)
+        self._tasks = itertools.starmap(task, enumerate(in_order))
+        self._await_submission()
         self._await_failure()
 
     def run(
@@ -80,6 +86,7 @@ class Engine:
                 cluster.ended_jobs += 1
             else:
                 cluster.submit(subject)
+            self._await_submission()
         elif event is Event.LAUNCH:
             cluster.launch(subject)
         elif event is Event.RECOVERY:
@@ -90,6 +97,11 @@ class Engine:
             cluster.add_event(subject.end, Event.RECOVERY, subject.host)
             self._await_failure()
 
+    def _await_submission(self) -> None:
+        """Add only the next submission to the events, so that their heap stays small."""
+        if (task := next(self._tasks, None)) is not None:
+            self._cluster.add_event(task.job.submit, Event.SUBMISSION, task)
+
     def _await_failure(self) -> None:
         if (outage := next(self._outages, None)) is not None:
             self._cluster.add_event(outage.start, Event.FAILURE, outage)
@@ -97,7 +109,7 @@ class Engine:
     def _refusal(self, job: Submission) -> str:
         """Say why the job could not start even on the empty cluster, or return ""."""
         placing, usable = self._cluster.placing, self._cluster.gpus.fabric.free
-        if job.gpus > (total := np.count_nonzero(usable)):
+        if job.gpus > (total := self._usable_gpus):
             return f"needs {job.gpus:,} GPUs, and the cluster has {total:,}"
         if (shape := (placing.shape(job), job.gpus)) not in self._fits:
             self._fits[shape] = placing.fits(job, usable)
@@ -133,8 +145,8 @@ class Engine:
                 gpus.busy_gpus,
                 cluster.waiting_jobs,
                 cluster.waiting_gpus,
-                gpus.whole_host_gpus(),
-                gpus.whole_group_gpus(),
+                gpus.whole_host_gpus,
+                gpus.whole_group_gpus,
                 gpus.working_gpus,
             )
         )

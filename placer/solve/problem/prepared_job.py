@@ -52,12 +52,18 @@ class PreparedJob:
     def _island_of_domain(self) -> Ints:
         return self.island[np.unique(self.pool.fabric.domain, return_index=True)[1]]
 
+    @functools.cached_property
+    def _has_one_island(self) -> bool:
+        return not self.island.any()
+
     def fits(self, idle: Bools) -> bool:
         if self.is_pinned:
             return bool(idle[self.problem.example.host].all())
         return self._has_room(idle & self.can_use)
 
     def _has_room(self, usable: Bools) -> bool:
+        if self.width == 1 and self._has_one_island:
+            return bool(np.count_nonzero(usable) >= self.units)
         if self.width == 1:
             return bool(np.bincount(self.island, usable).max() >= self.units)
         places = np.bincount(self.pool.fabric.domain, usable) // self.width
