@@ -24,46 +24,53 @@ class Flows(NamedTuple):
 def stretch(flows: Flows, rate: Floats) -> float:
     """Return the last flow's time over the busiest link's: exactly 1 if that never idles."""
     left, copies, route = flows
-    used, inverse = np.unique(np.append(route, -1), return_inverse=True)
-    route, rate = inverse[:-1].reshape(route.shape), np.append(rate, np.inf)[used]
+    route, rate = _only_used(route, rate)
     bound = busiest = (_by_link(route, left * copies, len(rate)) / rate).max()
-    now = 0.0
-    while True:
-        # No flow ever gets less than an equal part of its most crowded link.
-        crowd = _by_link(route, copies, len(rate)) / rate
-        latest = (left * crowd[route].max(axis=0)).max()
-        if latest <= busiest + _SMALLEST_DELAY * bound:
-            break
+    now, sharers = 0.0, _by_link(route, copies, len(rate))
+    # No flow ever gets less than an equal part of its most crowded link.
+    while (left * (sharers / rate).take(route)).max() > busiest + _SMALLEST_DELAY * bound:
         step = min(_STEP * bound, busiest / 2)
-        left = left - _fair_bytes(Flows(left, copies, route), rate * step)
-        goes_on = left > 0
-        left, copies, route = left[goes_on], copies[goes_on], route[:, goes_on]
+        left = left - _fair_bytes(Flows(left, copies, route), rate * step, sharers)
+        if len(going := (left > 0).nonzero()[0]) < len(left):
+            left, copies, route = left[going], copies[going], route.take(going, axis=1)
+            sharers = _by_link(route, copies, len(rate))
         now, busiest = now + step, (_by_link(route, left * copies, len(rate)) / rate).max()
     ratio = float((now + busiest) / bound)
     return ratio if ratio > 1 + _SMALLEST_DELAY else 1
+
+
+def _only_used(route: Ints, rate: Floats) -> tuple[Ints, Floats]:
+    """Drop the links that no flow crosses. The last of the rest is endless, and stands for -1."""
+    is_used = np.zeros(len(rate) + 1, dtype=np.bool_)
+    is_used[route] = is_used[-1] = True
+    used, number = is_used.nonzero()[0], np.empty(len(is_used), dtype=np.int64)
+    number[used] = np.arange(len(used))
+    return number.take(route), np.append(rate[used[:-1]], np.inf)
 
 
 def _by_link(route: Ints, values: Floats, links: int) -> Floats:
     return sum_by(route.ravel(), np.concatenate([values] * len(route)), links)
 
 
-def _fair_bytes(flows: Flows, room: Floats) -> Floats:
-    """Share each link's `room` in bytes by max-min. What a flow does not need goes to others."""
+def _fair_bytes(flows: Flows, room: Floats, sharers: Floats) -> Floats:
+    """Share each link's `room` in bytes by max-min. What a flow does not need goes to others.
+
+    `sharers` counts the flows on each link.
+    """
     size, copies, route = flows
     sent, waiting = np.empty(len(size)), np.arange(len(size))
-    while len(waiting):
-        sharers = _by_link(route, copies, len(room))
-        offer = np.divide(room, sharers, out=np.full(len(room), np.inf), where=sharers > 0)
-        offers = offer[route]
-        share = np.minimum(size, offers.min(axis=0))
+    while True:
+        offers = room.take(route) / sharers.take(route)
+        sent[waiting] = share = np.minimum(size, offers.min(axis=0))
         # Offers only rise, so a link that all its flows take at its word is full for good.
-        is_full = np.ones(len(room), dtype=np.bool_)
-        is_full[route[offers > share * ROUNDING]] = False
-        settles = (share == size) | is_full[route].any(axis=0)
-        done, rest = np.flatnonzero(settles), np.flatnonzero(~settles)
-        sent[waiting[done]] = share[done]
-        room = room - _by_link(route.take(done, axis=1), (share * copies)[done], len(room))
-        room = np.maximum(room, 0)
+        has_more = np.zeros(len(room), dtype=np.bool_)
+        has_more[route[offers > share * ROUNDING]] = True
+        may_grow = (share < size) & has_more.take(route).all(axis=0)
+        if not len(rest := may_grow.nonzero()[0]):
+            return sent
+        taken = share * copies
+        taken[rest] = 0
+        room = np.maximum(room - _by_link(route, taken, len(room)), 0)
         waiting, size, copies = waiting[rest], size[rest], copies[rest]
         route = route.take(rest, axis=1)
-    return sent
+        sharers = _by_link(route, copies, len(room))

@@ -5,7 +5,7 @@ import logging
 
 import numpy as np
 
-from placer.arrays import Bools, Floats, Ints, ranges, starts
+from placer.arrays import Bools, Floats, Ints, distinct, ranges, starts
 from placer.limits import MAX_SHARED_CONNECTIONS, MAX_SHARED_FLOWS
 from placer.score.links.loads import (
     PhaseLoad,
@@ -53,24 +53,29 @@ class Sharing:
 
     def on_cables(self, cables: Ints) -> float:
         """Return the stretch on these directed cables, by row of the load, path and hop."""
-        load, (rows, paths, hops) = self._load, cables.shape
+        rows, paths, hops = cables.shape
         if not self.applies:
             return 1
-        rate = np.repeat(cable_rates(load.fabric), load.switches.cables, axis=1)
         row = np.repeat(np.arange(rows), paths)
         route = cables.reshape(len(row), hops).T
-        return self._stretch(row, np.full(len(row), 1 / paths), route, rate.ravel())
+        return self._stretch(row, np.full(len(row), 1 / paths), route, self._cable_rates)
+
+    @functools.cached_property
+    def _cable_rates(self) -> Floats:
+        load = self._load
+        return np.repeat(cable_rates(load.fabric), load.switches.cables, axis=1).ravel()
 
     def _stretch(self, row: Ints, share: Floats, links: Ints, link_rate: Floats) -> float:
         """Return the stretch when each column of `links` carries a share of a row of the load."""
         (size, copies, ends), leaves, host_rate = self._on_hosts
         near = np.flatnonzero(~leaves)
         part = np.concatenate([np.flatnonzero(leaves)[row], near])
-        between = np.where(links < 0, -1, links + len(host_rate))
-        between = np.pad(between, ((0, 0), (0, len(near))), constant_values=-1)
-        copies = copies[part] * np.append(share, np.ones(len(near)))
-        flows = Flows(size[part], copies, np.vstack([ends[:, part], between]))
-        return stretch(flows, np.append(host_rate, link_rate))
+        route = np.full((len(ends) + len(links), len(part)), -1)
+        route[: len(ends)] = ends.take(part, axis=1)
+        route[len(ends) :, : len(row)] = np.where(links < 0, -1, links + len(host_rate))
+        copies = copies[part]
+        copies[: len(row)] *= share
+        return stretch(Flows(size[part], copies, route), np.append(host_rate, link_rate))
 
     @functools.cached_property
     def _on_hosts(self) -> tuple[Flows, Bools, Floats]:
@@ -84,15 +89,17 @@ class Sharing:
         route = np.full((4, len(entry)), -1)
         route[:2] = traffic.src[entry], traffic.dst[entry] + traffic.ranks
         gpus, nics = 2 * traffic.ranks, fabric.nic_leaf.shape[1]
+        port = np.empty((2, len(at)), dtype=np.int64)
         for way, end in enumerate((paths.sender, paths.receiver)):
             host, gpu = np.divmod(end[outside[at]], fabric.gpus_per_host)
             nic = host * nics + fabric.gpu_nic[host, gpu]
-            route[2 + way, : len(at)] = gpus + 2 * (nic * planes + plane) + way
+            port[way] = 2 * (nic * planes + plane) + way
+        ports, number = distinct(port.ravel())  # only those in use: a fabric has far more
+        route[2:, : len(at)] = gpus + number.reshape(port.shape)
         copies = np.append(np.full(len(at), self._load.flows_per_row), np.ones(len(inside)))
         size = traffic.bytes[entry] * np.append(shares[at, plane], np.ones(len(inside))) / copies
         leaves = np.append(state[at, plane] >= 0, np.zeros(len(inside), dtype=np.bool_))
-        ports = 2 * fabric.nic_leaf.size * planes
-        rate = np.repeat([nvlink_rate(fabric), nic_rate(fabric) / planes], [gpus, ports])
+        rate = np.repeat([nvlink_rate(fabric), nic_rate(fabric) / planes], [gpus, len(ports)])
         return Flows(size, copies, route), leaves, rate
 
 

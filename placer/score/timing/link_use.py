@@ -11,7 +11,7 @@ from placer.arrays import Floats, Ints, starts, sum_by
 from placer.calibration import Calibration
 from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
-from placer.score.links.ecmp import hashed_cables
+from placer.score.links.ecmp import hashed_cables, hashed_stretches
 from placer.score.links.loads import (
     BYTES_PER_GIGABIT,
     PhaseLoad,
@@ -97,11 +97,17 @@ def link_use(workload: Workload, placement: Placement, seed: int) -> LinkUse:
 
 
 def _stretches(paths: Paths, loads: list[PhaseLoad], seed: int) -> dict[str, float]:
-    unlike = [load for load in loads if len(load.flow_bytes) and Sharing(paths, load).applies]
-    if not unlike:
-        return {}
-    _, times = time_phases(paths, unlike, _FEWEST_SAMPLES, seed)
-    return {load.name: float(x) for load, x in zip(unlike, times.stretch, strict=True)}
+    """Follow max-min sharing in the phases that leave their leaves with flows of unlike sizes."""
+    found = {}
+    for load in loads:
+        if len(load.flow_bytes) and (sharing := Sharing(paths, load)).applies:
+            if load.fabric.network.routing == "ecmp":
+                # `time_phases` would also share an even spread, and sample the busiest cable.
+                stretches = hashed_stretches(load, sharing, _FEWEST_SAMPLES, seed)
+            else:
+                stretches = time_phases(paths, [load], _FEWEST_SAMPLES, seed)[1].stretch
+            found[load.name] = float(stretches.mean())
+    return found
 
 
 def _cable_seconds(
