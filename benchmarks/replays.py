@@ -2,16 +2,19 @@
 
     python -m benchmarks.replays --itp cluster04.csv --lingjun FOLDER [PART ...]
 
+The part `beside` needs `--other`, the path of another `placer` program, such as an older release's.
 Runs are saved as they end, so the same command resumes.
 """
 
 import argparse
 import itertools
+import json
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +23,7 @@ import numpy as np
 
 import placer
 from benchmarks.history_table import write_history
+from benchmarks.measuring import measure
 from benchmarks.results import Key, Results, Row
 from benchmarks.tables import _table
 from placer.replay.histories.history import History
@@ -29,6 +33,9 @@ from placer.replay.replaying import SYNTHETIC, USUAL_POLICIES
 
 SEEDS = (0, 1, 2)
 SYNTHETIC_JOBS = 1000
+# Release 0.1.0 has four queue pairs, and a queue that knows no durations.
+PROGRAMS = ("the other", "this, with the defaults of 0.1.0", "this")
+LONG_PARTS = ("scaling-busy", "beside")  # run only when named
 
 
 class Case(NamedTuple):
@@ -68,6 +75,7 @@ PARTS = {
     ],
     "scaling": [(case, ("placer",), (0,)) for case in (RECORDED, TENFOLD)],
     "scaling-busy": [(case, ("placer",), (0,)) for case in (BUSY, TENFOLD_BUSY)],
+    "beside": [],
     "as-run": [],
     "itp": [(BUSY, POLICIES, (0,)), (BUSY_THIN, USUAL_POLICIES, SEEDS)],
     "synthetic": [(MADE_UP, USUAL_POLICIES, SEEDS), (MADE_UP_THIN, USUAL_POLICIES, SEEDS)],
@@ -111,6 +119,58 @@ def run(case: Case, policy: str, seed: int, itp: Path, lingjun: Path) -> Row:
         )
         clocks = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
     return replay.policies[policy].model_dump(exclude={"quotas"}) | clocks
+
+
+def run_beside(case: Case, other: Path, itp: Path, lingjun: Path) -> list[Row]:
+    """Time whole processes. Ours run while the other does, so both meet the same machine."""
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
+        history, rules = itp, Path(folder) / "policy.toml"
+        rules.write_text("[queue]\nknows_durations = false\n")
+        if case.copies > 1:
+            history = Path(folder) / "jobs.parquet"
+            write_history(varied(load_history(itp), case.copies, 0), history)
+        replay = ["replay", history, "--fabric", lingjun / "topo.csv", "--load", case.load]
+
+        def timed(program: Sequence[object], *flags: object) -> Row:
+            done = measure([*program, *replay, "--policy", "placer", "--json", *flags])
+            metrics = json.loads(done.out)["policies"]["placer"]
+            return metrics | {"cpu": done.cpu_seconds, "peak_mb": done.peak_mb}
+
+        theirs, ours = thread.submit(timed, [other]), [sys.executable, "-m", "placer"]
+        alike, usual = timed(ours, "--cluster-policy", rules, "--qps", 4), timed(ours)
+        return [theirs.result(), alike, usual]
+
+
+def beside_table(rows: dict[Key, Row]) -> str:
+    """CPU time is set against the other program's on the same history."""
+    lines = [
+        [
+            key.case,
+            key.contender,
+            f"{row['cpu']:.1f}",
+            f"{row['cpu'] / rows[key._replace(contender=PROGRAMS[0])]['cpu']:.2f}",
+            *(f"{x:,.0f}" for x in (row["peak_mb"], row["completed"], _completion(row))),
+            f"{row['held_gpu_hours']:,.0f}",
+            f"{row['utilisation']:.2%}",
+            f"{row['cross_spine_bytes'] / 1e15:,.0f}",
+        ]
+        for key, row in rows.items()
+    ]
+    costs = ["History", "Program", "CPU, s", "Of the other's", "Peak MB"]
+    totals = ["Jobs", "Mean completion, s", "GPU-hours", "Utilisation", "Cross-spine PB"]
+    return _table([*costs, *totals], lines)
+
+
+def beside(results: Results, other: Path, itp: Path, lingjun: Path) -> str:
+    rows = {}
+    for case in (BUSY, TENFOLD_BUSY):
+        keys = [Key("replay beside", case.name, 0, program) for program in PROGRAMS]
+        if not all(map(results.has, keys)):
+            print(f"{case.name}: beside {other}", file=sys.stderr, flush=True)
+            for key, row in zip(keys, run_beside(case, other, itp, lingjun), strict=True):
+                results.add(key, row)
+        rows |= {key: results.rows[key] for key in keys}
+    return beside_table(rows)
 
 
 def speed_table(rows: dict[Key, Row]) -> str:
@@ -191,7 +251,10 @@ def as_run_table(lingjun: Path) -> str:
     return _table(titles, lines)
 
 
-def tables(part: str, results: Results, itp: Path, lingjun: Path) -> Iterator[str]:
+def tables(part: str, results: Results, itp: Path, lingjun: Path, other: Path) -> Iterator[str]:
+    if part == "beside":
+        yield beside(results, other, itp, lingjun)
+        return
     if part == "as-run":
         yield as_run_table(lingjun)
         return
@@ -216,18 +279,21 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--itp", type=Path, help="cluster04.csv of Microsoft's ITP traces")
     parser.add_argument("--lingjun", type=Path, help="a folder: topo.csv, jobs and workers")
+    parser.add_argument("--other", type=Path, help="the `placer` program that `beside` runs")
     parser.add_argument("--results", type=Path, default=Path("build/replays.jsonl"))
     arguments = parser.parse_args()
-    parts = arguments.parts or [part for part in PARTS if part != "scaling-busy"]
+    parts = arguments.parts or [part for part in PARTS if part not in LONG_PARTS]
     if unknown := [part for part in parts if part not in PARTS]:
         parser.error(f"there is no part {unknown[0]}; use {', '.join(PARTS)}")
     if set(parts) - {"synthetic", "queues"} and not (arguments.itp and arguments.lingjun):
         parser.error("give --itp and --lingjun; only `synthetic` and `queues` need neither")
+    if "beside" in parts and not arguments.other:
+        parser.error("`beside` needs --other, the path of another `placer` program")
     # Imports and compiled kernels load here, and not in the first run that is timed.
     placer.replay_history(SYNTHETIC, policies="placer", jobs=40, hosts=64)
     results = Results(arguments.results)
     for part in parts:
-        for table in tables(part, results, arguments.itp, arguments.lingjun):
+        for table in tables(part, results, arguments.itp, arguments.lingjun, arguments.other):
             print(f"## {part}\n\n{table}\n", flush=True)
 
 

@@ -1,4 +1,4 @@
-from benchmarks.replays import policy_table, varied
+from benchmarks.replays import PROGRAMS, beside_table, policy_table, varied
 from benchmarks.results import Key
 from placer.replay.histories.history import History, Submission
 
@@ -23,3 +23,15 @@ def test_completion_is_set_against_placer_seed_by_seed():
     }
     assert "| placer | 1.50 h |" in policy_table(rows)
     assert "| other | +2.5% (-5.0% to +10.0%) |" in policy_table(rows)
+
+
+def test_cpu_time_is_set_against_the_other_program_on_the_same_history():
+    totals = ("peak_mb", "completed", "held_gpu_hours", "utilisation", "cross_spine_bytes")
+    rest = dict.fromkeys(totals, 0) | {"completion_seconds": {"mean": 0}}
+    rows = {
+        Key("replay beside", case, 0, program): rest | {"cpu": cpu}
+        for case, seconds in {"one": (10, 4, 3), "ten": (200, 50, 70)}.items()
+        for program, cpu in zip(PROGRAMS, seconds, strict=True)
+    }
+    assert "| one | this | 3.0 | 0.30 |" in beside_table(rows)
+    assert "| ten | this | 70.0 | 0.35 |" in beside_table(rows)

@@ -7,7 +7,6 @@ import numpy as np
 
 from placer.arrays import Bools, Ints
 from placer.errors import DoesNotFitError, counted, quoted
-from placer.fabric.graph import Fabric
 from placer.fabric.placement import Placement
 from placer.replay.histories.history import Submission
 from placer.replay.histories.templates import JobTemplates
@@ -22,8 +21,10 @@ _WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 def count_by_host(gpus: Bools) -> Ints:
     """Count the marked GPUs of each host. Either way is several times quicker than a sum."""
     if (word := _WORDS.get(gpus.shape[1])) is not None and gpus.flags.c_contiguous:
-        return np.bitwise_count(gpus.view(word).ravel()).astype(np.int64)
-    return (gpus @ np.ones(gpus.shape[1], dtype=np.float32)).astype(np.int64)
+        counts = np.bitwise_count(gpus.view(word).ravel())
+    else:
+        counts = gpus @ np.ones(gpus.shape[1], dtype=np.float32)
+    return np.asarray(counts, dtype=np.int64)
 
 
 class PlacementPolicy:
