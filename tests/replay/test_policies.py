@@ -13,6 +13,7 @@ from placer.replay.policies.registry import POLICIES, placement_policy
 from placer.score.links.paths import find_paths
 from placer.score.rules import broken_rules
 from placer.solve import ONLINE, Rules, SolveOptions
+from placer.solve.candidates import Candidate
 from placer.solve.placing import sampled_for
 
 from .clusters import cluster, hosts_of, job, on_hosts, without
@@ -112,6 +113,16 @@ def test_what_can_never_fit_does_not(name):
 def test_three_hosts_from_leaves_of_four_three_and_two(name, expected):
     fabric = cluster([4, 3, 2])
     assert hosts_of(policy_on(fabric, name).place(job(24), fabric.free)) == expected
+
+
+def test_placer_takes_the_fullest_leaf_that_holds_a_job_and_scores_nothing(monkeypatch):
+    fabric = cluster([2, 4, 4, 3])
+    monkeypatch.setattr(Candidate, "score", property(lambda _: pytest.fail("It was scored.")))
+    policy, free = policy_on(fabric, "placer"), without(fabric, 2, 10, 11)
+    # The first leaf fits exactly but is whole, as is the third, and the last has one host left.
+    assert hosts_of(policy.place(job(16), free)) == [3, 4]
+    assert hosts_of(policy.place(job(32), free)) == [6, 7, 8, 9]
+    assert hosts_of(policy.place(job(16), without(fabric, 2, 10))) == [11, 12]
 
 
 def test_slurm_block_waits_for_one_block_where_the_others_split_the_job():
