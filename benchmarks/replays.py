@@ -131,12 +131,13 @@ def run_beside(case: Case, other: Path, itp: Path, lingjun: Path) -> list[Row]:
             write_history(varied(load_history(itp), case.copies, 0), history)
         replay = ["replay", history, "--fabric", lingjun / "topo.csv", "--load", case.load]
 
-        def timed(program: Sequence[object], *flags: object) -> Row:
-            done = measure([*program, *replay, "--policy", "placer", "--json", *flags])
+        def timed(program: Sequence[object], *flags: object, **env: str) -> Row:
+            done = measure([*program, *replay, "--policy", "placer", "--json", *flags], env)
             metrics = json.loads(done.out)["policies"]["placer"]
             return metrics | {"cpu": done.cpu_seconds, "peak_mb": done.peak_mb}
 
-        theirs, ours = thread.submit(timed, [other]), [sys.executable, "-m", "placer"]
+        theirs = thread.submit(timed, [other], PYTHONPATH="")  # or it could import this code
+        ours = [sys.executable, "-m", "placer"]
         alike, usual = timed(ours, "--cluster-policy", rules, "--qps", 4), timed(ours)
         return [theirs.result(), alike, usual]
 
