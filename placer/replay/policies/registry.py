@@ -17,7 +17,6 @@ from placer.replay.histories.templates import JobTemplates
 from placer.replay.policies.block_policy import SlurmBlock
 from placer.replay.policies.policy import PlacementPolicy, count_by_host
 from placer.solve import (
-    FIRST_FIT,
     ONLINE,
     HostPool,
     LostHost,
@@ -64,23 +63,24 @@ class _Placer(PlacementPolicy):
         return int(able[0])
 
     def in_pool(self, prepared: PreparedJob, pool: HostPool) -> Placement:
-        options = SolveOptions(seed=self.seed)
-        if not pool.has_racks and (group := self._tidiest_group(pool, prepared.units)):
-            first = place(replace(prepared.problem, pools=[group]), FIRST_FIT, options).chosen
+        problem, options = replace(prepared.problem, pools=[pool]), SolveOptions(seed=self.seed)
+        if not pool.has_racks and len(places := self._in_tidiest_group(pool, prepared.units)):
+            scorer = options.scorer(problem.workload, problem.rules)
+            first = scorer.examine("fit", pool.in_places(places))
             # The hosts are alike and no cable is crossed, so no score could find better ones.
-            if not (first.tier_bytes or first.strained_bytes):
+            if first.is_valid and not (first.tier_bytes or first.strained_bytes):
                 return first.placement
-        return place(replace(prepared.problem, pools=[pool]), ONLINE, options).chosen.placement
+        return place(problem, ONLINE, options).chosen.placement
 
-    def _tidiest_group(self, pool: HostPool, needed: int) -> HostPool | None:
-        """Narrow the pool to the fullest leaf group that has enough hosts; whole ones go last."""
+    def _in_tidiest_group(self, pool: HostPool, needed: int) -> Ints:
+        """Choose places in the fullest leaf group that has enough, if any; whole ones go last."""
         group = self.group[pool.hosts[:, 0]]
         if not len(able := np.flatnonzero(np.bincount(group) >= needed)):
-            return None
+            return able
         room = np.bincount(self.group, count_by_host(pool.fabric.free))
         is_whole = room == np.bincount(self.group) * self.fabric.gpus_per_host
-        kept = np.flatnonzero(group == _least(able, (room + is_whole * room.sum())[able])[0])
-        return replace(pool, hosts=pool.hosts[kept], max_ranks=pool.max_ranks[kept])
+        chosen = able[(room + is_whole * room.sum())[able].argmin()]
+        return np.flatnonzero(group == chosen)[:needed]
 
     def replace_host(
         self, prepared: PreparedJob, old: Placement, failed: int, spares: Ints, free: Bools
