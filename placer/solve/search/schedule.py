@@ -10,12 +10,13 @@ import numpy as np
 from placer.arrays import Ints
 from placer.solve.bounds.bound import Bound, lower_bound
 from placer.solve.control import SearchControl
-from placer.solve.problem.grid import Grid, find_grid, neighbours
+from placer.solve.problem.grid import Grid, find_grid
 from placer.solve.problem.partition import PartitionProblem
 from placer.solve.search.anneal import anneal
 from placer.solve.search.layout import Builder, CutEffort
 from placer.solve.search.overflow import loosened, squeezed
 from placer.solve.search.tidy import tidy
+from placer.solve.search.tile_search import TileSearch
 
 _Task = TypeVar("_Task")
 
@@ -23,15 +24,11 @@ _Task = TypeVar("_Task")
 TOLERANCE = 1e-11
 
 _FILL = CutEffort(curves=8)
-_CHOOSE = CutEffort(curves=4, chooses_hosts=True)
 _CUT = CutEffort(curves=24, rounds=6)
 _QUICK_CUT = CutEffort(curves=10, rounds=4)
-_CP_SAT_CUT = _CUT._replace(cp_sat_arcs=1000, cp_sat_work=0.1)
-# On larger problems CP-SAT's cut takes seconds and rarely gains, so it waits for a second round.
-_MOST_UNITS_AT_FIRST = 4096
 _GENERAL_CURVES = 10
-_WINDOW_UNITS = 20
-_WINDOW_WORK = 0.03
+_MOST_UNITS_PAIRED = 4096
+_MOST_UNITS_IN_TWO_LEVELS = 384  # that CP-SAT tiles at once in a first round
 
 
 class Search:
@@ -48,6 +45,7 @@ class Search:
         self.grid = grid or find_grid(problem)
         self.bound = Bound(0, [])
         self.proved_bound = 0.0  # the bound, or a proved optimum
+        self._cutting: dict[int, Builder] = {}
         self._found: dict[bytes, tuple[float, float, Ints]] = {}
 
     @property
@@ -91,36 +89,49 @@ class Search:
         builder = self._builder(_FILL, 0)
         for split in builder.top_splits(4):
             self._keep(builder.complete(split))
+        for width in self.grid.block_widths[-1:]:
+            self._fill_blocks(1, width)
+
+    def fill_in_pairs(self) -> None:
+        """Fill with pairs of stages, which make better tiles where hosts are to spare."""
+        if self.grid.rows > 1 and self.problem.size <= _MOST_UNITS_PAIRED:
+            for width in (1, 2):
+                self._fill_blocks(2, width)
+
+    def _fill_blocks(self, height: int, width: int) -> None:
+        grid = self.grid
+        if grid.rows % height == grid.columns % width == 0:
+            block = grid.row // height * (grid.columns // width) + grid.column // width
+            if coarse := self.problem.in_blocks(block):
+                search = Search(coarse, self.control, self.threads)
+                search.fill()
+                self._keep(search.best[block])
 
     def _find_bound(self) -> None:
         if not self.bound.inner:
-            self.bound = lower_bound(self.problem, self.grid, self.control)
+            known = self.problem.cost(self.best) if self._found else np.inf
+            enough = known / (1 + TOLERANCE)
+            self.bound = lower_bound(self.problem, self.grid, self.control, enough=enough)
             self.proved_bound = self.bound.value
 
     def fill_and_bound(self) -> Iterator[str]:
         """Find a first layout, the bound, and for small problems the optimum."""
-        from placer.solve.exact.windows import is_small, solve_whole
-
         self.fill()
+        self.fill_in_pairs()
         yield "fill"
         self._find_bound()
         yield "bound"
         is_tiny = self.problem.size <= 12
         could_be_tidier = is_tiny and self.problem.bins.fragmentation_cost(self.best)
-        if is_small(self.problem, self.best) and (could_be_tidier or not self.is_solved):
+        if (could_be_tidier or not self.is_solved) and self.problem.is_small(self.best):
+            from placer.solve.exact.windows import solve_whole
+
             work = 4 if is_tiny else 0.5
             answer = solve_whole(self.problem, self.best, work, self.control)
             self._keep(answer.assignment)
             if answer.is_optimal:
                 self.proved_bound = self.problem.cost(answer.assignment)
             yield "cp-sat whole"
-
-    def host_choice(self) -> Iterator[str]:
-        """Let CP-SAT choose the groups of hosts. This is the last stage without Numba."""
-        if not self.is_solved:
-            builder = self._builder(_CHOOSE, 0)
-            self._run(builder.complete, builder.top_splits(min(self._split_count() // 3, 2) + 1))
-            yield "cp-sat hosts"
 
     def quick(self, round_number: int, splits: int = 2) -> None:
         """Search briefly, for problems that only add variety."""
@@ -135,7 +146,7 @@ class Search:
         The slowest stages are left out while the gap is below `close`.
         """
         slowest = self._in_blocks, self._anneal
-        for stage in (self._cut, *slowest, self._windows):
+        for stage in (self._cut, self._tiles, *slowest):
             if not (self.is_solved or (self.is_within(close) and stage in slowest)):
                 yield from stage(number)
         self._found = {best.tobytes(): self._found[best.tobytes()] for best in self._cheapest(8)}
@@ -147,17 +158,31 @@ class Search:
         most = 8 if self.grid.rows > 1 else 5
         return int(np.clip(12 * most // (1 + regions + self.problem.size // 600), 2, most))
 
+    def _round_builder(self, round_number: int) -> Builder:
+        """Return the builder that a round's stages share, so that no region is cut twice."""
+        if round_number not in self._cutting:
+            self._cutting = {round_number: self._builder(_CUT, round_number)}
+        return self._cutting[round_number]
+
     def _cut(self, round_number: int) -> Iterator[str]:
-        builder = self._builder(_CUT, round_number)
-        splits = builder.top_splits(self._split_count())
-        costs = self._run(builder.complete, splits)
+        builder = self._round_builder(round_number)
+        self._run(builder.complete, builder.top_splits(self._split_count()))
         yield "cut"
-        if not self.is_solved and (round_number or self.problem.size <= _MOST_UNITS_AT_FIRST):
-            exact = self._builder(_CP_SAT_CUT, round_number)
-            best = splits[int(np.argmin(costs))]
-            own = [split for split in exact.top_splits(1) if (split != best).any()]
-            self._run(exact.complete, [best, *own])
-            yield "cp-sat cut"
+
+    def _tiles(self, round_number: int) -> Iterator[str]:
+        """Let CP-SAT tile the grid with the top groups, and then with their children too."""
+        problem, effort = self.problem, min(1 + round_number, 8)
+        builder = self._round_builder(round_number)
+        search = TileSearch(builder, self.bound, problem.cost(self.best), self._keep, effort)
+        if (bound := search.prove(1)) is None:
+            return
+        self.proved_bound = max(self.proved_bound, bound)
+        if not self.is_solved:
+            search.try_even_tiles()
+        is_small = problem.size <= _MOST_UNITS_IN_TWO_LEVELS * effort
+        if problem.bins.levels > 1 and is_small and not self.is_solved:
+            self.proved_bound = max(self.proved_bound, search.prove(2) or 0)
+        yield "cp-sat tiles"
 
     def _in_blocks(self, round_number: int) -> Iterator[str]:
         """Place tightly knit blocks, such as EP groups, whole: single moves cannot carry them."""
@@ -186,26 +211,13 @@ class Search:
             loose = anneal(loosened(problem, slack), start, steps // 2, heat, random, control)
             return anneal(problem, squeezed(problem, loose), steps // 2, heat / 2, random, control)
 
+        # A large grid has few good layouts to start from, and the others never catch up.
+        runs = self._split_count() - 1 if self.grid.rows > 1 else len(heats)
         starts = itertools.cycle(self._cheapest(len(heats)))
-        self._run(run, [(n, next(starts), heat, 0) for n, heat in enumerate(heats)])
+        self._run(run, [(n, next(starts), heat, 0) for n, heat in enumerate(heats[:runs])])
         if self.grid.rows == 1 and problem.need.min() == problem.need.max():
             self._run(run, [(5, self.best, 0.6, 0.05), (6, self.best, 0.5, 0.2)])
         steps *= 2
-        self._run(run, [(9 + n, self.best, heat, 0) for n, heat in enumerate(heats[:2])])
+        last = heats[: 1 if self.grid.rows > 1 else 2]
+        self._run(run, [(9 + n, self.best, heat, 0) for n, heat in enumerate(last)])
         yield "anneal"
-
-    def _windows(self, round_number: int) -> Iterator[str]:
-        from placer.solve.exact.windows import pick_window, solve_window
-
-        problem, random = self.problem, np.random.default_rng(self._seed(round_number))
-        graph = neighbours(problem.size, problem.a, problem.b, problem.strength)
-        for _ in range(2):
-            if self.is_solved:
-                break
-            start = self.best
-            windows = [pick_window(problem, graph, start, _WINDOW_UNITS, random) for _ in range(2)]
-            self._run(
-                lambda task: solve_window(problem, *task, _WINDOW_WORK, self.control),
-                [(start, units) for units in windows],
-            )
-        yield "cp-sat windows"
