@@ -1,5 +1,6 @@
 """The speeds of running jobs, from their placements and from the links that they share."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from placer.fabric.placement import Placement
 from placer.replay.histories.history import Submission
 from placer.replay.histories.templates import JobTemplates
 from placer.replay.simulation.records import FULL_SPEED, JobSpeed
-from placer.score.timing.link_use import LinkUse, link_use
+from placer.score.timing.link_use import LinkUse, Stretches, link_use
 from placer.score.timing.tenants import slowdown_by_priority
 from placer.solve import ONLINE, SolveOptions, place
 
@@ -46,6 +47,7 @@ class SharedNetwork:
         self._sharers: dict[str, _Sharer] = {}
         self._best_seconds: dict[Hashable, float] = {}
         self._under_leaves: dict[Hashable, JobSpeed] = {}
+        self._stretches: dict[Hashable, Stretches] = defaultdict(dict)
 
     def start(
         self, job: Submission, placement: Placement, weight: float = 1
@@ -58,7 +60,9 @@ class SharedNetwork:
             return {job.job_id: FULL_SPEED}
         if (wiring := self._wiring(job, placement)) in self._under_leaves:
             return {job.job_id: self._under_leaves[wiring]}
-        use = link_use(self._templates.workload(job), placement, self._seed)
+        use = link_use(
+            self._templates.workload(job), placement, self._seed, self._stretches[wiring]
+        )
         full, alone = min(use.unhindered_seconds, self._best_step_seconds(job)), use.seconds()
         speed = JobSpeed(full / alone, full / alone, use.cross_spine_bytes / full)
         if not len(use.links):
@@ -126,4 +130,5 @@ class SharedNetwork:
             placement.gpu,
             placement.rail,
         )
-        return self._templates.key(job), b"".join(part.tobytes() for part in parts)
+        digest = hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
+        return self._templates.key(job), digest

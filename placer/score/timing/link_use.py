@@ -3,6 +3,7 @@
 A link is one direction of a link of `fabric.switches`: those that lead up, then those down.
 """
 
+import hashlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,6 +33,8 @@ from placer.workload.workload import Workload
 # The hashings of a phase are sampled until they add up to this many flows.
 _FLOWS = SampleBudget(200_000, fewest=1, most=32)
 _FEWEST_SAMPLES = 4
+
+Stretches = dict[tuple[str, bytes], float]  # by phase, and a digest of its load on the switches
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +73,10 @@ class LinkUse:
         return shares
 
 
-def link_use(workload: Workload, placement: Placement, seed: int) -> LinkUse:
+def link_use(
+    workload: Workload, placement: Placement, seed: int, known: Stretches | None = None
+) -> LinkUse:
+    """Route a placed job. Placements that are wired alike up to their leaves may share `known`."""
     fabric, paths = placement.fabric, find_paths(workload, placement)
     schedule = schedule_of(workload, fabric)
     assert schedule, "a model's job has one"
@@ -92,22 +98,40 @@ def link_use(workload: Workload, placement: Placement, seed: int) -> LinkUse:
             for load in loads
             if len(load.flow_bytes)
         },
-        stretch=_stretches(paths, loads, seed),
+        stretch=_stretches(paths, loads, seed, {} if known is None else known),
     )
 
 
-def _stretches(paths: Paths, loads: list[PhaseLoad], seed: int) -> dict[str, float]:
+def _stretches(
+    paths: Paths, loads: list[PhaseLoad], seed: int, known: Stretches
+) -> dict[str, float]:
     """Follow max-min sharing in the phases that leave their leaves with flows of unlike sizes."""
     found = {}
     for load in loads:
         if len(load.flow_bytes) and (sharing := Sharing(paths, load)).applies:
-            if load.fabric.network.routing == "ecmp":
-                # `time_phases` would also share an even spread, and sample the busiest cable.
-                stretches = hashed_stretches(load, sharing, _FEWEST_SAMPLES, seed)
-            else:
-                stretches = time_phases(paths, [load], _FEWEST_SAMPLES, seed)[1].stretch
-            found[load.name] = float(stretches.mean())
+            if (key := (load.name, _digest(paths, load))) not in known:
+                known[key] = _stretch(paths, load, sharing, seed)
+            found[load.name] = known[key]
     return found
+
+
+def _digest(paths: Paths, load: PhaseLoad) -> bytes:
+    """Sum up how high each connection climbs and how busy the links are, whichever they are."""
+    used = load.link > 0
+    seconds, cables = (
+        load.link_seconds[used],
+        np.broadcast_to(load.switches.cables, used.shape)[used],
+    )
+    order = np.lexsort((seconds, cables))
+    parts = paths.tier, seconds[order], cables[order]
+    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
+
+
+def _stretch(paths: Paths, load: PhaseLoad, sharing: Sharing, seed: int) -> float:
+    if load.fabric.network.routing == "ecmp":
+        # `time_phases` would also share an even spread, and sample the busiest cable.
+        return float(hashed_stretches(load, sharing, _FEWEST_SAMPLES, seed).mean())
+    return float(time_phases(paths, [load], _FEWEST_SAMPLES, seed)[1].stretch[0])
 
 
 def _cable_seconds(

@@ -9,6 +9,7 @@ from placer.fabric.state.failures import take_out
 from placer.replay.histories.templates import JobTemplates
 from placer.replay.simulation.network import SharedNetwork
 from placer.replay.simulation.records import JobSpeed
+from placer.score.timing.link_use import link_use
 from tests.replay.clusters import cluster, job, on_hosts, without
 
 SHORT_STEPS = {"model": "llama-8b", "tp": 1, "pp": 1, "global_batch": 16, "seq_len": 1024}
@@ -42,6 +43,16 @@ def test_two_jobs_run_as_evaluate_scores_them_with_a_background(routing, fail, e
     assert speed.current == pytest.approx(full / shared.step_seconds, rel=error)
     assert speed.cross_spine_bytes == pytest.approx(alone.cross_spine_bytes / full)
     assert network.stop(B) == {"a": JobSpeed(speed.alone, speed.alone, speed.cross_spine_bytes)}
+
+
+def test_sharing_is_followed_once_for_placements_that_load_the_switches_alike():
+    fabric, known = cluster([4, 4], uplinks=1), {}
+    workload = JobTemplates(fabric).workload(job(32, model="llama-8b", tp=2, pp=1))
+    assert link_use(workload, on_hosts(fabric, 0, 1, 4, 5), 0, known).stretch
+    known = dict.fromkeys(known, 7.0)
+    assert set(link_use(workload, on_hosts(fabric, 6, 7, 2, 3), 0, known).stretch.values()) == {7}
+    # This ring crosses the spine twice as often.
+    assert 7 not in link_use(workload, on_hosts(fabric, 0, 4, 1, 5), 0, known).stretch.values()
 
 
 def test_a_weight_counts_as_that_many_neighbours():
