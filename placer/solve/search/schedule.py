@@ -24,10 +24,12 @@ _Task = TypeVar("_Task")
 TOLERANCE = 1e-11
 
 _FILL = CutEffort(curves=8)
-_CUT = CutEffort(curves=24, rounds=6)
+_CUT = CutEffort(curves=24, rounds=6, shakes=20)
 _QUICK_CUT = CutEffort(curves=10, rounds=4)
 _GENERAL_CURVES = 10
 _MOST_UNITS_PAIRED = 4096
+_MOST_UNITS_ANNEALED = 8192  # in a first round: on larger grids it gains about 0.01%
+_GAP_LEFT_BY_TILES = 0.03  # within which cutting the top level adds nothing to them
 _MOST_UNITS_IN_TWO_LEVELS = 384  # that CP-SAT tiles at once in a first round
 
 
@@ -141,12 +143,13 @@ class Search:
             self._run(builder.complete, builder.top_splits(splits))
 
     def run_round(self, number: int, close: float) -> Iterator[str]:
-        """Run every improving stage once. Later rounds draw afresh, and anneal longer.
+        """Run the improving stages once. Later rounds draw afresh, and anneal longer.
 
         The slowest stages are left out while the gap is below `close`.
         """
         slowest = self._in_blocks, self._anneal
-        for stage in (self._cut, self._tiles, *slowest):
+        is_huge = self.grid.rows > 1 and self.problem.size > _MOST_UNITS_ANNEALED
+        for stage in (self._tiles_and_cut, *slowest[: 1 if is_huge and not number else 2]):
             if not (self.is_solved or (self.is_within(close) and stage in slowest)):
                 yield from stage(number)
         self._found = {best.tobytes(): self._found[best.tobytes()] for best in self._cheapest(8)}
@@ -184,6 +187,16 @@ class Search:
             self.proved_bound = max(self.proved_bound, search.prove(2) or 0)
         yield "cp-sat tiles"
 
+    def _tiles_and_cut(self, round_number: int) -> Iterator[str]:
+        """Tile the grid. Then cut, unless this is a first round in which tiles came close."""
+        before = self.problem.cost(self.best)
+        yield from self._tiles(round_number)
+        # With one level, no curve is cut inside the tiles.
+        has_gained = self.problem.bins.levels > 1 and self.problem.cost(self.best) < before
+        is_close = has_gained and self.is_within(_GAP_LEFT_BY_TILES) and not round_number
+        if not (is_close or self.is_solved):
+            yield from self._cut(round_number)
+
     def _in_blocks(self, round_number: int) -> Iterator[str]:
         """Place tightly knit blocks, such as EP groups, whole: single moves cannot carry them."""
         grid = self.grid
@@ -212,7 +225,7 @@ class Search:
             return anneal(problem, squeezed(problem, loose), steps // 2, heat / 2, random, control)
 
         # A large grid has few good layouts to start from, and the others never catch up.
-        runs = self._split_count() - 1 if self.grid.rows > 1 else len(heats)
+        runs = max(self._split_count() - 2, 1) if self.grid.rows > 1 else len(heats)
         starts = itertools.cycle(self._cheapest(len(heats)))
         self._run(run, [(n, next(starts), heat, 0) for n, heat in enumerate(heats[:runs])])
         if self.grid.rows == 1 and problem.need.min() == problem.need.max():
