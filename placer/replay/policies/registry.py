@@ -15,7 +15,7 @@ from placer.errors import InputError, quoted, suggest
 from placer.fabric.placement import Placement
 from placer.replay.histories.templates import JobTemplates
 from placer.replay.policies.block_policy import SlurmBlock
-from placer.replay.policies.policy import PlacementPolicy
+from placer.replay.policies.policy import PlacementPolicy, count_by_host
 from placer.solve import (
     ONLINE,
     HostPool,
@@ -35,31 +35,52 @@ POLICY_ASSUMPTION = (
 
 
 class _BestFit(PlacementPolicy):
-    def choose_host(self, able: Ints, counts: Floats) -> int:
+    def choose_host(self, able: Ints, counts: Ints) -> int:
         able = _least(able, counts[able])
         return int(able[np.bincount(self.group, counts)[self.group[able]].argmin()])
 
 
 class _Placer(PlacementPolicy):
-    @functools.cached_property
-    def _is_sound(self) -> Bools:
-        """Mark the hosts whose GPUs and NICs all work, so that jobs of several can use them."""
-        return np.logical_and(self.fabric.free.all(axis=1), self.fabric.nic_up.all(axis=1))
+    def __init__(self, templates: JobTemplates, seed: int) -> None:
+        super().__init__(templates, seed)
+        # Jobs of several hosts can use the idle hosts whose GPUs and NICs all work.
+        is_sound = self.fabric.free.all(axis=1) & self.fabric.nic_up.all(axis=1)
+        self._ready_at = np.where(is_sound, self.offered, self.fabric.gpus_per_host + 1)
+        self._levels = [
+            (labels, np.bincount(labels)) for labels in host_domains(self.fabric) if labels.any()
+        ]
 
-    def choose_host(self, able: Ints, counts: Floats) -> int:
+    def choose_host(self, able: Ints, counts: Ints) -> int:
         """Choose a host that no larger job could use, or one from the groups with the fewest."""
-        is_ready = (counts >= self.offered) & self._is_sound
-        able = _least(able, counts[able] + is_ready[able])
-        for labels in host_domains(self.fabric):
-            if len(able) > 1:
-                ready = np.bincount(labels, is_ready)[labels[able]]
-                is_whole = ready == np.bincount(labels)[labels[able]]
-                able = _least(able, ready + is_whole * len(labels))
+        is_ready = counts >= self._ready_at
+        able = _least(able, (counts + is_ready)[able])
+        for labels, hosts in self._levels:
+            if len(able) == 1:
+                break
+            ready = np.bincount(labels, is_ready)
+            ready[ready == hosts] += len(labels)  # whole groups come last
+            able = _least(able, ready[labels[able]])
         return int(able[0])
 
     def in_pool(self, prepared: PreparedJob, pool: HostPool) -> Placement:
-        problem = replace(prepared.problem, pools=[pool])
-        return place(problem, ONLINE, SolveOptions(seed=self.seed)).chosen.placement
+        problem, options = replace(prepared.problem, pools=[pool]), SolveOptions(seed=self.seed)
+        if not pool.has_racks and len(places := self._in_tidiest_group(pool, prepared.units)):
+            scorer = options.scorer(problem.workload, problem.rules)
+            first = scorer.examine("fit", pool.in_places(places))
+            # The hosts are alike and no cable is crossed, so no score could find better ones.
+            if first.is_valid and not (first.tier_bytes or first.strained_bytes):
+                return first.placement
+        return place(problem, ONLINE, options).chosen.placement
+
+    def _in_tidiest_group(self, pool: HostPool, needed: int) -> Ints:
+        """Choose places in the fullest leaf group that has enough, if any; whole ones go last."""
+        group = self.group[pool.hosts[:, 0]]
+        if not len(able := np.flatnonzero(np.bincount(group) >= needed)):
+            return able
+        room = np.bincount(self.group, count_by_host(pool.fabric.free))
+        is_whole = room == np.bincount(self.group) * self.fabric.gpus_per_host
+        chosen = able[(room + is_whole * room.sum())[able].argmin()]
+        return np.flatnonzero(group == chosen)[:needed]
 
     def replace_host(
         self, prepared: PreparedJob, old: Placement, failed: int, spares: Ints, free: Bools
@@ -70,7 +91,7 @@ class _Placer(PlacementPolicy):
 
 
 class _NameOrder(PlacementPolicy):
-    def choose_host(self, able: Ints, counts: Floats) -> int:
+    def choose_host(self, able: Ints, counts: Ints) -> int:
         return int(able[0])
 
     def arrange(self, prepared: PreparedJob, free: Bools) -> Placement:
@@ -86,7 +107,7 @@ class _Random(PlacementPolicy):
     def _random(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
 
-    def choose_host(self, able: Ints, counts: Floats) -> int:
+    def choose_host(self, able: Ints, counts: Ints) -> int:
         return int(able[self._random.integers(len(able))])
 
     def arrange(self, prepared: PreparedJob, free: Bools) -> Placement:
@@ -106,7 +127,7 @@ class _Binpack(_BestFit):
 
 
 class _Spread(PlacementPolicy):
-    def choose_host(self, able: Ints, counts: Floats) -> int:
+    def choose_host(self, able: Ints, counts: Ints) -> int:
         able = _least(able, -counts[able])
         taken = np.bincount(self.group, self.offered - counts)
         return int(able[taken[self.group[able]].argmin()])
@@ -141,8 +162,8 @@ class _Arnold(PlacementPolicy):
         return next(arnold.arnold(SchedulerRequest(pool, self.seed)), None) or simple.best_fit(pool)
 
 
-def _least(items: Ints, values: Floats) -> Ints:
-    least: Ints = items[values == values.min()]
+def _least(items: Ints, values: Ints | Floats) -> Ints:
+    least: Ints = items[values == values[values.argmin()]]
     return least
 
 
