@@ -138,7 +138,7 @@ def test_refusals_come_before_the_search(placer_cli, monkeypatch):
     batch = Path("plans/a/job.sbatch")
     batch.write_text(batch.read_text().replace("--nodes=2", "--nodes=3"))
     Path("q.csv").write_text("name,model,gpus\na,llama-8b,8\n")
-    monkeypatch.setattr(planner, "plan", never)
+    monkeypatch.setattr(planner, "make_plan", never)
     monkeypatch.setattr("placer.planning.queue.joint.plan_jobs", never)
     for command in (f"plan {JOB} --out plans/a", "plan --jobs q.csv --out plans"):
         assert "job.sbatch was changed" in placer_cli(command).err
@@ -190,7 +190,7 @@ def test_an_interrupted_search_spares_a_better_plan_of_its_problem(
     placer_cli, monkeypatch, factor, flags, is_kept
 ):
     placer_cli(f"plan {JOB}")
-    before, whole = contents("placement"), planner.plan
+    before, whole = contents("placement"), planner.make_plan
 
     def cut_short(*arguments, **options):
         plan = whole(*arguments, **options)
@@ -198,6 +198,6 @@ def test_an_interrupted_search_spares_a_better_plan_of_its_problem(
         solver = plan.solver.model_copy(update={"ended_by": "interrupt"})
         return replace(plan, score=score, solver=solver)
 
-    monkeypatch.setattr(planner, "plan", cut_short)
+    monkeypatch.setattr(planner, "make_plan", cut_short)
     assert placer_cli(f"plan {JOB} {flags}").code == 130
     assert (contents("placement") == before) == is_kept

@@ -4,6 +4,7 @@ import importlib.util
 import re
 import shutil
 import sysconfig
+import time
 from pathlib import Path
 
 import pytest
@@ -125,6 +126,7 @@ def test_a_requeued_job_is_planned_again_beside_its_first_attempt(slurm, tmp_pat
     slurm.run("scontrol", "requeuehold", job).check_returncode()
     state = ("squeue", "--noheader", "--format=%t", f"--jobs={job}")
     slurm.wait_for(lambda: slurm.run(*state).stdout == "PD\n", "slurmctld")
+    time.sleep(2)  # slurmd refuses a launch from the second in which it revoked the last one
     for change in ("ReqNodeList=n[3-6]", "StartTime=now"):
         slurm.run("scontrol", "update", f"JobId={job}", change).check_returncode()
     slurm.run("scontrol", "release", job).check_returncode()
