@@ -100,7 +100,7 @@ class Solver:
             search = self._new_search(pool)
             search.fill()
             if may_be_stopped:
-                search.fill_in_pairs()
+                search.fill_roomiest()
             self._follow(pool, ["fill"])
             self._start_for_time(pool)
         if self._for_time and self._is_fast_enough():

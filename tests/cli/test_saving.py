@@ -138,8 +138,8 @@ def test_refusals_come_before_the_search(placer_cli, monkeypatch):
     batch = Path("plans/a/job.sbatch")
     batch.write_text(batch.read_text().replace("--nodes=2", "--nodes=3"))
     Path("q.csv").write_text("name,model,gpus\na,llama-8b,8\n")
-    monkeypatch.setattr(planner, "make_plan", never)
     monkeypatch.setattr("placer.planning.queue.joint.plan_jobs", never)
+    monkeypatch.setattr(planner, "make_plan", never)
     for command in (f"plan {JOB} --out plans/a", "plan --jobs q.csv --out plans"):
         assert "job.sbatch was changed" in placer_cli(command).err
     monkeypatch.setattr(os, "access", lambda _, mode: not mode & os.W_OK)  # root may write

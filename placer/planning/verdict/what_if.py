@@ -28,6 +28,7 @@ from placer.workload.model.memory import peak_memory
 from placer.workload.workload import Workload
 
 _MOST_SAMPLES = 64
+_MOST_RANKS_AFTER_TIME = 512  # whose guesses take about a tenth of a second
 _MORE_QUEUE_PAIRS = 4
 _OVERLAP_FLAGS = "--overlap-grad-reduce --overlap-param-gather --tp-comm-overlap"
 
@@ -143,4 +144,6 @@ def _overlap(job: Job, fabric: Fabric, now: Score) -> Advice:
 
 def is_hurried(workload: Workload, placement: Placement, ended_by: str, effort: str) -> bool:
     """Return whether optional scoring would noticeably overrun a time limit or a quick effort."""
+    if ended_by == "time-limit" and workload.ranks > _MOST_RANKS_AFTER_TIME:
+        return True
     return (ended_by == "time-limit" or effort == "quick") and is_costly(workload, placement)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -26,7 +27,8 @@ TOLERANCE = 1e-11
 _FILL = CutEffort(curves=8)
 _CUT = CutEffort(curves=24, rounds=6, shakes=20)
 _QUICK_CUT = CutEffort(curves=10, rounds=4)
-_MOST_UNITS_PAIRED = 4096
+_MOST_UNITS_REFILLED = 4096
+_SMALL_BIN = 0.75  # of the smallest that the job needs
 _MOST_UNITS_ANNEALED = 8192  # in a first round: on larger grids it gains about 0.01%
 _GAP_LEFT_BY_TILES = 0.03  # within which cutting the top level adds nothing to them
 _MOST_UNITS_IN_TWO_LEVELS = 384  # that CP-SAT tiles at once in a first round
@@ -89,7 +91,7 @@ class Search:
         for split in builder.top_splits(4):
             self._keep(builder.complete(split))
         for width in self.grid.block_widths[-1:]:
-            self._fill_blocks(1, width)
+            self._fill_blocks(width)
         is_ring_of_blocks = self.grid.is_regular and self.grid.block_widths
         if self._needs_multisection and not is_ring_of_blocks:
             self._keep(self._irregular.first_layout())
@@ -98,20 +100,33 @@ class Search:
     def _needs_multisection(self) -> bool:
         return self.grid.rows == 1 and not is_chains(self.problem) and not self.is_solved
 
-    def fill_in_pairs(self) -> None:
-        """Fill with pairs of stages, which make better tiles where hosts are to spare."""
-        if self.grid.rows > 1 and self.problem.size <= _MOST_UNITS_PAIRED:
-            for width in (1, 2):
-                self._fill_blocks(2, width)
+    def fill_roomiest(self) -> None:
+        """Fill again without the small bins, and with round numbers, which make better tiles."""
+        problem = self.problem
+        if self.grid.rows == 1 or problem.size > _MOST_UNITS_REFILLED or np.ptp(problem.need):
+            return
+        tried = {problem.full_capacity.tobytes()}
+        for multiple in (1, 2, 4):
+            capacity = problem.full_capacity // multiple * multiple
+            if capacity.sum() < problem.size:
+                return
+            by_size = np.sort(capacity)[::-1]
+            smallest_needed = by_size[np.searchsorted(np.cumsum(by_size), problem.size)]
+            capacity[capacity < _SMALL_BIN * smallest_needed] = 0
+            if capacity.tobytes() not in tried:
+                tried.add(capacity.tobytes())
+                fewer = replace(problem, bins=replace(problem.bins, capacity=capacity))
+                self._keep(self._filled(fewer, self.grid))
 
-    def _fill_blocks(self, height: int, width: int) -> None:
-        grid = self.grid
-        if grid.rows % height == grid.columns % width == 0:
-            block = grid.row // height * (grid.columns // width) + grid.column // width
-            if coarse := self.problem.in_blocks(block):
-                search = Search(coarse, self.control, self.threads)
-                search.fill()
-                self._keep(search.best[block])
+    def _fill_blocks(self, width: int) -> None:
+        block = (self.grid.row * self.grid.columns + self.grid.column) // width
+        if coarse := self.problem.in_blocks(block):
+            self._keep(self._filled(coarse)[block])
+
+    def _filled(self, problem: PartitionProblem, grid: Grid | None = None) -> Ints:
+        search = Search(problem, self.control, self.threads, grid)
+        search.fill()
+        return search.best
 
     def _find_bound(self) -> None:
         if not self.bound.inner:
@@ -123,7 +138,7 @@ class Search:
     def fill_and_bound(self) -> Iterator[str]:
         """Find a first layout, the bound, and for small problems the optimum."""
         self.fill()
-        self.fill_in_pairs()
+        self.fill_roomiest()
         yield "fill"
         self._find_bound()
         yield "bound"
