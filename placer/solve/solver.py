@@ -111,7 +111,7 @@ class Solver:
             return
         if not self._for_time:
             pool, search = min(self._searches.items(), key=lambda x: x[1].problem.cost(x[1].best))
-            search.quick(0)
+            search.cut_once()
             self._follow(pool, ["cut"])
         else:
             min(self._for_time.values(), key=lambda x: fastest(x.fastest)).cut_fastest()

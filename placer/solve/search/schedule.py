@@ -27,6 +27,7 @@ TOLERANCE = 1e-11
 _FILL = CutEffort(curves=8)
 _CUT = CutEffort(curves=24, rounds=6, shakes=20)
 _QUICK_CUT = CutEffort(curves=10, rounds=4)
+_ONE_CUT = CutEffort(curves=4, rounds=2)
 _MOST_UNITS_REFILLED = 4096
 _SMALL_BIN = 0.75  # of the smallest that the job needs
 _MOST_UNITS_ANNEALED = 8192  # in a first round: on larger grids it gains about 0.01%
@@ -154,7 +155,14 @@ class Search:
                 self.proved_bound = self.problem.cost(answer.assignment)
             yield "cp-sat whole"
 
-    def quick(self, round_number: int, splits: int = 2) -> None:
+    def cut_once(self) -> None:
+        """Make the one cut of quick effort. A bound with no prices is guide enough for it."""
+        if self.grid.is_regular:
+            self.bound = lower_bound(self.problem, self.grid, self.control, enough=0)
+            self.proved_bound = self.bound.value
+        self.quick(0, 1, _ONE_CUT)
+
+    def quick(self, round_number: int, splits: int = 2, effort: CutEffort = _QUICK_CUT) -> None:
         """Search briefly, for problems that only add variety."""
         if not self.grid.is_regular:
             if not self._found:
@@ -163,7 +171,7 @@ class Search:
             return
         self._find_bound()
         if not (self._found and self.is_solved):
-            builder = self._builder(_QUICK_CUT, round_number)
+            builder = self._builder(effort, round_number)
             self._run(builder.complete, builder.top_splits(splits))
 
     def run_round(self, number: int, close: float) -> Iterator[str]:

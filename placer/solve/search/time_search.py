@@ -88,7 +88,7 @@ class TimeSearch:
     def cut_fastest(self) -> None:
         """Cut once, under the weighting whose layout is fastest so far."""
         search = min([self.main, *self._searches], key=lambda x: fastest(self._try("", x.best)))
-        search.quick(0)
+        search.cut_once()
         self._try("cut", search.best)
 
     def run_round(self, number: int) -> Iterator[str]:
