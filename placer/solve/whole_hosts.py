@@ -8,6 +8,7 @@ import numpy as np
 
 from placer.arrays import Ints
 from placer.fabric.placement import in_gpu_order
+from placer.score.scorer import COMPUTED
 from placer.score.timing.sampling import SampleBudget
 from placer.solve.baselines.comparison import Baselines
 from placer.solve.baselines.request import host_domains
@@ -24,7 +25,7 @@ from placer.solve.solver import Solver
 from placer.workload.parallelism import Parallelism
 
 _PINNED_ORDERS_SCORED = 2
-_CONNECTIONS = SampleBudget(100_000, fewest=2, most=200)
+_SAMPLED_CONNECTIONS = SampleBudget(100_000, fewest=20, most=200)
 
 
 def order_whole_hosts(
@@ -36,8 +37,11 @@ def order_whole_hosts(
     """
     workload, pool = problem.workload, problem.pools[0]
     ranks_per_host = workload.ranks // len(given)
-    samples = options.samples or _CONNECTIONS.samples_for(len(pool.traffic.by_rank.src))
-    scorer = options.scorer(workload, problem.rules).with_samples(samples)
+    connections = len(pool.traffic.by_rank.src)
+    # A large job could afford only a few samples, which say less than the formula does.
+    is_large = connections > _SAMPLED_CONNECTIONS.total // _SAMPLED_CONNECTIONS.fewest
+    samples = COMPUTED if is_large else _SAMPLED_CONNECTIONS.samples_for(connections)
+    scorer = options.scorer(workload, problem.rules).with_samples(options.samples or samples)
     rough = scorer.computing()
 
     def examine(origin: str, hosts: Ints) -> Candidate:
@@ -45,16 +49,19 @@ def order_whole_hosts(
 
     deadline = started + options.time_limit if options.time_limit else math.inf
     rival = scorer.again(examine(LAUNCHER_ORDER, given))
-    first = first_fit(pool, CandidateCache(rough))
+    first = rough.again(rival) if rival.is_valid else first_fit(pool, CandidateCache(rough))
     solver = Solver(problem, FULL if options.effort == "full" else LAUNCH, rough, [first], rival)
     solution = solver.run(started, deadline)
-    planned = solution.chosen.placement.host[::ranks_per_host]
+    # A more compact order is of no use here if it is slower than the launcher's at all.
+    contenders = solution.best.contenders
+    usable = tuple(x for x in contenders if x.score.seconds <= rival.computed_score.seconds)
+    planned = BestCandidates(usable or contenders).chosen.placement.host[::ranks_per_host]
     orders = [planned]
     if keeps_first and planned[0] != given[0]:
         mirrors = _mirror_images(planned, given[0], workload.parallelism, ranks_per_host)
         groups = host_domains(pool.fabric)
         orders = [x for mirror in mirrors for x in _starting_with(given[0], mirror, groups)]
-        orders = _leanest_first(orders, pool, groups)[:_PINNED_ORDERS_SCORED]
+        orders = _leanest_first(orders, pool, groups)[: 1 if is_large else _PINNED_ORDERS_SCORED]
     ours = min((examine("order", order) for order in orders), key=_launch_key)
     chosen = min(rival, scorer.again(ours), key=_launch_key)
     baselines = Baselines([pool], scorer, {LAUNCHER_ORDER: rival}, [])
