@@ -52,7 +52,7 @@ def own_facts(environment: Mapping[str, str], ranks: int = 0) -> HostFacts:
         XNAMES: _cabinet(_text_of(XNAME_FILE)),
     }
     source = next((source for source, switches in places.items() if switches), "")
-    products = _nvidia_smi(environment, "name")
+    products = nvidia_smi(environment, "name")
     clique = _clique(environment) if products else ""
     names = environment.get("PLACER_HOST"), environment.get("SLURMD_NODENAME"), slurm_name
     on_node = environment.get("SLURM_GPUS_ON_NODE", "")
@@ -96,7 +96,7 @@ def _cabinet(xname: str) -> tuple[str, ...]:
 
 def _clique(environment: Mapping[str, str]) -> str:
     """Return the NVLink domain that all of the host's GPUs have joined, if there is one."""
-    rows = set(_nvidia_smi(environment, "fabric.clusterUuid,fabric.cliqueId,fabric.state"))
+    rows = set(nvidia_smi(environment, "fabric.clusterUuid,fabric.cliqueId,fabric.state"))
     if len(rows) != 1:
         return ""
     *domain, state = (cell.strip() for cell in rows.pop().split(","))
@@ -108,7 +108,9 @@ def _shared_domain(clique: str) -> str:
     return "" if "N/A" in clique or not clique.split(".")[0].strip("0-") else clique
 
 
-def _nvidia_smi(environment: Mapping[str, str], fields: str) -> list[str]:
+def nvidia_smi(
+    environment: Mapping[str, str], fields: str, seconds: float = _NVIDIA_SMI_SECONDS
+) -> list[str]:
     """Return a line for each GPU; none if the program is missing or does not know the fields."""
     try:
         return subprocess.run(
@@ -118,7 +120,7 @@ def _nvidia_smi(environment: Mapping[str, str], fields: str) -> list[str]:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            timeout=_NVIDIA_SMI_SECONDS,
+            timeout=seconds,
             check=True,
         ).stdout.splitlines()
     except (OSError, subprocess.SubprocessError):

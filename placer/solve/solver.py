@@ -19,7 +19,7 @@ from placer.solve.bounds.certificate import (
     loosest_pools,
     rings_reroute,
 )
-from placer.solve.bounds.step_time import NEAR_ENOUGH, StepBound
+from placer.solve.bounds.step_time import StepBound, is_near
 from placer.solve.candidates import Candidate, CandidateCache, CandidateScorer
 from placer.solve.control import SearchControl, StoppedError
 from placer.solve.effort import Effort
@@ -161,7 +161,7 @@ class Solver:
             self._announce(self._for_time[pool].initial_layouts())
 
     def _meets_bound(self, score: Score) -> bool:
-        return score.seconds <= (self.solution.step_bound or 0) * (1 + NEAR_ENOUGH)
+        return is_near(score, self.solution.step_bound or 0)
 
     def _is_fast_enough(self) -> bool:
         """Say whether any placement would only tie with the best so far, and get its verdict."""

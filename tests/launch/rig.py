@@ -13,6 +13,14 @@ SHOW = (
     "echo seen $RANK/$WORLD_SIZE $(uname -n) $LOCAL_RANK ${CUDA_VISIBLE_DEVICES:-0,1} "
     "$MASTER_ADDR:$MASTER_PORT $NCCL_IB_QPS_PER_CONNECTION"
 )
+ALL_REDUCE = """
+import os, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+total = torch.tensor([dist.get_rank() + 1])
+dist.all_reduce(total)
+os.write(1, f"total={total.item()}\\n".encode())
+dist.destroy_process_group()
+"""
 # Runs a command under another host name.
 _ON_HOST = '#!/bin/sh\nexec unshare --uts sh -c \'hostname "$0" && exec "$@"\' "$@"\n'
 # Like ssh, it passes on almost no variables, and hands its words to a shell.

@@ -9,18 +9,10 @@ import pytest
 from benchmarks.slurm import Sandbox, has_sandbox
 from placer.planning.verifying import verify
 from tests.launch.plans import SHUFFLED, UNEQUAL
-from tests.launch.rig import MPIS, SHOW, add_hosts, expected, seen
+from tests.launch.rig import ALL_REDUCE, MPIS, SHOW, add_hosts, expected, seen
 
 AWKWARD = """it's "$HOME" %h *"""
 DOLLARS = "$$ $local_rank ${local_rank} $\n"
-ALL_REDUCE = """
-import os, torch, torch.distributed as dist
-dist.init_process_group("gloo")
-total = torch.tensor([dist.get_rank() + 1])
-dist.all_reduce(total)
-os.write(1, f"total={total.item()}\\n".encode())
-dist.destroy_process_group()
-"""
 
 
 @pytest.fixture(scope="module")

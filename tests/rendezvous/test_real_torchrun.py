@@ -15,19 +15,11 @@ import pytest
 
 import placer
 from benchmarks.slurm import Sandbox, has_sandbox
-from tests.launch.rig import add_hosts, add_warm_torchrun, leaf_changes
+from tests.launch.rig import ALL_REDUCE, add_hosts, add_warm_torchrun, leaf_changes
 
 PYTHON = os.environ.get("PLACER_TEST_PYTHON", sys.executable)
 PROGRAM = str(Path(sys.executable).with_name("placer"))
 SHOW = "echo seen $GROUP_RANK $(uname -n) $MASTER_ADDR:$MASTER_PORT"
-ALL_REDUCE = """
-import os, torch, torch.distributed as dist
-dist.init_process_group("gloo")
-total = torch.tensor([dist.get_rank() + 1])
-dist.all_reduce(total)
-os.write(1, f"total={total.item()}\\n".encode())
-dist.destroy_process_group()
-"""
 MEGATRON = ["--tensor-model-parallel-size", "1", "--pipeline-model-parallel-size", "1"]
 _PORTS = itertools.count(29400)
 

@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping
 
 from placer.errors import InputError, counted, located, quoted, some
 from placer.fabric.graph import Fabric
@@ -12,6 +11,7 @@ from placer.fabric.importers.slurm.scontrol_nodes import read_scontrol_nodes
 from placer.fabric.importers.slurm.states import find_partition, gpu_type, gpus_in, report
 from placer.fabric.state.hostlist import expand_hosts
 from placer.gpus import gpu_in_product
+from placer.rendezvous.facts import nvidia_smi
 
 SLURM = "slurm"
 TIMEOUT_SECONDS = 30
@@ -96,33 +96,11 @@ def _own_gpus(gres_type: str) -> tuple[int | None, str]:
     on_node = os.environ.get("SLURM_GPUS_ON_NODE", "")
     asked_type, _, asked = os.environ.get("SLURM_GPUS_PER_NODE", "").rpartition(":")
     # salloc's shell may run on a login host, whose GPUs are not the job's.
-    seen = _nvidia_smi_names() if on_node or "SLURMD_NODENAME" in os.environ else []
+    is_on_host = on_node or "SLURMD_NODENAME" in os.environ
+    seen = nvidia_smi(os.environ, "name", TIMEOUT_SECONDS) if is_on_host else []
     count = next((int(text) for text in (on_node, asked) if text.isdecimal()), len(seen))
     names = [*filter(None, (*seen[:1], gres_type, asked_type)), ""]
     return count or None, next(filter(gpu_in_product, names), names[0])
-
-
-def _nvidia_smi_names() -> list[str]:
-    command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-    try:
-        return _run(command, os.environ, check=True).stdout.splitlines()
-    except (OSError, subprocess.SubprocessError):
-        return []
-
-
-def _run(
-    command: list[str], env: Mapping[str, str], check: bool = False
-) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        command,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        timeout=TIMEOUT_SECONDS,
-        check=check,
-    )
 
 
 def _scontrol(*words: str) -> str:
@@ -134,7 +112,15 @@ def _scontrol(*words: str) -> str:
         if key not in ("SLURM_TOPO_LEN", "SLURM_JSON", "SLURM_YAML")
     }
     try:
-        done = _run(["scontrol", *words], env)
+        done = subprocess.run(
+            ["scontrol", *words],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=TIMEOUT_SECONDS,
+        )
     except OSError as error:
         raise InputError(
             f"Cannot run {command}: {error.strerror}; run placer where Slurm's commands work, or "

@@ -28,7 +28,7 @@ from placer.workload.model.memory import peak_memory
 from placer.workload.workload import Workload
 
 _MOST_SAMPLES = 64
-_MOST_RANKS_AFTER_TIME = 512  # whose guesses take about a tenth of a second
+_MOST_RANKS_AFTER_TIME = 512  # a larger job's guesses can take seconds
 _MORE_QUEUE_PAIRS = 4
 _OVERLAP_FLAGS = "--overlap-grad-reduce --overlap-param-gather --tp-comm-overlap"
 

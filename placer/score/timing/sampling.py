@@ -9,8 +9,8 @@ from placer.workload.workload import Workload
 
 # Past this many flows, or GPUs in the fabric, one score takes a noticeable part of a second.
 _MANY_FLOWS = 500_000
-# The default effort takes up to this many hashings of the largest jobs, or this many flows in all.
-_USUAL_SAMPLES, _USUAL_FLOWS = 12, 4_000_000
+# The default effort takes up to this many hashings of the largest jobs.
+_USUAL_SAMPLES = 12
 
 
 class SampleBudget(NamedTuple):
@@ -35,15 +35,8 @@ def is_costly(workload: Workload, placement: Placement) -> bool:
     return max(_flows(workload, placement), placement.fabric.free.size) > _MANY_FLOWS
 
 
-def is_beyond_usual(workload: Workload, placement: Placement, samples: int | None) -> bool:
-    """Say whether so many hashings cost more than the default would."""
-    if not samples or samples <= _USUAL_SAMPLES or placement.fabric.network.routing != "ecmp":
-        return False
-    return samples * _flows(workload, placement) > _USUAL_FLOWS
-
-
 def check_samples(workload: Workload, placement: Placement, samples: int | None) -> None:
-    if not (samples and is_beyond_usual(workload, placement, samples)):
+    if not samples or samples <= _USUAL_SAMPLES or placement.fabric.network.routing != "ecmp":
         return
     flows = _flows(workload, placement)
     if samples * flows > MAX_SAMPLED_FLOWS:

@@ -21,9 +21,13 @@ from placer.workload.schedule import Schedule
 from placer.workload.workload import Workload
 
 # A search for time ends within this share of the bound.
-NEAR_ENOUGH = 0.001
+_NEAR_ENOUGH = 0.001
 _MOST_PHASES = 3  # every set of them is tried
 _NUDGE = 1e-4
+
+
+def is_near(score: Score, bound_seconds: float) -> bool:
+    return score.seconds <= bound_seconds * (1 + _NEAR_ENOUGH)
 
 
 class StepBound:
@@ -38,7 +42,7 @@ class StepBound:
         return self._step(self._floors)
 
     def is_met_by(self, score: Score) -> bool:
-        return score.seconds <= self.seconds * (1 + NEAR_ENOUGH)
+        return is_near(score, self.seconds)
 
     def queues_in(self, score: Score) -> bool:
         """Say whether the step would lose more than a tie to switches, even with no collisions."""

@@ -34,6 +34,10 @@ class Grid:
     def columns(self) -> int:
         return int(self.column.max()) + 1
 
+    def blocks(self, width: int) -> Ints:
+        """Label each unit with its block of `width` neighbouring columns in one row."""
+        return (self.row * self.columns + self.column) // width
+
 
 def find_grid(problem: PartitionProblem) -> Grid:
     """Find the grid, numbered so that neighbours in number are neighbours in traffic."""

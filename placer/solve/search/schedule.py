@@ -120,7 +120,7 @@ class Search:
                 self._keep(self._filled(fewer, self.grid))
 
     def _fill_blocks(self, width: int) -> None:
-        block = (self.grid.row * self.grid.columns + self.grid.column) // width
+        block = self.grid.blocks(width)
         if coarse := self.problem.in_blocks(block):
             self._keep(self._filled(coarse)[block])
 
@@ -242,7 +242,7 @@ class Search:
         """Place tightly knit blocks, such as EP groups, whole: single moves cannot carry them."""
         grid = self.grid
         for width in grid.block_widths[-2:]:
-            block = (grid.row * grid.columns + grid.column) // width
+            block = grid.blocks(width)
             if coarse := self.problem.in_blocks(block):
                 search = Search(coarse, self.control, self.threads)
                 search.quick(round_number, self._split_count())

@@ -1,21 +1,20 @@
 """Follows a Bash script's variables and branches to the commands that it would start."""
 
 import contextlib
-import functools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
-from placer.errors import InputError, quoted
+from placer.errors import InputError
 from placer.files.text import read_text
 from placer.limits import MAX_NESTING, MAX_SCRIPT_BYTES, MAX_SHELL_STEPS
 from placer.workload.readers.shell.commands import ShellCommand, batch_variables
 from placer.workload.readers.shell.conditions import holds, negated
 from placer.workload.readers.shell.doubt import cause_in, either, unknown
+from placer.workload.readers.shell.syntax import parse_shell
 from placer.workload.readers.shell.words import Scope, check_length, matches, source_of
 
 _Status = bool | None  # None if only running the script would tell
@@ -29,11 +28,6 @@ _SETS_NAMES = ("read", "mapfile", "readarray", "getopts", "let", "printf")
 _ASSIGNMENT = re.compile(r"(?:--export=(?:ALL,)?)?([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _MOST_ROUNDS = 256
 _VARIABLES_PER_STEP = 200  # that a branch copies and merges in the time of one statement
-_REPAIRS = (
-    (re.compile(r"\\[ \t]++$", re.MULTILINE), r"\\"),
-    (re.compile(r"`#[^`\n]*+`"), ""),  # a comment among continued lines
-    (re.compile(r"^([ \t]*+(?:export )?\w++=)<\w.*>.*", re.MULTILINE), r"\1$(placeholder)"),
-)
 
 
 class _Left(Exception):
@@ -57,11 +51,11 @@ class ScriptReader:
         self._steps = self._depth = 0
 
     def read_script(self, text: str, path: Path, arguments: Sequence[str] = ()) -> None:
-        given = {"@": list(arguments)}
-        self.scope.variables = batch_variables(text) | self.scope.variables | given
-        self.scope.exported |= batch_variables(text).keys()
+        from_slurm = batch_variables(text)
+        self.scope.variables = from_slurm | self.scope.variables | {"@": list(arguments)}
+        self.scope.exported |= from_slurm.keys()
         self.scope.script = path
-        self._block(_parse(text, str(path)))
+        self._block(parse_shell(text, str(path)))
 
     def read_command(self, words: list[str]) -> None:
         """Keep a command, or what the script or the `bash -c` text in it leads to."""
@@ -74,7 +68,7 @@ class ScriptReader:
             if is_text:
                 with self._child(words[: at - 1]):
                     self.scope.variables["@"] = words[at + 2 :]
-                    self._block(_parse(word, "the text after -c"))
+                    self._block(parse_shell(word, "the text after -c"))
                 break
             is_script = is_shell or word.endswith(_SCRIPT_ENDINGS)
             if is_script and (path := self._here(words).find(word)):
@@ -318,7 +312,7 @@ class ScriptReader:
             case ["source" | ".", name, *_]:
                 self._source(name)
             case ["eval", *rest]:
-                self._block(_parse(" ".join(rest), f"the eval on {self._line(node)}"))
+                self._block(parse_shell(" ".join(rest), f"the eval on {self._line(node)}"))
             case [name, *rest] if name in self._functions:
                 self._call(self._functions[name], rest)
             case ["let", text] if found := _ASSIGNMENT.fullmatch(text):
@@ -351,7 +345,7 @@ class ScriptReader:
         program = None
         if path := self._here([]).find(name):
             with contextlib.suppress(InputError):
-                program = _parse(read_text(path, MAX_SCRIPT_BYTES), name)
+                program = parse_shell(read_text(path, MAX_SCRIPT_BYTES), name)
         if program:
             self._block(program)
         else:
@@ -380,23 +374,3 @@ def _merged(scopes: Sequence[Scope], cause: str) -> Scope:
 def _either_value(first: list[str], second: list[str], cause: str) -> list[str]:
     words = either(" ".join(first).split(), " ".join(second).split(), cause)
     return words if max(len(first), len(second)) > 1 else [" ".join(words)]
-
-
-@functools.cache
-def _parser() -> Parser:
-    return Parser(Language(tree_sitter_bash.language()))
-
-
-def _parse(text: str, where: str) -> Node:
-    for pattern, replacement in _REPAIRS:
-        text = pattern.sub(replacement, text)
-    text = text.rstrip().removesuffix("\\") + "\n"
-    node = program = _parser().parse(text.encode(errors="replace")).root_node
-    if not program.has_error:
-        return program
-    while not node.is_error and (inner := next((x for x in node.children if x.has_error), None)):
-        node = inner
-    raise InputError(
-        f"placer cannot follow the shell syntax of {where} from line {node.start_point[0] + 1}, "
-        f"{quoted(source_of(node), 30)}; correct it, or give the job's log."
-    )
